@@ -1,0 +1,1 @@
+"""Graceful pauses for fleets of AI agents."""

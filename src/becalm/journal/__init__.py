@@ -1,0 +1,1 @@
+"""The value codec, journal entries and their hash chain. No I/O."""

@@ -1,0 +1,1 @@
+"""Statuses, scopes, durations, money and errors. No I/O."""

@@ -1,0 +1,54 @@
+"""Every error that becalm raises on purpose. A message names the cause and what to do next."""
+
+
+class BecalmError(Exception):
+    """The base of becalm's own errors."""
+
+
+class BadInput(BecalmError, ValueError):
+    """An argument, a file or an option is not acceptable. Nothing was changed."""
+
+
+class NotFound(BecalmError, LookupError):
+    """No run, hold, worker or artifact has that id."""
+
+
+class Conflict(BecalmError):
+    """The request contradicts what the store already holds. Nothing was changed."""
+
+
+class Refused(BecalmError):
+    """A checkpoint failed validation, or an action would break a promise."""
+
+
+class StoreError(BecalmError):
+    """The store is missing, is not a becalm store, or has a format that this release cannot use."""
+
+
+class StoreUnavailable(StoreError):
+    """The store cannot be reached or written just now. Trying again may work."""
+
+
+class UsageError(BecalmError):
+    """Agent code used becalm in a way that cannot be made safe, such as a call outside a run."""
+
+
+class Unstorable(UsageError):
+    """A value cannot be recorded with its exact type, or is past a limit."""
+
+
+class NotHappened(BecalmError):
+    """Raised by an effect or its `reconcile` function to state that the effect did not happen."""
+
+
+class RunFailed(BecalmError):
+    """The run that was awaited failed or was cancelled."""
+
+
+class Rejected(BecalmError):
+    """A review was rejected or expired, so the call did not run."""
+
+    def __init__(self, reason: str, by: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.by = by

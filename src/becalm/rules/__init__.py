@@ -1,0 +1,1 @@
+"""What holds, budgets and reviews decide. No I/O."""

@@ -1,0 +1,1 @@
+"""One execution: the gate, replay, effects and parking."""

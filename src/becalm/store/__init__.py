@@ -1,0 +1,1 @@
+"""All SQL: migrations, group commit and the two dialects."""

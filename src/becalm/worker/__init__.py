@@ -1,0 +1,1 @@
+"""Hosts executions: claims, the lease and the drain."""
