@@ -1,0 +1,215 @@
+"""Names classes in a tree, and finds them again among those that are already loaded."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import operator
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from becalm.journal.trees import Tree
+from becalm.model.errors import Refused
+
+Fits = Callable[[type], bool]
+
+_CONTAINERS = (list, tuple, dict, set, frozenset)
+_MAX_TYPE_DEPTH = 10
+
+# Holds names and not classes, so that a module imported afresh is never answered with its old class.
+_moved_to: dict[str, str] = {}
+
+
+class Context:
+    """What an encode and a decode share and the store never sees: live classes and secrets."""
+
+    __slots__ = ("classes", "secrets")
+
+    def __init__(self, classes: dict[str, type] | None = None, secrets: list[object] | None = None) -> None:
+        self.classes = {} if classes is None else classes
+        self.secrets = secrets
+
+
+def key_of(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def name_of(cls: type) -> dict[str, Tree]:
+    return {"class": cls.__qualname__, "$module": cls.__module__}
+
+
+def loaded(module: str, qualname: str) -> type | None:
+    """Return the class at this address. Reads `__dict__`, since a module's `__getattr__` may import."""
+    found: object = sys.modules.get(module)
+    for name in qualname.split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found if isinstance(found, type) else None
+
+
+def derives_from(cls: type, module: str, *names: str) -> bool:
+    return any(loaded(module, name) in cls.__mro__ for name in names)
+
+
+def is_model(cls: type) -> bool:
+    return derives_from(cls, "pydantic.main", "BaseModel")
+
+
+def generic_parts(cls: type) -> tuple[Any, tuple[Any, ...]]:
+    """Return `Page` and `(Item,)` for the pydantic class `Page[Item]`, and no origin for any other."""
+    metadata = vars(cls).get("__pydantic_generic_metadata__") or {}
+    return metadata.get("origin"), metadata.get("args", ())
+
+
+def is_findable(cls: type) -> bool:
+    """Whether importing the same code in another process would define this class."""
+    if "<locals>" in cls.__qualname__:
+        return False
+    module = sys.modules.get(cls.__module__)
+    if module is None or loaded(cls.__module__, cls.__qualname__):
+        return True
+    return any(value is cls for value in list(vars(module).values()))
+
+
+def describe_type(hint: Any, name: Callable[[type], Tree]) -> Tree:
+    """Describe a generic model's parameter, or return None if it is more than classes and unions."""
+    origin = typing.get_origin(hint)
+    if origin is None:
+        hint = types.NoneType if hint is None else hint
+        return name(hint) if isinstance(hint, type) else None
+    parameters = [describe_type(each, name) for each in typing.get_args(hint)]
+    if None in parameters:
+        return None
+    if origin in (typing.Union, types.UnionType):
+        return {"union": parameters}
+    return {"origin": name(origin), "parameters": parameters} if origin in _CONTAINERS else None
+
+
+def find(tree: Tree, context: Context, fits: Fits, *, resembles: Fits | None = None) -> Any:
+    """Return the loaded class that `tree` names and that `fits`, or raise Refused.
+
+    A class found in another module than the recorded one must pass `resembles` too.
+    """
+    module, qualname = tree["$module"], tree["class"]
+    key = f"{module}:{qualname}"
+    cls = context.classes.get(key)
+    if cls is None and "origin" in tree:
+        with contextlib.suppress(Refused):
+            cls = _parametrize(tree, context)
+    cls = cls or loaded(module, qualname)
+    if cls is not None:
+        if fits(cls):
+            return cls
+        raise Refused(
+            f"Cannot load a recorded {module}.{qualname}: that name is now another kind of class. "
+            "Roll the code back, or rewind the run."
+        )
+
+    def suits(candidate: type) -> bool:
+        return fits(candidate) and (resembles is None or resembles(candidate))
+
+    cls = loaded(_moved_to.get(key, module), qualname)
+    if cls is None or not suits(cls):
+        cls = _search(module, qualname, context, suits)
+        _moved_to[key] = cls.__module__
+    return cls
+
+
+def _parametrize(tree: Tree, context: Context) -> Any:
+    """Rebuild `Page[Item]`, which may have existed only inside a step that replay skips."""
+    if "union" in tree:
+        return functools.reduce(operator.or_, (_parameter(each, context) for each in tree["union"]))
+    origin = find(tree["origin"], context, lambda cls: cls in _CONTAINERS or is_model(cls))
+    return origin[tuple(_parameter(each, context) for each in tree["parameters"])]
+
+
+def _parameter(tree: Tree, context: Context) -> Any:
+    return find(tree, context, lambda _: True) if "class" in tree else _parametrize(tree, context)
+
+
+def _search(module: str, qualname: str, context: Context, suits: Fits) -> type:
+    named = [cls for cls in _all_classes() if cls.__qualname__ == qualname and suits(cls)]
+    # Earlier imports of a module leave their classes behind until they are collected.
+    found = (
+        [cls for cls in named if context.classes.get(key_of(cls)) is cls]
+        or [cls for cls in named if loaded(cls.__module__, qualname) is cls]
+        or [cls for cls in named if _is_unlisted(cls)]
+    )
+    found = [cls for cls in found if cls.__module__ == module] or found
+    if len(found) == 1:
+        return found[0]
+    if found:
+        modules = ", ".join(sorted({cls.__module__ for cls in found}))
+        raise Refused(
+            f"Cannot load a recorded {module}.{qualname}: several classes have that name (in {modules}). "
+            f"Import the right one into {module}."
+        )
+    raise Refused(
+        f"Cannot load a recorded {module}.{qualname}: no such class is loaded. "
+        "Import it at the top of the agent's module, or keep its old name as an alias."
+    )
+
+
+def _is_unlisted(cls: type) -> bool:
+    """Whether a class may be in use although its module does not list it under its own name."""
+    if "<locals>" in cls.__qualname__ or generic_parts(cls)[0] is not None:
+        return True
+    return loaded(cls.__module__, cls.__qualname__) is None and is_findable(cls)
+
+
+def _all_classes() -> Iterator[type]:
+    seen: set[int] = set()
+    waiting: list[type] = [object]
+    while waiting:
+        subclasses: list[type] = type.__subclasses__(waiting.pop())
+        for cls in subclasses:
+            if id(cls) not in seen:
+                seen.add(id(cls))
+                waiting.append(cls)
+                yield cls
+
+
+def classes_near(fn: Callable[..., object]) -> dict[str, type]:
+    """Return the classes in a function's closure and annotations, and those that their fields name."""
+    fn = inspect.unwrap(fn)
+    found: dict[str, type] = {}
+    for cell in getattr(fn, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # The variable is not assigned yet.
+            _collect(cell.cell_contents, found, 0)
+    for hint in _hints(fn):
+        _collect(hint, found, 0)
+    return found
+
+
+def _collect(hint: object, found: dict[str, type], depth: int) -> None:
+    inner: list[object]
+    if (origin := typing.get_origin(hint)) is not None:
+        inner = [origin, *typing.get_args(hint)] if depth < _MAX_TYPE_DEPTH else []
+        depth += 1
+    elif isinstance(hint, type) and hint.__module__ != "builtins" and key_of(hint) not in found:
+        found[key_of(hint)] = hint
+        inner, depth = _field_types(hint), 0
+    else:
+        return
+    for each in inner:
+        _collect(each, found, depth)
+
+
+def _field_types(cls: type) -> list[object]:
+    if is_model(cls):
+        origin, parameters = generic_parts(cls)
+        fields = getattr(cls, "__pydantic_fields__", {})
+        return [origin, *parameters, *(field.annotation for field in fields.values())]
+    if dataclasses.is_dataclass(cls) or issubclass(cls, tuple | dict):
+        return [hint for base in cls.__mro__ for hint in _hints(base)]
+    return []
+
+
+def _hints(owner: Any) -> list[object]:
+    """Annotations that are text are skipped: they can name only classes that a module lists."""
+    try:
+        return list(inspect.get_annotations(owner).values())
+    except (NameError, TypeError, ValueError):
+        return []
