@@ -166,6 +166,7 @@ class Encoder:
         return tree
 
     def tuple_(self, value: tuple[Any, ...], depth: int) -> Tree:
+        self.grow(20)
         return {"$": "tuple", "value": self.items(value, depth)}
 
     def set_(self, value: set[Any], depth: int) -> Tree:
@@ -197,6 +198,7 @@ class Encoder:
         if leaf := LEAF_BY_CLASS.get(cls):
             if cls is zoneinfo.ZoneInfo and value.key is None:
                 raise Obstacle("is a time zone without a name. Use ZoneInfo(name).")
+            self.grow(15)
             return {"$": leaf.tag, "value": self.tree(leaf.simplify(value), depth - 1)}
         if cls not in self.kinds:
             self.kinds[cls] = instances.kind_of(cls)
