@@ -86,7 +86,8 @@ class _AsValidated(GenerateJsonSchema):
 
 def _accepts_more(schema: Mapping[str, Any]) -> bool:
     config = schema.get("config") or {}
-    fields = schema.get("fields") or []
+    # A dataclass lists only names here; its fields are in the schema inside it.
+    fields = schema.get("fields", []) if schema["type"] != "dataclass" else []
     fields = fields.values() if isinstance(fields, dict) else fields
     return (
         schema["type"] in _OPAQUE_TYPES

@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -25,13 +26,19 @@ from becalm.model.parameters import (
     match_name,
     sole_parameter,
 )
-from becalm.model.schemas import Misfit, Schema, check
+from becalm.model.schemas import Misfit, Schema, check, plainly_fits
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 # A thousand in much of the world, though pydantic reads it as 1.
 DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.000")
+# A spreadsheet's count of days, or 20300131, though pydantic reads both as seconds since 1970.
+DAY_NUMBER = re.compile(r"[0-9]{1,8}(?:\.[0-9]+)?")
+
+
+class Ambiguous(Misfit):
+    """Text that pydantic would convert, but perhaps not to what its writer meant."""
 
 
 def schema_of(fn: Callable[..., object]) -> dict[str, Any]:
@@ -126,9 +133,9 @@ def check_input(agent: str, schema: Schema, named: Mapping[str, object]) -> None
     """Check input against a published schema. Whatever `coerce_input` accepts passes."""
     named = by_name(agent, schema, named)
     for parameter in schema["parameters"]:
-        if parameter["name"] in named:
-            validate = partial(check, schema=parameter["schema"], root=parameter["schema"])
-            _argument(agent, parameter, named[parameter["name"]], validate)
+        name, root = parameter["name"], parameter["schema"]
+        if name in named and (parameter["kind"] == ARGS or not plainly_fits(named[name], root)):
+            _argument(agent, parameter, named[name], partial(check, schema=root, root=root))
 
 
 def coerce_input(agent: str, fn: Callable[..., object], named: Mapping[str, object]) -> dict[str, object]:
@@ -173,7 +180,7 @@ def _or_as_json(value: object, validate: Callable[[Any], object]) -> object:
     try:
         return validate(value)
     except Misfit as misfit:
-        if not isinstance(value, str) or DOTTED_THOUSANDS.fullmatch(value):
+        if not isinstance(value, str) or isinstance(misfit, Ambiguous):
             raise
         try:
             parsed = parse_json(value, "the text")
@@ -203,12 +210,18 @@ def _convert(adapter: "TypeAdapter[Any]", value: object) -> object:
         raise Misfit(f"its validator raised {type(error).__name__}: {error}") from error
     if type(result) is int and isinstance(value, str) and DOTTED_THOUSANDS.fullmatch(value):
         raise ambiguous_number(value)
+    if isinstance(result, date) and isinstance(value, str) and DAY_NUMBER.fullmatch(value):
+        raise ambiguous_date(value)
     return result
+
+
+def ambiguous_date(text: str) -> Misfit:
+    return Ambiguous(f"{brief(text)} can be read as several dates. Write it like 2030-01-31.")
 
 
 def ambiguous_number(text: str) -> Misfit:
     small, large = text.partition(".")[0], text.replace(".", "")
-    return Misfit(f"{brief(text)} can be read two ways. Write {small} or {large}.")
+    return Ambiguous(f"{brief(text)} can be read two ways. Write {small} or {large}.")
 
 
 def call_arguments(

@@ -17,6 +17,7 @@ MAX_DIGITS = 4000
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _TOKEN = re.compile(rf'{_STRING}|[\[\]{{}}:]|[^\s"\[\]{{}}:,]+', re.DOTALL)
 _NOT_A_BRACKET = re.compile(rf'(?:{_STRING}|[^"\[\]{{}}]++)++', re.DOTALL)
+_SPACE = re.compile(r"[ \t\r\n]*")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MAYBE_SURROGATE = re.compile(r"[\ud800-\udfff]|\\u[dD][89a-fA-F]")
 _ADVICE = 'JSON has double quotes and no trailing commas, as in {"name": "Ada", "paid": true}.'
@@ -29,10 +30,9 @@ class JsonError(BadInput):
         super().__init__(cause)
         self.offset = offset
 
-    def located(self, text: str, what: str, first_line: int = 1) -> BadInput:
-        line = first_line + text.count("\n", 0, self.offset)
-        column = self.offset - text.rfind("\n", 0, self.offset)
-        return BadInput(f"Cannot read {what} as JSON at line {line}, column {column}: {self}")
+    def position(self, text: str) -> tuple[int, int]:
+        """Return the fault's line and column."""
+        return text.count("\n", 0, self.offset) + 1, self.offset - text.rfind("\n", 0, self.offset)
 
 
 class _Refused(Exception):
@@ -48,11 +48,9 @@ def parse_json(text: str, what: str) -> object:
         if (end := skip_space(text, end)) < len(text):
             raise JsonError("more text follows the value. Put several values in [ ].", end)
     except JsonError as error:
-        raise error.located(text, what) from None
+        line, column = error.position(text)
+        raise BadInput(f"Cannot read {what} as JSON at line {line}, column {column}: {error}") from None
     return value
-
-
-_SPACE = re.compile(r"[ \t\r\n]*")
 
 
 def skip_space(text: str, offset: int) -> int:

@@ -75,7 +75,7 @@ def by_name(agent: str, schema: Schema, given: Mapping[str, object]) -> dict[str
         # A file's id column names the run, and is stored with the input when the parameters are unknown.
         elif fold(str(key)) != "id":
             raise _mismatch(agent, schema, f"has no parameter {brief(key)}.{suggestion(str(key), kinds)}")
-    if twice := [p["name"] for p in of_kind(schema, POSITIONAL[1], "keyword_only") if p["name"] in extra]:
+    if twice := [key for key in extra if kinds.get(key) in ("positional_or_keyword", "keyword_only")]:
         raise _mismatch(agent, schema, f"was given {twice[0]} twice. Keep one.")
     if rest is not None and extra:
         named[rest] = extra

@@ -29,6 +29,7 @@ _SCALARS: dict[str, tuple[type, str]] = {
     "duration": (timedelta, "a duration, such as PT30S"),
     "uuid": (UUID, "a UUID"),
 }
+_PLAIN = {str: {"type": "string"}, int: {"type": "integer"}, bool: {"type": "boolean"}}
 _BOUNDS = {
     "minimum": (operator.ge, "at least"),
     "maximum": (operator.le, "at most"),
@@ -89,6 +90,11 @@ def _pattern_validator(pattern: str) -> Callable[[object], Any]:
         return TypeAdapter(Annotated[str, Field(pattern=pattern)]).validate_python
     except SchemaError:
         return str
+
+
+def plainly_fits(value: object, schema: Schema) -> bool:
+    """A shortcut for the commonest case, which matters in a file of many rows."""
+    return schema == _PLAIN.get(type(value))
 
 
 def check(value: object, schema: Schema, root: Schema) -> None:

@@ -1,0 +1,84 @@
+"""Reads a text file in whichever encoding and line ending it was saved."""
+
+import codecs
+import re
+from pathlib import Path
+
+from becalm.model.errors import BadInput
+
+MAX_BYTES = 256 * 2**20
+
+_SAVE = "Save it as CSV UTF-8, JSON or JSON Lines."
+_SIGNATURES = {
+    b"PK\x03\x04": "a workbook (xlsx, ods) or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook (xls)",
+    b"\x1f\x8b": "a gzip archive",
+    b"%PDF-": "a PDF",
+    b"{\\rtf": "a rich text document",
+    b"<?xml": "XML",
+    b"<!DOCTYPE": "a web page",
+    b"<html": "a web page",
+}
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+# Almost any bytes decode as Windows-1252, so look for what Western text never holds: unassigned bytes, UTF-8
+# sequences, whole words without ASCII, and the symbols that other code pages' accented letters turn into.
+_NOT_WESTERN = re.compile(
+    rb"[\x81\x8d\x8f\x90\x9d]|[\xc2\xc3][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\x80-\xff]{4}"
+    rb"|[a-z][\x82\x83\x86-\x8c\x8e\x9f]|[\x83\x86-\x89\x9f\xb3\xb9][a-z]"
+)
+
+
+def read_text(path: Path) -> str:
+    """Return the file's text, with newline as its only line ending."""
+    try:
+        with path.open("rb") as file:
+            # A pipe reports no size, so the read has a bound as well.
+            data = b"" if (size := path.stat().st_size) > MAX_BYTES else file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{error.strerror}. Give the path of a CSV, JSON or JSON Lines file.") from None
+    if max(size, len(data)) > MAX_BYTES:
+        raise BadInput("it is over 256 MiB. Split it into smaller files.")
+    for signature, kind in _SIGNATURES.items():
+        if data.startswith(signature):
+            raise BadInput(f"it is {kind}. {_SAVE}")
+    # DOS tools end a file with Ctrl-Z, and files that were joined have byte order marks in the middle.
+    text = _unix_lines(_decode(data)).removesuffix("\x1a").lstrip("\ufeff").replace("\n\ufeff", "\n")
+    if "\x00" in text:
+        raise _not_text(text.partition("\x00")[0])
+    return text
+
+
+def _unix_lines(text: str) -> str:
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes) -> str:
+    declared = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None) or _wide(data)
+    try:
+        return data.decode(declared or "utf-8")
+    except UnicodeDecodeError as error:
+        if declared or b"\x00" in data or _NOT_WESTERN.search(data):
+            raise _not_text(data[: error.start].decode(declared or "utf-8", errors="replace")) from None
+    return data.decode("cp1252")
+
+
+def _wide(data: bytes) -> str | None:
+    """Recognise UTF-16 without a mark by the zero half of each ASCII character."""
+    even, odd = data[0:16:2], data[1:16:2]
+    if odd and not any(odd) and all(even):
+        return "utf-16-le"
+    if odd and not any(even) and all(odd):
+        return "utf-16-be"
+    return None
+
+
+def _not_text(before: str) -> BadInput:
+    line = _unix_lines(before).count("\n") + 1
+    return BadInput(f"line {line} is binary data, or text in an encoding that cannot be told. {_SAVE}")

@@ -1,0 +1,45 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from becalm.model.errors import BadInput
+from becalm.model.jsontext import parse_json
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"a": [1, 2.5, null, "\\ud83d\\ude00"]}', "[" * 100 + "]" * 100, json.dumps(["[" * 200])],
+    ids=len,
+)
+def test_good_json_reads_as_usual(text):
+    assert parse_json(text, "--input") == json.loads(text)
+
+
+BAD = {
+    "line 2, column 2: the key 'a' appears twice": '{"a": {"b": 1}, "b": 2,\n "a": 2}',
+    "column 5: JSON has no NaN": "[1, NaN]",
+    "too large": "1e999",
+    "4,000 digits": "9" * 5000,
+    "column 101: it is nested": "[" * 101 + "]" * 101,
+    "more than 100 deep": "[" * 1_000_000,
+    "not valid Unicode": '"\\ud800"',
+    "double quotes": "{'a': 1}",
+    "more text follows": "1 2",
+    "16 MiB": '"' + "x" * 2**24 + '"',
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_bad_json_names_the_place_and_the_cause(message):
+    with pytest.raises(BadInput, match=f"--input.*{message}"):
+        parse_json(BAD[message], "--input")
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from([*'[]{}:,"\\1 ', '"a"', "NaN", "1e999", "\ud800"])).map("".join) | st.text())
+def test_any_text_is_read_or_refused(text):
+    with suppress(BadInput):
+        json.dumps(parse_json(text, "--input"), allow_nan=False, ensure_ascii=False).encode()
