@@ -48,9 +48,7 @@ def test_a_refusal_names_the_path_and_the_type():
         encode([1, 2, Hit(threading.Lock())], "the result of search")
 
 
-@pytest.mark.parametrize(
-    "value", [type("Bag", (dict,), {})(), len, Hit, iter([]), {float("nan"): 1, -1e999 * 0: 2}]
-)
+@pytest.mark.parametrize("value", [type("Bag", (dict,), {})(), len, Hit, iter([]), {float("nan"): 1, -1e999 * 0: 2}])
 def test_what_cannot_be_kept_exactly_is_refused(value):
     with pytest.raises(Unstorable):
         encode(value, "it")

@@ -192,9 +192,7 @@ hashables = st.recursive(
     max_leaves=4,
 )
 values = st.recursive(
-    hashables,
-    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(hashables, inner, max_size=4),
-    max_leaves=10,
+    hashables, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(hashables, inner, max_size=4), max_leaves=10
 )
 
 

@@ -55,16 +55,7 @@ def test_two_growing_transcripts_cost_about_their_own_size_across_a_reload(reply
 
 def test_values_that_are_equal_but_not_the_same_stay_apart():
     parts = Parts()
-    for item in (
-        1,
-        1.0,
-        True,
-        {"a": 1, "b": 2},
-        {"b": 2, "a": 1},
-        {"$part": 0},
-        {"$join": [0]},
-        "\ud800" * 5000,
-    ):
+    for item in (1, 1.0, True, {"a": 1, "b": 2}, {"b": 2, "a": 1}, {"$part": 0}, {"$join": [0]}, "\ud800" * 5000):
         for length in (0, 1, 4, 17, 256, 300):
             tree = {"value": encode([item] * length, "it")}
             assert dumps(parts.unpack(parts.pack(tree)[0])) == dumps(tree)

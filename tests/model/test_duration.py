@@ -30,8 +30,7 @@ def test_a_bad_duration_names_the_option(value):
 
 
 @pytest.mark.parametrize(
-    ("value", "shown"),
-    [(0.12, "120 ms"), (3.42, "3.4 s"), (59.99, "1 m"), (312, "5 m 12 s"), (273_600, "3 d 4 h")],
+    ("value", "shown"), [(0.12, "120 ms"), (3.42, "3.4 s"), (59.99, "1 m"), (312, "5 m 12 s"), (273_600, "3 d 4 h")]
 )
 def test_people_see_at_most_two_units(value, shown):
     assert human(value) == shown

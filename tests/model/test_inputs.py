@@ -68,9 +68,7 @@ def named(fn, given):
 
 def test_lists_are_positional_and_dicts_are_by_name():
     expected = {"customer": "c", "items": ["x"]}
-    assert (
-        named(shopper, ["c", ["x"]]) == named(shopper, {"id": 1, "Items": ["x"], "customer": "c"}) == expected
-    )
+    assert named(shopper, ["c", ["x"]]) == named(shopper, {"id": 1, "Items": ["x"], "customer": "c"}) == expected
     assert named(taking(str), "c") == {"value": "c"}
 
 
@@ -181,9 +179,7 @@ ANNOTATIONS = [
     Annotated[int, WithJsonSchema({"type": "array"})],
 ]
 AGENTS = [(fn, schema_of(fn)) for fn in map(taking, ANNOTATIONS)]
-LEAVES = st.sampled_from(
-    [None, True, 0, 1, 1.0, 2.5, "", "a", "1", " 2 ", "yes", "2030-01-31", "[1]", "null"]
-)
+LEAVES = st.sampled_from([None, True, 0, 1, 1.0, 2.5, "", "a", "1", " 2 ", "yes", "2030-01-31", "[1]", "null"])
 KEYS = st.sampled_from(["sku", "SKU", "count", "size", "parts"])
 VALUES = st.recursive(LEAVES, lambda v: st.lists(v, max_size=2) | st.dictionaries(KEYS, v, max_size=2))
 

@@ -10,9 +10,7 @@ from becalm.model.jsontext import parse_json
 
 
 @pytest.mark.parametrize(
-    "text",
-    ['{"a": [1, 2.5, null, "\\ud83d\\ude00"]}', "[" * 100 + "]" * 100, json.dumps(["[" * 200])],
-    ids=len,
+    "text", ['{"a": [1, 2.5, null, "\\ud83d\\ude00"]}', "[" * 100 + "]" * 100, json.dumps(["[" * 200])], ids=len
 )
 def test_good_json_reads_as_usual(text):
     assert parse_json(text, "--input") == json.loads(text)

@@ -15,8 +15,7 @@ def selects(text):
 
 
 @pytest.mark.parametrize(
-    "text",
-    ["team=web", "team == web, !env", "env!=a", "env notin (a)", "team in(a,web)", "blank=", "in in (in)"],
+    "text", ["team=web", "team == web, !env", "env!=a", "env notin (a)", "team in(a,web)", "blank=", "in in (in)"]
 )
 def test_selects_as_kubectl_does(text):
     assert selects(text)

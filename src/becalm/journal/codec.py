@@ -58,9 +58,7 @@ def decode(tree: Tree, context: Context | None = None) -> object:
     except Refused:
         raise
     except Exception as error:
-        raise Refused(
-            f"Cannot load a recorded value: {error!r}. It does not fit the present code."
-        ) from error
+        raise Refused(f"Cannot load a recorded value: {error!r}. It does not fit the present code.") from error
     return value
 
 

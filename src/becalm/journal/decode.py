@@ -90,9 +90,7 @@ class Decoder:
     def secret(self, tree: Tree) -> object:
         secrets = self.context.secrets or []
         if self.secrets_used >= len(secrets):
-            raise Refused(
-                "Cannot load a recorded value: it held a secret that the present call does not pass."
-            )
+            raise Refused("Cannot load a recorded value: it held a secret that the present call does not pass.")
         self.secrets_used += 1
         return secrets[self.secrets_used - 1]
 

@@ -58,9 +58,7 @@ class _Writer:
         else:
             tree["args"] = [self.argument(each, depth) for each in error.args if self.room > 0]
         if state := _state(error):
-            tree["attributes"] = {
-                name: self.piece(item, depth) for name, item in state.items() if name.isidentifier()
-            }
+            tree["attributes"] = {name: self.piece(item, depth) for name, item in state.items() if name.isidentifier()}
         if error.__cause__ is not None and (cause := self.piece(error.__cause__, depth)):
             tree["cause"] = cause
 
@@ -106,9 +104,7 @@ def _bases(cls: type) -> list[Tree]:
         return [dict(base) for base in vars(cls)[_STANDS_IN]]
     if cls.__module__ == "builtins":
         return []
-    return [
-        classes.name_of(base) for base in cls.__mro__[1:] if _is_error(base) and base is not BaseException
-    ]
+    return [classes.name_of(base) for base in cls.__mro__[1:] if _is_error(base) and base is not BaseException]
 
 
 def _state(error: BaseException) -> dict[str, Any]:

@@ -23,9 +23,7 @@ def _writer(*, sort_keys: bool) -> Callable[[Tree], str]:
     if make is None:
         return encoder.encode
     # JSONEncoder.encode builds one of these at each call, which costs more than writing a small tree.
-    write = make(
-        None, encoder.default, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, True
-    )
+    write = make(None, encoder.default, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, True)
     return lambda tree: "".join(write(tree, 0))
 
 

@@ -29,6 +29,10 @@ class StoreUnavailable(StoreError):
     """The store cannot be reached or written just now. Trying again may work."""
 
 
+class TimedOut(BecalmError, TimeoutError):
+    """What was waited for did not happen in time."""
+
+
 class UsageError(BecalmError):
     """Agent code used becalm in a way that cannot be made safe, such as a call outside a run."""
 

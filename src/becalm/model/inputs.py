@@ -16,17 +16,8 @@ from typing import TYPE_CHECKING, Any
 from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, visible
-from becalm.model.parameters import (
-    ARGS,
-    KWARGS,
-    Parameter,
-    by_name,
-    by_position,
-    fold,
-    match_name,
-    sole_parameter,
-)
-from becalm.model.schemas import Misfit, Schema, check, plainly_fits
+from becalm.model.parameters import ARGS, KWARGS, Parameter, by_name, by_position, fold, match_name, sole_parameter
+from becalm.model.schemas import Misfit, Schema, branches, check, plainly_fits, scalar
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -143,7 +134,7 @@ def coerce_input(agent: str, fn: Callable[..., object], named: Mapping[str, obje
     outline, adapters = _outline(fn), _adapters(fn)
     named = by_name(agent, {"parameters": outline}, named)
     return {
-        name: _argument(agent, parameter, named[name], partial(_convert, adapters[name]))
+        name: _argument(agent, parameter, named[name], partial(convert, adapters[name]))
         for parameter in outline
         if (name := parameter["name"]) in named
     }
@@ -192,7 +183,7 @@ def _or_as_json(value: object, validate: Callable[[Any], object]) -> object:
             raise (inner if inner.path else misfit) from None
 
 
-def _convert(adapter: "TypeAdapter[Any]", value: object) -> object:
+def convert(adapter: "TypeAdapter[Any]", value: object) -> object:
     from pydantic import ValidationError
 
     try:
@@ -224,9 +215,7 @@ def ambiguous_number(text: str) -> Misfit:
     return Ambiguous(f"{brief(text)} can be read two ways. Write {small} or {large}.")
 
 
-def call_arguments(
-    fn: Callable[..., object], named: Mapping[str, object]
-) -> tuple[list[object], dict[str, object]]:
+def call_arguments(fn: Callable[..., object], named: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
     """Return the positional and keyword arguments with which to call the function."""
     agent = getattr(fn, "__name__", "function")
     values: dict[str, Any] = by_name(agent, {"parameters": _outline(fn)}, named)
@@ -243,3 +232,30 @@ def call_arguments(
         elif p.name in values:
             kwargs[p.name] = values[p.name]
     return args, kwargs
+
+
+def same_input(agent: str, schema: Schema, one: object, other: object) -> bool:
+    """Whether two JSON inputs mean the same to the agent, as "5" in a CSV cell and 5 do for an int."""
+    try:
+        first, second = (name_input(agent, schema, given) for given in (one, other))
+    except BadInput:
+        return False
+    schemas = {parameter["name"]: parameter["schema"] for parameter in schema["parameters"]}
+    return first.keys() == second.keys() and all(_same(first[name], second[name], schemas[name]) for name in first)
+
+
+def _same(one: object, other: object, schema: Schema) -> bool:
+    if isinstance(one, str) == isinstance(other, str):
+        return one == other and isinstance(one, bool) == isinstance(other, bool)
+    text, value = (one, other) if isinstance(one, str) else (other, one)
+    for kind in {str(branch.get("type")) for branch in branches(schema, schema)} & {
+        "integer",
+        "number",
+        "boolean",
+        "array",
+        "object",
+    }:
+        with suppress(Misfit, BadInput):
+            if (parse_json(str(text), "the text") if kind in ("array", "object") else scalar(kind, text)) == value:
+                return True
+    return False

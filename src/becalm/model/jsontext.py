@@ -137,6 +137,4 @@ def _constant(token: str) -> NoReturn:
     raise _Refused(f"JSON has no {token}. Write a number, or null.")
 
 
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant
-)
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer, parse_float=_float, parse_constant=_constant)

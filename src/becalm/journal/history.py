@@ -1,0 +1,262 @@
+"""A journal folded into what is known about each call, and the order in which things reached the agent."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import ClassVar
+
+from becalm.journal import codec
+from becalm.journal.chain import BrokenChain
+from becalm.journal.entries import Entry
+from becalm.journal.parts import Parts
+from becalm.journal.record import Record
+from becalm.journal.streaks import Streaks
+
+Event = Record | Entry
+"""A top-level outcome, or a "timer" or "cancel" entry."""
+
+
+class History:
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.start: Entry = {}
+        self.records: dict[str, Record] = {}
+        self.aside: list[Record] = []
+        """Effects that a rewind set aside. They happened all the same."""
+        self.generations: dict[str, int] = {}
+        self.patches: set[tuple[str, str, int]] = set()
+        self.parts = Parts()
+        self.streaks = Streaks()
+        self.park: Entry | None = None
+        self.end: Entry | None = None
+        self.cancelled = False
+        self.events: list[tuple[int, Event]] | None = []
+        """With their positions. An execution takes these for its replay; live entries add none."""
+        self.position = -1
+        self._numbered = 0
+        for entry in entries:
+            self.apply(entry)
+        if not self.start:
+            raise BrokenChain("its journal does not begin with the run's input")
+
+    def apply(self, entry: Entry) -> None:
+        self.position += 1
+        handler = self._HANDLERS.get(entry["is"])
+        if handler is None:
+            raise BrokenChain(f"its journal has an entry of the unknown kind {entry['is']!r}")
+        handler(self, entry)
+
+    def deeds(self) -> Iterator[Record]:
+        return (record for record in (*self.records.values(), *self.aside) if record.is_deed)
+
+    def unsure(self) -> list[Record]:
+        return [record for record in self.deeds() if record.unsure]
+
+    def find(self, ref: str) -> Record | None:
+        record = self.records.get(ref.partition("/")[0])
+        return next((r for r in (record, *self.aside) if r is not None and r.ref == ref), None)
+
+    def ancestors(self, record: Record) -> Iterator[Record]:
+        while record.parent in self.records:
+            record = self.records[record.parent]
+            yield record
+
+    def under(self, ids: set[str]) -> list[Record]:
+        """The calls made inside the named calls, at any depth."""
+        inner = (record for record in self.records.values() if record.parent)
+        return [record for record in inner if any(outer.id in ids for outer in self.ancestors(record))]
+
+    def describe(self, record: Record, limit: int = 200) -> str:
+        return describe_call(record.name, self.parts.unpack(record.args), limit)
+
+    def _record(self, entry: Entry) -> Record:
+        record = self.records.get(entry["call"])
+        if record is None:
+            self._numbered += 1
+            record = self.records[entry["call"]] = Record(
+                entry["call"],
+                entry.get("parent", ""),
+                entry["name"],
+                entry.get("kind", "step"),
+                entry["nth"],
+                entry["args"],
+                self._numbered,
+                self.position,
+                self.generations.get(entry["call"], 0),
+            )
+        else:
+            record.position, record.optional = self.position, False
+        if "usd" in entry:
+            record.usd += entry["usd"]
+            record.tokens += entry["tokens"]
+        return record
+
+    def _start(self, entry: Entry) -> None:
+        self.start = entry
+
+    def _parts(self, entry: Entry) -> None:
+        # The execution that wrote the entry numbered these parts itself.
+        if self.events is not None:
+            self.parts.add(entry["parts"])
+
+    def _outcome(self, entry: Entry) -> None:
+        record = self._record(entry)
+        record.outcome = entry
+        self.streaks.note(record, entry)
+        if self.events is not None and not record.parent:
+            self.events.append((self.position, record))
+
+    def _began(self, entry: Entry) -> None:
+        self._record(entry).began = entry
+
+    def _intent(self, entry: Entry) -> None:
+        record = self._record(entry)
+        record.kind, record.intent = "effect", record.intent or entry
+        record.unknown = record.unsure
+        record.attempting, record.failure, record.taken = True, None, False
+
+    def _failed(self, entry: Entry) -> None:
+        record = self._record(entry)
+        record.failures += 1
+        record.failure = entry
+        record.attempting = False
+        record.unknown = record.unknown or entry.get("unknown", False)
+        self.streaks.note(record, entry)
+
+    def _spent(self, entry: Entry) -> None:
+        self._record(entry)
+
+    def _looked_up(self, entry: Entry) -> None:
+        record = self._record(entry)
+        record.attempting = record.unknown = False
+        if "result" in entry:
+            record.known = entry
+
+    def _resolved(self, entry: Entry) -> None:
+        record = self.find(entry["ref"])
+        if record is None:
+            return
+        if entry.get("reworded"):
+            record.same_deed = entry["happened"]
+        if record.unsure or (record.outcome is None and not entry.get("reworded")):
+            record.attempting = record.unknown = False
+            record.failure = None
+            record.known = {"result": None, "json": "result" in entry, **entry} if entry["happened"] else None
+
+    def _took(self, entry: Entry) -> None:
+        record, old = self._record(entry), self.find(entry["ref"])
+        if old is not None:
+            record.intent, record.known = old.intent, old.result
+            record.unknown, record.failure = old.unsure, old.failure if old.unsure else None
+            old.taken = True
+
+    def _unclaimed(self, entry: Entry) -> None:
+        for id in entry["calls"]:
+            if id in self.records:  # It may have been given up before its intent.
+                self.records[id].unclaimed = True
+
+    def _claimed(self, entry: Entry) -> None:
+        self.records[entry["call"]].unclaimed = False
+
+    def _review(self, entry: Entry) -> None:
+        record = self._record(entry)
+        record.review, record.decision = entry, None
+
+    def _decided(self, entry: Entry) -> None:
+        self._record(entry).decision = entry
+
+    def _event(self, entry: Entry) -> None:
+        self.cancelled = self.cancelled or entry["is"] == "cancel"
+        if self.events is not None:
+            self.events.append((self.position, entry))
+
+    def _patched(self, entry: Entry) -> None:
+        self.patches.add((entry["parent"], entry["name"], entry["nth"]))
+
+    def _tripped(self, entry: Entry) -> None:
+        self.streaks.reset(entry["name"])
+
+    def _park(self, entry: Entry) -> None:
+        self.park = entry
+
+    def _end(self, entry: Entry) -> None:
+        self.end = entry
+
+    def _accept(self, entry: Entry) -> None:
+        for record in self.records.values():
+            record.accepted = record.accepted or record.name == entry["name"]
+
+    def _retry(self, entry: Entry) -> None:
+        causes = [self.records[id] for id in (self.end or {}).get("causes", ()) if id in self.records]
+        self.end = None
+        errors = [record for record in causes if record.outcome is not None and "error" in record.outcome]
+        for record in causes:
+            if record.outcome is not None:
+                record.outcome.pop("fault", None)
+        if not errors:
+            return
+        cut = min(record.position for record in errors)
+        for record in self.records.values():
+            # What the agent did because of the error, such as cleaning up, may not be asked for again.
+            record.optional = record.optional or (record.position > cut and not record.parent and not record.unsure)
+        self._drop_events({record.id for record in errors}, cut)
+        for record in errors:
+            self.streaks.reset(record.name)
+            record.outcome = record.failure = None
+            record.failures = 0
+            if record.kind != "step":
+                record.began = record.review = record.decision = None
+            if record.decision is not None and not record.decision["approved"]:
+                record.review = record.decision = None
+
+    def _set_aside(self, entry: Entry) -> None:
+        ids = set(entry["calls"])
+        for record in [*self.under(ids), *(self.records[id] for id in ids if id in self.records)]:
+            del self.records[record.id]
+            self.generations[record.id] = self.generations.get(record.id, 0) + 1
+            if record.is_deed:
+                record.unclaimed = True
+                self.aside.append(record)
+        self._drop_events(ids, entry["from"])
+        self.streaks = Streaks()
+        self.end = None
+
+    def _drop_events(self, ids: set[str], timers_from: int) -> None:
+        if self.events is not None:
+            self.events = [
+                (position, event)
+                for position, event in self.events
+                if (event.id not in ids if isinstance(event, Record) else position < timers_from)
+            ]
+
+    def _note(self, entry: Entry) -> None:
+        """An entry for people to read, which changes nothing in a replay."""
+
+    _HANDLERS: ClassVar[dict[str, Callable[["History", Entry], None]]] = {
+        "start": _start,
+        "parts": _parts,
+        "outcome": _outcome,
+        "began": _began,
+        "intent": _intent,
+        "failed": _failed,
+        "spent": _spent,
+        "looked_up": _looked_up,
+        "resolved": _resolved,
+        "took": _took,
+        "unclaimed": _unclaimed,
+        "claimed": _claimed,
+        "review": _review,
+        "decided": _decided,
+        "timer": _event,
+        "cancel": _event,
+        "patched": _patched,
+        "tripped": _tripped,
+        "park": _park,
+        "end": _end,
+        "accept": _accept,
+        "retry": _retry,
+        "set_aside": _set_aside,
+        "rewind": _note,
+        "changed": _note,
+    }
+
+
+def describe_call(name: str, args: dict[str, codec.Tree], limit: int = 200) -> str:
+    return f"{name}({', '.join(f'{key}={codec.render(value, limit)}' for key, value in args.items())})"

@@ -1,0 +1,37 @@
+"""Runs of failures and of identical calls, which the loop tripwires watch."""
+
+from dataclasses import dataclass
+
+from becalm.journal.entries import Entry
+from becalm.journal.record import Record
+
+
+@dataclass(slots=True)
+class Streak:
+    digest: str | None
+    """What the repeated calls have in common, or None for a run of failures."""
+    count: int = 0
+    usd: int = 0
+    last: Entry | None = None
+
+
+class Streaks:
+    def __init__(self) -> None:
+        self._by_name: dict[str, Streak] = {}
+
+    def get(self, name: str) -> Streak | None:
+        return self._by_name.get(name)
+
+    def note(self, record: Record, entry: Entry) -> None:
+        if record.kind not in ("step", "effect") or entry.get("noted"):
+            return
+        digest = None if "error" in entry else record.id.partition("-")[0]
+        streak = self._by_name.get(record.name)
+        if streak is None or streak.digest != digest:
+            streak = self._by_name[record.name] = Streak(digest)
+        streak.count += 1
+        streak.usd += entry.get("usd", 0)
+        streak.last = entry
+
+    def reset(self, name: str) -> None:
+        self._by_name.pop(name, None)

@@ -1,0 +1,32 @@
+"""Who did something."""
+
+import getpass
+import os
+import socket
+from dataclasses import dataclass
+from typing import Literal
+
+from becalm.model.names import check_id
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    via: Literal["declared", "token", "system"] = "declared"
+    groups: tuple[str, ...] | None = None
+    """A token's groups. None for someone with direct access to the store, whom no group can bind."""
+
+
+SYSTEM = Actor("becalm", "system")
+
+
+def declared_actor(name: str | None = None) -> Actor:
+    """The given name, else BECALM_ACTOR, else user@host."""
+    name = name or os.environ.get("BECALM_ACTOR", "").strip()
+    if not name:
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):  # Containers often run under a uid that has no name.
+            user = f"uid{os.getuid()}"
+        name = f"{user}@{socket.gethostname()}"
+    return Actor(check_id(name, "actor"))

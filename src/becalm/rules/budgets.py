@@ -1,0 +1,101 @@
+"""Whether a budget has room for one more attempt."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from becalm.model.money import show_usd
+from becalm.model.scope import Scope
+
+Period = Literal["hour", "day", "month"]
+PERIOD_FORMATS: dict[Period, str] = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m"}
+WARN_PERCENT = 80
+
+
+class Cost(NamedTuple):
+    usd: int = 0
+    """In picodollars, so that sums are exact."""
+    tokens: int = 0
+    calls: int = 0
+
+    def plus(self, other: "Cost") -> "Cost":
+        return Cost(self.usd + other.usd, self.tokens + other.tokens, self.calls + other.calls)
+
+    def minus(self, other: "Cost") -> "Cost":
+        return Cost(self.usd - other.usd, self.tokens - other.tokens, self.calls - other.calls)
+
+
+class Amounts(NamedTuple):
+    """A cap or an estimate. None is a unit that has no cap, or no estimate."""
+
+    usd: int | None = None
+    tokens: int | None = None
+    calls: int | None = None
+
+
+class Bucket(NamedTuple):
+    budget: str
+    period: str
+    run: str
+
+
+@dataclass(frozen=True)
+class Budget:
+    name: str
+    scope: Scope
+    cap: Amounts
+    each_run: bool
+    per: Period | None
+
+    def bucket(self, run_id: str, now: float) -> Bucket:
+        period = time.strftime(PERIOD_FORMATS[self.per], time.gmtime(now)) if self.per else ""
+        return Bucket(self.name, period, run_id if self.each_run else "")
+
+
+@dataclass
+class Account:
+    spent: Cost = Cost()  # noqa: RUF009
+    reserved: Cost = Cost()  # noqa: RUF009
+    granted: int = 0
+    probes: int = 0
+    """Attempts in flight whose cost nobody can estimate yet."""
+    warned: bool = False
+
+
+def cap_of(budget: Budget, account: Account) -> Amounts:
+    cap = budget.cap
+    return cap._replace(usd=cap.usd + account.granted) if account.granted and cap.usd is not None else cap
+
+
+def is_probe(budget: Budget, need: Amounts) -> bool:
+    cap = budget.cap
+    return (cap.usd is not None and need.usd is None) or (cap.tokens is not None and need.tokens is None)
+
+
+def decide(budget: Budget, account: Account, need: Amounts) -> Literal["go", "wait", "trip"]:
+    """Only settled spend trips a budget: a reservation may yet come back unused."""
+    full = False
+    for cap, spent, reserved, wanted in zip(
+        cap_of(budget, account), account.spent, account.reserved, need, strict=True
+    ):
+        if cap is not None:
+            least = 1 if wanted is None else wanted
+            if spent + least > cap:
+                return "trip"
+            full = full or spent + reserved + least > cap
+    return "wait" if full or (account.probes > 0 and is_probe(budget, need)) else "go"
+
+
+def nearly_spent(budget: Budget, account: Account) -> bool:
+    units = zip(cap_of(budget, account), account.spent, strict=True)
+    return any(cap is not None and spent * 100 >= cap * WARN_PERCENT for cap, spent in units)
+
+
+def describe(budget: Budget, account: Account) -> str:
+    """For example "$4.00 of $5.00, 12 of 100 calls today"."""
+    cap, spent = cap_of(budget, account), account.spent
+    parts = [] if cap.usd is None else [f"{show_usd(spent.usd)} of {show_usd(cap.usd)}"]
+    parts += [] if cap.tokens is None else [f"{spent.tokens:,} of {cap.tokens:,} tokens"]
+    parts += [] if cap.calls is None else [f"{spent.calls:,} of {cap.calls:,} calls"]
+    period = {None: "", "hour": " this hour", "day": " today", "month": " this month"}[budget.per]
+    return ", ".join(parts) + period

@@ -1,0 +1,56 @@
+"""Which runs and calls a hold stops, and for how long it stopped them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from becalm.model.scope import Scope, Subject
+
+HoldKind = Literal["pause", "budget", "tripwire", "crashes", "breaker"]
+
+
+@dataclass(frozen=True)
+class Hold:
+    number: int
+    id: str
+    scope: Scope
+    kind: HoldKind
+    reason: str
+    actor: str
+    detail: dict[str, Any]
+    placed_at: float
+    interrupt_at: float | None
+    quiet_at: float | None
+    lifted_at: float | None
+    lifted_by: str | None
+    ramp_s: float
+    resumed_at: float | None
+
+    def stops(self, upstreams: Iterable[str]) -> bool:
+        """Whether it stops a call that needs these upstreams, in a run that it covers."""
+        return self.scope.uses is None or self.scope.uses in upstreams
+
+    def released_share(self, now: float) -> float:
+        """The share of covered runs that may go: none while held, then rising over the ramp."""
+        if self.lifted_at is None:
+            return 0.0
+        return 1.0 if self.ramp_s <= 0 else min(1.0, (now - self.lifted_at) / self.ramp_s)
+
+
+def covering(holds: Iterable[Hold], run: Subject) -> list[Hold]:
+    return [hold for hold in holds if hold.lifted_at is None and hold.scope.covers(run)]
+
+
+def held_seconds(holds: Iterable[Hold], run: Subject, since: float, now: float) -> float:
+    """How much of the time since `since` the run spent under at least one hold."""
+    spans = sorted(
+        (hold.placed_at, now if hold.lifted_at is None else hold.lifted_at)
+        for hold in holds
+        if hold.scope.uses is None and hold.scope.covers(run)
+    )
+    total, counted_to = 0.0, since
+    for start, end in spans:
+        if end > counted_to:
+            total += end - max(start, counted_to)
+            counted_to = end
+    return total
