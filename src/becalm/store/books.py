@@ -1,0 +1,174 @@
+"""Reserving and settling against budgets within one transaction, written back in a few statements."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from becalm.model.actor import SYSTEM
+from becalm.model.scope import Scope
+from becalm.rules import budgets as rules
+from becalm.rules.budgets import Account, Amounts, Bucket, Budget, Cost
+from becalm.store import budgets, events, holds, spend
+from becalm.store.connection import Tx, columns
+from becalm.store.runs import RunRow
+from becalm.store.spend import Price, Total
+
+_NEW = columns("run int, id text, reservation text")
+_OLD = columns("run int, id text")
+_NOTHING = Total(Cost(), 0)
+
+
+class Reservation(NamedTuple):
+    id: str
+    name: str
+    amount: Cost
+    buckets: Sequence[tuple[Bucket, bool]]
+    """Where it is reserved, and whether it went there with no estimate."""
+
+
+@dataclass(slots=True)
+class Charge:
+    """What an attempt cost."""
+
+    name: str
+    cost: Cost
+    budgets: Sequence[Budget]
+    reservation: Reservation | None
+    estimated: bool = False
+    silent: bool = False
+    """It reported no dollars."""
+    sets_price: bool = True
+
+
+class Books:
+    """Anything that touches a budget needs an exclusive transaction."""
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._accounts: dict[Bucket, Account] = {}
+        self._prices: dict[str, Price | None] = {}
+        self._new_prices: dict[str, Price] = {}
+        self._opened: list[tuple[int, str, str]] = []
+        self._closed: list[tuple[int, str]] = []
+        self._spend: dict[tuple[int, str, str], Total] = {}
+
+    @property
+    def settled(self) -> bool:
+        return bool(self._closed)
+
+    def fetch(self, buckets: Sequence[Bucket]) -> None:
+        """Read many accounts in one statement."""
+        missing = list({bucket for bucket in buckets if bucket not in self._accounts})
+        found = budgets.accounts(self._tx, missing)
+        self._accounts |= {bucket: found.get(bucket) or Account() for bucket in missing}
+
+    def reserve(
+        self, run: RunRow, id: str, name: str, covering: Sequence[Budget], estimate: Amounts
+    ) -> Reservation | Literal["wait", "trip"]:
+        """Reserve in every covering budget or in none. A trip places its hold."""
+        price = self._price(name)
+        if price is not None:
+            usd, tokens, calls = estimate
+            estimate = Amounts(price.usd if usd is None else usd, price.tokens if tokens is None else tokens, calls)
+        places = [(budget, budget.bucket(run.id, self._tx.now)) for budget in covering]
+        verdicts = [rules.decide(budget, self._account(bucket), estimate) for budget, bucket in places]
+        if "trip" in verdicts:
+            self._trip(*places[verdicts.index("trip")], name, estimate)
+            return "trip"
+        if "wait" in verdicts:
+            return "wait"
+        amount = Cost(estimate.usd or 0, estimate.tokens or 0, estimate.calls or 0)
+        reservation = Reservation(
+            id, name, amount, [(bucket, rules.is_probe(budget, estimate)) for budget, bucket in places]
+        )
+        for bucket, probe in reservation.buckets:
+            account = self._accounts[bucket]
+            account.reserved = account.reserved.plus(amount)
+            account.probes += probe
+        self._opened.append((run.n, id, json.dumps(reservation)))
+        return reservation
+
+    def settle(self, run: RunRow, charge: Charge) -> None:
+        reserved_in = self._release(run, charge.reservation)
+        for budget in charge.budgets:
+            # Spend counts in the period that admitted it.
+            bucket = reserved_in.get(budget.name) or budget.bucket(run.id, self._tx.now)
+            account = self._account(bucket)
+            account.spent = account.spent.plus(charge.cost)
+            if not account.warned and rules.nearly_spent(budget, account):
+                account.warned = True
+                reason = f"Budget {budget.name} has spent {rules.describe(budget, account)}."
+                events.add(
+                    self._tx,
+                    SYSTEM,
+                    "budget_warning",
+                    run=bucket.run or None,
+                    reason=reason,
+                    budget=budget.name,
+                    scope=budget.scope.to_json(),
+                )
+        if charge.budgets and charge.sets_price:
+            self._learn_price(charge)
+        if charge.cost.usd or charge.cost.tokens:
+            key = (run.n, charge.name, run.agent)
+            total = self._spend.get(key, _NOTHING)
+            self._spend[key] = Total(total.cost.plus(charge.cost), total.estimated + charge.estimated)
+
+    def settle_lost(self, runs: Sequence[RunRow]) -> None:
+        """Charge the reservations of a lost worker in full: the money may well have been spent."""
+        by_number = {run.n: run for run in runs}
+        found = self._tx.run("SELECT run, reservation FROM reservations WHERE run IN (?...)", list(by_number))
+        standing = {budget.name: budget for budget in budgets.all_budgets(self._tx)}
+        for n, text in found:
+            id, name, amount, buckets = json.loads(text)
+            lost = Reservation(id, name, Cost(*amount), [(Bucket(*bucket), probe) for bucket, probe in buckets])
+            covering = [standing[bucket.budget] for bucket, _ in lost.buckets if bucket.budget in standing]
+            self.settle(by_number[n], Charge(name, lost.amount, covering, lost, estimated=True, sets_price=False))
+
+    def flush(self) -> None:
+        tx = self._tx
+        if self._accounts:
+            standing = set(tx.column("SELECT name FROM budgets"))
+            budgets.save_accounts(tx, {key: value for key, value in self._accounts.items() if key.budget in standing})
+            tx.bulk("INSERT INTO reservations (run, id, reservation) SELECT * FROM given", _NEW, self._opened)
+            tx.bulk("DELETE FROM reservations WHERE (run, id) IN (SELECT run, id FROM given)", _OLD, self._closed)
+            spend.save_prices(tx, self._new_prices)
+        if self._spend:
+            spend.add(tx, self._spend)
+
+    def _release(self, run: RunRow, reservation: Reservation | None) -> dict[str, Bucket]:
+        if reservation is None:
+            return {}
+        self._closed.append((run.n, reservation.id))
+        for bucket, probe in reservation.buckets:
+            account = self._account(bucket)
+            account.reserved = account.reserved.minus(reservation.amount)
+            account.probes = max(0, account.probes - probe)
+            if min(account.reserved) < 0:  # The budget was removed and set again meanwhile.
+                account.reserved = Cost(*(max(0, unit) for unit in account.reserved))
+        return {bucket.budget: bucket for bucket, _ in reservation.buckets}
+
+    def _account(self, bucket: Bucket) -> Account:
+        if bucket not in self._accounts:
+            self.fetch([bucket])
+        return self._accounts[bucket]
+
+    def _price(self, name: str) -> Price | None:
+        if name not in self._prices:
+            self._prices[name] = spend.price(self._tx, name)
+        return self._prices[name]
+
+    def _learn_price(self, charge: Charge) -> None:
+        old, cost = self._price(charge.name), charge.cost
+        silent = charge.silent and any(budget.cap.usd is not None for budget in charge.budgets)
+        if old is None or cost.usd > old.usd or cost.tokens > old.tokens or silent != old.silent:
+            new = Price(max(cost.usd, old.usd if old else 0), max(cost.tokens, old.tokens if old else 0), silent)
+            self._prices[charge.name] = self._new_prices[charge.name] = new
+
+    def _trip(self, budget: Budget, bucket: Bucket, name: str, need: Amounts) -> None:
+        scope = Scope(ids=(bucket.run,), uses=budget.scope.uses) if budget.each_run else budget.scope
+        spent = rules.describe(budget, self._accounts[bucket])
+        reason = f"Budget {budget.name} has no room for {name}: it has spent {spent}."
+        detail = {"budget": budget.name, "run": bucket.run, "need": need}
+        holds.place(self._tx, SYSTEM, scope, reason, kind="budget", detail=detail)

@@ -1,0 +1,67 @@
+"""Budget rows and their accounts."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from becalm.model.scope import Scope
+from becalm.rules.budgets import Account, Amounts, Bucket, Budget, Cost
+from becalm.store.connection import Tx, columns
+
+_BUCKET = columns("budget text, period text, run text")
+_ACCOUNT = columns("budget text, period text, run text, account text")
+
+
+def all_budgets(tx: Tx) -> list[Budget]:
+    return [
+        Budget(name, Scope.from_json(json.loads(scope)), Amounts(*json.loads(cap)), bool(each_run), per)
+        for name, scope, cap, each_run, per in tx.run(
+            "SELECT name, scope, cap, each_run, per FROM budgets ORDER BY name"
+        )
+    ]
+
+
+def save(tx: Tx, budget: Budget) -> None:
+    """A budget that is set again keeps what it has counted."""
+    tx.change_rules()
+    tx.run("DELETE FROM budgets WHERE name = ?", budget.name)
+    tx.run(
+        "INSERT INTO budgets (name, scope, cap, each_run, per) VALUES (?, ?, ?, ?, ?)",
+        budget.name,
+        json.dumps(budget.scope.to_json()),
+        json.dumps(budget.cap),
+        int(budget.each_run),
+        budget.per,
+    )
+
+
+def remove(tx: Tx, name: str) -> None:
+    tx.change_rules()
+    tx.run("DELETE FROM budgets WHERE name = ?", name)
+    tx.run("DELETE FROM accounts WHERE budget = ?", name)
+
+
+def accounts(tx: Tx, buckets: Sequence[Bucket]) -> dict[Bucket, Account]:
+    """The accounts that exist among these."""
+    select = """SELECT a.budget, a.period, a.run, a.account FROM given CROSS JOIN accounts a
+                WHERE a.budget = given.budget AND a.period = given.period AND a.run = given.run"""
+    return {Bucket(*key): _account(text) for *key, text in tx.bulk(select, _BUCKET, buckets)}
+
+
+def accounts_of(tx: Tx, name: str, limit: int) -> dict[Bucket, Account]:
+    """A budget's accounts, latest period first."""
+    sql = "SELECT budget, period, run, account FROM accounts WHERE budget = ? ORDER BY period DESC, run DESC LIMIT ?"
+    return {Bucket(*key): _account(text) for *key, text in tx.run(sql, name, limit)}
+
+
+def save_accounts(tx: Tx, changed: Mapping[Bucket, Account]) -> None:
+    tx.bulk(
+        """INSERT INTO accounts (budget, period, run, account) SELECT * FROM given WHERE true
+           ON CONFLICT (budget, period, run) DO UPDATE SET account = excluded.account""",
+        _ACCOUNT,
+        [(*bucket, json.dumps(vars(account))) for bucket, account in changed.items()],
+    )
+
+
+def _account(text: str) -> Account:
+    data = json.loads(text)
+    return Account(**data | {"spent": Cost(*data["spent"]), "reserved": Cost(*data["reserved"])})

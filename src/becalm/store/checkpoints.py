@@ -1,0 +1,68 @@
+"""Reading a run's checkpoint, which always means validating its chain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from becalm.journal import chain, entries
+from becalm.journal.chain import BrokenChain
+from becalm.journal.entries import Entry
+from becalm.journal.history import History
+from becalm.store import holds, inbox, journals
+from becalm.store.connection import Tx
+from becalm.store.runs import RunRow
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    run: RunRow
+    links: journals.Links
+    decisions: list[tuple[int, Entry]]
+    """What operators decided since the last execution, with each decision's place in the inbox."""
+    parked_s: float = 0.0
+    """How long it has been parked, not counting holds."""
+
+    def history(self) -> History:
+        """The journal without the waiting decisions. Raises BrokenChain."""
+        run = self.run
+        bodies = chain.verify(run.id, self.links, run.base_seq, run.head_seq, run.head_hash)
+        try:
+            history = History(entries.parse(bodies))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise BrokenChain(f"its journal cannot be read ({type(error).__name__})") from None
+        if (history.start.get("run"), history.start.get("agent")) != (run.id, run.agent):
+            raise BrokenChain("its journal belongs to another run or agent")
+        return history
+
+    def decided_history(self) -> History:
+        """The journal as the next execution will see it."""
+        history = self.history()
+        for _, decision in self.decisions:
+            history.apply(decision)
+        return history
+
+
+def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
+    links = journals.links(tx, [(run.n, run.base_seq - 1) for run in runs])
+    decisions = inbox.decisions(tx, [run.n for run in runs])
+    loaded = [Checkpoint(run, links[run.n], decisions.get(run.n, [])) for run in runs]
+    for checkpoint in loaded:
+        if (since := _timers_running_since(checkpoint.links)) is not None:
+            checkpoint.parked_s = holds.unheld_seconds(tx, checkpoint.run.subject, since)
+    return loaded
+
+
+def ending(tx: Tx, run: RunRow) -> Entry | None:
+    """The entry with which a run ended, checked against the run's head. Raises BrokenChain."""
+    links = journals.links(tx, [(run.n, run.head_seq - 1)])[run.n]
+    (entry,) = entries.parse(chain.verify(run.id, links, run.head_seq, run.head_seq, run.head_hash))
+    return entry if entry["is"] == "end" else None
+
+
+def _timers_running_since(links: journals.Links) -> float | None:
+    if not links or b'"timers_run"' not in links[-1][1]:
+        return None
+    try:
+        (entry,) = entries.parse([links[-1][1]])
+        return float(entry["at"]) if entry["is"] == "park" and entry.get("timers_run") else None
+    except (ValueError, KeyError, TypeError):
+        return None  # Validation will refuse it.

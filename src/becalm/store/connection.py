@@ -1,0 +1,112 @@
+"""What the rest of the store needs from a database. Each dialect supplies it."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+Mode = Literal["read", "shared", "exclusive"]
+"""A "shared" writer touches only rows that its claims own. Everything else is "exclusive"."""
+
+Row = dict[str, Any]
+Columns = tuple[tuple[str, str], ...]
+
+
+def columns(text: str) -> Columns:
+    """Parse "run int, body bytes". The types are int, float, text, bytes and money."""
+    return tuple((name, type) for name, type in (part.split() for part in text.split(",")))
+
+
+class Tx(ABC):
+    """A connection, in a transaction.
+
+    SQL takes `?` for a parameter and `IN (?...)` for a list. Any failure that may pass, such as a busy,
+    full or unreachable database, is raised as StoreUnavailable.
+    """
+
+    types: ClassVar[Mapping[str, str]]
+    skip_locked: ClassVar[str]
+
+    # The fleet's row, as it stood when the transaction began or as this transaction has changed it.
+    format: int
+    version: int
+    rules: int
+    now: float
+    began: float
+    """This process's monotonic time at `now`."""
+    woke: bool
+
+    def begin(self, mode: Mode) -> None:
+        self.format, self.version, self.rules, self.now = self._begin(mode)
+        self.began, self.woke = time.monotonic(), False
+
+    def wake_workers(self) -> None:
+        """Let workers know, once this commits, that there may be something for them."""
+        if not self.woke:
+            self.woke = True
+            self.version = self.value("UPDATE fleet SET version = version + 1 RETURNING version")
+            self._notify()
+
+    def change_rules(self) -> int:
+        self.wake_workers()
+        self.rules = self.value("UPDATE fleet SET rules = rules + 1 RETURNING rules")
+        return int(self.rules)
+
+    def value(self, sql: str, *params: object) -> Any:
+        found = self.run(sql, *params)
+        return found[0][0] if found else None
+
+    def column(self, sql: str, *params: object) -> list[Any]:
+        return [row[0] for row in self.run(sql, *params)]
+
+    @abstractmethod
+    def run(self, sql: str, *params: object) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def rows(self, sql: str, *params: object) -> list[Row]: ...
+
+    @abstractmethod
+    def bulk(
+        self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object
+    ) -> list[tuple[Any, ...]]:
+        """Run a statement in which `given` is a table of these rows."""
+
+    @abstractmethod
+    def begin_migration(self) -> int:
+        """Begin an exclusive transaction and return the store's format, or 0 where there is no store yet."""
+
+    @abstractmethod
+    def script(self, sql: str) -> None: ...
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def rollback(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _begin(self, mode: Mode) -> tuple[int, int, int, float]: ...
+
+    @abstractmethod
+    def _notify(self) -> None: ...
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    poll_s: ClassVar[float]
+    """How often a worker looks for changes when no wake-up comes."""
+    creates_on_use: ClassVar[bool]
+
+    shown: str
+    """Where the store is, with no password."""
+
+    @abstractmethod
+    def connect(self, *, create: bool, patience_s: float) -> Tx:
+        """Open a connection that waits up to `patience_s` for a lock."""
+
+    @abstractmethod
+    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
+        """Call `wake`, from any thread, when the store may have changed. Returns a function that stops it."""

@@ -1,0 +1,117 @@
+"""A store: where it is, and transactions on it from any thread."""
+
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from becalm.model.errors import BadInput, StoreError, StoreUnavailable
+from becalm.store import migrations
+from becalm.store.connection import Dialect, Mode, Tx
+from becalm.store.sqlite import SQLite
+
+DEFAULT_PATH = ".becalm/fleet.db"
+PATIENCE_S = 30.0
+MAX_IDLE = 4
+
+
+class Store:
+    """Nothing is opened or created until it is used."""
+
+    def __init__(self, url: str | os.PathLike[str] | None = None, *, patience_s: float = PATIENCE_S) -> None:
+        given = os.environ.get("BECALM_URL") or DEFAULT_PATH if url is None else os.fspath(url)
+        self.dialect = dialect_for(given)
+        self.url = f"sqlite:///{self.dialect.shown}" if isinstance(self.dialect, SQLite) else given
+        self._patience_s = patience_s
+        self._idle: list[Tx] = []
+        self._exists = False
+        weakref.finalize(self, _close_all, self._idle, os.getpid())
+
+    def init(self) -> int:
+        """Create or upgrade the store. Returns the format that it had, 0 for none."""
+        return self._migrate(upgrade=True)
+
+    def create_if_embedded(self) -> None:
+        if self.dialect.creates_on_use and not self._exists:
+            try:
+                with self.read():
+                    pass
+            except StoreError:
+                self._migrate(upgrade=False)
+
+    def read(self) -> AbstractContextManager[Tx]:
+        """A consistent view."""
+        return self.transaction("read")
+
+    def write(self) -> AbstractContextManager[Tx]:
+        """A transaction that no other writer overlaps."""
+        return self.transaction("exclusive")
+
+    @contextmanager
+    def transaction(self, mode: Mode) -> Iterator[Tx]:
+        tx = self._begin(mode)
+        try:
+            migrations.check_format(tx.format, self.dialect.shown)
+            self._exists = True
+            yield tx
+            tx.commit()
+        except BaseException:
+            with suppress(StoreError):
+                tx.rollback()
+            tx.close()
+            raise
+        if len(self._idle) < MAX_IDLE:
+            self._idle.append(tx)
+        else:
+            tx.close()
+
+    def close(self) -> None:
+        _close_all(self._idle, os.getpid())
+
+    def _begin(self, mode: Mode) -> Tx:
+        try:
+            tx, reused = self._idle.pop(), True
+        except IndexError:
+            tx, reused = self.dialect.connect(create=False, patience_s=self._patience_s), False
+        try:
+            tx.begin(mode)
+        except BaseException as error:
+            tx.close()
+            # An idle connection to a server dies unnoticed when the server restarts.
+            if reused and isinstance(error, StoreUnavailable) and not self.dialect.creates_on_use:
+                self.close()
+                return self._begin(mode)
+            raise
+        return tx
+
+    def _migrate(self, *, upgrade: bool) -> int:
+        tx = self.dialect.connect(create=True, patience_s=self._patience_s)
+        try:
+            return migrations.migrate(tx, self.dialect.shown, upgrade=upgrade)
+        finally:
+            tx.close()
+
+
+def dialect_for(url: str) -> Dialect:
+    scheme = re.match(r"([A-Za-z][A-Za-z0-9+.-]*):/", url)
+    if scheme and scheme[1] in ("postgresql", "postgres"):
+        from becalm.store.postgres import Postgres
+
+        return Postgres(url)
+    path = url.removeprefix("sqlite:///")
+    looks_like_url = re.match(r"[A-Za-z][A-Za-z0-9+.-]*:", path) or "://" in path or "password=" in path
+    if looks_like_url or not path.strip() or "\0" in path or "?" in path or path == ":memory:":
+        # The text is not echoed: it may hold a password.
+        raise BadInput(
+            "That is not a store URL. Use sqlite:///relative/path, sqlite:////absolute/path "
+            "or postgresql://user@host/database, with --url or BECALM_URL."
+        )
+    return SQLite(Path(path).expanduser())
+
+
+def _close_all(idle: list[Tx], pid: int) -> None:
+    # A forked child must not close its parent's connections.
+    while idle and os.getpid() == pid:
+        idle.pop().close()

@@ -1,0 +1,65 @@
+"""The record of who did what. Notifications and the ledger only read it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from becalm.model.actor import Actor
+from becalm.store.connection import Tx, columns
+
+_SHAPE = columns("place int, kind text, run text, reason text, data text")
+
+
+@dataclass(frozen=True, slots=True)
+class NewEvent:
+    kind: str
+    run: str | None = None
+    reason: str | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    n: int
+    at: float
+    kind: str
+    actor: str
+    via: str
+    run: str | None
+    reason: str | None
+    data: dict[str, Any]
+
+
+def add(tx: Tx, actor: Actor, kind: str, *, run: str | None = None, reason: str | None = None, **data: object) -> None:
+    add_all(tx, actor, [NewEvent(kind, run, reason, data)])
+
+
+def add_all(tx: Tx, actor: Actor, events: Sequence[NewEvent]) -> None:
+    """Needs an exclusive transaction."""
+    tx.bulk(
+        """INSERT INTO events (at, kind, actor, via, run, reason, data)
+           SELECT ?, kind, ?, ?, run, reason, data FROM given ORDER BY place""",
+        _SHAPE,
+        [(place, e.kind, e.run, e.reason, json.dumps(e.data)) for place, e in enumerate(events)],
+        tx.now,
+        actor.name,
+        actor.via,
+    )
+
+
+def after(tx: Tx, n: int, limit: int) -> list[Event]:
+    return _select(tx, "WHERE n > ? ORDER BY n LIMIT ?", n, limit)
+
+
+def of_run(tx: Tx, run_id: str, limit: int) -> list[Event]:
+    """The run's latest events, oldest first."""
+    return _select(tx, "WHERE run = ? ORDER BY n DESC LIMIT ?", run_id, limit)[::-1]
+
+
+def _select(tx: Tx, clause: str, *params: object) -> list[Event]:
+    found = tx.run(f"SELECT n, at, kind, actor, via, run, reason, data FROM events {clause}", *params)
+    return [
+        Event(n, at, kind, actor, via, run, reason, json.loads(data))
+        for n, at, kind, actor, via, run, reason, data in found
+    ]

@@ -1,0 +1,60 @@
+"""What reaches a run from outside: messages, operators' decisions, and evidence about its effects."""
+
+from collections.abc import Sequence
+
+from becalm.journal import codec
+from becalm.journal.entries import Entry
+from becalm.model.names import new_id
+from becalm.store.connection import Tx, columns
+
+_ROW = columns("run int, kind text, topic text, id text, body bytes")
+_INSERT = "INSERT INTO inbox (run, kind, topic, id, body) SELECT * FROM given"
+
+
+def add_message(tx: Tx, run: int, topic: str, id: str, body: bytes) -> None:
+    tx.bulk(_INSERT, _ROW, [(run, "message", topic, id, body)])
+
+
+def message(tx: Tx, run: int, id: str) -> tuple[str, bytes] | None:
+    for topic, body in tx.run("SELECT topic, body FROM inbox WHERE run = ? AND kind = 'message' AND id = ?", run, id):
+        return topic, body
+    return None
+
+
+def take_message(tx: Tx, run: int, topic: str) -> tuple[int, Entry] | None:
+    oldest = "SELECT min(n) FROM inbox WHERE run = ? AND kind = 'message' AND topic = ? AND taken = 0"
+    for n, body in tx.run(f"UPDATE inbox SET taken = 1 WHERE n = ({oldest}) RETURNING n, body", run, topic):
+        return n, codec.loads(body)
+    return None
+
+
+def unread(tx: Tx, run: int) -> dict[str, int]:
+    sql = "SELECT topic, count(*) FROM inbox WHERE run = ? AND kind = 'message' AND taken = 0 GROUP BY topic"
+    return dict(tx.run(sql, run))
+
+
+def mark(tx: Tx, numbers: Sequence[int], *, taken: bool) -> None:
+    if numbers:
+        tx.run("UPDATE inbox SET taken = ? WHERE n IN (?...)", int(taken), list(numbers))
+
+
+def add_decisions(tx: Tx, decisions: Sequence[tuple[int, Entry]]) -> None:
+    tx.bulk(_INSERT, _ROW, [(run, "decision", "", new_id("d"), codec.dumps(entry)) for run, entry in decisions])
+
+
+def decisions(tx: Tx, runs: Sequence[int]) -> dict[int, list[tuple[int, Entry]]]:
+    found: dict[int, list[tuple[int, Entry]]] = {}
+    sql = "SELECT run, n, body FROM inbox WHERE run IN (?...) AND kind = 'decision' AND taken = 0 ORDER BY n"
+    for run, n, body in tx.run(sql, list(runs)):
+        found.setdefault(run, []).append((n, codec.loads(body)))
+    return found
+
+
+def add_evidence(tx: Tx, run: int, key: str, evidence: Entry) -> None:
+    """What a worker learned of the effect with this key after it had lost the run."""
+    tx.bulk(_INSERT, _ROW, [(run, "evidence", key, new_id("e"), codec.dumps(evidence))])
+
+
+def evidence(tx: Tx, run: int) -> list[tuple[str, Entry]]:
+    found = tx.run("SELECT topic, body FROM inbox WHERE run = ? AND kind = 'evidence' ORDER BY n", run)
+    return [(key, codec.loads(body)) for key, body in found]

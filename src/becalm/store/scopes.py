@@ -1,0 +1,111 @@
+"""Scopes and holds as SQL conditions on `runs r`."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from becalm.model.scope import Scope
+from becalm.model.selector import Term
+from becalm.rules.holds import Hold
+
+
+class Sql(NamedTuple):
+    text: str
+    params: tuple[object, ...] = ()
+
+
+TRUE, FALSE = Sql("1 = 1"), Sql("1 = 0")
+_TAG = "EXISTS (SELECT 1 FROM tags t WHERE t.run = r.n AND t.key = ?"
+_GHOST = Sql("EXISTS (SELECT 1 FROM ghosts g WHERE g.run = r.n)")
+_GROUP = 50
+
+
+def both(*parts: Sql) -> Sql:
+    return FALSE if FALSE in parts else _join(" AND ", [part for part in parts if part != TRUE]) or TRUE
+
+
+def either(*parts: Sql) -> Sql:
+    return TRUE if TRUE in parts else _join(" OR ", [part for part in parts if part != FALSE]) or FALSE
+
+
+def negate(part: Sql) -> Sql:
+    return FALSE if part == TRUE else TRUE if part == FALSE else Sql(f"NOT ({part.text})", part.params)
+
+
+def _join(word: str, parts: Sequence[Sql]) -> Sql | None:
+    if len(parts) > _GROUP:  # SQLite limits an expression's depth, and a flat chain is as deep as it is long.
+        groups = (_join(word, parts[at : at + _GROUP]) for at in range(0, len(parts), _GROUP))
+        return _join(word, [group for group in groups if group])
+    if not parts:
+        return None
+    text = word.join(f"({part.text})" for part in parts)
+    return Sql(f"({text})", tuple(param for part in parts for param in part.params))
+
+
+def covered(scope: Scope) -> Sql:
+    """The runs that a standing scope covers, with their descendants. Mirrors `Scope.covers`."""
+    parts = [_term(term) for term in scope.terms]
+    if scope.ids:
+        parts.append(_or_ancestor("r.id", "@run", list(scope.ids)))
+    if scope.agent is not None:
+        parts.append(_or_ancestor("r.agent", "@agent", [scope.agent]))
+    return both(*parts)
+
+
+def selected(scope: Scope, holds: Sequence[Hold], now: float) -> Sql:
+    """The runs that an action which happens once applies to."""
+    parts = [_term(term) for term in scope.terms]
+    if scope.ids:
+        parts.append(Sql("r.id IN (?...)", (list(scope.ids),)))
+    if scope.agent is not None:
+        parts.append(Sql("r.agent = ?", (scope.agent,)))
+    if scope.since_s is not None:
+        parts.append(Sql("r.updated_at >= ?", (now - scope.since_s,)))
+    if scope.status:
+        derived = {"queued", "paused", "running", "waiting"} & set(scope.status)
+        stored = {*scope.status, *(("queued", "waiting") if derived else ())}
+        parts.append(either(*(Sql("r.status = ?", (status,)) for status in sorted(stored))))
+        if derived:
+            shown = status(holds, now)
+            parts.append(Sql(f"{shown.text} IN (?...)", (*shown.params, list(scope.status))))
+    return both(*parts)
+
+
+def held(holds: Iterable[Hold], now: float) -> Sql:
+    """The runs that may not be claimed."""
+    parts: list[Sql] = []
+    ids: list[str] = []
+    for hold in holds:
+        share = hold.released_share(now)
+        if share == 0 and hold.scope.ids and hold.scope == Scope(ids=hold.scope.ids):
+            ids += hold.scope.ids  # There can be one of these for every run, so they share a condition.
+        elif share < 1:
+            needs = TRUE if hold.scope.uses is None else Sql("coalesce(r.needs, '') = ?", (hold.scope.uses,))
+            # Multiples of the golden ratio spread any set of consecutive runs evenly over the ramp.
+            later = TRUE if share == 0 else Sql("(r.n * 6181) % 10000 >= ?", (int(share * 10000),))
+            parts.append(both(covered(hold.scope), needs, later))
+    return either(*parts, covered(Scope(ids=tuple(ids))) if ids else FALSE)
+
+
+def status(holds: Iterable[Hold], now: float) -> Sql:
+    """The status that people see. A run is not called paused while a lost worker may be in one of its calls."""
+    stopped = held(holds, now)
+    return Sql(
+        f"""CASE WHEN r.status NOT IN ('queued', 'waiting') OR r.ready_at IS NULL THEN r.status
+                 WHEN r.status = 'waiting' AND r.ready_at > ? THEN 'waiting'
+                 WHEN NOT ({stopped.text}) THEN 'queued'
+                 WHEN {_GHOST.text} THEN 'running' ELSE 'paused' END""",
+        (now, *stopped.params),
+    )
+
+
+def _or_ancestor(column: str, key: str, values: list[str]) -> Sql:
+    inherited = f"r.parent IS NOT NULL AND {_TAG} AND t.value IN (?...))"
+    return Sql(f"{column} IN (?...) OR ({inherited})", (values, key, values))
+
+
+def _term(term: Term) -> Sql:
+    if term.values is None:
+        found = Sql(f"{_TAG})", (term.key,))
+    else:
+        found = Sql(f"{_TAG} AND t.value IN (?...))", (term.key, list(term.values)))
+    return negate(found) if term.negated else found

@@ -1,0 +1,156 @@
+"""A worker's link to the store, as its event loop sees it."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from becalm.model.errors import StoreUnavailable
+from becalm.store import workers
+from becalm.store.batch import Batch, Rules, Write
+from becalm.store.connection import Tx
+from becalm.store.database import Store
+from becalm.store.workers import WorkerRow
+from becalm.store.writer import News, Writer
+
+T = TypeVar("T")
+
+LOCK_PATIENCE_S = 2.0
+READ_RETRY_S = 0.2
+
+
+class Session:
+    """Writes gather while a commit is under way and go together in the next one."""
+
+    def __init__(
+        self, url: str, worker: WorkerRow, *, on_news: Callable[[News], None], report: Callable[[], dict[str, Any]]
+    ) -> None:
+        self.worker = worker
+        self.rules = Rules()
+        self._loop = asyncio.get_running_loop()
+        self.failed: asyncio.Future[None] = self._loop.create_future()
+        """Gets the error if the writer cannot go on."""
+        self._store = Store(url, patience_s=LOCK_PATIENCE_S)
+        self._on_news = on_news
+        self._context = contextvars.Context()
+        self._writer = Writer(self._store, worker, self._tell, report)
+        self._reader = ThreadPoolExecutor(1, "becalm-read")
+        self._gathered: list[Write] = []
+        self._waiting: list[asyncio.Future[Any]] = []
+        self._committing: list[asyncio.Future[Any]] | None = None
+        self._clock = self._leased_until = 0.0
+        self._next_settlement: asyncio.Future[None] | None = None
+        self._thread = threading.Thread(target=self._write, name="becalm-write", daemon=True)
+        self._thread.start()
+        self._stop_listening = self._store.dialect.listen(lambda: self._writer.work.put(None))
+
+    def now(self) -> float:
+        """The time on the store's clock."""
+        return time.monotonic() + self._clock
+
+    @property
+    def leased(self) -> bool:
+        """Whether the claims are surely still this worker's, so that a call may start."""
+        return self._writer.away is None and time.monotonic() < self._leased_until
+
+    def next_settlement(self) -> asyncio.Future[None]:
+        """Done when this worker next settles a reservation. It is shared, so never cancel it."""
+        if self._next_settlement is None:
+            self._next_settlement = self._loop.create_future()
+        return self._next_settlement
+
+    def submit(self, write: Write) -> asyncio.Future[Any]:
+        """Gives the action's result, or LOST, once the write is durable."""
+        if not self._gathered and self._committing is None:
+            self._loop.call_soon(self._flush, context=self._context)
+        done = self._loop.create_future()
+        self._gathered.append(write)
+        self._waiting.append(done)
+        return done
+
+    async def transact(self, action: Callable[[Batch], T], *, exclusive: bool = True) -> T:
+        """Do something in the next commit that needs no claim."""
+        result: T = await self.submit(Write(None, action=lambda batch: (action(batch), ()), exclusive=exclusive))
+        return result
+
+    async def read(self, query: Callable[[Tx], T]) -> T:
+        """Read beside the writer, waiting for the store if it is away."""
+
+        def attempt() -> T:
+            with self._store.read() as tx:
+                return query(tx)
+
+        while True:
+            with suppress(StoreUnavailable):
+                return await asyncio.wrap_future(self._reader.submit(attempt))
+            await asyncio.sleep(READ_RETRY_S)
+
+    async def retire(self) -> None:
+        """Remove the worker from the store. Nothing of it may be in flight."""
+
+        def bury(batch: Batch) -> None:
+            self._writer.retiring = True
+            workers.bury(batch.tx, self.worker.id)
+
+        await self.transact(bury)
+
+    def report_now(self) -> None:
+        self._writer.report_due = 0.0
+        self._writer.work.put(None)
+
+    def close(self) -> None:
+        """Stop writing. Whatever is not yet committed is lost, as in a crash."""
+        self._writer.stopped = True
+        self._writer.work.put(None)
+        self._leased_until = 0.0
+        self._stop_listening()
+        self._reader.shutdown(wait=False, cancel_futures=True)
+        self._thread.join(0.5)
+        self._store.close()
+
+    def _flush(self) -> None:
+        if self._gathered and self._committing is None:
+            self._writer.work.put(self._gathered)
+            self._committing, self._gathered, self._waiting = self._waiting, [], []
+
+    def _write(self) -> None:
+        try:
+            self._writer.run()
+        except Exception as error:
+            self._writer.away = str(error)
+            self._on_loop(self._fail, error)
+
+    def _fail(self, error: Exception) -> None:
+        if not self.failed.done() and not self._writer.stopped:
+            self.failed.set_exception(error)
+
+    def _tell(self, news: News) -> None:
+        self._on_loop(self._hear, news)
+
+    def _on_loop(self, callback: Callable[[T], None], value: T) -> None:
+        try:
+            self._loop.call_soon_threadsafe(callback, value, context=self._context)
+        except RuntimeError:  # The loop has closed.
+            self._writer.stopped = True
+
+    def _hear(self, news: News) -> None:
+        if self._writer.stopped:
+            return
+        self.rules, self._clock = news.rules, news.clock
+        # The lease is extended here and not in the thread, so that a gate never sees it before the news.
+        if news.leased_until is not None:
+            self._leased_until = news.leased_until
+        self._on_news(news)
+        if news.results is not None:
+            for done, result in zip(self._committing or (), news.results, strict=True):
+                if not done.cancelled():
+                    done.set_result(result)
+            self._committing = None
+            self._flush()
+        if news.settled and self._next_settlement is not None:
+            self._next_settlement.set_result(None)
+            self._next_settlement = None

@@ -1,0 +1,73 @@
+"""What calls have cost, by run, agent, call and hour."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from becalm.rules.budgets import Cost
+from becalm.store.connection import Tx, columns
+
+_SPEND = columns("run int, name text, agent text, usd money, tokens int, calls int, estimated int")
+_PRICE = columns("name text, usd money, tokens int, silent int")
+# Summed in two halves, because SQLite's integers would overflow at nine million dollars.
+_TOTALS = "sum((usd - usd % 1000000) / 1000000), sum(usd % 1000000), sum(tokens), sum(calls), sum(estimated)"
+
+
+@dataclass(frozen=True, slots=True)
+class Total:
+    cost: Cost
+    estimated: int
+    """How many of the calls were charged an estimate, because their real cost never arrived."""
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    usd: int
+    tokens: int
+    silent: bool
+
+
+def add(tx: Tx, totals: Mapping[tuple[int, str, str], Total]) -> None:
+    """Add to the totals of each (run, call name, agent)."""
+    tx.bulk(
+        """INSERT INTO spend (run, name, agent, usd, tokens, calls, estimated, hour) SELECT *, ? FROM given WHERE true
+           ON CONFLICT (run, name, hour) DO UPDATE SET usd = spend.usd + excluded.usd,
+               tokens = spend.tokens + excluded.tokens, calls = spend.calls + excluded.calls,
+               estimated = spend.estimated + excluded.estimated""",
+        _SPEND,
+        [(*key, *total.cost, total.estimated) for key, total in totals.items()],
+        int(tx.now // 3600),
+    )
+
+
+def totals(
+    tx: Tx, by: Literal["run", "agent", "name", "hour"], *, run: int | None = None, limit: int = 1000
+) -> dict[str | int, Total]:
+    """The costliest first, or by hour the latest first."""
+    where, params = ("", ()) if run is None else ("WHERE run = ?", (run,))
+    order = "1 DESC" if by == "hour" else "2 DESC, 3 DESC, 4 DESC"
+    found = tx.run(f"SELECT {by}, {_TOTALS} FROM spend {where} GROUP BY 1 ORDER BY {order} LIMIT ?", *params, limit)
+    return {
+        key: Total(Cost(int(micros) * 1_000_000 + int(picos), int(tokens), int(calls)), int(estimated))
+        for key, micros, picos, tokens, calls, estimated in found
+    }
+
+
+def price(tx: Tx, name: str) -> Price | None:
+    for usd, tokens, silent in tx.run("SELECT usd, tokens, silent FROM prices WHERE name = ?", name):
+        return Price(int(usd), tokens, bool(silent))
+    return None
+
+
+def save_prices(tx: Tx, prices: Mapping[str, Price]) -> None:
+    tx.bulk(
+        """INSERT INTO prices (name, usd, tokens, silent) SELECT * FROM given WHERE true
+           ON CONFLICT (name) DO UPDATE SET usd = excluded.usd, tokens = excluded.tokens, silent = excluded.silent""",
+        _PRICE,
+        [(name, price.usd, price.tokens, int(price.silent)) for name, price in prices.items()],
+    )
+
+
+def silent_calls(tx: Tx) -> list[str]:
+    """Calls under a dollar budget that report no cost."""
+    return tx.column("SELECT name FROM prices WHERE silent = 1 ORDER BY name")

@@ -1,0 +1,165 @@
+"""A worker's one writing thread: it commits batches, renews the lease, and watches the store for news."""
+
+import logging
+import queue
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from becalm.model.errors import StoreUnavailable
+from becalm.store import claims, workers
+from becalm.store.batch import Batch, Rules, Write
+from becalm.store.connection import Tx
+from becalm.store.database import Store
+from becalm.store.workers import WorkerRow
+
+log = logging.getLogger("becalm")
+
+BEAT_S = 0.5
+DELAYING_S = 0.02
+RETRY_S = (0.02, 0.05, 0.1, 0.25, 0.5)
+
+
+@dataclass(slots=True)
+class News:
+    """What the thread learned in one transaction."""
+
+    rules: Rules
+    version: int
+    clock: float
+    """The store's time, less this process's monotonic time."""
+    results: Sequence[Any] | None = None
+    pokes: Sequence[tuple[int, int, int, str | None]] = ()
+    lost_all: bool = False
+    settled: bool = False
+    leased_until: float | None = None
+    heads: dict[Any, tuple[int, bytes, int]] = field(default_factory=dict)
+
+
+class Writer:
+    def __init__(
+        self, store: Store, worker: WorkerRow, tell: Callable[[News], None], report: Callable[[], dict[str, Any]]
+    ) -> None:
+        self.work: queue.SimpleQueue[list[Write] | None] = queue.SimpleQueue()
+        """Batches to commit, or None to look for news at once."""
+        self.leased_until = 0.0
+        self.away: str | None = None
+        self.stopped = self.retiring = False
+        self.report_due = 0.0
+        self._store, self._worker, self._tell, self._report = store, worker, tell, report
+        self._beat_s = min(BEAT_S, worker.lease_s / 4)
+        self._rules, self._version, self._batch = Rules(), -1, 0
+        self._published: dict[str, Any] | None = None
+        self._connected_since = self._sweep_due = 0.0
+
+    def run(self) -> None:
+        while not self.stopped and not self.retiring:
+            try:
+                writes = self.work.get(timeout=self._store.dialect.poll_s)
+            except queue.Empty:
+                writes = None
+            if self.stopped:
+                return
+            if writes is not None or self.away or time.monotonic() >= self.report_due:
+                self._commit(writes)
+            else:
+                self._try(self._poll)
+            if time.monotonic() >= self._sweep_due and self._batch and not self.retiring:
+                self._try(self._sweep)
+
+    def _commit(self, writes: list[Write] | None) -> None:
+        """Commit exactly once, however often the store fails meanwhile."""
+        self._batch += 1
+        exclusive = any(write.exclusive for write in writes or ())
+        tried: News | None = None
+        failures = 0
+        while not self.stopped:
+            began = time.monotonic()
+            try:
+                with self._store.transaction("exclusive" if exclusive else "shared") as tx:
+                    tried, landed = self._attempt(tx, writes, tried)
+            except StoreUnavailable as error:
+                self._lose_contact(error)
+                time.sleep(RETRY_S[min(failures, len(RETRY_S) - 1)])
+                failures += 1
+                continue
+            for claim, head in tried.heads.items():
+                claim.seq, claim.hash, claim.calls = head
+            if not landed:  # Otherwise its lease and news are old, and nothing may start until the next commit.
+                self._keep_contact(began)
+            tried.leased_until = 0.0 if landed else self.leased_until
+            self._deliver(tried)
+            return
+
+    def _attempt(self, tx: Tx, writes: list[Write] | None, tried: News | None) -> tuple[News, bool]:
+        lost_all = False
+        if not workers.renew(tx, self._worker.id, self._batch):
+            row = workers.get(tx, self._worker.id)
+            if row is not None and row.batch == self._batch and tried is not None:
+                return tried, True  # The commit landed, and only its reply was lost.
+            if row is None:
+                workers.register(tx, self._worker, self._batch)
+            else:
+                workers.rejoin(tx, self._worker.id, self._batch)
+            lost_all, self._published = self._batch > 1, None
+        batch = Batch(tx, self._rules.refreshed(tx))
+        results = None if writes is None else batch.apply(writes)
+        if time.monotonic() >= self.report_due:
+            self.report_due = time.monotonic() + self._beat_s
+            report = self._report()
+            if report["delays"]:  # Someone is waiting for quiet.
+                self.report_due = time.monotonic() + DELAYING_S
+            if report != self._published:
+                workers.publish(tx, self._worker.id, report)
+                self._published = report
+        news = self._news(tx, batch.rules)
+        news.results, news.lost_all, news.heads = results, lost_all, batch.heads
+        news.settled = batch.books.settled
+        return news, False
+
+    def _news(self, tx: Tx, rules: Rules) -> News:
+        news = News(rules, tx.version, tx.now - tx.began)
+        if tx.version != self._version:
+            news.pokes = claims.poked(tx, self._worker.id)
+        return news
+
+    def _deliver(self, news: News) -> None:
+        self._rules, self._version = news.rules, news.version
+        self._tell(news)
+
+    def _poll(self) -> None:
+        with self._store.read() as tx:
+            news = None if tx.version == self._version else self._news(tx, self._rules.refreshed(tx))
+        if news is not None:
+            self._deliver(news)
+
+    def _sweep(self) -> None:
+        now = time.monotonic()
+        self._sweep_due = now + self._beat_s
+        watched_s = now - self._connected_since if now < self.leased_until and not self.away else 0.0
+        with self._store.read() as tx:
+            needed = any(workers.overdue(tx, watched_s))
+        if needed:
+            with self._store.write() as tx:
+                # Waiting for the lock may have been an outage, during which nobody could renew.
+                workers.sweep(tx, watched_s if time.monotonic() - now < self._beat_s else 0.0)
+
+    def _try(self, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except StoreUnavailable as error:
+            self._lose_contact(error)
+
+    def _lose_contact(self, error: StoreUnavailable) -> None:
+        if self.away is None:
+            log.warning("%s Outcomes wait in memory and no call starts until it is back.", error)
+        self.away, self._published = str(error), None
+
+    def _keep_contact(self, began: float) -> None:
+        now, lease_s = time.monotonic(), self._worker.lease_s
+        if self.away is not None:
+            log.warning("The store is back.")
+        if self.away is not None or now > self.leased_until - lease_s / 2:
+            self._connected_since = now
+        self.leased_until, self.away = began + lease_s, None
