@@ -1,0 +1,58 @@
+"""What happens to a call that the code stops waiting for."""
+
+from becalm.runtime.frames import Call, Frame, settle
+
+
+def by_agent(call: Call) -> None:
+    """The code cancelled the call, or the task that was waiting for it."""
+    ex = call.ex
+    if ex.sealed or call.abandoned:
+        return
+    if not call.frame.in_effect and _waits_for_pause(call):
+        # Without the pause this call would have gone, so what the agent does next must not count.
+        ex.make_void()
+        for outer in call.frame.enclosing():
+            interrupt(outer)
+    abandon(call)
+
+
+def abandon(call: Call) -> None:
+    """A step is cancelled. An effect that began runs to its end, and is then unclaimed."""
+    call.abandoned = True
+    call.frame.calls.pop(call, None)
+    call.future.cancel()
+    if call.inner is not None and call.spec.kind == "step":
+        close(call.inner)
+    call.ex.unclaimed.abandoned(call)
+    call.ex.parking.wake(call)
+    if call.in_body and call.spec.kind == "step":
+        call.ex.spawn(_cancel_body(call))
+
+
+def close(frame: Frame) -> None:
+    """The body has ended or is being cancelled: it makes no further call."""
+    frame.closed = True
+    for call in list(frame.calls):
+        abandon(call)
+
+
+def interrupt(call: Call) -> None:
+    """Cancel a step's body, so that it goes back to the gate and runs again later."""
+    if call.in_body and call.task is not None and call.inner is not None and not call.interrupted:
+        call.interrupted = True
+        close(call.inner)
+        call.task.cancel()
+
+
+async def _cancel_body(call: Call) -> None:
+    # The same cancellation may yet reach a call that waits for a hold. Then this step is left to finish.
+    await settle(call.frame)
+    if call.in_body and call.task is not None and not (call.ex.void and call.inner and not call.inner.counts):
+        call.interrupted = True
+        call.task.cancel()
+
+
+def _waits_for_pause(call: Call) -> bool:
+    if call.wait is not None:
+        return call.wait.kind in ("hold", "budget")
+    return call.inner is not None and not call.inner.in_effect and any(map(_waits_for_pause, call.inner.calls))

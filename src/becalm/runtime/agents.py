@@ -1,0 +1,144 @@
+"""Agents, and the `agent` decorator."""
+
+import copy
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from types import MethodType
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar, overload
+
+from becalm.journal import codec
+from becalm.journal.codec import Context, Tree
+from becalm.journal.entries import Entry
+from becalm.model import inputs
+from becalm.model.errors import BadInput, UsageError
+from becalm.model.names import check_id, check_labels
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+_defined: "weakref.WeakKeyDictionary[Agent[..., Any], None]" = weakref.WeakKeyDictionary()
+
+
+class Agent(Generic[P, R]):
+    """An async function that becalm can run, pause and resume. `fn` is the plain function."""
+
+    def __init__(
+        self,
+        fn: Callable[P, Coroutine[Any, Any, R]],
+        name: str | None,
+        version: str | None,
+        owner: str | None,
+        labels: Mapping[str, str] | None,
+    ) -> None:
+        if not inspect.iscoroutinefunction(fn):
+            raise BadInput(
+                f"An agent must be an `async def` function, and {getattr(fn, '__name__', fn)!r} is not. "
+                "Options go by name: @becalm.agent(name=...)."
+            )
+        functools.update_wrapper(self, fn, updated=())
+        self.fn: Callable[..., Coroutine[Any, Any, R]] = fn
+        self.name = check_id(fn.__name__ if name is None else name, "agent name")
+        self.version = None if version is None else check_id(str(version), "agent version")
+        self.owner = None if owner is None else check_id(owner, "agent owner")
+        self.labels = check_labels(labels)
+        _defined[self] = None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> NoReturn:
+        raise UsageError(
+            f"{self.name} is an agent, so it runs only as a run. Use becalm.run({self.name}, ...), "
+            f"fleet.start({self.name}, ...) or, in another agent, becalm.spawn({self.name}, ...)."
+        )
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self: "Agent[Concatenate[Any, Q], R]", instance: object, owner: type) -> "Agent[Q, R]": ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:
+            return self
+        bound = copy.copy(self)
+        bound.fn = MethodType(self.fn, instance)
+        vars(bound).pop("schema", None)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name}>"
+
+    @functools.cached_property
+    def schema(self) -> dict[str, Any]:
+        return inputs.schema_of(self.fn)
+
+    def encode_input(self, args: Sequence[object]) -> Tree:
+        return encode_value(inputs.bind_input(self.name, self.schema, args), f"the input of {self.name}", self.fn)
+
+    def encode_result(self, value: object) -> Tree:
+        return encode_value(value, f"the result of {self.name}", self.fn)
+
+    def arguments(self, start: Entry) -> tuple[list[Any], dict[str, Any]]:
+        """What to call the function with. Raises BadInput or Refused."""
+        given: Any = codec.decode(start["input"], Context(classes=codec.classes_near(self.fn)))
+        if start["json"]:
+            given = inputs.coerce_input(self.name, self.fn, inputs.name_input(self.name, self.schema, given))
+        elif isinstance(given, list):
+            given = inputs.coerce_input(self.name, self.fn, inputs.bind_input(self.name, self.schema, given))
+        return inputs.call_arguments(self.fn, given)
+
+
+def encode_value(value: object, where: str, fn: Callable[..., object] | None = None) -> Tree:
+    tree = codec.encode(value, where, Context(classes=codec.classes_near(fn) if fn else None))
+    codec.check_size(len(codec.dumps(tree)), where)
+    return tree
+
+
+def defined_agents() -> list[Agent[..., Any]]:
+    """Every agent in this process, oldest first. One that is a method needs its object, so it is left out."""
+    return [each for each in _defined if next(iter(inspect.signature(each.fn).parameters), None) != "self"]
+
+
+def by_name(agents: Iterable[Agent[..., Any]]) -> dict[str, Agent[..., Any]]:
+    found: dict[str, Agent[..., Any]] = {}
+    for each in agents:
+        other = found.setdefault(each.name, each)
+        if other.fn != each.fn:
+            places = " and ".join(
+                f"{fn.__code__.co_filename}:{fn.__code__.co_firstlineno}" for fn in (other.fn, each.fn)
+            )
+            raise BadInput(
+                f"Two different functions are both the agent {each.name}: {places}. "
+                "Rename one: @becalm.agent(name=...)."
+            )
+    return found
+
+
+@overload
+def agent(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
+@overload
+def agent(
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    owner: str | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Callable[[Callable[P, Coroutine[Any, Any, R]]], Agent[P, R]]: ...
+def agent(
+    fn: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    owner: str | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Any:
+    """Mark an async function as an agent.
+
+    Its code outside calls runs again at every resume, so it must make the same calls given the same outcomes.
+    `labels` go on each of its runs. `version` and `owner` are recorded with them, and decide nothing.
+    """
+
+    def decorate(fn: Any) -> Agent[..., Any]:
+        return Agent(fn, name, version, owner, labels)
+
+    return decorate if fn is None else decorate(fn)

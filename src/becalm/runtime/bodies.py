@@ -1,0 +1,134 @@
+"""One attempt of a call's body."""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from becalm.journal import codec
+from becalm.journal.codec import Tree
+from becalm.journal.entries import Entry
+from becalm.model.duration import human
+from becalm.runtime import abandon
+from becalm.runtime.arguments import invoke
+from becalm.runtime.frames import Call, Frame, current
+from becalm.runtime.hooks import in_own_thread
+
+THREAD_POLL_S = 0.01
+MAX_TRACE = 4000
+
+
+@dataclass(slots=True)
+class Attempt:
+    value: object = None
+    error: BaseException | None = None
+    interrupted: bool = False
+    """becalm cancelled it, so whatever it returned or raised does not count."""
+    fault: str | None = None
+
+
+async def attempt(call: Call, trees: Mapping[str, Tree]) -> Attempt:
+    """Run the body on its own copy of these arguments."""
+    spec = call.spec
+    values = call.arguments.values(trees)
+    result = await run(call, partial(invoke, spec, values), spec.is_async)
+    if result.error is None and call.arguments.contexts and (name := call.arguments.changed(values, trees)):
+        result.fault = (
+            f"{spec.name} changed its argument {name}, and a replay could not repeat that. "
+            f"Return the new value instead, or leave the parameter out: ignore=[{name!r}]."
+        )
+    return result
+
+
+async def run(call: Call, body: Callable[[], Any], is_async: bool) -> Attempt:
+    ex, spec = call.ex, call.spec
+    if call.id in ex.history.records:
+        ex.unclaimed.entering(call)
+    frame = call.inner = Frame(ex, call)
+    token = current.set(frame)
+    call.in_body, call.interrupted = True, False
+    result = Attempt()
+    try:
+        # A thread cannot be stopped, and an effect is in flight until it returns: a timeout would gain nothing.
+        if spec.timeout_s is None or (frame.in_effect and not is_async):
+            result.value = await (body() if is_async else _threaded(frame, spec.name, body))
+        else:
+            async with asyncio.timeout(spec.timeout_s) as call.deadline:
+                result.value = await (body() if is_async else _threaded(frame, spec.name, body))
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        if ex.closed:
+            raise asyncio.CancelledError from None
+        result.error = _plain(call, error)
+    finally:
+        call.in_body, call.deadline = False, None
+    current.reset(token)
+    if ex.closed:
+        raise asyncio.CancelledError
+    if call.interrupted and call.task is not None:
+        call.task.uncancel()
+        result.interrupted = True
+    if frame.counts or result.error is not None or result.interrupted:
+        await _clean_up(call, frame, cut_off=result.error is not None or result.interrupted)
+    frame.closed = True
+    return result
+
+
+async def _threaded(frame: Frame, name: str, body: Callable[[], Any]) -> Any:
+    value = await in_own_thread(frame, name, partial(copy_context().run, body))
+    # A plain `def` wrapper around an async function returns its coroutine.
+    return await value if inspect.iscoroutine(value) else value
+
+
+def _plain(call: Call, error: BaseException) -> BaseException:
+    """An error that is safe to raise in the agent."""
+    name, timeout_s = call.spec.name, call.spec.timeout_s
+    if isinstance(error, TimeoutError) and call.deadline and call.deadline.expired() and timeout_s is not None:
+        return TimeoutError(f"{name} did not finish within {human(timeout_s)}.")
+    if isinstance(error, asyncio.CancelledError | SystemExit | KeyboardInterrupt):
+        return RuntimeError(f"{name} raised {error!r}.").with_traceback(error.__traceback__)
+    return error
+
+
+async def _clean_up(call: Call, frame: Frame, *, cut_off: bool) -> None:
+    askers = [inner.asker for inner in frame.calls]
+    abandon.close(frame)
+    for task in list(frame.tasks):
+        # Other tasks may be a shared client's, such as a connection pool's.
+        if task in askers or call.interrupted:
+            task.cancel()
+    if not cut_off:
+        return
+    while frame.in_effect and frame.threads:
+        await asyncio.sleep(THREAD_POLL_S)
+    if frame.threads:
+        call.ex.strays.append(frame)
+
+
+def encode_result(call: Call, value: object) -> Tree:
+    """Raises Unstorable."""
+    if value is None or type(value) is bool or (type(value) is int and abs(value) < 2**53):
+        return value
+    where = f"the result of {call.spec.name}"
+    tree = value if type(value) is str else codec.encode(value, where, call.arguments.result_context())
+    if type(tree) is not str or len(tree) > codec.MAX_BYTES // 8:
+        codec.check_size(len(codec.dumps(tree)), where)
+    return tree
+
+
+def error_fields(call: Call, error: BaseException) -> Entry:
+    fields: Entry = {"error": codec.encode_error(error, call.arguments.result_context()), "trace": trace_of(error)}
+    if causes := call.ex.errors.causes(error):
+        fields["causes"] = causes
+    return fields
+
+
+def trace_of(error: BaseException) -> str:
+    """Where the error came from, without becalm's own frames."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/becalm/runtime/" not in frame.filename]
+    return "".join(traceback.format_list(frames))[-MAX_TRACE:]

@@ -1,0 +1,147 @@
+"""What happens when code makes a call."""
+
+import asyncio
+from contextvars import copy_context
+from hashlib import sha256
+from typing import Any
+
+from becalm.journal import codec
+from becalm.journal.entries import Entry
+from becalm.journal.record import Record
+from becalm.model.errors import Refused, UsageError
+from becalm.runtime import abandon, costs, effects, steps
+from becalm.runtime.arguments import Arguments
+from becalm.runtime.frames import Abandoned, Call, Frame, current, frame_for
+from becalm.runtime.order import order_of
+from becalm.runtime.specs import CallSpec
+
+YIELD_EVERY = 2000
+"""A long replay lets the worker's other runs have a turn this often."""
+
+
+async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    """Return the call's recorded outcome, or run it once every check lets it go."""
+    frame = frame_for(spec.name)
+    ex = frame.ex
+    if ex.shut or frame.closed:
+        await ex.turn_away(frame, spec.name)
+    if frame.call is not None:
+        _enter(frame, spec)
+    call, record = _identify(frame, spec, Arguments(spec, args, kwargs))
+    if record is None or record.outcome is None or not ex.replay.hand_over_now(frame, record):
+        return await _receive(call, await _outcome(call, record))
+    if record.number % YIELD_EVERY == 0:
+        await asyncio.sleep(0)
+    return await _receive(call, record.outcome)
+
+
+def _enter(frame: Frame, spec: CallSpec) -> None:
+    outer = frame.call
+    if outer is None:
+        return
+    if asyncio.get_running_loop() is not frame.ex.loop:
+        raise UsageError(
+            f"{spec.name} was called from another event loop. Make {outer.spec.name} an async def and await it there."
+        )
+    if frame.in_effect:
+        if spec.kind in ("handover", "wait"):
+            raise UsageError(
+                f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."
+            )
+    elif not frame.counts:
+        if outer.record is None or outer.record.began is None:
+            frame.ex.log.note(outer.entry("began"))
+        costs.release_for_inner_calls(outer)
+
+
+def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Record | None]:
+    digest = sha256(f"{frame.id} {spec.name} ".encode() + arguments.canonical).hexdigest()[:20]
+    nth = frame.nths.get(spec.name, 0)
+    frame.nths[spec.name] = nth + 1
+    while True:
+        count = frame.counts.get(digest, 0)
+        frame.counts[digest] = count + 1
+        id = f"{digest}-{count}"
+        if id not in frame.asked:  # Otherwise a call with changed arguments stands in its place.
+            break
+    replay = frame.ex.replay
+    record = frame.ex.history.records.get(id) or replay.stand_in(frame, spec, nth)
+    if record is not None:
+        id = record.id
+        frame.asked.add(id)
+        replay.unasked.pop(id, None)
+    return Call(frame, spec, arguments, id, nth), record
+
+
+async def _outcome(call: Call, record: Record | None) -> Entry:
+    ex, frame = call.ex, call.frame
+    call.future, call.asker = ex.loop.create_future(), asyncio.current_task(ex.loop)
+    frame.calls[call] = None
+    if record is None or record.outcome is None:
+        start(call)
+    elif frame.call is None and not ex.replay.finished:
+        ex.replay.waiting[record] = call
+    else:
+        order_of(frame).replay(call, record.outcome, record.position)
+    try:
+        return await call.future
+    except asyncio.CancelledError:
+        abandon.by_agent(call)
+        raise
+    finally:
+        frame.calls.pop(call, None)
+
+
+def start(call: Call) -> None:
+    """The call gets a task of its own, so that nothing the agent does can cut it off halfway."""
+    context = copy_context()
+    context.run(current.set, None)
+    call.task = asyncio.Task(_perform(call), loop=call.ex.loop, context=context)
+    call.ex.open[call] = None
+
+
+async def _perform(call: Call) -> None:
+    ex, spec = call.ex, call.spec
+    try:
+        if not ex.live:
+            await asyncio.shield(ex.replay.validated)
+        record = call.record
+        if spec.builtin is not None:
+            await spec.builtin(call)
+        elif spec.kind == "effect" or (record is not None and record.is_deed):
+            await effects.perform(call)
+        else:
+            await steps.perform(call)
+    except Abandoned:
+        pass
+    except Refused as error:
+        ex.refuse(f"Run {ex.run.id} cannot go on: {error}")
+    except Exception as error:
+        ex.crash(error)
+    finally:
+        call.started_at = None
+        del ex.open[call]
+        if call.abandoned:
+            ex.unclaimed.ended(call)
+        ex.parking.stir()
+
+
+async def _receive(call: Call, outcome: Entry) -> Any:
+    ex = call.ex
+    if ex.unclaimed.loose:
+        ex.unclaimed.received(call)
+    if call.spec.kind == "step" and call.inner is not None and not call.inner.counts and not call.frame.id:
+        ex.history.records.pop(call.id, None)  # Nothing can ask for it again, and a run may make millions.
+    if "error" in outcome or "fault" in outcome:
+        fault = outcome.get("fault")
+        error = UsageError(fault) if fault else codec.decode_error(outcome["error"], call.arguments.result_context())
+        ex.errors.note(error, call.id, outcome)
+        raise error
+    tree = outcome["result"]
+    if type(tree) is not dict and type(tree) is not list:
+        return tree
+    try:
+        return codec.decode(ex.history.parts.unpack(tree), call.arguments.result_context())
+    except Refused as error:
+        ex.refuse(f"Run {ex.run.id} was not resumed: the recorded result of {call.spec.name} cannot be loaded. {error}")
+        await ex.loop.create_future()

@@ -1,0 +1,116 @@
+"""Runs that a run starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, cast
+
+from becalm.journal import codec
+from becalm.journal.chain import BrokenChain
+from becalm.journal.entries import Entry, start_entry
+from becalm.model.errors import BadInput, Conflict, RunFailed
+from becalm.model.names import check_id, check_labels
+from becalm.model.status import FINAL
+from becalm.runtime import gate, waits
+from becalm.runtime.agents import Agent, encode_value
+from becalm.runtime.calls import make_call
+from becalm.runtime.frames import Call, Wait, frame_for
+from becalm.runtime.specs import CallSpec
+from becalm.store import checkpoints, runs
+from becalm.store.batch import Batch
+from becalm.store.connection import Tx
+
+R = TypeVar("R")
+
+MAX_DEPTH = 100
+
+
+@dataclass(frozen=True)
+class Child(Generic[R]):
+    """A run that this one started. It can be passed to calls and to `continue_as_new`."""
+
+    id: str
+
+    async def result(self) -> R:
+        """Wait for the child to end. Raises its error if it failed, and RunFailed if it was cancelled."""
+        return cast(R, await make_call(_RESULT, (self.id,), {}))
+
+
+async def spawn(
+    agent: Agent[..., R] | str, *args: object, id: str | None = None, labels: Mapping[str, str] | None = None
+) -> Child[R]:
+    """Start a child run, once. It inherits this run's labels, and any hold on this run covers it."""
+    run = frame_for("becalm.spawn()").ex.run
+    if len(run.ancestors) >= MAX_DEPTH:
+        raise BadInput(f"Runs can be nested {MAX_DEPTH} deep. Use continue_as_new for an agent that goes on for ever.")
+    if isinstance(agent, Agent):
+        name, own, input = agent.name, agent.labels, agent.encode_input(args)
+    else:
+        name, own, input = (check_id(agent, "agent name"), {}, encode_value(list(args), f"the input of {agent}"))
+    # The parent's labels win, so that a child cannot step out of a hold or a budget.
+    given = {"agent": name, "input": input, "labels": check_labels({**own, **(labels or {}), **run.labels})}
+    options = {} if id is None else {"id": check_id(id, "run id")}
+    return Child(await make_call(_spawn_spec(name), (list(args), given), dict(options)))
+
+
+@lru_cache(maxsize=1024)
+def _spawn_spec(agent: str) -> CallSpec:
+    return waits.builtin(f"spawn {agent}", "handover", lambda args, given, id=None: None, _spawn, ignore=("given",))
+
+
+async def _spawn(call: Call) -> None:
+    if await waits.took_over(call):
+        return
+    ex = call.ex
+    given: Any = call.arguments.ignored["given"]
+    id = call.arguments.trees.get("id") or f"{ex.run.id[:200]}.{call.key[-10:]}"
+    child = runs.NewRun(
+        id,
+        given["agent"],
+        given["labels"],
+        codec.dumps(start_entry(id, given["agent"], given["input"], from_json=False)),
+        ex.run,
+    )
+    head = ex.log.small(call.entry("outcome"))
+
+    def action(batch: Batch) -> tuple[bool, Entry | None]:
+        tx = batch.tx
+        if runs.get(tx, ex.run.id).cancel != ex.cancel:
+            return (False, None)  # A cancel has already gone through this run's children, and would miss this one.
+        if runs.with_ids(tx, [id]):
+            return True, {
+                **head,
+                "error": codec.encode_error(Conflict(f"There is already a run {id}. Give the child another id.")),
+            }
+        runs.create(tx, [child])
+        return True, {**head, "result": id, "at": tx.now}
+
+    while not await ex.log.decide(action, exclusive=True, finishing=call):
+        await gate.clear(call)
+
+
+async def _result(call: Call) -> None:
+    ex, id = call.ex, call.arguments.trees["run"]
+
+    async def look() -> Entry | Wait:
+        return await ex.session.transact(lambda batch: _ending(batch.tx, id), exclusive=False)
+
+    fields = await gate.until(call, look)
+    await ex.log.finish(call, call.entry("outcome", at=round(ex.session.now(), 3), **fields))
+
+
+def _ending(tx: Tx, id: str) -> Entry | Wait:
+    for child in runs.with_ids(tx, [id]):
+        if child.status not in FINAL:
+            return Wait("child", f"It waits for its child {id}.", ref=id)
+        try:
+            end = None if child.status == "cancelled" else checkpoints.ending(tx, child)
+        except BrokenChain as error:
+            return Wait("child", f"The result of its child {id} cannot be trusted: {error}.", ref=id)
+        if end is None:
+            return {"error": codec.encode_error(RunFailed(f"Run {id} was cancelled."))}
+        return {name: end[name] for name in ("result", "error", "trace") if name in end}
+    return {"error": codec.encode_error(RunFailed(f"Run {id} no longer exists."))}
+
+
+_RESULT = waits.builtin("result", "wait", lambda run: None, _result)

@@ -1,0 +1,76 @@
+"""What an attempt reserves from budgets, and what it is charged."""
+
+import logging
+from collections.abc import Mapping
+from typing import Literal
+
+from becalm.journal.codec import Tree
+from becalm.journal.entries import Entry
+from becalm.model.money import picos
+from becalm.rules.budgets import Amounts, Budget, Cost
+from becalm.runtime.arguments import by_name
+from becalm.runtime.frames import Call
+from becalm.store.batch import Write
+from becalm.store.books import Charge
+
+log = logging.getLogger("becalm")
+
+Ending = Literal["done", "failed", "cut", "unused", "entered"]
+
+
+def budgets_for(call: Call) -> list[Budget]:
+    return [budget for budget in call.ex.budgets if budget.scope.uses in (None, call.spec.uses)]
+
+
+def estimate(call: Call, trees: Mapping[str, Tree]) -> Amounts:
+    """An estimate that cannot be made counts as none, which the budget treats with the most care."""
+    spec, record = call.spec, call.record
+    usd, tokens, call.estimate = spec.reserve_usd, None, None
+    try:
+        if callable(usd):
+            usd = usd(**by_name(spec, usd, call.arguments.values(trees)))
+        call.estimate = None if usd is None else picos(usd, "reserve_usd")
+        if spec.reserve_tokens is not None:
+            tokens = spec.reserve_tokens(**by_name(spec, spec.reserve_tokens, call.arguments.values(trees)))
+    except Exception as error:
+        log.warning("The cost of %s could not be estimated: %r", spec.name, error)
+    # Entering a step again after a pause is not another call.
+    call.counted = record is not None and record.began is not None and record.failure is None
+    return Amounts(call.estimate, tokens, 0 if call.counted else 1)
+
+
+def charge(call: Call, ending: Ending, entry: Entry | None = None) -> Charge | None:
+    """Close the attempt's account, and write its cost into the entry."""
+    reservation, usd, tokens = call.reservation, call.usd, call.tokens
+    if reservation is None and usd is None and tokens is None and not call.ex.budgets:
+        return None
+    estimated = call.estimated
+    silent = usd is None and call.estimate is None and ending == "done" and not call.counted
+    if reservation is not None and usd is None and tokens is None:
+        # Silence is not proof that nothing was spent.
+        if ending == "cut":
+            usd, tokens, estimated = reservation.amount.usd, reservation.amount.tokens, True
+        elif ending == "done" and call.estimate is not None:
+            usd, estimated = call.estimate, True
+    cost = Cost(usd or 0, tokens or 0, 0 if call.counted or ending == "unused" else 1)
+    if entry is not None and (cost.usd or cost.tokens):
+        entry.update(usd=cost.usd, tokens=cost.tokens)
+    sets_price = ending in ("done", "entered") or call.usd is not None or call.tokens is not None
+    call.reservation = call.usd = call.tokens = None
+    call.counted, call.estimated = ending == "entered", False
+    return Charge(call.spec.name, cost, budgets_for(call), reservation, estimated, silent, sets_price)
+
+
+def settle(call: Call, ending: Ending) -> None:
+    """Charge an attempt that has no outcome to record."""
+    entry = call.entry("spent")
+    if (owed := charge(call, ending, entry)) is not None:
+        if "usd" in entry:
+            call.ex.log.note(entry)
+        call.ex.log.submit(Write(call.ex.claim, charge=owed))
+
+
+def release_for_inner_calls(call: Call) -> None:
+    """Otherwise a step's inner calls could wait for room that the step itself is holding."""
+    if call.reservation is not None:
+        settle(call, "entered")

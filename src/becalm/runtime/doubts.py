@@ -1,0 +1,24 @@
+"""Waiting for a person to say whether an effect happened."""
+
+from becalm.journal.record import Record
+from becalm.model.errors import UsageError
+from becalm.runtime.frames import Abandoned, Call, Wait
+
+MAX_WHY = 1000
+
+
+async def wait_for_a_person(call: Call, record: Record, why: str) -> None:
+    """Returns only if there is other news, such as the end of a lost worker: a decision comes with a new execution."""
+    ex = call.ex
+    if call.frame.in_effect:
+        # The enclosing effect cannot park. It ends with this error, and both are then in doubt.
+        if not call.future.done():
+            call.future.set_exception(UsageError(why))
+        raise Abandoned
+    wait = Wait("doubt", why[:MAX_WHY].rstrip(".") + ".", ref=record.ref)
+    if call.spec.reconcile is None:
+        call.pokes_seen = ex.pokes
+    while call.pokes_seen == ex.pokes and not ex.lost:
+        await ex.parking.wait(call, wait)
+    if ex.lost:
+        raise Abandoned

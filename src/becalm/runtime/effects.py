@@ -1,0 +1,189 @@
+"""Running an effect until it has an outcome, without ever repeating it on a guess."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from becalm.journal import codec
+from becalm.journal.codec import Tree
+from becalm.journal.entries import Entry
+from becalm.journal.record import Record
+from becalm.model.errors import BadInput, NotHappened, Rejected, Unstorable, UsageError
+from becalm.model.typed import coerce_result
+from becalm.runtime import approval, bodies, costs, doubts, gate
+from becalm.runtime.arguments import by_name
+from becalm.runtime.bodies import Attempt
+from becalm.runtime.frames import Abandoned, Call
+from becalm.runtime.policies import Retry, backoff_s
+from becalm.runtime.specs import is_async
+from becalm.runtime.steps import ending_of
+from becalm.store import inbox, workers
+
+UNDER_THE_SAME_KEY = Retry(attempts=3)
+"""For an idempotent effect with no policy of its own: asking again is how its outcome is learned."""
+LOOK_UPS = Retry(attempts=3)
+
+
+async def perform(call: Call) -> None:
+    try:
+        while not await _advance(call):
+            call.started_at = None
+    except (Rejected, UsageError) as error:
+        await call.ex.log.finish(call, call.entry("outcome", **bodies.error_fields(call, error)))
+
+
+async def _advance(call: Call) -> bool:
+    """Take the next action that the journal calls for. True once the outcome is recorded."""
+    record = call.record
+    if record is not None and record.taken and call.abandoned:
+        raise Abandoned
+    if record is None or record.intent is None:
+        await gate.clear(call)
+        if await call.ex.unclaimed.take_over(call):
+            return False
+        reviewed = call.spec.review is not None or (record is not None and record.review is not None)
+        return await _try(call, await approval.approved_arguments(call) if reviewed else call.arguments.with_defaults())
+    if record.known is not None:
+        return await _finish_with_known(call, record, record.known)
+    failure = record.failure
+    may_retry = failure is None or "retry_at" in failure
+    if not record.unsure and failure is not None and not may_retry:
+        fields = {name: failure[name] for name in ("error", "trace", "causes") if name in failure}
+        await call.ex.log.finish(call, call.entry("outcome", noted=True, **fields))
+        return True
+    if may_retry and failure is not None and (not record.unsure or _key_holds(call, record)):
+        await gate.back_off(call, failure["retry_at"])
+    await gate.clear(call)
+    if record.failure is not failure or record.known is not None:
+        return False
+    if not record.unsure or (may_retry and _key_holds(call, record)):
+        return await _try(call, _sent(call, record))
+    await _recover(call, record)
+    return False
+
+
+def _sent(call: Call, record: Record) -> dict[str, Tree]:
+    """The arguments of the first attempt."""
+    unpack = call.ex.history.parts.unpack
+    sent: dict[str, Tree] = unpack((record.intent or {}).get("sent", record.args))
+    call.arguments.with_defaults()  # So that a secret default is at hand.
+    return sent
+
+
+def _key_holds(call: Call, record: Record) -> bool:
+    """Whether the upstream would know the key, going by both the code that sent it and the present code."""
+    intent, spec = record.intent or {}, call.spec
+    if spec.idempotent_s is None or intent.get("idempotent_s") is None:
+        return False
+    return bool(call.ex.session.now() < intent["at"] + min(spec.idempotent_s, intent["idempotent_s"]))
+
+
+async def _try(call: Call, trees: Mapping[str, Tree]) -> bool:
+    ex, spec = call.ex, call.spec
+    intent = call.entry("intent", key=call.key, idempotent_s=spec.idempotent_s)
+    if not (call.record and call.record.intent) and (call.record is not None or trees != call.arguments.trees):
+        intent["sent"] = dict(trees)
+    if not await gate.admit(call, trees, ex.log.small(intent)):
+        return False
+    attempt = await bodies.attempt(call, trees)
+    entry = _entry_for(call, attempt)
+    charge = costs.charge(call, ending_of(attempt), entry)
+    try:
+        if entry["is"] != "outcome":
+            await ex.log.append(entry, charge)
+            return False
+        ex.unclaimed.leaving(call)
+        await ex.log.finish(call, entry, charge)
+    except Abandoned:
+        evidence = {**entry, "name": spec.name, "worker": ex.session.worker.id}
+        await ex.session.transact(lambda batch: inbox.add_evidence(batch.tx, ex.run.n, intent["key"], evidence))
+        raise
+    return True
+
+
+def _entry_for(call: Call, attempt: Attempt) -> Entry:
+    spec, record, error = call.spec, call.record, attempt.error
+    now = round(call.ex.session.now(), 3)
+    if error is None:
+        try:
+            entry = call.entry("outcome", result=bodies.encode_result(call, attempt.value), at=now)
+        except Unstorable as unstorable:
+            return call.entry("failed", at=now, unknown=True, happened=True, **bodies.error_fields(call, unstorable))
+        return entry | {"fault": attempt.fault} if attempt.fault else entry
+    unknown = not isinstance(error, (NotHappened, *spec.not_happened))
+    if isinstance(error, TimeoutError) and str(error).startswith(f"{spec.name} did not finish"):
+        unknown = True  # becalm's own timeout proves nothing, even if `not_happened` names a base class of it.
+    entry = call.entry("failed", at=now, unknown=unknown, **bodies.error_fields(call, error))
+    retry = spec.retry or (UNDER_THE_SAME_KEY if unknown and spec.idempotent_s else None)
+    if (wait_s := backoff_s(retry, 1 + (record.failures if record else 0), error)) is not None:
+        entry["retry_at"] = now + wait_s
+    return entry
+
+
+async def _recover(call: Call, record: Record) -> None:
+    """Learn whether the effect happened: by looking it up, or else from a person."""
+    ex, failure = call.ex, record.failure or {}
+    if failure.get("happened"):
+        why = f"happened, but its result could not be stored. {failure['error']['message']}"
+    elif call.spec.reconcile is None:
+        cause = f"raised {failure['error']['class']}: {failure['error']['message']}" if failure else "was cut off"
+        late = call.spec.idempotent_s and (not failure or "retry_at" in failure)
+        why = f"may have happened: it {cause}" + (
+            ", and its idempotency key can no longer be relied on" if late else ""
+        )
+    else:
+        call.pokes_seen = ex.pokes
+        # Asked first: a "no" counts only if the earlier worker had stopped before the look-up began.
+        ghosts = await ex.session.transact(lambda batch: workers.ghosts_of(batch.tx, ex.run.n), exclusive=False)
+        problem = await _look_up(call, record, trust_no=not ghosts)
+        if problem is None:
+            return
+        why = (
+            f"may still be in flight on {ghosts[0]}, which lost its lease"
+            if ghosts
+            else f"may have happened: {problem}"
+        )
+    await doubts.wait_for_a_person(call, record, f"{call.spec.name} {why}")
+
+
+async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:
+    """Record what `reconcile` says, or return why that settles nothing."""
+    ex, reconcile = call.ex, call.spec.reconcile
+    if reconcile is None:
+        return "it has no look-up"
+    for failures in range(1, LOOK_UPS.attempts + 1):
+        await gate.clear(call)
+        arguments = by_name(call.spec, reconcile, call.arguments.values(_sent(call, record)), skip=1)
+        call.started_at = ex.session.now()
+        found = await bodies.run(call, partial(reconcile, call.key, **arguments), is_async(reconcile))
+        call.started_at = None
+        if isinstance(found.error, NotHappened):
+            if not trust_no:
+                return "the look-up did not find it yet"
+            await ex.log.append(call.entry("looked_up"))
+            return None
+        if found.error is None:
+            try:
+                await ex.log.append(call.entry("looked_up", result=bodies.encode_result(call, found.value)))
+            except Unstorable as error:
+                return f"the look-up found it, but its result could not be stored. {error}"
+            return None
+        if (wait_s := backoff_s(LOOK_UPS, failures, found.error)) is not None:
+            await gate.back_off(call, ex.session.now() + wait_s)
+    return f"the look-up raised {found.error!r}"
+
+
+async def _finish_with_known(call: Call, record: Record, known: Entry) -> bool:
+    ex, result = call.ex, known["result"]
+    if known.get("json"):
+        try:
+            value = coerce_result(call.spec.fn, codec.decode(ex.history.parts.unpack(result)))
+            result = bodies.encode_result(call, value)
+        except (BadInput, Unstorable) as error:
+            await doubts.wait_for_a_person(
+                call, record, f"{call.spec.name} happened, but the result given for it does not fit. {error}"
+            )
+            return False
+    await ex.log.finish(
+        call, call.entry("outcome", result=ex.history.parts.unpack(result), at=round(ex.session.now(), 3))
+    )
+    return True

@@ -1,0 +1,90 @@
+"""What agent code and call bodies can ask of their run without making a call."""
+
+import asyncio
+import threading
+from typing import Any, NoReturn
+
+from becalm.model.errors import BadInput, UsageError
+from becalm.model.money import Usd, picos
+from becalm.model.names import check_id
+from becalm.runtime.frames import Call, frame_for
+from becalm.runtime.leaving import Ending
+
+MAX_SPEND_USD = 1_000_000
+MAX_TOKENS = 10**12
+_spending = threading.Lock()
+
+
+def state() -> dict[str, Any]:
+    """A dict for the agent's position and partial work, saved when the run parks and shown to operators.
+
+    Replay rebuilds it; it is never loaded or compared.
+    """
+    return frame_for("becalm.state()").ex.state
+
+
+def idempotency_key() -> str:
+    """A key for the enclosing call that is the same across retries, crashes and deploys, and never reused."""
+    return enclosing_call("becalm.idempotency_key()").key
+
+
+def spend(*, usd: Usd | None = None, tokens: int | None = None) -> None:
+    """Add to what the enclosing call's attempt cost. It counts even if the attempt then fails."""
+    call = enclosing_call("becalm.spend()")
+    amount = None if usd is None else picos(usd, "usd")
+    if amount is not None and amount > picos(MAX_SPEND_USD):
+        raise BadInput(f"One call can spend at most ${MAX_SPEND_USD:,}, and this is {usd}.")
+    if tokens is not None and (type(tokens) is not int or not 0 <= tokens <= MAX_TOKENS):
+        raise BadInput(f"tokens must be a whole number from 0 to {MAX_TOKENS:,}, not {tokens!r}.")
+    with _spending:
+        if amount is not None:
+            call.usd = (call.usd or 0) + amount
+        if tokens is not None:
+            call.tokens = (call.tokens or 0) + tokens
+
+
+def replaying() -> bool:
+    """Whether this code has run before and is being handed recorded outcomes. For logs, never for decisions."""
+    return frame_for("becalm.replaying()").ex.replay.replaying
+
+
+def patched(name: str) -> bool:
+    """True unless the run passed this point before the code had this patch. Every replay gets the same answer."""
+    frame = frame_for("becalm.patched()")
+    ex, counter = frame.ex, f"patched {check_id(name, 'patch name')}"
+    nth = frame.nths.get(counter, 0)
+    frame.nths[counter] = nth + 1
+    # Only the first True is recorded: the point has been new ground ever since.
+    if any(patch[:2] == (frame.id, name) and patch[2] <= nth for patch in ex.history.patches):
+        return True
+    if frame.call is None:
+        passed_before = bool(ex.replay.unasked) and not ex.replay.finished
+    else:
+        passed_before = any(
+            r.parent == frame.id and r.required and r.id not in frame.asked for r in ex.history.records.values()
+        )
+    if not passed_before:
+        ex.log.note({"is": "patched", "parent": frame.id, "name": name, "nth": nth})
+    return not passed_before
+
+
+def continue_as_new(*args: object) -> NoReturn:
+    """Start the agent afresh in the same run with this input, so that its resume stays cheap.
+
+    Unread messages, children, artifacts and spend carry over. Nothing after this call runs.
+    """
+    frame = frame_for("becalm.continue_as_new()")
+    if frame.call is not None:
+        raise UsageError(
+            f"continue_as_new cannot be used inside {frame.call.spec.name}. Return to the agent and use it there."
+        )
+    frame.ex.end(Ending(next_input=frame.ex.agent.encode_input(args)))
+    frame.ex.shut = True
+    raise asyncio.CancelledError
+
+
+def enclosing_call(what: str) -> Call:
+    call = frame_for(what).call
+    if call is None:
+        raise UsageError(f"{what} belongs inside a @becalm.step or @becalm.effect, not in the agent's own code.")
+    return call

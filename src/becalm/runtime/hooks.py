@@ -1,0 +1,134 @@
+"""Hooks on the event loop that tell which tasks, timers and threads belong to which run."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+from becalm.runtime.frames import Frame, current, outside
+
+
+def install(loop: asyncio.AbstractEventLoop) -> None:
+    """Code that is not part of a run passes straight through."""
+    if not hasattr(loop, "_becalm_hooks"):
+        hooks = _Hooks(loop)
+        loop.set_task_factory(hooks.create_task)
+        for name in ("call_soon", "call_at", "call_later", "run_in_executor"):
+            setattr(loop, name, getattr(hooks, name))
+        setattr(loop, "_becalm_hooks", hooks)  # noqa: B010
+
+
+class _Hooks:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._factory: Any = loop.get_task_factory()
+        self._call_soon, self._call_at, self._call_later = loop.call_soon, loop.call_at, loop.call_later
+        self._run_in_executor = loop.run_in_executor
+
+    def create_task(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> "asyncio.Task[Any]":
+        context = options.get("context")
+        frame = current.get() if context is None else context.get(current)
+        task: asyncio.Task[Any]
+        # Another factory may start tasks eagerly, which would make a run's order depend on the host.
+        if self._factory is None or frame is not None:
+            task = asyncio.Task(coro, loop=loop, **options)
+        else:
+            task = self._factory(loop, coro, **options)
+        if frame is not None:
+            frame.tasks[task] = asyncio.current_task(loop)
+            task.add_done_callback(frame.tasks.pop, context=outside())
+        return task
+
+    def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> asyncio.Handle:
+        frame = current.get() if context is None else context.get(current)
+        if frame is not None:
+            frame.stirs += 1
+            frame.ex.stirs += 1
+        return self._call_soon(callback, *args, context=context)
+
+    def call_at(
+        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        frame = current.get() if context is None else context.get(current)
+        if frame is None or frame.call is not None or frame.ex.closed:
+            return self._call_at(when, callback, *args, context=context)
+        return frame.ex.timers.add(when - self._loop.time(), callback, args, context)
+
+    def call_later(
+        self, delay: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        frame = current.get() if context is None else context.get(current)
+        if frame is None or frame.call is not None or frame.ex.closed:
+            return self._call_later(delay, callback, *args, context=context)
+        return frame.ex.timers.add(delay, callback, args, context)
+
+    def run_in_executor(self, executor: Executor | None, fn: Callable[..., Any], *args: Any) -> "asyncio.Future[Any]":
+        frame = current.get()
+        if frame is None:
+            return self._run_in_executor(executor, fn, *args)
+        job = ThreadJob(frame, fn, args)
+        if executor is None or isinstance(executor, ThreadPoolExecutor):
+            return job.watch(self._run_in_executor(executor, job.run))
+        return job.watch(self._run_in_executor(executor, fn, *args))
+
+
+class ThreadJob:
+    """Counts as the frame's until its result has arrived or, if nobody waits for that, its thread has ended."""
+
+    def __init__(self, frame: Frame, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._frame, self._fn, self._args = frame, fn, args
+        self._claimed = threading.Lock()
+        self._parts = 2
+
+    def watch(self, future: "asyncio.Future[Any]") -> "asyncio.Future[Any]":
+        self._frame.threads += 1
+        future.add_done_callback(self._arrived)
+        return future
+
+    def run(self) -> Any:
+        if not self._claimed.acquire(blocking=False):
+            return None
+        try:
+            return self._fn(*self._args)
+        finally:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._frame.ex.loop.call_soon_threadsafe(self._part_done, context=outside())
+
+    def _arrived(self, future: object) -> None:
+        if self._claimed.acquire(blocking=False):  # It never started, and now never will.
+            self._part_done()
+        self._part_done()
+
+    def _part_done(self) -> None:
+        self._parts -= 1
+        if self._parts == 0:
+            self._frame.threads -= 1
+            self._frame.ex.parking.stir()
+
+
+def in_own_thread(frame: Frame, name: str, fn: Callable[[], Any]) -> "asyncio.Future[Any]":
+    """A pool would make a run's calls queue behind other runs' hung ones."""
+    loop = frame.ex.loop
+    future: asyncio.Future[Any] = loop.create_future()
+    job = ThreadJob(frame, fn, ())
+
+    def hand_back(set_outcome: Callable[[Any], None], outcome: object) -> None:
+        if not future.done():
+            set_outcome(outcome)
+
+    def work() -> None:
+        outcome: tuple[Callable[[Any], None], object]
+        try:
+            outcome = (future.set_result, job.run())
+        except StopIteration as error:  # A future cannot hold one.
+            outcome = (future.set_exception, RuntimeError(f"{name} raised {error!r}"))
+        except BaseException as error:
+            outcome = (future.set_exception, error)
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(hand_back, *outcome)
+
+    threading.Thread(target=work, name=f"becalm-{name}", daemon=True).start()
+    return job.watch(future)

@@ -1,0 +1,122 @@
+"""An execution's side of its journal."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from becalm.journal import codec
+from becalm.journal.entries import Entry
+from becalm.rules.budgets import Budget
+from becalm.runtime.frames import Abandoned, Call
+from becalm.runtime.order import order_of
+from becalm.store.batch import LOST, Batch, Write
+from becalm.store.books import Charge
+
+if TYPE_CHECKING:
+    from becalm.runtime.execution import Execution
+
+T = TypeVar("T")
+
+PACK_FROM_BYTES = 1024
+MAX_NOTES = 256
+_PACKED = ("args", "result", "sent", "state", "pending")
+
+
+class Log:
+    def __init__(self, ex: "Execution") -> None:
+        self._ex = ex
+        self._notes: list[bytes] = []
+        self._early: list[Write] = []
+
+    def note(self, entry: Entry) -> None:
+        """Add an entry that need not be durable until a later one is."""
+        self._add(entry)
+        if len(self._notes) >= MAX_NOTES and self._ex.live:
+            self.submit(Write(self._ex.claim))
+
+    async def append(self, entry: Entry, charge: Charge | None = None) -> None:
+        self._add(entry)
+        await self.commit(Write(self._ex.claim, charge=charge))
+
+    async def finish(self, call: Call, outcome: Entry, charge: Charge | None = None) -> None:
+        """Record an outcome and, once it is durable, deliver it."""
+        order = order_of(call.frame)
+        order.reserve(call)
+        self._add(outcome)
+        await self.commit(Write(self._ex.claim, calls=1, charge=charge))
+        order.release(call, outcome)
+
+    async def decide(
+        self,
+        action: Callable[[Batch], tuple[T, Entry | None]],
+        *,
+        exclusive: bool,
+        budgets: Sequence[Budget] = (),
+        finishing: Call | None = None,
+    ) -> T:
+        """Decide something in the store, and in the same commit add the entry that the action returns.
+
+        With `finishing`, that entry is the call's outcome.
+        """
+
+        def encoded(batch: Batch) -> tuple[tuple[T, Entry | None], Sequence[bytes]]:
+            result, entry = action(batch)
+            return (result, entry), () if entry is None else (codec.dumps(entry),)
+
+        if finishing is not None:
+            order_of(finishing.frame).reserve(finishing)
+        write = Write(
+            self._ex.claim, calls=int(finishing is not None), action=encoded, exclusive=exclusive, budgets=budgets
+        )
+        result: T
+        result, entry = await self.commit(write)
+        if entry is not None:
+            self._ex.history.apply(entry)
+        if finishing is not None:
+            order_of(finishing.frame).release(finishing, entry)
+        return result
+
+    def pack(self, entry: Entry) -> Entry:
+        """Replace what the journal already holds of the entry's large values by references."""
+        packed, parts = self._ex.history.parts.pack({name: entry[name] for name in _PACKED if name in entry})
+        if parts:
+            self.note({"is": "parts", "parts": parts})
+        return {**entry, **packed}
+
+    def small(self, entry: Entry) -> Entry:
+        """An entry made ready for `decide`."""
+        return entry if len(codec.dumps(entry)) < PACK_FROM_BYTES else self.pack(entry)
+
+    def submit(self, write: Write) -> asyncio.Future[Any]:
+        write.bodies, self._notes = [*self._notes, *write.bodies] if write.bodies else self._notes, []
+        write.exclusive = write.exclusive or bool(write.charge and (write.charge.budgets or write.charge.reservation))
+        return self._ex.session.submit(write)
+
+    async def commit(self, write: Write) -> Any:
+        result = await self.submit(write)
+        if result is LOST:
+            self._ex.lose()
+            raise Abandoned
+        return result
+
+    def when_live(self, write: Write) -> None:
+        """Submit a write now or, if the checkpoint is not yet validated, once it is."""
+        self._early.append(write)
+        if self._ex.live:
+            self.go_live()
+
+    def go_live(self) -> None:
+        early, self._early = self._early, []
+        for write in early:
+            self.submit(write)
+
+    def discard_notes(self) -> None:
+        self._notes = []
+
+    def _add(self, entry: Entry) -> None:
+        body = codec.dumps(entry)
+        if len(body) >= PACK_FROM_BYTES and entry["is"] != "parts":
+            entry = self.pack(entry)
+            body = codec.dumps(entry)
+        self._notes.append(body)
+        self._ex.history.apply(entry)

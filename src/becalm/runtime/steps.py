@@ -1,0 +1,59 @@
+"""Running a step until it has an outcome."""
+
+from becalm.journal.entries import Entry
+from becalm.model.errors import Rejected, Unstorable, UsageError
+from becalm.runtime import approval, bodies, costs, gate
+from becalm.runtime.bodies import Attempt
+from becalm.runtime.frames import Abandoned, Call
+from becalm.runtime.policies import backoff_s
+
+
+async def perform(call: Call) -> None:
+    ex = call.ex
+    while True:
+        record, trees = call.record, call.arguments.trees
+        if record is not None and record.failure is not None:
+            await gate.back_off(call, record.failure["retry_at"])
+        try:
+            if call.spec.review is not None or (record is not None and record.review is not None):
+                trees = await approval.approved_arguments(call)
+            if not await gate.admit(call, trees):
+                continue
+        except (Rejected, UsageError) as error:
+            return await ex.log.finish(call, call.entry("outcome", **bodies.error_fields(call, error)))
+        if call.abandoned:
+            costs.settle(call, "unused")
+            raise Abandoned
+        attempt = await bodies.attempt(call, trees)
+        if attempt.interrupted:
+            call.started_at = None
+            costs.settle(call, "cut")
+            continue
+        entry = _entry_for(call, attempt)
+        charge = costs.charge(call, ending_of(attempt), entry)
+        if entry["is"] == "outcome":
+            ex.unclaimed.leaving(call)
+            return await ex.log.finish(call, entry, charge)
+        await ex.log.append(entry, charge)
+        call.started_at = None
+
+
+def ending_of(attempt: Attempt) -> costs.Ending:
+    return "done" if attempt.error is None else "cut" if isinstance(attempt.error, TimeoutError) else "failed"
+
+
+def _entry_for(call: Call, attempt: Attempt) -> Entry:
+    now = round(call.ex.session.now(), 3)
+    error = UsageError(attempt.fault) if attempt.fault else attempt.error
+    if error is None:
+        try:
+            return call.entry("outcome", result=bodies.encode_result(call, attempt.value), at=now)
+        except Unstorable as unstorable:
+            error = unstorable
+    fields = bodies.error_fields(call, error)
+    failures = 1 + (call.record.failures if call.record else 0)
+    # Trying again cannot mend a mistake in the code.
+    wait_s = None if isinstance(error, UsageError) else backoff_s(call.spec.retry, failures, error)
+    if wait_s is None:
+        return call.entry("outcome", at=now, **fields)
+    return call.entry("failed", at=now, retry_at=now + wait_s, **fields)

@@ -1,0 +1,142 @@
+"""Effects that began, but whose outcome the present code has not received."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from becalm.journal import codec
+from becalm.journal.record import Record
+from becalm.runtime import doubts, gate
+from becalm.runtime.frames import Call, Wait, settle
+
+if TYPE_CHECKING:
+    from becalm.runtime.execution import Execution
+
+SIBLING_GRACE_S = 2.0
+POLL_S = 0.01
+
+
+class Unclaimed:
+    def __init__(self, ex: "Execution") -> None:
+        self._ex = ex
+        self.loose: dict[Record, bool] = {}
+        """True where that is certain; False where a step that is entered again may yet ask for it."""
+        self._running: dict[Call, None] = {}
+        """Abandoned effects that have not ended."""
+        self.rescan()
+
+    def rescan(self) -> None:
+        history = self._ex.history
+        for record in history.deeds():
+            if record.unclaimed or record.optional:
+                self.loose[record] = True
+            elif record.parent and all(
+                outer.outcome is None for outer in history.ancestors(record) if not outer.parent
+            ):
+                self.loose.setdefault(record, False)
+
+    def abandoned(self, call: Call) -> None:
+        record = call.record
+        if call.spec.kind in ("effect", "handover"):
+            self._running[call] = None
+            if call not in self._ex.open:
+                self.ended(call)
+        elif record is not None and record.began is not None:
+            self.loose |= {inner: True for inner in self._ex.history.under({call.id}) if inner.is_deed}
+
+    def ended(self, call: Call) -> None:
+        if self._running.pop(call, True) is None:
+            if (record := call.record) is not None and record.is_deed:
+                self.loose[record] = True
+            self._ex.parking.wake_all("sibling")
+
+    def entering(self, call: Call) -> None:
+        """A step is being entered again."""
+        record = call.record
+        if (
+            record is not None
+            and (record.began is not None or record.kind == "effect")
+            and call.inner is not None
+            and call.inner.counts
+        ):
+            for inner in self._ex.history.under({call.id}):
+                if inner.is_deed:
+                    self.loose.setdefault(inner, False)
+
+    def leaving(self, call: Call) -> None:
+        """A step is about to have an outcome. It will never be entered again, so the journal must remember."""
+        if self.loose or self._running:
+            left = [record for record in self.loose if self._is_under(record, call.id) and not record.unclaimed]
+            self.loose |= dict.fromkeys(left, True)
+            running = [each.id for each in self._running if call in each.frame.enclosing()]
+            if ids := [record.id for record in left] + running:
+                self._ex.log.note({"is": "unclaimed", "calls": ids})
+
+    def received(self, call: Call) -> None:
+        for record, sure in list(self.loose.items()):
+            if record is call.record:
+                del self.loose[record]
+                if record.unclaimed:
+                    self._ex.log.note({"is": "claimed", "call": record.id})
+            elif not sure and self._is_under(record, call.id):
+                del self.loose[record]
+
+    async def take_over(self, call: Call) -> bool:
+        """Let a new call take over an unclaimed one, or wait. False if it is a deed of its own."""
+        ex, name = self._ex, call.spec.name
+        if not self.loose and not self._running:
+            return False
+        if any(other.spec.name == name and other is not call for other in self._running):
+            await ex.parking.wait(call, Wait("sibling", f"An earlier {name} has not ended."))
+            return True
+        await self._let_siblings_ask(call)
+        orphans = self._orphans(call)
+        same = [record for record in orphans if record.same_deed or self._same_arguments(record, call)]
+        if same:
+            del self.loose[same[0]]
+            await ex.log.append(call.entry("took", ref=same[0].ref))
+            return True
+        for record in orphans:
+            if record.same_deed is None:
+                earlier = ex.history.describe(record)
+                why = f"This {name} may repeat, with other arguments, one that already began: {earlier}"
+                await doubts.wait_for_a_person(call, record, why)
+                await gate.clear(call)
+                return True
+        return False
+
+    def unread_messages(self) -> list[int]:
+        """Messages that were taken from the inbox for a `receive` that the agent had given up on."""
+        results = [record.result for record in self.loose if record.is_deed]
+        return [result["message"] for result in results if result is not None and "message" in result]
+
+    async def _let_siblings_ask(self, call: Call) -> None:
+        """In a step that is entered again, a slower branch may still be on its way to the recorded effect."""
+        deadline = self._ex.loop.time() + SIBLING_GRACE_S
+        frames = [call.frame, *(outer.frame for outer in call.frame.enclosing())]
+        while any(not self.loose[record] for record in self._orphans(call)):
+            await settle(call.frame)
+            if not any(frame.tasks for frame in frames if frame.call) or self._ex.loop.time() > deadline:
+                return
+            await asyncio.sleep(POLL_S)
+
+    def _orphans(self, call: Call) -> list[Record]:
+        frames = {frame.id: frame for frame in (call.frame, *(outer.frame for outer in call.frame.enclosing()))}
+        waited_for = {each.id for each in self._ex.open if not each.abandoned} | {
+            each.id for frame in frames.values() for each in frame.calls
+        }
+        found = []
+        for record, sure in self.loose.items():
+            in_use = record.id in waited_for and self._ex.history.records.get(record.id) is record
+            if record.name == call.spec.name and record.is_deed and not in_use:
+                line = (record, *self._ex.history.ancestors(record))
+                if sure or any(
+                    each.parent in frames and each.parent and each.id not in frames[each.parent].asked for each in line
+                ):
+                    found.append(record)
+        return sorted(found, key=lambda record: record.number)
+
+    def _same_arguments(self, record: Record, call: Call) -> bool:
+        return codec.canonical(self._ex.history.parts.unpack(record.args)) == call.arguments.canonical
+
+    def _is_under(self, record: Record, id: str) -> bool:
+        return any(outer.id == id for outer in self._ex.history.ancestors(record))
