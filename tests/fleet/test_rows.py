@@ -170,9 +170,7 @@ def test_too_many_rows_are_refused(read, monkeypatch):
         read(CLEAN)
 
 
-PIECES = st.sampled_from(
-    [*',;\t\n\r"[]{}:1 _', "price", "id", "due", "sep=", "price,count\n", '{"price": 1}']
-)
+PIECES = st.sampled_from([*',;\t\n\r"[]{}:1 _', "price", "id", "due", "sep=", "price,count\n", '{"price": 1}'])
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)

@@ -64,9 +64,7 @@ def _check_known(headers: list[str], parameter: str, fields: dict[str, Column], 
 def _parameters(schema: Schema) -> dict[str, Column]:
     return {
         p["name"]: Column(
-            p["name"],
-            p["required"],
-            frozenset({"array"}) if p["kind"] == ARGS else _kinds(p["schema"], p["schema"]),
+            p["name"], p["required"], frozenset({"array"}) if p["kind"] == ARGS else _kinds(p["schema"], p["schema"])
         )
         for p in schema["parameters"]
         if p["kind"] != KWARGS

@@ -1,0 +1,33 @@
+"""The errors that becalm raises, and the one that an effect raises to say that it did not happen."""
+
+from becalm.model.errors import (
+    BadInput,
+    BecalmError,
+    Conflict,
+    NotFound,
+    NotHappened,
+    Refused,
+    Rejected,
+    RunFailed,
+    StoreError,
+    StoreUnavailable,
+    TimedOut,
+    Unstorable,
+    UsageError,
+)
+
+__all__ = [
+    "BadInput",
+    "BecalmError",
+    "Conflict",
+    "NotFound",
+    "NotHappened",
+    "Refused",
+    "Rejected",
+    "RunFailed",
+    "StoreError",
+    "StoreUnavailable",
+    "TimedOut",
+    "Unstorable",
+    "UsageError",
+]

@@ -1,0 +1,215 @@
+"""Looking at one run: why is it not moving, what will it do next, and what is there to type?"""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from becalm.fleet import timeline
+from becalm.fleet.operator import Operator
+from becalm.fleet.overview import check_limit, served_agents, worker_infos
+from becalm.fleet.timeline import PendingCall, RecordedCall
+from becalm.journal import codec
+from becalm.journal.chain import BrokenChain
+from becalm.journal.history import History
+from becalm.model import inputs
+from becalm.model.duration import Duration, seconds
+from becalm.model.errors import BadInput, NotFound, RunFailed, TimedOut
+from becalm.model.money import dollars
+from becalm.model.names import check_id, shell
+from becalm.model.status import FINAL, Status
+from becalm.rules.holds import Hold, covering
+from becalm.runtime.agents import Agent
+from becalm.store import artifacts, checkpoints, holds, inbox, runs, spend, workers
+from becalm.store.connection import Tx
+from becalm.store.runs import RunRow
+
+POLL_S = 0.05
+
+
+@dataclass(frozen=True)
+class RunDetail:
+    """Values are as JSON shows them."""
+
+    id: str
+    agent: str
+    status: Status
+    because: str | None
+    labels: dict[str, str]
+    parent: str | None
+    worker: str | None
+    created_at: float
+    updated_at: float
+    calls: int
+    usd: Decimal
+    tokens: int
+    holds: list[str]
+    next: list[str]
+    """Commands that would get it moving."""
+    spend: dict[str, dict[str, Any]]
+    """By call name: usd, tokens, calls, and how many of those were charged an estimate."""
+    artifacts: list[dict[str, Any]]
+    unread: dict[str, int]
+    evidence: list[dict[str, Any]]
+    """What a worker learned of an effect after it had lost the run."""
+    in_flight: list[str]
+    input: Any = None
+    result: Any = None
+    error: str | None = None
+    trace: str | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    pending: list[PendingCall] = field(default_factory=list)
+    timeline: list[RecordedCall] = field(default_factory=list)
+
+
+def show(self: Operator, run: str, *, last: int = 50, before: int | None = None) -> RunDetail:
+    """Everything about a run, with its `last` calls numbered below `before`."""
+    check_limit(last)
+    with self._store.read() as tx:
+        in_force = holds.in_force(tx)
+        row = runs.get(tx, check_id(run, "run id"), in_force)
+        (checkpoint,) = checkpoints.load(tx, [row])
+        held = [] if row.status in FINAL else covering(in_force, row.subject)
+        schema, _ = runs.published_agent(tx, row.agent)
+        ghosts, served = workers.ghosts_of(tx, row.n), row.agent in served_agents(worker_infos(tx))
+        stored = _stored(tx, row)
+    try:
+        journal = _journal(checkpoint.decided_history(), row, schema, last, before)
+        because = _because(row, held, ghosts, served)
+    except BrokenChain as error:
+        journal, because = ({}, row.because if row.status == "refused" else f"Its checkpoint is damaged: {error}.")
+    return RunDetail(
+        row.id,
+        row.agent,
+        row.status,
+        because,
+        row.labels,
+        row.ancestors[0][0] if row.ancestors else None,
+        row.worker,
+        row.created_at,
+        row.updated_at,
+        row.calls,
+        holds=[hold.id for hold in held],
+        next=_next(row, held, ghosts, served, journal.get("pending", [])),
+        **stored,
+        **journal,
+    )
+
+
+def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: Agent[..., Any] | None = None) -> Any:
+    """Wait for a run to end and return its exact result. Raises RunFailed, or TimedOut.
+
+    `agent` is needed only if the result's class is defined inside a function.
+    """
+    deadline = None if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+    while True:
+        with self._store.read() as tx:
+            row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+            end = checkpoints.ending(tx, row) if row.status in ("done", "failed") else None
+        if end is not None and "result" in end:
+            return codec.decode(end["result"], codec.Context(classes=codec.classes_near(agent.fn) if agent else None))
+        if row.status in FINAL:
+            cause = codec.decode_error(end["error"]) if end else None
+            raise RunFailed(f"Run {row.id} failed: {row.because}" if end else f"Run {row.id} was cancelled.") from cause
+        if deadline is not None and time.monotonic() >= deadline:
+            raise TimedOut(f"Run {row.id} is still {row.status}. See why: becalm show {shell(row.id)}")
+        time.sleep(POLL_S)
+
+
+def artifact(self: Operator, run: str, name: str) -> bytes:
+    """The latest content that the run saved under this name."""
+    with self._store.read() as tx:
+        row = runs.get(tx, check_id(run, "run id"))
+        if (data := artifacts.get(tx, row.n, check_id(name, "artifact name"))) is None:
+            raise NotFound(f"Run {row.id} has no artifact {shell(name)}. See what it has: becalm show {shell(row.id)}")
+        return data
+
+
+def _stored(tx: Tx, row: RunRow) -> dict[str, Any]:
+    totals = spend.totals(tx, "name", run=row.n)
+    worker = workers.get(tx, row.worker) if row.worker else None
+    return {
+        "usd": dollars(sum(total.cost.usd for total in totals.values())),
+        "tokens": sum(total.cost.tokens for total in totals.values()),
+        "spend": {
+            name: {**total.cost._asdict(), "usd": dollars(total.cost.usd), "estimated": total.estimated}
+            for name, total in totals.items()
+        },
+        "artifacts": artifacts.of_run(tx, row.n),
+        "unread": inbox.unread(tx, row.n),
+        "evidence": [
+            {
+                "name": entry["name"],
+                "key": key,
+                "worker": entry["worker"],
+                "result": codec.display(entry.get("result")),
+                "error": timeline.error_text(entry),
+            }
+            for key, entry in inbox.evidence(tx, row.n)
+        ],
+        "in_flight": [
+            call["name"] for call in (worker.report.get("in_flight", ()) if worker else ()) if call["run"] == row.id
+        ],
+    }
+
+
+def _journal(
+    history: History, row: RunRow, schema: dict[str, Any] | None, last: int, before: int | None
+) -> dict[str, Any]:
+    given, end = codec.display(history.start["input"]), history.end if row.status in FINAL else None
+    if schema is not None and not isinstance(given, dict):
+        with suppress(BadInput):
+            given = (inputs.name_input if history.start["json"] else inputs.bind_input)(row.agent, schema, given)
+    return {
+        "input": given,
+        "result": codec.display((end or {}).get("result")),
+        "error": timeline.error_text(end),
+        "trace": (end or {}).get("trace"),
+        "state": timeline.shown(history, (end or history.park or {}).get("state", {})),
+        "pending": [] if row.status in FINAL else timeline.pending(history),
+        "timeline": timeline.recorded(history, last, before),
+    }
+
+
+def _because(row: RunRow, held: list[Hold], ghosts: list[str], served: bool) -> str | None:
+    if row.status in FINAL:
+        return row.because
+    reasons = [row.because] if row.because and row.status not in ("paused", "running") else []
+    if row.cancel:
+        reasons.append("It is being cancelled.")
+    reasons += [f"Held by {hold.id}: {hold.reason}" for hold in held if hold.scope.uses in (None, row.needs)]
+    if row.status == "paused" and not reasons:
+        reasons.append("Its hold is lifted, and it waits for its turn in the ramp.")
+    reasons += [f"Worker {worker} lost it, and may still have a call in flight." for worker in ghosts]
+    if not served and row.worker is None:
+        reasons.append(f"No live worker knows the agent {row.agent}.")
+    elif row.status == "queued":
+        reasons.append("It waits for a worker to have room.")
+    return "\n".join(reasons) or None
+
+
+def _next(row: RunRow, held: list[Hold], ghosts: list[str], served: bool, pending: list[PendingCall]) -> list[str]:
+    run = shell(row.id)
+    if row.status in FINAL:
+        return [f"becalm retry {run}"] if row.status == "failed" else []
+    commands = [f"becalm workers forget {shell(worker)}" for worker in ghosts]
+    for call in pending if row.status not in ("running", "queued") else ():
+        ref = shell(call.ref or "")
+        if call.waits == "doubt" and row.status == "in_doubt":
+            which = f" --call {ref}" if sum(each.waits == "doubt" for each in pending) > 1 else ""
+            commands += [
+                f"becalm resolve {run}{which} --happened --result JSON",
+                f"becalm resolve {run}{which} --not-happened",
+            ]
+        elif call.waits == "review" and row.status == "review":
+            commands += [
+                f"becalm answer {ref} JSON" if call.kind == "handover" else f"becalm approve {ref}",
+                f"becalm reject {ref} --reason TEXT",
+            ]
+        elif call.waits in ("message", "child"):
+            commands.append(f"becalm send {run} {ref} JSON" if call.waits == "message" else f"becalm show {ref}")
+    if row.status == "refused":
+        commands.append(f"becalm cancel {run}" if row.refused_by == "*" else f"becalm check FILE {run}")
+    commands += [f"becalm resume {shell(hold.id)}" for hold in held]
+    return commands if served or row.worker else [*commands, "becalm worker FILE"]

@@ -1,0 +1,37 @@
+"""The Fleet: every operator action that needs no agent code."""
+
+from becalm.fleet import decisions, details, housekeeping, messages, overview, pausing, resuming, starting, stopping
+from becalm.fleet.operator import Operator, action
+
+
+class Fleet(Operator):
+    """The store at `url`, else BECALM_URL, else .becalm/fleet.db.
+
+    Methods block; each has an `.aio` form. A scope is run ids, and `all=`, `agent=`, `labels=`, `uses=`,
+    `status=` or `since=`, ANDed. `actor` is who the record says acted: by default BECALM_ACTOR, else user@host.
+    """
+
+    init = action(housekeeping.init)
+    start = action(starting.start)
+    start_from = action(starting.start_from)
+
+    status = action(overview.status)
+    ls = action(overview.ls)
+    holds = action(overview.holds)
+    workers = action(overview.workers)
+    show = action(details.show)
+    result = action(details.result)
+    artifact = action(details.artifact)
+
+    pause = action(pausing.pause)
+    resume = action(resuming.resume)
+
+    resolve = action(decisions.resolve)
+    retry = action(decisions.retry)
+    accept = action(decisions.accept)
+    rewind = action(decisions.rewind)
+    cancel = action(stopping.cancel)
+    send = action(messages.send)
+
+    forget_worker = action(housekeeping.forget_worker)
+    prune = action(housekeeping.prune)

@@ -1,0 +1,81 @@
+"""Looking after the store itself."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.selection import Changed
+from becalm.model.duration import Duration, seconds
+from becalm.model.errors import NotFound, Refused
+from becalm.model.names import check_id, shell
+from becalm.model.scope import Where, passing_scope
+from becalm.store import events, runs, scopes, workers
+from becalm.store.events import NewEvent
+from becalm.store.migrations import FORMAT
+
+PRUNE_AT_ONCE = 200
+ANSWERING_S = 0.75
+
+
+@dataclass(frozen=True)
+class Initialised:
+    store: str
+    format: int
+    previous_format: int | None
+    """None if the store is new."""
+
+
+def init(self: Operator) -> Initialised:
+    """Create the store, or upgrade it to this release's format. Safe to repeat, and to run from many places at once."""
+    return Initialised(self._store.dialect.shown, FORMAT, self._store.init() or None)
+
+
+def forget_worker(self: Operator, worker: str, *, reason: str | None = None) -> None:
+    """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
+    reason = optional_reason(reason)
+    with self._store.write() as tx:
+        found = workers.get(tx, check_id(worker, "worker id"))
+        if found is None:
+            raise NotFound(f"There is no worker {shell(worker)}. See what there is: becalm workers")
+        if tx.now - found.seen_at < min(ANSWERING_S, found.lease_s) and not found.is_gone():
+            raise Refused(
+                f"Worker {worker} is alive: it answered within the last second. "
+                f"Stop process {found.pid} on {found.host} first."
+            )
+        workers.bury(tx, worker)
+        events.add(tx, self._actor, "forget", reason=reason, worker=worker)
+
+
+def prune(
+    self: Operator,
+    *ids: str,
+    older_than: Duration,
+    reason: str | None = None,
+    dry_run: bool = False,
+    **where: Unpack[Where],
+) -> Changed:
+    """Delete runs that finished longer ago than `older_than`, with their journals. Their ids can then be used again."""
+    scope, age_s, reason = (
+        passing_scope(ids, where, required=False),
+        seconds(older_than, "--older-than"),
+        optional_reason(reason),
+    )
+    with self._store.read() as tx:
+        old = scopes.both(runs.prunable(tx.now - age_s), scopes.selected(scope, (), tx.now))
+        if dry_run:
+            return Changed([run.id for run in runs.find(tx, old)], dry_run=True)
+    pruned: list[str] = []
+    while True:  # In parts, so that workers can commit in between.
+        with self._store.write() as tx:
+            found = runs.find(tx, old, limit=PRUNE_AT_ONCE)
+            runs.delete(tx, [run.n for run in found])
+            told = [
+                NewEvent(
+                    "prune", run.id, reason, {"agent": run.agent, "seq": run.head_seq, "head": run.head_hash.hex()}
+                )
+                for run in found
+            ]
+            events.add_all(tx, self._actor, told)
+        if not found:
+            return Changed(pruned)
+        pruned += [run.id for run in found]

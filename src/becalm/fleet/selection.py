@@ -1,0 +1,45 @@
+"""Finding the runs in a scope, and reporting what an action did to them."""
+
+from dataclasses import dataclass, field
+
+from becalm.model.scope import Scope
+from becalm.model.status import Status
+from becalm.store import holds, runs, scopes
+from becalm.store.connection import Tx
+from becalm.store.runs import RunRow
+from becalm.store.scopes import Sql
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    agent: str
+    status: Status
+    labels: dict[str, str]
+    because: str | None
+    calls: int
+    created_at: float
+    updated_at: float
+
+    @classmethod
+    def of(cls, row: RunRow) -> "Run":
+        return cls(row.id, row.agent, row.status, row.labels, row.because, row.calls, row.created_at, row.updated_at)
+
+
+@dataclass(frozen=True)
+class Changed:
+    """The runs that an action changed or, in a dry run, would change."""
+
+    runs: list[str]
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Runs in the scope that it could not change, and why."""
+    dry_run: bool = False
+
+
+def select(tx: Tx, scope: Scope, also: Sql = scopes.TRUE, *, limit: int | None = None) -> list[RunRow]:
+    """Newest first. A run that is named must exist, and is returned whether or not it meets `also`."""
+    in_force = holds.in_force(tx)
+    for id in set(scope.ids) - {run.id for run in runs.with_ids(tx, scope.ids)} if scope.ids else ():
+        runs.get(tx, id)
+    where = scopes.both(scopes.selected(scope, in_force, tx.now), scopes.TRUE if scope.ids else also)
+    return runs.find(tx, where, in_force, limit=limit)

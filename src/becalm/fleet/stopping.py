@@ -1,0 +1,87 @@
+"""Cancelling runs."""
+
+import sys
+from collections.abc import Sequence
+from typing import Unpack
+
+from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.selection import Changed, select
+from becalm.journal.chain import BrokenChain
+from becalm.model.scope import Where, passing_scope
+from becalm.model.status import FINAL
+from becalm.store import checkpoints, claims, events, runs
+from becalm.store.claims import Leave
+from becalm.store.connection import Tx
+from becalm.store.events import NewEvent
+from becalm.store.runs import RunRow
+
+
+def cancel(
+    self: Operator,
+    *ids: str,
+    clean_up: bool = False,
+    reason: str | None = None,
+    dry_run: bool = False,
+    **where: Unpack[Where],
+) -> Changed:
+    """End runs and their children. A call in flight finishes first, and an effect in doubt must be resolved first.
+
+    With `clean_up` the agent gets CancelledError, and may make calls while it unwinds.
+    """
+    scope, reason = passing_scope(ids, where), optional_reason(reason)
+    with self._store.read() if dry_run else self._store.write() as tx:
+        named = select(tx, scope, runs.UNFINISHED)
+        family = {run.n: run for run in (*named, *runs.descendants(tx, [run.id for run in named]))}
+        chosen = [run for _, run in sorted(family.items()) if run.status not in FINAL]
+        if chosen and not dry_run:
+            runs.ask_to_cancel(tx, [run.n for run in chosen], "clean_up" if clean_up else "now")
+            events.add_all(
+                tx,
+                self._actor,
+                [NewEvent("cancel", run.id, reason, {"agent": run.agent, "clean_up": clean_up}) for run in chosen],
+            )
+            _end_parked(self, tx, [run for run in chosen if run.worker is None and not (clean_up and run.fence)])
+    return Changed(
+        [run.id for run in chosen], {run.id: f"It is {run.status}." for run in named if run.status in FINAL}, dry_run
+    )
+
+
+def end_as_cancelled(self: Operator, tx: Tx, parked: Sequence[RunRow]) -> None:
+    _leave(self, tx, [(run, Leave("cancelled", event="cancelled")) for run in parked])
+
+
+def _end_parked(self: Operator, tx: Tx, parked: Sequence[RunRow]) -> None:
+    doubts = {run.n: name for run in parked if run.unsure and (name := _open_effect(tx, run))}
+    end_as_cancelled(self, tx, [run for run in parked if run.n not in doubts])
+    for run in (run for run in parked if run.n in doubts):
+        because = f"{doubts[run.n]} may have happened, and the run cannot end until that is known."
+        event = None if run.status == "in_doubt" else "in_doubt"
+        _leave(
+            self,
+            tx,
+            [
+                (
+                    run,
+                    Leave(
+                        "in_doubt",
+                        because,
+                        unsure=True,
+                        pokes_seen=sys.maxsize,
+                        event=event,
+                        data={"names": [doubts[run.n]]},
+                    ),
+                )
+            ],
+        )
+
+
+def _open_effect(tx: Tx, run: RunRow) -> str | None:
+    try:
+        return next((record.name for record in checkpoints.load(tx, [run])[0].decided_history().unsure()), None)
+    except BrokenChain:
+        return None  # Nothing can be learned from it, and cancelling is the only way to be rid of it.
+
+
+def _leave(self: Operator, tx: Tx, leaving: Sequence[tuple[RunRow, Leave]]) -> None:
+    if leaving:
+        claims.leave(tx, [(run, run.head_seq, run.head_hash, how) for run, how in leaving], self._actor)

@@ -1,0 +1,125 @@
+"""A run's calls, as people read them."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from becalm.journal import codec
+from becalm.journal.entries import Entry
+from becalm.journal.history import History
+from becalm.journal.record import Record
+from becalm.model.money import dollars
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    number: int
+    id: str
+    parent: str | None
+    name: str
+    kind: str
+    status: Literal["done", "failed", "open", "unknown", "set_aside"]
+    args: dict[str, Any]
+    result: Any
+    error: str | None
+    failures: int
+    usd: Decimal
+    tokens: int
+    at: float | None
+    key: str | None
+
+
+@dataclass(frozen=True)
+class PendingCall:
+    id: str
+    name: str
+    kind: str
+    args: dict[str, Any]
+    waits: str
+    """hold, doubt, review, timer, backoff, message, child or sibling."""
+    why: str
+    ref: str | None = None
+    """The review, topic or child that it waits for, or the effect that is in doubt."""
+    key: str | None = None
+
+
+def recorded(history: History, count: int, before: int | None) -> list[RecordedCall]:
+    """The latest calls numbered below `before`, oldest first."""
+    records = sorted((*history.records.values(), *history.aside), key=lambda record: record.number)
+    earlier = [record for record in records if before is None or record.number < before]
+    return [_recorded(history, record) for record in earlier[max(0, len(earlier) - count) :]]
+
+
+def pending(history: History) -> list[PendingCall]:
+    """The calls that were waiting when the run last parked, and any effect whose outcome is unknown."""
+    found: dict[str, PendingCall] = {}
+    for each in still_pending(history):
+        record = history.records.get(each["call"])
+        args = _args(history, record) if record else shown(history, each["args"])
+        found[each["call"]] = PendingCall(
+            each["call"], each["name"], each["kind"], args, each["waits"], each["why"], each.get("ref"), _key(record)
+        )
+    for record in history.unsure():
+        open_effect = PendingCall(
+            record.ref,
+            record.name,
+            record.kind,
+            _args(history, record),
+            "doubt",
+            "It began, and its outcome is not recorded.",
+            record.ref,
+            _key(record),
+        )
+        found.setdefault(record.ref, open_effect)
+    return list(found.values())
+
+
+def still_pending(history: History) -> list[Entry]:
+    parked: list[Entry] = history.parts.unpack(history.park["pending"]) if history.park and not history.end else []
+    return [each for each in parked if (record := history.records.get(each["call"])) is None or record.outcome is None]
+
+
+def shown(history: History, tree: codec.Tree) -> Any:
+    return codec.display(history.parts.unpack(tree))
+
+
+def error_text(entry: Entry | None) -> str | None:
+    if entry is None or "error" not in entry:
+        return None
+    return f"{entry['error']['class']}: {entry['error']['message']}".removesuffix(": ")
+
+
+def _recorded(history: History, record: Record) -> RecordedCall:
+    last = record.outcome or record.failure or record.intent or record.began or {}
+    status: Any = "open" if record.outcome is None else "failed" if "error" in record.outcome else "done"
+    if record.unsure:
+        status = "unknown"
+    elif history.records.get(record.id) is not record:
+        status = "set_aside"
+    result = shown(history, record.result["result"]) if record.result else None
+    return RecordedCall(
+        record.number,
+        record.ref,
+        record.parent or None,
+        record.name,
+        record.kind,
+        status,
+        _args(history, record),
+        result,
+        error_text(last),
+        record.failures,
+        dollars(record.usd),
+        record.tokens,
+        last.get("at"),
+        _key(record),
+    )
+
+
+def _args(history: History, record: Record) -> dict[str, Any]:
+    """What it ran with, or would: defaults and a reviewer's edit included."""
+    args: dict[str, Any] = shown(history, (record.intent or record.review or {}).get("sent", record.args))
+    return args if record.intent or not record.decision else args | record.decision.get("edit", {})
+
+
+def _key(record: Record | None) -> str | None:
+    return record.intent["key"] if record and record.intent else None

@@ -1,0 +1,200 @@
+"""Runs executions for claimed runs, and keeps them informed. How runs get claimed is the caller's business."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from becalm.journal.chain import BrokenChain
+from becalm.model.names import shell, visible
+from becalm.rules.tripwires import Tripwires
+from becalm.runtime import leaving
+from becalm.runtime.agents import Agent
+from becalm.runtime.execution import Execution
+from becalm.runtime.frames import outside
+from becalm.store import checkpoints, claims, runs, scopes, workers
+from becalm.store.batch import LOST, Batch, Claim, Write
+from becalm.store.checkpoints import Checkpoint
+from becalm.store.claims import Leave
+from becalm.store.runs import RunRow
+from becalm.store.scopes import Sql
+from becalm.store.session import Session
+from becalm.store.workers import WorkerRow
+from becalm.store.writer import News
+
+log = logging.getLogger("becalm")
+
+MAX_REPORTED = 500
+
+
+class Host:
+    def __init__(
+        self,
+        url: str,
+        worker: WorkerRow,
+        agents: Mapping[str, Agent[..., Any]],
+        tripwires: Tripwires,
+        on_change: Callable[[], None],
+        session: Callable[..., Session] = Session,
+    ) -> None:
+        self.agents, self._tripwires, self._on_change = agents, tripwires, on_change
+        self.tasks: dict[asyncio.Task[Leave | None], RunRow] = {}
+        self.executions: dict[tuple[int, int], Execution] = {}
+        """By run and fence."""
+        self.draining = False
+        self._pokes: dict[tuple[int, int], tuple[int, str | None]] = {}
+        self._rules = self._version = -1
+        self.session = session(url, worker, on_news=self._hear, report=self._report)
+
+    async def register(self) -> None:
+        schemas = {name: agent.schema for name, agent in self.agents.items()}
+
+        def publish(batch: Batch) -> None:
+            for name, agent in self.agents.items():
+                runs.publish_agent(batch.tx, name, schemas[name], agent.labels)
+            workers.sweep(batch.tx, watched_s=0.0)
+
+        await self.session.transact(publish)
+
+    def ready(self, batch: Batch, among: Sql) -> Sql:
+        return scopes.both(
+            claims.ready(list(self.agents), self.session.worker.code, batch.rules.holds, batch.tx.now), among
+        )
+
+    def claim(self, batch: Batch, among: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
+        """Call this inside a transaction, and pass what it returns to `start`."""
+        claimed = claims.claim(batch.tx, self.session.worker.id, self.ready(batch, among), limit, suspects=suspects)
+        for place, run in enumerate(claimed):
+            labels = self.agents[run.agent].labels
+            if run.fence == 1 and labels.keys() - run.labels.keys():  # It was started before any worker knew them.
+                runs.add_labels(batch.tx, run, labels)
+                claimed[place] = replace(run, labels={**labels, **run.labels})
+        return claimed
+
+    def start(self, claimed: Sequence[RunRow]) -> list[asyncio.Task[Leave | None]]:
+        if not claimed:
+            return []
+        loading = asyncio.Task(self.session.read(lambda tx: checkpoints.load(tx, claimed)), context=outside())
+        started = [asyncio.Task(self._execute(loading, place), context=outside()) for place in range(len(claimed))]
+        for task, run in zip(started, claimed, strict=True):
+            self.tasks[task] = run
+            task.add_done_callback(self._finished)
+        return started
+
+    def drain(self) -> None:
+        self.draining = True
+        for execution in list(self.executions.values()):
+            execution.drain()
+        self.session.report_now()
+
+    async def retire(self) -> None:
+        """Leave the fleet, once every execution has ended."""
+        while self.tasks:
+            await asyncio.wait(list(self.tasks))
+            await asyncio.sleep(0)
+        if not self.session.failed.done():
+            await self.session.retire()
+
+    async def abort(self) -> None:
+        """Stop as a crash would: nothing more is written."""
+        self.session.close()
+        for execution in self.executions.values():
+            execution.sealed = execution.shut = execution.closed = True
+        if tasks := list(self.tasks):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=0.5)
+
+    def in_flight(self) -> list[dict[str, Any]]:
+        calls: list[dict[str, Any]] = self._report()["in_flight"]
+        return calls
+
+    async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int) -> Leave | None:
+        checkpoint = (await asyncio.shield(loading))[place]
+        del loading
+        run, key = checkpoint.run, (checkpoint.run.n, checkpoint.run.fence)
+        try:
+            execution = self.executions[key] = Execution(self.agents[run.agent], checkpoint)
+        except BrokenChain as error:
+            left = await self._refuse(run, error)
+        else:
+            del checkpoint
+            execution.draining = self.draining
+            try:
+                left = await execution.host(self.session, self._tripwires, self._pokes.get(key))
+            finally:
+                del self.executions[key]
+        if left is None:
+            log.warning("Run %s was taken over by another worker.", visible(run.id))
+            await self.session.transact(lambda batch: workers.lay_ghost(batch.tx, *key))
+        elif left.event in ("failed", "refused", "in_doubt"):
+            log.warning(
+                "Run %s is %s: %s",
+                visible(run.id),
+                left.status,
+                visible(left.because or "", lines=True),
+                extra={"run": run.id},
+            )
+        return left
+
+    async def _refuse(self, run: RunRow, error: BrokenChain) -> Leave | None:
+        because = (
+            f"Run {run.id} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
+            f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run.id)}"
+        )
+        leave = leaving.refusal("", None, because)
+        return None if await self.session.submit(Write(Claim.of(run), leave=leave, exclusive=True)) is LOST else leave
+
+    def _finished(self, task: asyncio.Task[Leave | None]) -> None:
+        del self.tasks[task]
+        if not task.cancelled() and (error := task.exception()) is not None and not self.session.failed.done():
+            self.session.failed.set_exception(error)
+        self._on_change()
+
+    def _hear(self, news: News) -> None:
+        if news.lost_all:
+            for execution in list(self.executions.values()):
+                execution.lose()
+        if news.rules.version != self._rules:
+            for execution in list(self.executions.values()):
+                execution.hear_rules()
+            self._rules = news.rules.version
+            self.session.report_now()
+        if news.version != self._version:
+            self._version = news.version
+            self._pokes = {(n, fence): (pokes, cancel) for n, fence, pokes, cancel in news.pokes}
+            for key, poke in self._pokes.items():
+                if key in self.executions:
+                    self.executions[key].hear_poke(*poke)
+            self._on_change()
+
+    def _report(self) -> dict[str, Any]:
+        """Runs in the writer's thread, so that it works while the event loop is blocked."""
+        rules = self._rules  # Read first: a call that starts later has passed a gate that knew these.
+        delays: set[int] = set()
+        held: list[dict[str, Any]] = []
+        others: list[dict[str, Any]] = []
+        for execution in list(self.executions.values()):
+            if not execution.holds and len(others) >= MAX_REPORTED:
+                continue
+            flying = [(call, call.started_at) for call in list(execution.open)]
+            flying += [(frame.call, 0.0) for frame in list(execution.strays) if frame.call and frame.threads]
+            for call, since in flying:
+                if since is None:
+                    continue
+                stopped_by = [hold for hold in execution.holds if hold.stops(call.upstreams)]
+                delays.update(hold.number for hold in stopped_by if hold.scope.uses is not None)
+                found = {
+                    "run": execution.run.id,
+                    "name": call.spec.name,
+                    "kind": call.spec.kind,
+                    "since": since or None,
+                }
+                (held if stopped_by else others).append(found | {"holds": [hold.number for hold in stopped_by]})
+        return {
+            "rules": rules,
+            "delays": sorted(delays),
+            "in_flight": (held + others)[:MAX_REPORTED],
+            "draining": self.draining,
+        }

@@ -1,0 +1,194 @@
+"""The built-in worker: claims ready runs, and drains when told to stop."""
+
+import asyncio
+import os
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from types import ModuleType, TracebackType
+from typing import Any, Self
+
+from becalm.model.duration import Duration, human, seconds
+from becalm.model.errors import BadInput, TimedOut
+from becalm.rules.tripwires import MAX_FAILURES, SUSPECT_CRASHES, Tripwires
+from becalm.runtime.agents import Agent
+from becalm.runtime.frames import outside
+from becalm.store import claims, runs, scopes, workers
+from becalm.store.batch import Batch
+from becalm.store.database import Store
+from becalm.store.runs import RunRow
+from becalm.store.session import Session
+from becalm.worker import loading, watchdog
+from becalm.worker.host import Host
+
+CONCURRENCY = 200
+CLAIM_AT_ONCE = 100
+"""Small enough that workers which wake together each get a share."""
+IDLE_S, RAMP_S = 1.0, 0.05
+
+
+class Worker:
+    """A worker inside your own process. Use `await worker.run()` or `async with worker:`.
+
+    `agents` are agents, or modules or files that define them; by default, every agent in this process.
+    `drain` is how long calls in flight get when it stops. Others may take its runs once it has been silent
+    for `lease`, and treat it as dead after `dead_after`. A run is held when one call has failed
+    `max_failures` times in a row, or has been made `max_repeats` times in a row with the same arguments.
+    """
+
+    def __init__(
+        self,
+        agents: Agent[..., Any] | Iterable[Agent[..., Any] | ModuleType | str] | None = None,
+        *,
+        url: str | os.PathLike[str] | None = None,
+        concurrency: int = CONCURRENCY,
+        drain: Duration = "25s",
+        lease: Duration = workers.LEASE_S,
+        dead_after: Duration = workers.DEAD_AFTER_S,
+        max_failures: int | None = MAX_FAILURES,
+        max_repeats: int | None = None,
+    ) -> None:
+        self._drain_s, self._lease_s = seconds(drain, "drain"), seconds(lease, "lease")
+        self._dead_after_s = seconds(dead_after, "dead-after")
+        if not 0.1 <= self._lease_s <= self._dead_after_s:
+            raise BadInput("The lease must be at least 100ms, and no longer than dead-after.")
+        if type(concurrency) is not int or not 1 <= concurrency <= 1_000_000:
+            raise BadInput(f"The concurrency must be from 1 to 1,000,000, not {concurrency!r}.")
+        if min(max_failures or 0, max_repeats or 0) < 0:
+            raise BadInput("A tripwire's threshold cannot be negative. Use 0 to turn it off.")
+        self._store = Store(url)
+        self._agents = loading.gather(agents)
+        self._concurrency, self._tripwires = concurrency, Tripwires(max_failures, max_repeats)
+        self._among = scopes.TRUE
+        self._session: Callable[..., Session] = Session
+        self._host: Host | None = None
+        self._stopping, self._changed, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    async def run(self, *, until_idle: bool = False) -> None:
+        """Work until `stop`, a cancellation or, with `until_idle`, until no run is running or ready.
+
+        It then parks its runs. Raises TimedOut if a call outlasts the drain, which counts as a crash.
+        """
+        await self._serve(lambda host: self._claim_runs(host, until_idle))
+
+    def stop(self) -> None:
+        """Begin the drain. Safe to call more than once, and from any thread or signal handler."""
+        if self._loop is None:
+            self._stopping.set()
+        else:
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._stopping.set)
+
+    async def __aenter__(self) -> Self:
+        self._task = asyncio.Task(self.run(), context=outside())
+        started = asyncio.ensure_future(self._started.wait())
+        await asyncio.wait([self._task, started], return_when=asyncio.FIRST_COMPLETED)
+        started.cancel()
+        if self._task.done():
+            await self._task
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.stop()
+        if self._task is not None:
+            await self._task
+
+    async def _serve(self, place_runs: Callable[[Host], Coroutine[Any, Any, None]]) -> None:
+        """`place_runs` starts executions until the host drains."""
+        self._loop = asyncio.get_running_loop()
+        await asyncio.to_thread(self._open_store)
+        row = workers.WorkerRow(
+            sorted(self._agents),
+            loading.code_digest(self._agents.values()),
+            self._concurrency,
+            self._lease_s,
+            self._dead_after_s,
+        )
+        host = self._host = Host(self._store.url, row, self._agents, self._tripwires, self._changed.set, self._session)
+        working = asyncio.Task(self._work(host, place_runs), context=outside())
+        stopping: asyncio.Future[Any] = asyncio.ensure_future(self._stopping.wait())
+        try:
+            with watchdog.watching(self._loop):
+                try:
+                    await asyncio.wait([working, stopping, host.session.failed], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    await self._drain(host, working)
+        finally:
+            stopping.cancel()
+            working.cancel()
+            await host.abort()
+            self._loop, self._host = None, None
+            self._stopping, self._changed, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    def _open_store(self) -> None:
+        self._store.create_if_embedded()
+        with self._store.read():
+            pass
+        self._store.close()
+
+    async def _work(self, host: Host, place_runs: Callable[[Host], Coroutine[Any, Any, None]]) -> None:
+        await host.register()
+        self._started.set()
+        await place_runs(host)
+        await host.retire()
+
+    async def _drain(self, host: Host, working: asyncio.Task[None]) -> None:
+        host.drain()
+        self._changed.set()
+        failed = host.session.failed
+        if failed.done() and host.session.leased and host.tasks:  # One run's fault: the others can still park.
+            await asyncio.wait(list(host.tasks), timeout=self._drain_s)
+        await asyncio.wait([working, failed], timeout=self._drain_s, return_when=asyncio.FIRST_COMPLETED)
+        if failed.done():
+            return failed.result()
+        if working.done():
+            return working.result()
+        calls = (
+            ", ".join(f"{call['name']} in {call['run']}" for call in host.in_flight()[:5]) or "the store did not answer"
+        )
+        raise TimedOut(
+            f"The drain took longer than {human(self._drain_s)} ({calls}), which counts as a crash. "
+            "Allow more time with --drain."
+        )
+
+    async def _claim_runs(self, host: Host, until_idle: bool) -> None:
+        while not host.draining:
+            self._changed.clear()
+            limit = min(self._concurrency - len(host.tasks), CLAIM_AT_ONCE)
+            sleep_s = IDLE_S
+            if limit > 0:
+                claimed, sleep_s, busy = await self._claim(host, limit, until_idle and not host.tasks)
+                host.start(claimed)
+                if len(claimed) == limit:
+                    continue
+                if not busy and not host.tasks:
+                    return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(sleep_s):
+                    await self._changed.wait()
+
+    async def _claim(self, host: Host, limit: int, may_be_idle: bool) -> tuple[list[RunRow], float, bool]:
+        """The runs claimed, how long until more may be ready, and whether there may be more to do."""
+        suspects = int(
+            not any(self._unproven(host, run) for run in host.tasks.values() if run.crashes >= SUSPECT_CRASHES)
+        )
+
+        def claim(batch: Batch) -> tuple[list[RunRow], float, bool]:
+            tx = batch.tx
+            # Asked before the claim, so that a run which another worker parks in between is not missed.
+            busy = not may_be_idle or runs.exists(tx, scopes.both(runs.RUNNING, self._among))
+            claimed = host.claim(batch, self._among, limit, suspects=suspects)
+            if any(hold.lifted_at is not None and hold.released_share(tx.now) < 1 for hold in batch.rules.holds):
+                return claimed, RAMP_S, True
+            due = claims.next_due(tx)
+            return claimed, IDLE_S if due is None else min(IDLE_S, due - tx.now), busy
+
+        return await host.session.transact(claim, exclusive=False)
+
+    @staticmethod
+    def _unproven(host: Host, run: RunRow) -> bool:
+        execution = host.executions.get((run.n, run.fence))
+        return execution is None or execution.claim.calls == run.calls

@@ -1,0 +1,54 @@
+"""Fixtures for every test. A test that takes `url`, `fleet` or `cli` runs on both stores."""
+
+import os
+from contextlib import closing
+
+import pytest
+from support import postgres
+from support.processes import Cli, World
+
+import becalm
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("BECALM_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with postgres.running() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path):
+    """A new, initialised store."""
+    if request.param == "postgres":
+        with request.getfixturevalue("postgres_server").new_store() as url:
+            yield url
+    else:
+        url = f"sqlite:///{tmp_path}/fleet.db"
+        becalm.Fleet(url).init()
+        yield url
+
+
+@pytest.fixture
+def fleet(url):
+    fleet = becalm.Fleet(url, actor="tester")
+    with closing(fleet._store):
+        yield fleet
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    world = World(tmp_path / "world")
+    monkeypatch.setenv("WORLD", str(world.folder))
+    return world
+
+
+@pytest.fixture
+def cli(url, world, tmp_path):
+    with Cli(url, tmp_path) as cli:
+        yield cli
