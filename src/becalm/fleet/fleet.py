@@ -1,6 +1,7 @@
 """The Fleet: every operator action that needs no agent code."""
 
 from becalm.fleet import decisions, details, housekeeping, messages, overview, pausing, resuming, starting, stopping
+from becalm.fleet import reviews as reviewing
 from becalm.fleet.operator import Operator, action
 
 
@@ -32,6 +33,12 @@ class Fleet(Operator):
     rewind = action(decisions.rewind)
     cancel = action(stopping.cancel)
     send = action(messages.send)
+
+    reviews = action(reviewing.reviews)
+    review = action(reviewing.review)
+    approve = action(reviewing.approve)
+    reject = action(reviewing.reject)
+    answer = action(reviewing.answer)
 
     forget_worker = action(housekeeping.forget_worker)
     prune = action(housekeeping.prune)

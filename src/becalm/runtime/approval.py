@@ -17,7 +17,7 @@ from becalm.runtime import gate
 from becalm.runtime.arguments import by_name
 from becalm.runtime.frames import Abandoned, Call, Wait
 from becalm.runtime.policies import Review
-from becalm.store import events, holds, reviews
+from becalm.store import events, reviews
 from becalm.store.batch import Batch
 
 MAX_SUMMARY = 2000
@@ -78,12 +78,11 @@ async def decided(call: Call) -> Entry | None:
             return None, None
         if row.status != "open":
             return None, {**head, **row.response, "approved": row.status in ("approved", "answered"), "at": tx.now}
-        timeout_s: Any = row.request.get("timeout_s")
-        left_s = None if timeout_s is None else timeout_s - holds.unheld_seconds(tx, ex.subject, row.opened_at)
+        left_s = reviews.seconds_left(tx, row, ex.subject)
         if left_s is None or left_s > 0:
             why = f"{call.spec.name} waits for {'an answer' if row.request.get('question') else 'approval'}: {id}."
             return Wait("review", why, None if left_s is None else tx.now + left_s, ref=id), None
-        response = {**row.response, "reason": f"Nobody decided within {human(timeout_s)}."}
+        response = {**row.response, "reason": f"Nobody decided within {human(row.request['timeout_s'])}."}
         reviews.respond(tx, id, "expired", response)
         events.add(tx, SYSTEM, "expire", run=ex.run.id, review=id, name=call.spec.name)
         return None, {**head, **response, "approved": False, "at": tx.now}

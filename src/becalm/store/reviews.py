@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from becalm.journal import codec
 from becalm.model.actor import SYSTEM
-from becalm.store import events
+from becalm.model.scope import Subject
+from becalm.store import events, holds, scopes
 from becalm.store.connection import Tx
 from becalm.store.scopes import Sql
 
@@ -69,6 +70,19 @@ def withdraw_others(tx: Tx, kept: Sequence[tuple[int, Sequence[str]]]) -> None:
 
 def get(tx: Tx, id: str) -> ReviewRow | None:
     return next(iter(find(tx, Sql("v.id = ?", (id,)), 1)), None)
+
+
+def seconds_left(tx: Tx, row: ReviewRow, run: Subject) -> float | None:
+    """Until it expires, if it can. Time under a hold does not count."""
+    timeout_s: float | None = row.request.get("timeout_s")
+    return None if timeout_s is None else timeout_s - holds.unheld_seconds(tx, run, row.opened_at)
+
+
+def page(tx: Tx, runs: Sql, last: int | None, limit: int, *, closed: bool) -> list[ReviewRow]:
+    """Open reviews from the oldest, or closed ones from the newest, going on from the one numbered `last`."""
+    status = Sql("v.status <> 'open'" if closed else "v.status = 'open'")
+    further = scopes.TRUE if last is None else Sql("v.n < ?" if closed else "v.n > ?", (last,))
+    return find(tx, scopes.both(status, further, runs), limit, newest_first=closed)
 
 
 def find(tx: Tx, where: Sql, limit: int, *, newest_first: bool = False) -> list[ReviewRow]:

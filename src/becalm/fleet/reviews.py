@@ -1,0 +1,206 @@
+"""Seeing what waits for a person, and approving, rejecting or answering it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.overview import check_limit
+from becalm.journal import codec
+from becalm.model.errors import Conflict, NotFound
+from becalm.model.names import check_id, check_text, shell
+from becalm.model.scope import Where, passing_scope
+from becalm.rules import reviews as rules
+from becalm.store import events, holds, runs, scopes
+from becalm.store import reviews as rows
+from becalm.store.connection import Tx
+from becalm.store.reviews import ReviewRow, ReviewStatus
+
+_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class ReviewInfo:
+    """A call that needs approval, or a question. Values are as JSON shows them."""
+
+    id: str
+    run: str
+    agent: str
+    name: str
+    args: dict[str, Any]
+    """What would run, with any edit so far."""
+    state: dict[str, Any]
+    """The agent's state when it asked."""
+    status: ReviewStatus
+    version: str
+    """Changes whenever `args` does. Pass it as `if_version` to decide only on what you saw."""
+    summary: str | None
+    question: str | None
+    answer_schema: dict[str, Any] | None
+    editable: dict[str, Any]
+    """The JSON Schema of each parameter that a reviewer may change."""
+    edited: dict[str, Any]
+    """The agent's own value of each parameter that was changed."""
+    by: str | None
+    quorum: int
+    approvals: list[str]
+    seconds_left: float | None
+    opened_at: float
+    closed_at: float | None
+    decided_by: str | None
+    reason: str | None
+    answer: Any
+
+
+def reviews(
+    self: Operator,
+    *ids: str,
+    closed: bool = False,
+    limit: int | None = None,
+    after: str | None = None,
+    **where: Unpack[Where],
+) -> list[ReviewInfo]:
+    """The open reviews of the runs in a scope, oldest first; or the closed ones, newest first.
+
+    `after` is the last id of the previous page.
+    """
+    scope, found = passing_scope(ids, where, required=False), list[ReviewInfo]()
+    check_limit(limit)
+    with self._store.read() as tx:
+        for id in scope.ids:
+            runs.get(tx, id)
+        among = scopes.selected(scope, holds.in_force(tx), tx.now)
+        last = None if after is None else _get(tx, after).n
+        while limit is None or len(found) < limit:
+            page = rows.page(tx, among, last, _AT_ONCE if limit is None else min(limit, _AT_ONCE), closed=closed)
+            if not page:
+                break
+            found += [info for row in page if (info := _info(tx, row)).status == "open" or closed]
+            last = page[-1].n
+    return found[:limit]
+
+
+def review(self: Operator, review: str) -> ReviewInfo:
+    """One review, open or closed."""
+    with self._store.read() as tx:
+        return _info(tx, _get(tx, review))
+
+
+def approve(
+    self: Operator,
+    review: str,
+    edit: Mapping[str, object] | None = None,
+    *,
+    reason: str | None = None,
+    if_version: str | None = None,
+) -> ReviewInfo:
+    """Approve a call, with `edit` replacing some of its editable arguments. It runs once the quorum is met.
+
+    An edit voids the approvals that were given to other arguments.
+    """
+    reason = optional_reason(reason)
+    with self._store.write() as tx:
+        row = _decidable(self, tx, review, if_version)
+        response = rules.with_approval(row.id, row.request, row.response, self._actor.name, edit)
+        complete = len(response["approvals"]) >= row.request["quorum"]
+        if complete:
+            response |= {"by": self._actor.name, "reason": reason}
+        data = {"edited": sorted(response["edit"]), "complete": complete}
+        return _respond(self, tx, row, "approve", "approved" if complete else "open", response, reason, data)
+
+
+def reject(self: Operator, review: str, *, reason: str, if_version: str | None = None) -> ReviewInfo:
+    """Refuse a call or decline a question. The agent gets `Rejected`, with the reason."""
+    check_text(reason, "reason")
+    with self._store.write() as tx:
+        row = _decidable(self, tx, review, if_version)
+        response = {**row.response, "by": self._actor.name, "reason": reason}
+        return _respond(self, tx, row, "reject", "rejected", response, reason, {})
+
+
+def answer(self: Operator, review: str, value: object) -> ReviewInfo:
+    """Answer a question that an agent put with `ask`."""
+    with self._store.write() as tx:
+        row = _decidable(self, tx, review, None)
+        response = {"by": self._actor.name, "answer": rules.checked_answer(row.id, row.request, value)}
+        return _respond(self, tx, row, "answer", "answered", response, None, {})
+
+
+def _get(tx: Tx, id: str) -> ReviewRow:
+    if (row := rows.get(tx, check_id(id, "review id"))) is None:
+        raise NotFound(f"There is no review {shell(id)}. See what there is: becalm reviews")
+    return row
+
+
+def _decidable(self: Operator, tx: Tx, id: str, if_version: str | None) -> ReviewRow:
+    row = _get(tx, id)
+    rules.check_group(row.id, row.request, self._actor)
+    info = _info(tx, row)
+    if info.status != "open":
+        raise Conflict(f"Review {row.id} {_how_it_closed(info)}, so your decision was not recorded.")
+    if if_version is not None and if_version != info.version:
+        raise Conflict(
+            f"Review {row.id} is no longer as you saw it, so your decision was not recorded. "
+            f"Look at its arguments again: becalm reviews {shell(row.run_id)}"
+        )
+    return row
+
+
+def _how_it_closed(info: ReviewInfo) -> str:
+    if info.status == "expired":
+        return "has expired"
+    if info.status == "withdrawn":
+        return "was withdrawn, because its run no longer waits for it"
+    return f"was already {info.status} by {info.decided_by}"
+
+
+def _respond(
+    self: Operator,
+    tx: Tx,
+    row: ReviewRow,
+    kind: str,
+    status: ReviewStatus,
+    response: dict[str, Any],
+    reason: str | None,
+    data: dict[str, Any],
+) -> ReviewInfo:
+    rows.respond(tx, row.id, status, response)
+    info = _info(tx, _get(tx, row.id))
+    about = {"review": row.id, "agent": row.agent, "name": info.name, "version": info.version}
+    events.add(tx, self._actor, kind, run=row.run_id, reason=reason, **about, **data)
+    if status != "open":
+        runs.requeue(tx, [row.run])
+    return info
+
+
+def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
+    request, response = row.request, row.response
+    asked, edit = rules.shown_arguments(request), response.get("edit", {})
+    left_s = None
+    if row.status == "open" and request.get("timeout_s") is not None:
+        left_s = rows.seconds_left(tx, row, runs.get(tx, row.run_id).subject)
+    lapsed = left_s is not None and left_s <= 0
+    return ReviewInfo(
+        id=row.id,
+        run=row.run_id,
+        agent=row.agent,
+        name=request["name"],
+        args=asked | edit,
+        state=codec.display(request["state"]),
+        status="expired" if lapsed else row.status,
+        version=rules.version(row.id, request, response),
+        summary=request.get("summary"),
+        question=asked["question"] if request.get("question") else None,
+        answer_schema=request.get("schema"),
+        editable=request.get("editable", {}),
+        edited={name: asked.get(name) for name in edit},
+        by=request.get("by"),
+        quorum=request["quorum"],
+        approvals=response.get("approvals", []),
+        seconds_left=None if left_s is None or lapsed else round(left_s, 3),
+        opened_at=row.opened_at,
+        closed_at=row.closed_at,
+        decided_by=response.get("by"),
+        reason=response.get("reason"),
+        answer=response.get("answer"),
+    )
