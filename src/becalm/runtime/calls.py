@@ -123,15 +123,22 @@ async def _perform(call: Call) -> None:
         del ex.open[call]
         if call.abandoned:
             ex.unclaimed.ended(call)
+        elif spec.kind == "step" and call.inner is not None and not call.inner.counts and call.outcome is not None:
+            _forget(call)
         ex.parking.stir()
+
+
+def _forget(call: Call) -> None:
+    """Let go of a finished step that made no calls, of which a run may make millions."""
+    call.inner = None  # Or the two would wait, in a cycle, for the garbage collector.
+    if not call.frame.id:  # Nothing can ask for it again.
+        call.ex.history.records.pop(call.id, None)
 
 
 async def _receive(call: Call, outcome: Entry) -> Any:
     ex = call.ex
     if ex.unclaimed.loose:
         ex.unclaimed.received(call)
-    if call.spec.kind == "step" and call.inner is not None and not call.inner.counts and not call.frame.id:
-        ex.history.records.pop(call.id, None)  # Nothing can ask for it again, and a run may make millions.
     if "error" in outcome or "fault" in outcome:
         fault = outcome.get("fault")
         error = UsageError(fault) if fault else codec.decode_error(outcome["error"], call.arguments.result_context())
