@@ -2,6 +2,7 @@
 
 from becalm.fleet import decisions, details, housekeeping, messages, overview, pausing, resuming, starting, stopping
 from becalm.fleet import reviews as reviewing
+from becalm.fleet import tokens as access
 from becalm.fleet.operator import Operator, action
 
 
@@ -39,6 +40,10 @@ class Fleet(Operator):
     approve = action(reviewing.approve)
     reject = action(reviewing.reject)
     answer = action(reviewing.answer)
+
+    create_token = action(access.create_token)
+    tokens = action(access.tokens)
+    revoke_token = action(access.revoke_token)
 
     forget_worker = action(housekeeping.forget_worker)
     prune = action(housekeeping.prune)

@@ -71,9 +71,8 @@ def _checked_edit(request: Json, edit: object) -> dict[str, Any]:
     for name, value in edit.items():
         if name not in editable:
             allowed = f"Only {', '.join(editable)} may be edited." if editable else "Approve or reject it as it is."
-            raise BadInput(
-                f"{brief(name)} is not an editable argument of {request['name']}.{suggestion(str(name), editable)} {allowed}"
-            )
+            hint = suggestion(str(name), editable)
+            raise BadInput(f"{brief(name)} is not an editable argument of {request['name']}.{hint} {allowed}")
         checked[name] = _as_json(value, name)
         check_against(editable[name], checked[name], name)
     return checked

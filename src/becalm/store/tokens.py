@@ -1,0 +1,58 @@
+"""Token rows. A secret is never stored, only its digest."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from becalm.store.connection import Tx
+
+Role = Literal["viewer", "reviewer", "operator"]
+ROLES: tuple[Role, ...] = get_args(Role)
+"""Each may do all that the ones before it may."""
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    actor: str
+    role: Role
+    groups: list[str]
+    created_at: float
+    created_by: str
+    revoked_at: float | None = None
+
+
+def add(tx: Tx, token: Token, digest: str) -> None:
+    tx.run(
+        "INSERT INTO tokens (id, digest, actor, role, member_of, created_at, created_by) VALUES (?, ?, ?, ?, ?, ?, ?)",
+        token.id,
+        digest,
+        token.actor,
+        token.role,
+        json.dumps(token.groups),
+        token.created_at,
+        token.created_by,
+    )
+
+
+def revoke(tx: Tx, id: str) -> None:
+    tx.run("UPDATE tokens SET revoked_at = ? WHERE id = ?", tx.now, id)
+
+
+def all_tokens(tx: Tx) -> list[Token]:
+    return _select(tx, "ORDER BY created_at, id")
+
+
+def get(tx: Tx, id: str) -> Token | None:
+    return next(iter(_select(tx, "WHERE id = ?", id)), None)
+
+
+def valid(tx: Tx, digest: str) -> Token | None:
+    return next(iter(_select(tx, "WHERE digest = ? AND revoked_at IS NULL", digest)), None)
+
+
+def _select(tx: Tx, clause: str, *params: object) -> list[Token]:
+    sql = f"SELECT id, actor, role, member_of, created_at, created_by, revoked_at FROM tokens {clause}"
+    return [
+        Token(id, actor, role, json.loads(groups), *rest) for id, actor, role, groups, *rest in tx.run(sql, *params)
+    ]
