@@ -1,6 +1,18 @@
 """The Fleet: every operator action that needs no agent code."""
 
-from becalm.fleet import decisions, details, housekeeping, messages, overview, pausing, resuming, starting, stopping
+from becalm.fleet import budgets as budgeting
+from becalm.fleet import (
+    decisions,
+    details,
+    housekeeping,
+    messages,
+    overview,
+    pausing,
+    resuming,
+    spending,
+    starting,
+    stopping,
+)
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import tokens as access
 from becalm.fleet.operator import Operator, action
@@ -27,6 +39,11 @@ class Fleet(Operator):
 
     pause = action(pausing.pause)
     resume = action(resuming.resume)
+
+    set_budget = action(budgeting.set_budget)
+    budgets = action(budgeting.budgets)
+    remove_budget = action(budgeting.remove_budget)
+    spend = action(spending.spend)
 
     resolve = action(decisions.resolve)
     retry = action(decisions.retry)

@@ -29,7 +29,6 @@ def make_room(tx: Tx, actor: Actor, hold: Hold, grant: Usd | None, reason: str |
             f"Raise it with becalm budget set {shell(budget.name)}{more}"
         )
     if granted and not dry_run:
-        account.warned = rules.nearly_spent(budget, account)
         budgets.save_accounts(tx, {bucket: account})
         events.add(
             tx,

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
+from becalm.fleet.budgets import BudgetInfo, budget_infos
 from becalm.fleet.operator import Operator
 from becalm.fleet.pausing import obstacles
 from becalm.fleet.selection import Run, select
+from becalm.fleet.spending import Spend, calls_without_cost, spend_within
 from becalm.model.errors import BadInput
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import STATUSES
@@ -16,6 +18,7 @@ from becalm.store import workers as worker_rows
 from becalm.store.connection import Tx
 
 MAX_LIMIT = 10**9
+SPEND_WITHIN_S, COSTLIEST = 86_400, 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class HoldInfo:
     seconds_to_quiet: float | None
     seconds_held: float
     seconds_to_resume: float | None
+    cause: str | None
+    """For a hold that becalm placed, what `resume` takes to lift all that share it, such as budget:nightly."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,11 @@ class FleetStatus:
     workers: list[WorkerInfo]
     agents_without_worker: dict[str, int]
     """Agents with unfinished runs that no live worker knows, and how many runs."""
+    budgets: list[BudgetInfo]
+    spend: Spend
+    """In the last 24 hours."""
+    calls_without_cost: list[str]
+    """Calls under a dollar budget that report no cost, so that it cannot see what they spend."""
 
 
 def status(self: Operator) -> FleetStatus:
@@ -73,6 +83,9 @@ def status(self: Operator) -> FleetStatus:
             [hold_info(tx, hold) for hold in in_force if hold.lifted_at is None],
             team,
             {agent: count for agent, count in runs.unfinished_by_agent(tx).items() if agent not in known},
+            budgets=budget_infos(tx),
+            spend=spend_within(tx, SPEND_WITHIN_S, COSTLIEST),
+            calls_without_cost=calls_without_cost(tx),
         )
 
 
@@ -163,6 +176,7 @@ def hold_info(tx: Tx, hold: Hold) -> HoldInfo:
         seconds_to_quiet=_between(hold.placed_at, quiet),
         seconds_held=round((hold.lifted_at or tx.now) - hold.placed_at, 3),
         seconds_to_resume=_between(hold.lifted_at, hold.resumed_at),
+        cause=hold.cause,
     )
 
 

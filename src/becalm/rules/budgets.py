@@ -1,6 +1,7 @@
 """Whether a budget has room for one more attempt."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from becalm.model.scope import Scope
 Period = Literal["hour", "day", "month"]
 PERIOD_FORMATS: dict[Period, str] = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m"}
 WARN_PERCENT = 80
+_PRESENT = {None: "", "hour": " this hour", "day": " today", "month": " this month"}
 
 
 class Cost(NamedTuple):
@@ -37,6 +39,7 @@ class Bucket(NamedTuple):
     budget: str
     period: str
     run: str
+    """Empty for what all of the budget's runs have spent together."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,6 @@ class Account:
     granted: int = 0
     probes: int = 0
     """Attempts in flight whose cost nobody can estimate yet."""
-    warned: bool = False
 
 
 def cap_of(budget: Budget, account: Account) -> Amounts:
@@ -86,9 +88,12 @@ def decide(budget: Budget, account: Account, need: Amounts) -> Literal["go", "wa
     return "wait" if full or (account.probes > 0 and is_probe(budget, need)) else "go"
 
 
-def nearly_spent(budget: Budget, account: Account) -> bool:
-    units = zip(cap_of(budget, account), account.spent, strict=True)
-    return any(cap is not None and spent * 100 >= cap * WARN_PERCENT for cap, spent in units)
+def passed_warning(budget: Budget, account: Account, cost: Cost) -> bool:
+    """Whether this cost, just added, took a unit past the mark. A raised cap so gets a warning of its own."""
+    return any(
+        cap is not None and (spent - added) * 100 < cap * WARN_PERCENT <= spent * 100
+        for cap, spent, added in zip(cap_of(budget, account), account.spent, cost, strict=True)
+    )
 
 
 def describe(budget: Budget, account: Account) -> str:
@@ -97,5 +102,22 @@ def describe(budget: Budget, account: Account) -> str:
     parts = [] if cap.usd is None else [f"{show_usd(spent.usd)} of {show_usd(cap.usd)}"]
     parts += [] if cap.tokens is None else [f"{spent.tokens:,} of {cap.tokens:,} tokens"]
     parts += [] if cap.calls is None else [f"{spent.calls:,} of {cap.calls:,} calls"]
-    period = {None: "", "hour": " this hour", "day": " today", "month": " this month"}[budget.per]
-    return ", ".join(parts) + period
+    return ", ".join(parts) + _PRESENT[budget.per]
+
+
+def describe_all_runs(budget: Budget, account: Account) -> str:
+    """For example "$1.00 for each run; $40.00 in all today"."""
+    caps, spent = _in_capped_units(budget, budget.cap), _in_capped_units(budget, account.spent)
+    return f"{caps} for each run; {spent} in all{_PRESENT[budget.per]}"
+
+
+def describe_shortfall(budget: Budget, account: Account, need: Amounts) -> str:
+    """The need is named because one costly call can trip a budget that has spent nothing."""
+    needs = _in_capped_units(budget, Amounts(need.usd or None, need.tokens or None))
+    return f"it has spent {describe(budget, account)}" + (f", and the next call reserves {needs}" if needs else "")
+
+
+def _in_capped_units(budget: Budget, amounts: Amounts | Cost) -> str:
+    shows: tuple[Callable[[int], str], ...] = (show_usd, "{:,} tokens".format, "{:,} calls".format)
+    units = zip(shows, amounts, budget.cap, strict=True)
+    return ", ".join(show(amount) for show, amount, cap in units if amount is not None and cap is not None)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from becalm.model.scope import Scope, Subject
 
 HoldKind = Literal["pause", "budget", "tripwire", "crashes", "breaker"]
+_NAMED_BY = {"budget": "budget", "tripwire": "name", "crashes": "agent", "breaker": "upstream"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Hold:
     ramp_s: float
     resumed_at: float | None
 
+    @property
+    def cause(self) -> str | None:
+        """What the holds that becalm placed for one reason share, such as budget:nightly. `resume` takes it."""
+        return cause_of(self.kind, self.detail)
+
     def stops(self, upstreams: Iterable[str]) -> bool:
         """Whether it stops a call that needs these upstreams, in a run that it covers."""
         return self.scope.uses is None or self.scope.uses in upstreams
@@ -35,6 +41,10 @@ class Hold:
         if self.lifted_at is None:
             return 0.0
         return 1.0 if self.ramp_s <= 0 else min(1.0, (now - self.lifted_at) / self.ramp_s)
+
+
+def cause_of(kind: str, detail: dict[str, Any]) -> str | None:
+    return f"{kind}:{detail[_NAMED_BY[kind]]}" if kind in _NAMED_BY else None
 
 
 def covering(holds: Iterable[Hold], run: Subject) -> list[Hold]:

@@ -94,20 +94,11 @@ class Books:
         for budget in charge.budgets:
             # Spend counts in the period that admitted it.
             bucket = reserved_in.get(budget.name) or budget.bucket(run.id, self._tx.now)
-            account = self._account(bucket)
-            account.spent = account.spent.plus(charge.cost)
-            if not account.warned and rules.nearly_spent(budget, account):
-                account.warned = True
-                reason = f"Budget {budget.name} has spent {rules.describe(budget, account)}."
-                events.add(
-                    self._tx,
-                    SYSTEM,
-                    "budget_warning",
-                    run=bucket.run or None,
-                    reason=reason,
-                    budget=budget.name,
-                    scope=budget.scope.to_json(),
-                )
+            for each in {bucket, bucket._replace(run="")}:
+                account = self._account(each)
+                account.spent = account.spent.plus(charge.cost)
+            if rules.passed_warning(budget, self._accounts[bucket], charge.cost):
+                self._warn(budget, bucket)
         if charge.budgets and charge.sets_price:
             self._learn_price(charge)
         if charge.cost.usd or charge.cost.tokens:
@@ -166,9 +157,16 @@ class Books:
             new = Price(max(cost.usd, old.usd if old else 0), max(cost.tokens, old.tokens if old else 0), silent)
             self._prices[charge.name] = self._new_prices[charge.name] = new
 
+    def _warn(self, budget: Budget, bucket: Bucket) -> None:
+        reason = f"Budget {budget.name} has spent {rules.describe(budget, self._accounts[bucket])}."
+        scope = budget.scope.to_json()
+        events.add(
+            self._tx, SYSTEM, "budget_warning", run=bucket.run or None, reason=reason, budget=budget.name, scope=scope
+        )
+
     def _trip(self, budget: Budget, bucket: Bucket, name: str, need: Amounts) -> None:
         scope = Scope(ids=(bucket.run,), uses=budget.scope.uses) if budget.each_run else budget.scope
-        spent = rules.describe(budget, self._accounts[bucket])
-        reason = f"Budget {budget.name} has no room for {name}: it has spent {spent}."
+        shortfall = rules.describe_shortfall(budget, self._accounts[bucket], need)
+        reason = f"Budget {budget.name} has no room for {name}: {shortfall}."
         detail = {"budget": budget.name, "run": bucket.run, "need": need}
         holds.place(self._tx, SYSTEM, scope, reason, kind="budget", detail=detail)

@@ -20,6 +20,10 @@ def all_budgets(tx: Tx) -> list[Budget]:
     ]
 
 
+def named(tx: Tx, name: str) -> Budget | None:
+    return next((budget for budget in all_budgets(tx) if budget.name == name), None)
+
+
 def save(tx: Tx, budget: Budget) -> None:
     """A budget that is set again keeps what it has counted."""
     tx.change_rules()
@@ -47,10 +51,21 @@ def accounts(tx: Tx, buckets: Sequence[Bucket]) -> dict[Bucket, Account]:
     return {Bucket(*key): _account(text) for *key, text in tx.bulk(select, _BUCKET, buckets)}
 
 
-def accounts_of(tx: Tx, name: str, limit: int) -> dict[Bucket, Account]:
-    """A budget's accounts, latest period first."""
-    sql = "SELECT budget, period, run, account FROM accounts WHERE budget = ? ORDER BY period DESC, run DESC LIMIT ?"
-    return {Bucket(*key): _account(text) for *key, text in tx.run(sql, name, limit)}
+def accounts_by_period(tx: Tx, budget: Budget, limit: int) -> dict[str, Account]:
+    """The accounts of all its runs together, latest first, without those from when it had another `per`."""
+    sql = """SELECT period, account FROM accounts WHERE run = '' AND budget = ? AND length(period) = ?
+             ORDER BY period DESC LIMIT ?"""
+    found = tx.run(sql, budget.name, len(budget.bucket("", tx.now).period), limit)
+    return {period: _account(text) for period, text in found}
+
+
+def reserved(tx: Tx, name: str) -> Cost:
+    """What calls in flight hold of a budget."""
+    total = Cost()
+    for _, _, amount, places in map(json.loads, tx.column("SELECT reservation FROM reservations")):
+        if any(Bucket(*bucket).budget == name for bucket, _ in places):
+            total = total.plus(Cost(*amount))
+    return total
 
 
 def save_accounts(tx: Tx, changed: Mapping[Bucket, Account]) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from becalm.rules.budgets import Cost
 from becalm.store.connection import Tx, columns
+from becalm.store.scopes import TRUE, Sql, both
 
 _SPEND = columns("run int, name text, agent text, usd money, tokens int, calls int, estimated int")
 _PRICE = columns("name text, usd money, tokens int, silent int")
@@ -41,12 +42,21 @@ def add(tx: Tx, totals: Mapping[tuple[int, str, str], Total]) -> None:
 
 
 def totals(
-    tx: Tx, by: Literal["run", "agent", "name", "hour"], *, run: int | None = None, limit: int = 1000
+    tx: Tx,
+    by: Literal["run", "agent", "name", "hour"],
+    *,
+    run: int | None = None,
+    since: float | None = None,
+    limit: int = 1000,
 ) -> dict[str | int, Total]:
     """The costliest first, or by hour the latest first."""
-    where, params = ("", ()) if run is None else ("WHERE run = ?", (run,))
-    order = "1 DESC" if by == "hour" else "2 DESC, 3 DESC, 4 DESC"
-    found = tx.run(f"SELECT {by}, {_TOTALS} FROM spend {where} GROUP BY 1 ORDER BY {order} LIMIT ?", *params, limit)
+    where, params = both(
+        TRUE if run is None else Sql("run = ?", (run,)),
+        TRUE if since is None else Sql("hour >= ?", (int(since // 3600),)),
+    )
+    order = "1 DESC" if by == "hour" else "2 DESC, 3 DESC, 4 DESC, 1"
+    sql = f"SELECT {by}, {_TOTALS} FROM spend WHERE {where} GROUP BY 1 ORDER BY {order} LIMIT ?"
+    found = tx.run(sql, *params, limit)
     return {
         key: Total(Cost(int(micros) * 1_000_000 + int(picos), int(tokens), int(calls)), int(estimated))
         for key, micros, picos, tokens, calls, estimated in found

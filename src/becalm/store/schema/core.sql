@@ -174,7 +174,7 @@ CREATE TABLE accounts (
     run TEXT NOT NULL,
     -- JSON, because its integers have no upper limit.
     account TEXT NOT NULL,
-    PRIMARY KEY (budget, period, run)
+    PRIMARY KEY (run, budget, period)
 );
 
 CREATE TABLE reservations (
@@ -204,6 +204,7 @@ CREATE TABLE spend (
     estimated BIGINT NOT NULL,
     PRIMARY KEY (run, name, hour)
 );
+CREATE INDEX spend_hour ON spend (hour);
 
 CREATE TABLE reviews (
     n {serial},
