@@ -119,20 +119,9 @@ async def _perform(call: Call) -> None:
     except Exception as error:
         ex.crash(error)
     finally:
-        call.started_at = None
-        del ex.open[call]
-        if call.abandoned:
-            ex.unclaimed.ended(call)
-        elif spec.kind == "step" and call.inner is not None and not call.inner.counts and call.outcome is not None:
-            _forget(call)
-        ex.parking.stir()
-
-
-def _forget(call: Call) -> None:
-    """Let go of a finished step that made no calls, of which a run may make millions."""
-    call.inner = None  # Or the two would wait, in a cycle, for the garbage collector.
-    if not call.frame.id:  # Nothing can ask for it again.
-        call.ex.history.records.pop(call.id, None)
+        call.task = None
+        if not call.recording:
+            ex.close_call(call)
 
 
 async def _receive(call: Call, outcome: Entry) -> Any:

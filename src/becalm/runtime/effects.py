@@ -16,7 +16,7 @@ from becalm.runtime.frames import Abandoned, Call
 from becalm.runtime.policies import Retry, backoff_s
 from becalm.runtime.specs import is_async
 from becalm.runtime.steps import ending_of
-from becalm.store import inbox, workers
+from becalm.store import workers
 
 UNDER_THE_SAME_KEY = Retry(attempts=3)
 """For an idempotent effect with no policy of its own: asking again is how its outcome is learned."""
@@ -87,17 +87,16 @@ async def _try(call: Call, trees: Mapping[str, Tree]) -> bool:
     attempt = await bodies.attempt(call, trees)
     entry = _entry_for(call, attempt)
     charge = costs.charge(call, ending_of(attempt), entry)
-    try:
-        if entry["is"] != "outcome":
-            await ex.log.append(entry, charge)
-            return False
+    if entry["is"] == "outcome":
         ex.unclaimed.leaving(call)
         await ex.log.finish(call, entry, charge)
+        return True
+    try:
+        await ex.log.append(entry, charge)
     except Abandoned:
-        evidence = {**entry, "name": spec.name, "worker": ex.session.worker.id}
-        await ex.session.transact(lambda batch: inbox.add_evidence(batch.tx, ex.run.n, intent["key"], evidence))
+        ex.log.leave_evidence(call, entry)
         raise
-    return True
+    return False
 
 
 def _entry_for(call: Call, attempt: Attempt) -> Entry:

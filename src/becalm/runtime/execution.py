@@ -161,6 +161,18 @@ class Execution:
             self.ending = ending
             self.parking.stir()
 
+    def close_call(self, call: Call) -> None:
+        """The call's outcome is durable, or it will have none."""
+        call.started_at = None
+        del self.open[call]
+        if call.abandoned:
+            self.unclaimed.ended(call)
+        elif call.spec.kind == "step" and call.inner and not call.inner.counts and call.outcome is not None:
+            call.inner = None  # Or the two would wait, in a cycle, for the garbage collector.
+            if not call.frame.id:  # Nothing can ask for it again, and a run may make millions.
+                self.history.records.pop(call.id, None)
+        self.parking.stir()
+
     def wind_down(self) -> None:
         """Once the agent has ended, see through the effects that it left behind, and drop its other calls."""
         if self.ending is not None and not self.void:

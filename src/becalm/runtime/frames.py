@@ -105,6 +105,8 @@ class Call:
     ready = False
     """Its place in the delivery order is settled: it has a durable outcome, or turned out to have none."""
     abandoned = interrupted = in_body = False
+    recording = False
+    """Its outcome is on its way to the store."""
     started_at: float | None = None
     """Set from when it passes the gate until its outcome is durable: while it is in flight."""
     deadline: asyncio.Timeout | None = None

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from becalm.journal import codec
@@ -9,6 +10,7 @@ from becalm.journal.entries import Entry
 from becalm.rules.budgets import Budget
 from becalm.runtime.frames import Abandoned, Call
 from becalm.runtime.order import order_of
+from becalm.store import inbox
 from becalm.store.batch import LOST, Batch, Write
 from becalm.store.books import Charge
 
@@ -39,12 +41,31 @@ class Log:
         await self.commit(Write(self._ex.claim, charge=charge))
 
     async def finish(self, call: Call, outcome: Entry, charge: Charge | None = None) -> None:
-        """Record an outcome and, once it is durable, deliver it."""
-        order = order_of(call.frame)
-        order.reserve(call)
+        """Record an outcome and, once it is durable, deliver it and close the call. Returns at once."""
+        order_of(call.frame).reserve(call)
         self._add(outcome)
-        await self.commit(Write(self._ex.claim, calls=1, charge=charge))
-        order.release(call, outcome)
+        call.recording = True
+        self.submit(Write(self._ex.claim, calls=1, charge=charge, then=partial(self._recorded, call, outcome)))
+
+    def _recorded(self, call: Call, outcome: Entry, result: object) -> None:
+        if result is LOST:
+            self._ex.lose()
+            self.leave_evidence(call, outcome)
+        else:
+            order_of(call.frame).release(call, outcome)
+        self._ex.close_call(call)
+
+    def leave_evidence(self, call: Call, entry: Entry) -> None:
+        """The run is another worker's now, but whoever resolves the doubt should know what this one learned."""
+        ex, key = self._ex, call.key
+        if call.spec.kind == "effect":
+            evidence = {**entry, "name": call.spec.name, "worker": ex.session.worker.id}
+
+            def action(batch: Batch) -> tuple[None, Sequence[bytes]]:
+                inbox.add_evidence(batch.tx, ex.run.n, key, evidence)
+                return None, ()
+
+            ex.session.submit(Write(None, action=action, exclusive=True))
 
     async def decide(
         self,

@@ -62,6 +62,8 @@ class Write:
     validated: bool = False
     budgets: Sequence[Budget] = ()
     """Budgets whose accounts the action will need."""
+    then: Callable[[Any], None] | None = None
+    """Called on the event loop with the result, a turn sooner than a task that awaits it could run."""
 
 
 class Batch:

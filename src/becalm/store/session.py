@@ -18,6 +18,7 @@ from becalm.store.workers import WorkerRow
 from becalm.store.writer import News, Writer
 
 T = TypeVar("T")
+_Waiter = tuple[asyncio.Future[Any], Callable[[Any], None] | None]
 
 LOCK_PATIENCE_S = 2.0
 READ_RETRY_S = 0.2
@@ -40,8 +41,8 @@ class Session:
         self._writer = Writer(self._store, worker, self._tell, report)
         self._reader = ThreadPoolExecutor(1, "becalm-read")
         self._gathered: list[Write] = []
-        self._waiting: list[asyncio.Future[Any]] = []
-        self._committing: list[asyncio.Future[Any]] | None = None
+        self._waiting: list[_Waiter] = []
+        self._committing: list[_Waiter] | None = None
         self._clock = self._leased_until = 0.0
         self._next_settlement: asyncio.Future[None] | None = None
         self._thread = threading.Thread(target=self._write, name="becalm-write", daemon=True)
@@ -69,7 +70,7 @@ class Session:
             self._loop.call_soon(self._flush, context=self._context)
         done = self._loop.create_future()
         self._gathered.append(write)
-        self._waiting.append(done)
+        self._waiting.append((done, write.then))
         return done
 
     async def transact(self, action: Callable[[Batch], T], *, exclusive: bool = True) -> T:
@@ -146,9 +147,11 @@ class Session:
             self._leased_until = news.leased_until
         self._on_news(news)
         if news.results is not None:
-            for done, result in zip(self._committing or (), news.results, strict=True):
+            for (done, then), result in zip(self._committing or (), news.results, strict=True):
                 if not done.cancelled():
                     done.set_result(result)
+                if then is not None:
+                    then(result)
             self._committing = None
             self._flush()
         if news.settled and self._next_settlement is not None:
