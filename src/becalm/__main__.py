@@ -1,0 +1,5 @@
+"""`python -m becalm`."""
+
+from becalm.cli import main
+
+main()

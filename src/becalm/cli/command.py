@@ -1,0 +1,121 @@
+"""How a function becomes a command, and how an error becomes an exit status.
+
+    commands = Commands("Look")
+
+    @commands.add()
+    def ls(cli: Cli, scope: Runs, limit: Annotated[int, typer.Option(help="...")] = 100) -> None:
+        '''The help text.'''
+        found = cli.fleet.ls(*scope.ids, limit=limit, **scope.where)
+        cli.emit(found, lambda: output.table(["ID"], [[run.id] for run in found]))
+
+`commands.group("budget", "Help.")` returns a `Commands` for subcommands. Command modules are imported
+for `--help`, so they import the rest of becalm inside their functions.
+"""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import typer
+
+from becalm.cli import output
+from becalm.cli.options import Options
+from becalm.model.errors import BadInput, BecalmError, Refused, TimedOut
+
+F = TypeVar("F", bound=Callable[..., None])
+
+ERROR, USAGE, TIMED_OUT, REFUSED = 1, 2, 3, 4
+BROKEN_PIPE = 141
+
+
+class Commands:
+    def __init__(self, panel: str | None = None) -> None:
+        self._panel = panel
+        self._steps: list[Callable[[typer.Typer], object]] = []
+
+    def add(self, name: str | None = None, **settings: Any) -> Callable[[F], F]:
+        """`settings` are those of `Typer.command`."""
+
+        def register(fn: F) -> F:
+            options = {"rich_help_panel": self._panel, **settings}
+            self._steps.append(lambda app: app.command(name or fn.__name__, **options)(_as_command(fn)))
+            return fn
+
+        return register
+
+    def group(self, name: str, help: str, *, default: Callable[..., None] | None = None) -> "Commands":
+        """`default` runs when no subcommand is given."""
+        inner = Commands()
+
+        def attach(app: typer.Typer) -> None:
+            group = typer.Typer(help=help, no_args_is_help=default is None)
+            if default is not None:
+                group.callback(invoke_without_command=True, help=help)(_as_command(default))
+            inner.attach(group)
+            app.add_typer(group, name=name, rich_help_panel=self._panel)
+
+        self._steps.append(attach)
+        return inner
+
+    def attach(self, app: typer.Typer) -> None:
+        for step in self._steps:
+            step(app)
+
+
+def exit_status(error: BecalmError) -> int:
+    statuses = {BadInput: USAGE, TimedOut: TIMED_OUT, Refused: REFUSED}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), ERROR)
+
+
+@contextmanager
+def reading_files() -> Iterator[None]:
+    """A fault in a file that the command names is an error, and not a mistake in how the command was typed."""
+    try:
+        yield
+    except BadInput as error:
+        raise BecalmError(str(error)) from None
+
+
+def _as_command(fn: Callable[..., None]) -> Callable[..., None]:
+    """Spread each `Options` parameter into its fields, which is how Typer wants them."""
+    parameters = inspect.signature(fn, eval_str=True).parameters
+    bundles = {
+        name: (each.annotation, inspect.signature(each.annotation).parameters)
+        for name, each in parameters.items()
+        if inspect.isclass(each.annotation) and issubclass(each.annotation, Options)
+    }
+
+    def command(**given: Any) -> None:
+        with _reporting_errors():
+            for name, (bundle, fields) in bundles.items():
+                given[name] = bundle(**{field: given.pop(f"{name}_{field}") for field in fields})
+            if not any(getattr(value, "defers", False) for value in given.values()):
+                fn(**given)
+
+    spread: list[inspect.Parameter] = []
+    for name in sorted(parameters, key=lambda name: name == "cli"):
+        fields = bundles[name][1].values() if name in bundles else None
+        spread += [field.replace(name=f"{name}_{field.name}") for field in fields] if fields else [parameters[name]]
+    command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in spread])  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in spread}
+    command.__doc__ = "\n\n".join(part.replace("\n", " ") for part in (inspect.getdoc(fn) or "").split("\n\n"))
+    return command
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BecalmError as error:
+        output.error(str(error))
+        raise typer.Exit(exit_status(error)) from None
+    except BrokenPipeError:
+        # Otherwise Python complains when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(BROKEN_PIPE) from None

@@ -1,0 +1,183 @@
+"""`pause` and `resume`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from becalm.cli import output, signals
+from becalm.cli.command import REFUSED, TIMED_OUT, Commands
+from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, duration
+from becalm.model.duration import human
+from becalm.model.names import shell
+
+if TYPE_CHECKING:
+    from becalm.fleet.pausing import InFlight, Pause
+    from becalm.fleet.resuming import Resume
+
+commands = Commands("Pause and resume")
+
+NAMED = 20
+SIGNALLED = 128
+
+Ramp = Annotated[str, duration("--ramp", "Let the runs go evenly over this long.")]
+
+
+@dataclass
+class Request(Options):
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. Whoever meets the hold sees this.")]
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="HOLD", help="The hold's id. The same id is the same hold.")
+    ] = None
+    timeout: Annotated[str, duration("--timeout", "How long to wait for quiet. The hold stays either way.")] = "2m"
+    interrupt_steps: Annotated[
+        str | None, duration("--interrupt-steps", "After this long, cancel steps in flight. Never effects.")
+    ] = None
+    dry_run: DryRun = False
+
+
+class _Interrupted(Exception):
+    def __init__(self, state: "Pause") -> None:
+        self.state = state
+
+
+@commands.add()
+def pause(
+    cli: Cli,
+    scope: Standing,
+    request: Request,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Place the hold, and do not wait for quiet.")] = False,
+) -> None:
+    """Place a hold, and wait until its scope is quiet.
+
+    Calls in flight finish, each run writes its checkpoint, and nothing in the scope starts until `resume`.
+    Exits 3 if time runs out first, and 4 if a worker in the way does not answer.
+    """
+    state, status = place_hold(cli, scope, request, wait=not no_wait)
+    cli.emit(state, summary(state))
+    raise typer.Exit(status)
+
+
+def place_hold(cli: Cli, scope: Standing, request: Request, *, wait: bool = True) -> tuple["Pause", int]:
+    """How it went, and the exit status for that. Whatever stands in the way has been named on stderr."""
+    received: list[int] = []
+    announced = False
+
+    def tell(state: "Pause") -> None:
+        nonlocal announced
+        if received:
+            raise _Interrupted(state)
+        if not announced:  # Now, so that the id is known even if this process is killed.
+            output.note(f"Placed hold {state.hold}.")
+            announced = True
+        progress.update(_progress(state))
+
+    # A signal is acted on between looks, so that it cannot hide whether the hold was placed.
+    with signals.handling(received.append), output.Progress() as progress:
+        try:
+            state = cli.fleet.pause(*scope.ids, wait=wait, progress=tell, **vars(request), **scope.where)
+        except _Interrupted as interrupted:
+            state = interrupted.state
+    if not state.covered and (state.quiet or state.dry_run):
+        output.warn("The scope matches no unfinished run. The hold covers any that start later.")
+    if wait and not state.quiet and not state.dry_run:
+        _name_stragglers(state)
+    if received:
+        return state, SIGNALLED + received[0]
+    return state, 0 if state.quiet or state.dry_run or not wait else REFUSED if state.silent_workers else TIMED_OUT
+
+
+def summary(state: "Pause") -> str:
+    if state.hold is None:
+        return f"Would hold {output.count(state.covered, 'run')}, {state.covered - state.parked:,} of them running."
+    parked, resume = f"{state.parked:,} of {state.covered:,} parked", f"becalm resume {shell(state.hold)}"
+    if state.quiet:
+        return f"Quiet in {human(state.seconds)}: {parked} under hold {state.hold}.\nTo lift it: {resume}"
+    return f"Not quiet yet: {parked}. Hold {state.hold} stays in place.\nTo lift it: {resume}"
+
+
+def _progress(state: "Pause") -> str:
+    names = [f"{each.run} ({each.name})" if each.name else each.run for each in state.in_flight[:3]]
+    more = f" and {len(state.in_flight) - 3:,} more" if len(state.in_flight) > 3 else ""
+    return f"{state.parked:,} of {state.covered:,} parked" + (f", waiting for {', '.join(names)}{more}" * bool(names))
+
+
+def _straggler(each: "InFlight") -> str:
+    call = f"{each.kind} {each.name}" if each.name else "no call reported"
+    return f"  {each.run}: {call}{f' for {human(each.seconds)}' if each.seconds else ''}, on {each.worker}"
+
+
+def _name_stragglers(state: "Pause") -> None:
+    if state.in_flight:
+        output.note("Still in flight:\n" + "\n".join(map(_straggler, state.in_flight[:NAMED])))
+    if len(state.in_flight) > NAMED:
+        output.note(f"  and {len(state.in_flight) - NAMED:,} more: becalm ls --status running")
+    for worker in state.silent_workers:
+        output.note(
+            f"Worker {worker} does not answer, and may have calls in flight. "
+            f"Once you are sure that it has stopped: becalm workers forget {shell(worker)}"
+        )
+    if not state.silent_workers:
+        output.note(f"To go on waiting, repeat the command with --id {shell(state.hold or '')}")
+
+
+@commands.add()
+def resume(
+    cli: Cli,
+    hold: Annotated[str, typer.Argument(metavar="HOLD", help="As `pause` printed it, or `holds` lists it.")],
+    ramp: Ramp = "0s",
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Lift the hold, and do not wait for workers.")] = False,
+    timeout: Annotated[str, duration("--timeout", "How long to wait for the workers, after the ramp.")] = "2m",
+    grant: Annotated[
+        str | None, typer.Option("--grant", metavar="USD", help="Add this much to the budget that placed the hold.")
+    ] = None,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Lift a hold, and wait for the workers to validate each checkpoint.
+
+    Exits 4 if any run is refused.
+    """
+    with output.Progress() as progress:
+        state = cli.fleet.resume(
+            hold,
+            ramp=ramp,
+            wait=not no_wait,
+            timeout=timeout,
+            grant=grant,
+            reason=reason,
+            dry_run=dry_run,
+            progress=lambda state: progress.update(resume_progress(state)),
+        )
+    if dry_run:
+        cli.emit(state, f"Would lift hold {state.hold}, which covers {output.count(state.queued, 'parked run')}.")
+    elif no_wait:
+        cli.emit(state, f"Lifted hold {state.hold}.")
+    else:
+        resumed = f"{output.count(state.resumed, 'run')} resumed in {human(state.seconds)}"
+        cli.emit(state, f"Lifted hold {state.hold}: {resumed}.")
+    raise typer.Exit(report_resume(cli, state, waited=not no_wait and not dry_run))
+
+
+def resume_progress(state: "Resume") -> str:
+    return f"{state.resumed:,} of {state.resumed + state.queued + len(state.refused):,} resumed"
+
+
+def report_resume(cli: Cli, state: "Resume", *, waited: bool = True) -> int:
+    """Say on stderr what did not resume, and return the exit status."""
+    for other in state.holds:
+        output.note(f"Hold {other} still applies: becalm resume {shell(other)}")
+    if state.refused:
+        output.note(f"Refused: {output.count(len(state.refused), 'run')}. Nothing ran for them. See why:", "red")
+        output.note("\n".join(f"  becalm show {shell(run)}" for run in state.refused[:NAMED]))
+    if len(state.refused) > NAMED:
+        output.note(f"  and {len(state.refused) - NAMED:,} more: becalm ls --status refused")
+    if state.queued and waited:
+        left = f"Queued: {output.count(state.queued, 'run')}"
+        if state.timed_out:
+            output.note(f"{left}, which the workers had not validated in time. See: becalm status")
+        elif cli.fleet.status().agents_without_worker:
+            output.note(f"{left}, with no worker there to take them. Start one: becalm worker FILE")
+        else:
+            output.note(f"{left}, until a worker has room.")
+    return REFUSED if state.refused else TIMED_OUT if state.timed_out else 0

@@ -1,0 +1,68 @@
+"""Giving runs their input: `start` and `send`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from becalm.cli import output
+from becalm.cli.command import Commands, reading_files
+from becalm.cli.options import Cli, RunId, json_value
+from becalm.model.errors import BadInput
+from becalm.model.names import parse_labels
+
+commands = Commands("Run agents")
+
+Input = Annotated[
+    str | None,
+    typer.Option("--input", metavar="JSON", help="The arguments: an object by name, or an array. - reads stdin."),
+]
+NewId = Annotated[str | None, typer.Option("--id", metavar="ID", help="The run's id. The same id is the same run.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="A label. Repeatable.")]
+
+
+def given_input(text: str | None) -> dict[str, Any]:
+    return {} if text is None else {"input": json_value(text, "--input")}
+
+
+@commands.add()
+def start(
+    cli: Cli,
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")],
+    input: Input = None,
+    file: Annotated[
+        str | None, typer.Option("--from", metavar="FILE", help="One run for each row of a CSV, JSON or JSONL file.")
+    ] = None,
+    id: NewId = None,
+    label: Labels = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="With --from: read the file, and start nothing.")] = False,
+) -> None:
+    """Queue a run for the workers, and print its id.
+
+    With --from, all of the file's runs are queued or none is, and the same file again adds nothing.
+    """
+    labels = parse_labels(label or [])
+    if file is None:
+        if dry_run:
+            raise BadInput("--dry-run tries a file out, so it needs --from FILE.")
+        run = cli.fleet.start(agent, id=id, labels=labels, **given_input(input))
+        return cli.emit(run, run.id)
+    if input is not None or id is not None:
+        raise BadInput("--from takes each run's input and id from the file, so it cannot go with --input or --id.")
+    with reading_files():
+        done = cli.fleet.start_from(agent, file, labels=labels, dry_run=dry_run)
+    cli.emit(done, lambda: output.table(None, [[each] for each in done.started]))
+    already = f" {len(done.existing):,} had been started already." if done.existing else ""
+    return output.note(f"{'Would start' if dry_run else 'Started'} {output.count(len(done.started), 'run')}.{already}")
+
+
+@commands.add(context_settings={"ignore_unknown_options": True})  # So that a message can be a negative number.
+def send(
+    cli: Cli,
+    run: RunId,
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="What the agent passes to receive().")],
+    message: Annotated[str, typer.Argument(metavar="JSON", help="The message. - reads stdin.")],
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The same id is the same message.")] = None,
+) -> None:
+    """Leave a message for a run, whether or not it is waiting for one yet."""
+    sent = cli.fleet.send(run, topic, json_value(message, "the message"), id=id)
+    cli.emit(sent, f"Sent {sent.id} to {sent.run}." if sent.new else f"{sent.run} has the message {sent.id} already.")

@@ -1,0 +1,56 @@
+"""Looking after the store: `init`, `prune` and `workers`."""
+
+from typing import Annotated
+
+import typer
+
+from becalm.cli import output
+from becalm.cli.command import Commands
+from becalm.cli.look import workers_table
+from becalm.cli.options import Cli, DryRun, Reason, Runs, duration
+from becalm.cli.repair import report
+
+commands = Commands("Set up and maintain")
+
+
+@commands.add()
+def init(cli: Cli) -> None:
+    """Create the store, or upgrade it. Safe to repeat."""
+    done = cli.fleet.init()
+    if done.previous_format is None:
+        cli.emit(done, f"Created the store {done.store}.")
+    elif done.previous_format == done.format:
+        cli.emit(done, f"The store {done.store} is up to date.")
+    else:
+        cli.emit(done, f"Upgraded the store {done.store} from format {done.previous_format} to {done.format}.")
+
+
+@commands.add()
+def prune(
+    cli: Cli,
+    scope: Runs,
+    older_than: Annotated[str, duration("--older-than", "Only runs that finished longer ago than this, such as 30d.")],
+    reason: Reason = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Delete finished runs and their journals. Their ids can then be used again."""
+    changed = cli.fleet.prune(*scope.ids, older_than=older_than, reason=reason, dry_run=dry_run, **scope.where)
+    report(cli, changed, "delete", "Deleted")
+
+
+def _list_workers(cli: Cli) -> None:
+    found = cli.fleet.workers()
+    none = "There are no workers. Start one: becalm worker FILE"
+    cli.emit(found, lambda: workers_table(found) if found else output.note(none))
+
+
+workers = commands.group("workers", "List the workers, or forget one that is dead.", default=_list_workers)
+
+
+@workers.add()
+def forget(
+    cli: Cli, worker: Annotated[str, typer.Argument(metavar="ID", help="As `workers` lists it.")], reason: Reason = None
+) -> None:
+    """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
+    cli.fleet.forget_worker(worker, reason=reason)
+    cli.emit({"forgotten": worker}, f"Forgot worker {worker}. Others can take its runs.")

@@ -1,0 +1,176 @@
+"""Commands that run agents' code: `worker` and `run`."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from becalm.cli import detail, output, signals
+from becalm.cli.command import ERROR, REFUSED, TIMED_OUT, Commands, exit_status, reading_files
+from becalm.cli.options import Cli, Options, duration
+from becalm.cli.start import Input, Labels, NewId, given_input
+from becalm.model.duration import human, seconds
+from becalm.model.errors import BecalmError
+from becalm.model.names import parse_labels
+
+if TYPE_CHECKING:
+    from becalm.worker.loading import Agents
+    from becalm.worker.worker import Worker
+
+commands = Commands("Run agents")
+log = logging.getLogger("becalm")
+
+GRACE_S = 3.0
+
+
+@dataclass
+class Settings(Options):
+    """Those left out keep the Worker's own defaults."""
+
+    concurrency: Annotated[
+        int | None, typer.Option("--concurrency", metavar="N", help="How many runs at once.", show_default="200")
+    ] = None
+    drain: Annotated[str, duration("--drain", "How long calls in flight get after SIGTERM or Ctrl-C.")] = "25s"
+    lease: Annotated[str | None, duration("--lease", "After this much silence, others may take its runs.")] = None
+    dead_after: Annotated[str | None, duration("--dead-after", "After this much silence, it counts as dead.")] = None
+    max_failures: Annotated[
+        int | None,
+        typer.Option("--max-failures", metavar="N", help="Hold a run when a call fails N times in a row. 0 is never."),
+    ] = None
+    max_repeats: Annotated[
+        int | None,
+        typer.Option("--max-repeats", metavar="N", help="Hold a run when it makes the same call N times in a row."),
+    ] = None
+
+    def worker(self, agents: "Agents", url: str | None) -> "Worker":
+        from becalm.worker.worker import Worker
+
+        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
+        return Worker(agents.values(), url=url, **given)
+
+
+@commands.add()
+def worker(
+    cli: Cli,
+    sources: Annotated[list[str], typer.Argument(metavar="FILE|MODULE", help="Where the agents are defined.")],
+    settings: Settings,
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once no run is running or ready.")] = False,
+) -> None:
+    """Work on runs until stopped.
+
+    On SIGTERM or Ctrl-C it lets calls in flight finish, parks its runs and exits 0. A call that outlasts --drain
+    counts as a crash, and the exit status is 3.
+    """
+    from becalm.worker import loading
+
+    with _agents_printing(cli), reading_files():
+        agents = loading.gather(sources)
+    built = settings.worker(agents, cli.url)
+    _log_to_stderr(logging.INFO)
+    with _agents_printing(cli):
+        drained = _work(built, seconds(settings.drain), until_idle=until_idle)
+    log.info("The worker has stopped, and its runs are parked." if drained else "No run is running or ready.")
+    cli.emit({"agents": sorted(agents), "stopped": "drained" if drained else "idle"}, lambda: None)
+    _end_soon(0)
+
+
+@commands.add()
+def run(
+    cli: Cli,
+    target: Annotated[str, typer.Argument(metavar="FILE:AGENT", help="A file or module, and an agent in it.")],
+    settings: Settings,
+    input: Input = None,
+    id: NewId = None,
+    label: Labels = None,
+) -> None:
+    """Start one run and work on it here, until it ends or parks.
+
+    The same --id picks the same run up again. Exits 1 if the run fails, and 4 if it is refused.
+    """
+    from becalm.worker import loading
+    from becalm.worker.single import work_only
+
+    given, labels = given_input(input), parse_labels(label or [])
+    with _agents_printing(cli), reading_files():
+        agent, agents = loading.one_agent(target)
+    built = settings.worker(agents, cli.url)
+    # Picking a run up again should not need its input typed again.
+    if id is None or input is not None or not _exists(cli, id, agent.name):
+        id = cli.fleet.start(agent, id=id, labels=labels, **given).id
+    output.note(f"Working on run {id}.")
+    _log_to_stderr(logging.WARNING)
+    with _agents_printing(cli):
+        _work(work_only(built, id), seconds(settings.drain), until_idle=True)
+    found = cli.fleet.show(id)
+    cli.emit(found, lambda: detail.outcome(found))
+    _end_soon({"failed": ERROR, "cancelled": ERROR, "refused": REFUSED}.get(found.status, 0))
+
+
+def _exists(cli: Cli, id: str, agent: str) -> bool:
+    try:
+        return bool(cli.fleet.ls(id, agent=agent))
+    except BecalmError:
+        return False
+
+
+def _work(worker: "Worker", drain_s: float, *, until_idle: bool) -> bool:
+    """Returns whether a signal stopped it."""
+    import asyncio
+
+    overdue = []
+
+    def drain(_: int) -> None:
+        worker.stop()
+        if not overdue:
+            # The worker times its own drain, unless a call has blocked the event loop.
+            overdue.append(signals.after(drain_s + GRACE_S, lambda: _give_up(drain_s)))
+
+    signals.on_stop(drain)
+    # Not asyncio.run, which on the way out waits for calls that ignore their cancellation.
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        loop.run_until_complete(worker.run(until_idle=until_idle))
+    except BecalmError as error:
+        output.error(str(error))
+        signals.end_process(exit_status(error))
+    for timer in overdue:
+        timer.cancel()
+    return bool(overdue)
+
+
+def _give_up(drain_s: float) -> None:
+    output.error(
+        f"The drain took longer than {human(drain_s)} (a call blocks the event loop), which counts as a crash. "
+        "Allow more time with --drain."
+    )
+    signals.end_process(TIMED_OUT)
+
+
+def _end_soon(status: int) -> None:
+    """Exit in the usual way, so that exit handlers run, unless a thread that an agent left behind prevents it."""
+    for number in signals.STOPS:
+        signal.signal(number, signal.SIG_IGN)  # Python would restore the default, which kills, as it exits.
+    signals.after(GRACE_S, lambda: signals.end_process(status))
+    raise typer.Exit(status)
+
+
+@contextmanager
+def _agents_printing(cli: Cli) -> Iterator[None]:
+    with redirect_stdout(sys.stderr if cli.json else sys.stdout):
+        yield
+
+
+def _log_to_stderr(level: int) -> None:
+    """An application that set up logging when it was imported keeps its own handlers."""
+    if not log.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        log.addHandler(handler)
+    if log.level == logging.NOTSET:
+        log.setLevel(level)
