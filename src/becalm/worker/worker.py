@@ -1,6 +1,7 @@
 """The built-in worker: claims ready runs, and drains when told to stop."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 from becalm.model.duration import Duration, human, seconds
 from becalm.model.errors import BadInput, TimedOut
+from becalm.model.names import visible
 from becalm.rules.tripwires import MAX_FAILURES, SUSPECT_CRASHES, Tripwires
 from becalm.runtime.agents import Agent
 from becalm.runtime.frames import outside
@@ -19,6 +21,8 @@ from becalm.store.runs import RunRow
 from becalm.store.session import Session
 from becalm.worker import loading, watchdog
 from becalm.worker.host import Host
+
+log = logging.getLogger("becalm")
 
 CONCURRENCY = 200
 CLAIM_AT_ONCE = 100
@@ -131,6 +135,12 @@ class Worker:
 
     async def _work(self, host: Host, place_runs: Callable[[Host], Coroutine[Any, Any, None]]) -> None:
         await host.register()
+        log.info(
+            "Worker %s is up on %s, for %s.",
+            host.session.worker.id,
+            visible(self._store.dialect.shown),
+            visible(", ".join(sorted(self._agents))),
+        )
         self._started.set()
         await place_runs(host)
         await host.retire()
