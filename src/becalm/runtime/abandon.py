@@ -1,5 +1,7 @@
 """What happens to a call that the code stops waiting for."""
 
+import asyncio
+
 from becalm.runtime.frames import Call, Frame, settle
 
 
@@ -27,6 +29,14 @@ def abandon(call: Call) -> None:
     call.ex.parking.wake(call)
     if call.in_body and call.spec.kind == "step":
         call.ex.spawn(_cancel_body(call))
+
+
+async def supersede(call: Call) -> None:
+    """Wait until an abandoned call is not in flight. The call that waits does whatever is then left to do."""
+    call.superseded = True
+    call.ex.parking.wake(call)
+    if call.task is not None:
+        await asyncio.wait([call.task])
 
 
 def close(frame: Frame) -> None:

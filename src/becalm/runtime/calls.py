@@ -28,7 +28,9 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     if frame.call is not None:
         _enter(frame, spec)
     call, record = _identify(frame, spec, Arguments(spec, args, kwargs))
-    if record is None or record.outcome is None or not ex.replay.hand_over_now(frame, record):
+    if frame.call is not None:
+        call.earlier = ex.unclaimed.running_as(call.id)
+    if record is None or record.outcome is None or call.earlier or not ex.replay.hand_over_now(frame, record):
         return await _receive(call, await _outcome(call, record))
     if record.number % YIELD_EVERY == 0:
         await asyncio.sleep(0)
@@ -77,7 +79,7 @@ async def _outcome(call: Call, record: Record | None) -> Entry:
     ex, frame = call.ex, call.frame
     call.future, call.asker = ex.loop.create_future(), asyncio.current_task(ex.loop)
     frame.calls[call] = None
-    if record is None or record.outcome is None:
+    if record is None or record.outcome is None or call.earlier:
         start(call)
     elif frame.call is None and not ex.replay.finished:
         ex.replay.waiting[record] = call
@@ -105,8 +107,12 @@ async def _perform(call: Call) -> None:
     try:
         if not ex.live:
             await asyncio.shield(ex.replay.validated)
+        if call.earlier is not None:
+            await abandon.supersede(call.earlier)
         record = call.record
-        if spec.builtin is not None:
+        if record is not None and record.outcome is not None:
+            order_of(call.frame).replay(call, record.outcome, record.position)
+        elif spec.builtin is not None:
             await spec.builtin(call)
         elif spec.kind == "effect" or (record is not None and record.is_deed):
             await effects.perform(call)

@@ -18,7 +18,7 @@ async def wait_for_a_person(call: Call, record: Record, why: str) -> None:
     wait = Wait("doubt", why[:MAX_WHY].rstrip(".") + ".", ref=record.ref)
     if call.spec.reconcile is None:
         call.pokes_seen = ex.pokes
-    while call.pokes_seen == ex.pokes and not ex.lost:
+    while call.pokes_seen == ex.pokes and not ex.lost and not call.superseded:
         await ex.parking.wait(call, wait)
-    if ex.lost:
+    if ex.lost or call.superseded:
         raise Abandoned

@@ -98,13 +98,15 @@ class Call:
     asker: "asyncio.Task[Any] | None" = None
     task: "asyncio.Task[None] | None" = None
     inner: Frame | None = None
+    earlier: "Call | None" = None
+    """This very call as an earlier attempt of the enclosing step made it, if that has not ended."""
     wait: Wait | None = None
     wake: "asyncio.Future[None] | None" = None
     pokes_seen = 0
     outcome: Entry | None = None
     ready = False
     """Its place in the delivery order is settled: it has a durable outcome, or turned out to have none."""
-    abandoned = interrupted = in_body = False
+    abandoned = superseded = interrupted = in_body = False
     recording = False
     """Its outcome is on its way to the store."""
     started_at: float | None = None

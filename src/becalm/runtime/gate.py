@@ -29,7 +29,7 @@ _NO_ROOM = Wait("budget", "Other calls have reserved what is left of a budget.")
 def check(call: Call) -> Wait | None:
     """What stops any call from starting just now."""
     ex = call.ex
-    if ex.lost or (call.abandoned and not (call.record and call.record.unsure)):
+    if ex.lost or call.superseded or (call.abandoned and not (call.record and call.record.unsure)):
         raise Abandoned
     if ex.stop is not None and not call.frame.in_effect:
         return Wait("hold", ex.stop)

@@ -43,6 +43,10 @@ class Unclaimed:
         elif record is not None and record.began is not None:
             self.loose |= {inner: True for inner in self._ex.history.under({call.id}) if inner.is_deed}
 
+    def running_as(self, id: str) -> Call | None:
+        """The latest abandoned call with this id that has not ended."""
+        return next((call for call in reversed(self._running) if call.id == id), None)
+
     def ended(self, call: Call) -> None:
         if self._running.pop(call, True) is None:
             if (record := call.record) is not None and record.is_deed:
@@ -83,6 +87,8 @@ class Unclaimed:
     async def take_over(self, call: Call) -> bool:
         """Let a new call take over an unclaimed one, or wait. False if it is a deed of its own."""
         ex, name = self._ex, call.spec.name
+        if ex.top.tasks or call.frame.tasks:
+            await settle(ex)  # A cancellation may still be on its way to an earlier call.
         if not self.loose and not self._running:
             return False
         if any(other.spec.name == name and other is not call for other in self._running):
