@@ -7,7 +7,7 @@ from becalm.runtime.frames import Abandoned, Call, Wait
 MAX_WHY = 1000
 
 
-async def wait_for_a_person(call: Call, record: Record, why: str) -> None:
+async def wait_for_a_person(call: Call, record: Record, why: str, pokes_seen: int | None = None) -> None:
     """Returns only if there is other news, such as the end of a lost worker: a decision comes with a new execution."""
     ex = call.ex
     if call.frame.in_effect:
@@ -16,8 +16,7 @@ async def wait_for_a_person(call: Call, record: Record, why: str) -> None:
             call.future.set_exception(UsageError(why))
         raise Abandoned
     wait = Wait("doubt", why[:MAX_WHY].rstrip(".") + ".", ref=record.ref)
-    if call.spec.reconcile is None:
-        call.pokes_seen = ex.pokes
+    call.pokes_seen = ex.pokes if pokes_seen is None else pokes_seen
     while call.pokes_seen == ex.pokes and not ex.lost and not call.superseded:
         await ex.parking.wait(call, wait)
     if ex.lost or call.superseded:

@@ -120,7 +120,7 @@ def _entry_for(call: Call, attempt: Attempt) -> Entry:
 
 async def _recover(call: Call, record: Record) -> None:
     """Learn whether the effect happened: by looking it up, or else from a person."""
-    ex, failure = call.ex, record.failure or {}
+    ex, failure, pokes_seen = call.ex, record.failure or {}, call.ex.pokes
     if failure.get("happened"):
         why = f"happened, but its result could not be stored. {failure['error']['message']}"
     elif call.spec.reconcile is None:
@@ -130,7 +130,6 @@ async def _recover(call: Call, record: Record) -> None:
             ", and its idempotency key can no longer be relied on" if late else ""
         )
     else:
-        call.pokes_seen = ex.pokes
         # Asked first: a "no" counts only if the earlier worker had stopped before the look-up began.
         ghosts = await ex.session.transact(lambda batch: workers.ghosts_of(batch.tx, ex.run.n), exclusive=False)
         problem = await _look_up(call, record, trust_no=not ghosts)
@@ -141,7 +140,7 @@ async def _recover(call: Call, record: Record) -> None:
             if ghosts
             else f"may have happened: {problem}"
         )
-    await doubts.wait_for_a_person(call, record, f"{call.spec.name} {why}")
+    await doubts.wait_for_a_person(call, record, f"{call.spec.name} {why}", pokes_seen)
 
 
 async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:

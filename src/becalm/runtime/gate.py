@@ -58,11 +58,13 @@ async def until(call: Call, look: Callable[[], Awaitable[T | Wait]]) -> T:
         found = await look()
         if not isinstance(found, Wait):
             return found
-        if call.pokes_seen == ex.pokes and not (call.abandoned and found.kind != "doubt"):
+        if call.pokes_seen == ex.pokes and check(call) is None:
             await ex.parking.wait(call, found)
         while (wait := check(call)) is not None:
-            # Under a hold the run should still say what it is really waiting for.
-            await ex.parking.wait(call, found if wait.kind == "hold" else wait, timed=False)
+            # Under a hold the run should still say what it is really waiting for. But a hold on an upstream
+            # parks the run only through a call that waits for it, and a wait that ends soon would keep it here.
+            shows_through = wait.kind == "hold" and (wait.upstream is None or found.kind not in ("backoff", "timer"))
+            await ex.parking.wait(call, found if shows_through else wait, timed=False)
 
 
 async def back_off(call: Call, retry_at: float) -> None:
