@@ -25,6 +25,8 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     ex = frame.ex
     if ex.shut or frame.closed:
         await ex.turn_away(frame, spec.name)
+    if ex.substitute is not None:
+        spec = ex.substitute(spec)
     if frame.call is not None:
         _enter(frame, spec)
     call, record = _identify(frame, spec, Arguments(spec, args, kwargs))

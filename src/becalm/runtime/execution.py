@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,7 @@ from becalm.runtime.log import Log
 from becalm.runtime.order import Signal, order_of
 from becalm.runtime.parking import Parking
 from becalm.runtime.replay import Replay
+from becalm.runtime.specs import CallSpec
 from becalm.runtime.teardown import Teardown
 from becalm.runtime.timers import Timers
 from becalm.runtime.unclaimed import Unclaimed
@@ -35,6 +36,8 @@ class Execution:
 
     session: Session
     """Set by `host`. A rehearsal has none, so it cannot write or run a call."""
+    substitute: Callable[[CallSpec], CallSpec] | None = None
+    """How the test harness swaps a call's body. The call passes the gate all the same."""
 
     def __init__(self, agent: Agent[..., Any], checkpoint: Checkpoint) -> None:
         self.loop, self.thread = asyncio.get_running_loop(), threading.get_ident()

@@ -13,6 +13,7 @@ from becalm.runtime import leaving
 from becalm.runtime.agents import Agent
 from becalm.runtime.execution import Execution
 from becalm.runtime.frames import outside
+from becalm.runtime.specs import CallSpec
 from becalm.store import checkpoints, claims, runs, scopes, workers
 from becalm.store.batch import LOST, Batch, Claim, Write
 from becalm.store.checkpoints import Checkpoint
@@ -43,6 +44,7 @@ class Host:
         self.executions: dict[tuple[int, int], Execution] = {}
         """By run and fence."""
         self.draining = False
+        self.substitute: Callable[[CallSpec], CallSpec] | None = None
         self._pokes: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
         self.session = session(url, worker, on_news=self._hear, report=self._report)
@@ -96,11 +98,15 @@ class Host:
         if not self.session.failed.done():
             await self.session.retire()
 
-    async def abort(self) -> None:
+    def halt(self) -> None:
         """Stop as a crash would: nothing more is written."""
         self.session.close()
         for execution in self.executions.values():
             execution.sealed = execution.shut = execution.closed = True
+
+    async def abort(self) -> None:
+        """Halt, and cancel what is left."""
+        self.halt()
         if tasks := list(self.tasks):
             for task in tasks:
                 task.cancel()
@@ -120,7 +126,7 @@ class Host:
             left = await self._refuse(run, error)
         else:
             del checkpoint
-            execution.draining = self.draining
+            execution.draining, execution.substitute = self.draining, self.substitute
             try:
                 left = await execution.host(self.session, self._tripwires, self._pokes.get(key))
             finally:

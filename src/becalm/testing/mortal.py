@@ -1,0 +1,53 @@
+"""A worker that can crash without taking the process with it."""
+
+import asyncio
+from contextlib import closing
+
+from becalm.store import workers
+from becalm.worker.host import Host
+from becalm.worker.worker import Worker
+
+
+class _Crashed(Exception):
+    pass
+
+
+class MortalWorker(Worker):
+    host: Host | None = None
+    crashed = False
+
+    async def live(self, *, until_idle: bool) -> None:
+        """As `run`, but it also returns after `crash`. Call `bury` then."""
+
+        async def place_runs(host: Host) -> None:
+            self.host = host
+            await self._place_runs(host, until_idle)
+
+        self.crashed = False
+        try:
+            await self._serve(place_runs)
+        except _Crashed:
+            self.crashed = True
+
+    def crash(self) -> None:
+        """From this instant nothing is written, nothing is delivered and no call starts."""
+        if self.host is not None and not self.host.session.failed.done():
+            self.host.halt()
+            self.host.session.failed.set_exception(_Crashed())
+
+    async def bury(self) -> None:
+        """Do what a peer does on seeing that the process is gone."""
+        if (host := self.host) is None:
+            return
+        if host.tasks:
+            await asyncio.wait(list(host.tasks))
+
+        def bury() -> None:
+            host.session._thread.join()  # A commit that is under way could claim runs after the burial.
+            with closing(self._store), self._store.write() as tx:
+                workers.bury(tx, host.session.worker.id)
+
+        await asyncio.to_thread(bury)
+
+    async def _place_runs(self, host: Host, until_idle: bool) -> None:
+        await self._claim_runs(host, until_idle)
