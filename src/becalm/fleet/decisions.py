@@ -249,10 +249,7 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
 
 def _check_could_have_failed(tx: Tx, run: RunRow, record: Record) -> None:
     key, way_on = (record.intent or {}).get("key"), f"becalm resolve {shell(run.id)} --happened --result JSON"
-    returned = any(
-        of == key and ("result" in entry or entry.get("happened")) for of, entry in inbox.evidence(tx, run.n)
-    )
-    if returned or (record.failure or {}).get("happened"):
+    if inbox.returned(tx, run.n, key) or (record.failure or {}).get("happened"):
         raise Refused(f"{record.name} returned, so it did happen. See becalm show {shell(run.id)}, then: {way_on}")
     for worker in workers.ghosts_of(tx, run.n) if record.unsure else ():
         raise Refused(

@@ -16,7 +16,8 @@ from becalm.runtime.frames import Abandoned, Call
 from becalm.runtime.policies import Retry, backoff_s
 from becalm.runtime.specs import is_async
 from becalm.runtime.steps import ending_of
-from becalm.store import workers
+from becalm.store import inbox, workers
+from becalm.store.connection import Tx
 
 UNDER_THE_SAME_KEY = Retry(attempts=3)
 """For an idempotent effect with no policy of its own: asking again is how its outcome is learned."""
@@ -84,6 +85,9 @@ async def _try(call: Call, trees: Mapping[str, Tree]) -> bool:
         intent["sent"] = dict(trees)
     if not await gate.admit(call, trees, ex.log.small(intent)):
         return False
+    if (record := call.record) is not None and record.unknown and not _key_holds(call, record):
+        costs.settle(call, "unused")  # The key ran out while the intent waited for the store.
+        return False
     attempt = await bodies.attempt(call, trees)
     entry = _entry_for(call, attempt)
     charge = costs.charge(call, ending_of(attempt), entry)
@@ -131,16 +135,21 @@ async def _recover(call: Call, record: Record) -> None:
         )
     else:
         # Asked first: a "no" counts only if the earlier worker had stopped before the look-up began.
-        ghosts = await ex.session.transact(lambda batch: workers.ghosts_of(batch.tx, ex.run.n), exclusive=False)
-        problem = await _look_up(call, record, trust_no=not ghosts)
+        doubt = await ex.session.transact(lambda batch: _against_a_no(batch.tx, ex.run.n, call.key), exclusive=False)
+        problem = await _look_up(call, record, trust_no=doubt is None)
         if problem is None:
             return
-        why = (
-            f"may still be in flight on {ghosts[0]}, which lost its lease"
-            if ghosts
-            else f"may have happened: {problem}"
-        )
+        why = doubt or f"may have happened: {problem}"
     await doubts.wait_for_a_person(call, record, f"{call.spec.name} {why}", pokes_seen)
+
+
+def _against_a_no(tx: Tx, run: int, key: str) -> str | None:
+    """Why a look-up that finds nothing cannot be believed."""
+    # In this order, because a worker leaves its evidence before it stops being a ghost.
+    ghosts = workers.ghosts_of(tx, run)
+    if inbox.returned(tx, run, key):
+        return "returned on a worker that had lost the run, but the look-up did not find it"
+    return f"may still be in flight on {ghosts[0]}, which lost its lease" if ghosts else None
 
 
 async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:

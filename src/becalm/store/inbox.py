@@ -55,6 +55,11 @@ def add_evidence(tx: Tx, run: int, key: str, evidence: Entry) -> None:
     tx.bulk(_INSERT, _ROW, [(run, "evidence", key, new_id("e"), codec.dumps(evidence))])
 
 
+def returned(tx: Tx, run: int, key: str | None) -> bool:
+    """Whether a worker that had lost the run saw the effect with this key return."""
+    return any(of == key and ("result" in entry or entry.get("happened")) for of, entry in evidence(tx, run))
+
+
 def evidence(tx: Tx, run: int) -> list[tuple[str, Entry]]:
     found = tx.run("SELECT topic, body FROM inbox WHERE run = ? AND kind = 'evidence' ORDER BY n", run)
     return [(key, codec.loads(body)) for key, body in found]
