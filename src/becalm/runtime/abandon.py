@@ -31,6 +31,12 @@ def abandon(call: Call) -> None:
         call.ex.spawn(_cancel_body(call))
 
 
+def unanswered(call: Call) -> None:
+    """The call will have no outcome. An effect around it cannot park, so it must not be left waiting."""
+    if call.frame.in_effect:
+        call.future.cancel()
+
+
 async def supersede(call: Call) -> None:
     """Wait until an abandoned call is not in flight. The call that waits does whatever is then left to do."""
     call.superseded = True

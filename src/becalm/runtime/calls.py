@@ -121,9 +121,10 @@ async def _perform(call: Call) -> None:
         else:
             await steps.perform(call)
     except Abandoned:
-        pass
+        abandon.unanswered(call)
     except Refused as error:
         ex.refuse(f"Run {ex.run.id} cannot go on: {error}")
+        abandon.unanswered(call)
     except Exception as error:
         ex.crash(error)
     finally:
@@ -148,4 +149,8 @@ async def _receive(call: Call, outcome: Entry) -> Any:
         return codec.decode(ex.history.parts.unpack(tree), call.arguments.result_context())
     except Refused as error:
         ex.refuse(f"Run {ex.run.id} was not resumed: the recorded result of {call.spec.name} cannot be loaded. {error}")
+        if call.frame.in_effect:
+            raise
+        for outer in call.frame.enclosing():
+            abandon.interrupt(outer)
         await ex.loop.create_future()

@@ -94,7 +94,7 @@ class Execution:
         try:
             if self.stop is None:
                 self.spawn(self._validate())
-            await self.parking.until_at_rest()
+                await self.parking.until_at_rest()
             # Sealed before the cancel, so that a `finally` block in the agent cannot start a call.
             self.sealed = self.shut = True
             if self.lost:

@@ -42,6 +42,7 @@ class Log:
 
     async def finish(self, call: Call, outcome: Entry, charge: Charge | None = None) -> None:
         """Record an outcome and, once it is durable, deliver it and close the call. Returns at once."""
+        self._refuse_if_sealed()
         order_of(call.frame).reserve(call)
         self._add(outcome)
         call.recording = True
@@ -114,6 +115,7 @@ class Log:
         return self._ex.session.submit(write)
 
     async def commit(self, write: Write) -> Any:
+        self._refuse_if_sealed()
         result = await self.submit(write)
         if result is LOST:
             self._ex.lose()
@@ -133,6 +135,11 @@ class Log:
 
     def discard_notes(self) -> None:
         self._notes = []
+
+    def _refuse_if_sealed(self) -> None:
+        # A step that was waiting inside when the run parked may end before it is cancelled. That must not count.
+        if self._ex.sealed:
+            raise Abandoned
 
     def _add(self, entry: Entry) -> None:
         body = codec.dumps(entry)

@@ -78,7 +78,7 @@ class Order:
 
     def _deliver(self, item: Call | Happening) -> None:
         ex = self._frame.ex
-        if ex.void or ex.sealed:
+        if ex.sealed or (ex.void and not self._frame.in_effect):  # An effect runs to its end.
             return
         if not isinstance(item, Call):
             item.deliver()
