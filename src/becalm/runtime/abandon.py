@@ -1,7 +1,5 @@
 """What happens to a call that the code stops waiting for."""
 
-import asyncio
-
 from becalm.runtime.frames import Call, Frame, settle
 
 
@@ -39,10 +37,10 @@ def unanswered(call: Call) -> None:
 
 async def supersede(call: Call) -> None:
     """Wait until an abandoned call is not in flight. The call that waits does whatever is then left to do."""
-    call.superseded = True
-    call.ex.parking.wake(call)
-    if call.task is not None:
-        await asyncio.wait([call.task])
+    if call in call.ex.open:
+        call.superseded = call.ex.loop.create_future()
+        call.ex.parking.wake(call)
+        await call.superseded
 
 
 def close(frame: Frame) -> None:

@@ -168,6 +168,8 @@ class Execution:
         """The call's outcome is durable, or it will have none."""
         call.started_at = None
         del self.open[call]
+        if call.superseded is not None and not call.superseded.done():
+            call.superseded.set_result(None)
         if call.abandoned:
             self.unclaimed.ended(call)
         elif call.spec.kind == "step" and call.inner and not call.inner.counts and call.outcome is not None:

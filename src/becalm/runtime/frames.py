@@ -106,7 +106,9 @@ class Call:
     outcome: Entry | None = None
     ready = False
     """Its place in the delivery order is settled: it has a durable outcome, or turned out to have none."""
-    abandoned = superseded = interrupted = in_body = False
+    superseded: "asyncio.Future[None] | None" = None
+    """Set while a later attempt waits for this call to close."""
+    abandoned = interrupted = in_body = False
     recording = False
     """Its outcome is on its way to the store."""
     started_at: float | None = None
