@@ -1,0 +1,76 @@
+"""What the benchmarks share: fresh stores, a worker in another process, and the report's format."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import becalm
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from support import postgres
+
+NewStore = Callable[[], AbstractContextManager[str]]
+STORES = ("sqlite", "postgres")
+
+
+@contextmanager
+def stores(kind: str) -> Iterator[NewStore]:
+    """A source of new, initialised stores of one kind, at their default durability."""
+    if kind == "postgres":
+        with postgres.running() as server:
+            yield server.new_store
+    else:
+        yield _sqlite_store
+
+
+@contextmanager
+def _sqlite_store() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        url = f"sqlite:///{folder}/fleet.db"
+        becalm.Fleet(url).init()
+        yield url
+
+
+@contextmanager
+def worker_process(url: str, agent: Any, **options: Any) -> Iterator[int]:
+    process = multiprocessing.get_context("spawn").Process(
+        target=_work, args=(url, agent.fn.__module__, agent.name, options)
+    )
+    process.start()
+    try:
+        yield process.pid or 0
+    finally:
+        os.kill(process.pid or 0, signal.SIGTERM)
+        process.join()
+
+
+def _work(url: str, module: str, name: str, options: dict[str, Any]) -> None:
+    worker = becalm.Worker(getattr(sys.modules[module], name), url=url, **options)
+    signal.signal(signal.SIGTERM, lambda *_: worker.stop())
+    asyncio.run(worker.run())
+
+
+def work_until_idle(url: str, agent: Any, **options: Any) -> float:
+    """The seconds from starting a worker here until it has finished every run and stopped."""
+    worker = becalm.Worker(agent, url=url, **options)
+    began = time.perf_counter()
+    asyncio.run(worker.run(until_idle=True))
+    return time.perf_counter() - began
+
+
+def median(measure: Callable[[], float], times: int) -> float:
+    return statistics.median(measure() for _ in range(times))
+
+
+def report(what: str, figure: str, target: str = "", met: bool | None = None) -> None:
+    verdict = "" if met is None else "met" if met else "MISSED"
+    print(f"{what:<62} {figure:>14}  {target:<26} {verdict}".rstrip(), flush=True)

@@ -1,0 +1,87 @@
+"""No-op steps a second, beside the bare database with one synced commit per step."""
+
+import argparse
+import time
+from functools import partial
+
+import apsw
+import psycopg
+from common import STORES, NewStore, median, report, stores, work_until_idle
+
+import becalm
+
+BODY = b"x" * 200
+BARE_COMMITS = 3000
+
+
+@becalm.step
+async def nothing(number: int) -> int:
+    return number
+
+
+@becalm.step(reserve_usd="0.01")
+async def one_cent(number: int) -> int:
+    becalm.spend(usd="0.01")
+    return number
+
+
+@becalm.agent
+async def counter(steps: int, paying: bool) -> None:
+    step = one_cent if paying else nothing
+    for number in range(steps):
+        await step(number)
+
+
+def bare(new_store: NewStore) -> float:
+    with new_store() as url:
+        if url.startswith("sqlite"):
+            db = apsw.Connection(url.removeprefix("sqlite:///") + ".bare")
+            db.execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON").fetchall()
+            db.execute("CREATE TABLE steps (run INTEGER, seq INTEGER, body BLOB, PRIMARY KEY (run, seq))")
+            insert = "INSERT INTO steps VALUES (?, ?, ?)"
+        else:
+            db = psycopg.connect(url, autocommit=True)
+            db.execute("CREATE TABLE becalm.steps (run INTEGER, seq INTEGER, body BYTEA, PRIMARY KEY (run, seq))")
+            insert = "INSERT INTO becalm.steps VALUES (%s, %s, %s)"
+        began = time.perf_counter()
+        for number in range(BARE_COMMITS):
+            db.execute(insert, (number % 200, number, BODY))
+        rate = BARE_COMMITS / (time.perf_counter() - began)
+        db.close()
+        return rate
+
+
+def steps_a_second(new_store: NewStore, runs: int, steps: int, *, budget: bool = False) -> float:
+    with new_store() as url:
+        fleet = becalm.Fleet(url)
+        if budget:
+            fleet.set_budget("shared", all=True, usd=1_000_000)
+        for _ in range(runs):
+            fleet.start(counter, steps, budget)
+        seconds = work_until_idle(url, counter)
+        if fleet.status().runs["done"] != runs:
+            raise RuntimeError("Not every run finished.")
+        return runs * steps / seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", choices=STORES, action="append")
+    parser.add_argument("--steps", type=int, default=200, help="for each of the 200 runs")
+    parser.add_argument("--times", type=int, default=3)
+    options = parser.parse_args()
+    for kind in options.store or STORES:
+        with stores(kind) as new_store:
+            floor = median(partial(bare, new_store), options.times)
+            report(f"{kind}: bare, one commit per step", f"{floor:,.0f}/s")
+            alone = median(partial(steps_a_second, new_store, 1, options.steps * 15), options.times)
+            report(f"{kind}: becalm, one run", f"{alone:,.0f}/s")
+            many = median(partial(steps_a_second, new_store, 200, options.steps), options.times)
+            report(f"{kind}: becalm, 200 runs", f"{many:,.0f}/s", f"2x bare; is {many / floor:.1f}", many >= 2 * floor)
+            capped = median(partial(steps_a_second, new_store, 200, options.steps, budget=True), options.times)
+            share = f"50% of the above; is {capped / many:.0%}"
+            report(f"{kind}: becalm, 200 runs under one budget", f"{capped:,.0f}/s", share, capped >= many / 2)
+
+
+if __name__ == "__main__":
+    main()
