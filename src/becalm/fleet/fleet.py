@@ -1,5 +1,6 @@
 """The Fleet: every operator action that needs no agent code."""
 
+from becalm.fleet import breakers as breaking
 from becalm.fleet import budgets as budgeting
 from becalm.fleet import (
     decisions,
@@ -44,6 +45,9 @@ class Fleet(Operator):
     budgets = action(budgeting.budgets)
     remove_budget = action(budgeting.remove_budget)
     spend = action(spending.spend)
+    set_breaker = action(breaking.set_breaker)
+    breakers = action(breaking.breakers)
+    remove_breaker = action(breaking.remove_breaker)
 
     resolve = action(decisions.resolve)
     retry = action(decisions.retry)

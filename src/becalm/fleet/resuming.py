@@ -33,6 +33,8 @@ class Resume:
     """Runs that are free to go, and that no worker has validated yet."""
     timed_out: bool = False
     dry_run: bool = False
+    lifted: list[str] = field(default_factory=list)
+    """The holds that this lifted or, in a dry run, would lift."""
 
 
 def resume(
@@ -49,42 +51,48 @@ def resume(
 ) -> Resume:
     """Lift a hold, letting its runs go evenly over `ramp`, and wait for the live workers to validate them.
 
-    A budget's hold raises Refused while the budget is spent, unless `grant` adds enough dollars to it.
+    `hold` is an id, or a cause such as budget:nightly or tripwire:search, which lifts every hold that has it.
+    A budget's hold raises Refused while the budget is spent, unless `grant` adds enough dollars to it (to each
+    held run, if it is a budget for each run).
     """
     began = time.monotonic()
     ramp_s, timeout_s, reason = seconds(ramp, "ramp"), seconds(timeout, "timeout"), optional_reason(reason)
     with self._store.read() as tx:
-        found = _named(tx, check_id(hold, "hold id"))
-        where = scopes.both(runs.UNFINISHED, scopes.covered(found.scope))
+        found = _named(tx, hold)
+        where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
-        quiet = quiet_at(tx, found)
+        quiet = {each.number: quiet_at(tx, each) for each in found}
     with self._store.read() if dry_run else self._store.write() as tx:
-        found = holds.numbered(tx, found.number)
-        if found.lifted_at is None:
-            grants.make_room(tx, self._actor, found, grant, reason, dry_run=dry_run)
-        if found.lifted_at is None and not dry_run:
-            holds.lift(tx, self._actor, found, ramp_s, reason)
-            if quiet is not None:
-                holds.note_quiet(tx, found, quiet)
+        lifted = [each for each in holds.active(tx) if each.number in quiet]
+        if lifted:
+            grants.make_room(tx, self._actor, hold, lifted, grant, reason, dry_run=dry_run)
+        for each in () if dry_run else lifted:
+            holds.lift(tx, self._actor, each, ramp_s, reason)
+            if (at := quiet[each.number]) is not None:
+                holds.note_quiet(tx, each, at)
     with self._store.read() as tx:
         others = [
             each.id
             for each in holds.active(tx)
-            if each.number != found.number and runs.exists(tx, scopes.both(where, scopes.covered(each.scope)))
+            if each.number not in quiet and runs.exists(tx, scopes.both(where, scopes.covered(each.scope)))
         ]
-    state = Resume(found.id, holds=others, queued=len(parked), dry_run=dry_run)
+    state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
     if wait and not dry_run:
         state = _wait(self, state, {row["n"]: row["fence"] for row in parked}, began + ramp_s + timeout_s, progress)
         if state.resumed and not state.queued:
             with suppress(StoreUnavailable), self._store.transaction("shared") as tx:
-                holds.note_resumed(tx, found, tx.now)
+                for each in found:
+                    holds.note_resumed(tx, each, tx.now)
     return replace(state, seconds=round(time.monotonic() - began, 3))
 
 
-def _named(tx: Tx, id: str) -> Hold:
-    if (hold := holds.named(tx, id)) is None:
-        raise NotFound(f"There is no hold {shell(id)}. See what there is: becalm holds")
-    return hold
+def _named(tx: Tx, name: str) -> list[Hold]:
+    """The hold with this id, or the active holds with this cause."""
+    if of_cause := [hold for hold in holds.active(tx) if hold.cause == name]:
+        return of_cause
+    if (hold := holds.named(tx, check_id(name, "hold id"))) is None:
+        raise NotFound(f"There is no hold {shell(name)}. See what there is: becalm holds")
+    return [hold]
 
 
 def _wait(

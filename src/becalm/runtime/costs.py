@@ -15,7 +15,7 @@ from becalm.store.books import Charge
 
 log = logging.getLogger("becalm")
 
-Ending = Literal["done", "failed", "cut", "unused", "entered"]
+Ending = Literal["done", "failed", "timed_out", "cut", "unused", "entered"]
 
 
 def budgets_for(call: Call) -> list[Budget]:
@@ -42,23 +42,32 @@ def estimate(call: Call, trees: Mapping[str, Tree]) -> Amounts:
 def charge(call: Call, ending: Ending, entry: Entry | None = None) -> Charge | None:
     """Close the attempt's account, and write its cost into the entry."""
     reservation, usd, tokens = call.reservation, call.usd, call.tokens
-    if reservation is None and usd is None and tokens is None and not call.ex.budgets:
+    watched = _watched(call, ending) if call.spec.uses else None
+    if reservation is None and usd is None and tokens is None and not call.ex.budgets and not watched:
         return None
     estimated = call.estimated
     silent = usd is None and call.estimate is None and ending == "done" and not call.counted
-    if reservation is not None and usd is None and tokens is None:
+    if reservation is not None:
         # Silence is not proof that nothing was spent.
-        if ending == "cut":
-            usd, tokens, estimated = reservation.amount.usd, reservation.amount.tokens, True
-        elif ending == "done" and call.estimate is not None:
-            usd, estimated = call.estimate, True
+        cut = ending in ("timed_out", "cut")
+        if usd is None and reservation.amount.usd and (cut or (ending == "done" and call.estimate is not None)):
+            usd, estimated = reservation.amount.usd, True
+        if tokens is None and reservation.amount.tokens and cut:
+            tokens, estimated = reservation.amount.tokens, True
     cost = Cost(usd or 0, tokens or 0, 0 if call.counted or ending == "unused" else 1)
     if entry is not None and (cost.usd or cost.tokens):
         entry.update(usd=cost.usd, tokens=cost.tokens)
     sets_price = ending in ("done", "entered") or call.usd is not None or call.tokens is not None
     call.reservation = call.usd = call.tokens = None
     call.counted, call.estimated = ending == "entered", False
-    return Charge(call.spec.name, cost, budgets_for(call), reservation, estimated, silent, sets_price)
+    return Charge(call.spec.name, cost, budgets_for(call), reservation, estimated, silent, sets_price, watched)
+
+
+def _watched(call: Call, ending: Ending) -> tuple[str, bool] | None:
+    upstream = call.spec.uses
+    if upstream is None or upstream not in call.ex.session.rules.breakers:
+        return None
+    return (upstream, ending != "done") if ending in ("done", "failed", "timed_out") else None
 
 
 def settle(call: Call, ending: Ending) -> None:

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Literal, TypeVar
 
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.model.actor import SYSTEM
 from becalm.model.names import new_id
-from becalm.model.scope import Scope
+from becalm.model.scope import Scope, Subject
 from becalm.rules.budgets import Amounts, Budget
 from becalm.rules.holds import Hold, covering
 from becalm.runtime import costs
 from becalm.runtime.frames import Abandoned, Call, Wait
 from becalm.store import holds
-from becalm.store.batch import Batch
+from becalm.store.batch import Batch, Rules
 from becalm.store.books import Reservation
 
 T = TypeVar("T")
@@ -113,7 +114,7 @@ async def _reserve(
     seen = ex.session.rules
 
     def action(batch: Batch) -> tuple[Reservation | Literal["go", "wait", "held"], Entry | None]:
-        if batch.rules.version != seen.version:
+        if batch.rules.version != seen.version and _concerns(ex.subject, seen, batch.rules):
             return "held", None  # The gate looks again, with the new holds and budgets.
         verdict = batch.books.reserve(ex.run, id, call.spec.name, budgets, need) if budgets else "go"
         if verdict == "wait":
@@ -121,6 +122,12 @@ async def _reserve(
         return ("held", None) if verdict == "trip" else (verdict, intent and {**intent, "at": batch.tx.now})
 
     return await ex.log.decide(action, exclusive=bool(budgets), budgets=budgets)
+
+
+def _concerns(run: Subject, seen: Rules, now: Rules) -> bool:
+    """Another run's hold is no reason to go round again: there may be thousands of them, one after another."""
+    new = takewhile(lambda hold: hold.number > seen.version, reversed(now.holds))
+    return now.budgets != seen.budgets or bool(covering(new, run))
 
 
 async def _trips(call: Call) -> bool:

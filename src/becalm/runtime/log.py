@@ -111,7 +111,7 @@ class Log:
 
     def submit(self, write: Write) -> asyncio.Future[Any]:
         write.bodies, self._notes = [*self._notes, *write.bodies] if write.bodies else self._notes, []
-        write.exclusive = write.exclusive or bool(write.charge and (write.charge.budgets or write.charge.reservation))
+        write.exclusive = write.exclusive or bool(write.charge and write.charge.exclusive)
         return self._ex.session.submit(write)
 
     async def commit(self, write: Write) -> Any:

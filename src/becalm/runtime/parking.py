@@ -28,11 +28,16 @@ class Parking:
         """Returns when it is worth looking again. If the run parks first, it never returns."""
         ex = self._ex
         wake = call.wake = ex.loop.create_future()
-        timer = None
+        timer, settlement = None, ex.session.next_settlement() if wait.kind == "budget" else None
+
+        def on_settlement(_: object) -> None:
+            if wake is call.wake:
+                self.wake(call)
+
         if wait.kind in ("store", "budget"):
             timer = ex.loop.call_later(LOOK_AGAIN_S, self.wake, call)
-            if wait.kind == "budget":
-                ex.session.next_settlement().add_done_callback(lambda _: self.wake(call) if wake is call.wake else None)
+            if settlement is not None:
+                settlement.add_done_callback(on_settlement)
         elif timed and wait.until is not None:
             timer = ex.loop.call_later(wait.until - ex.session.now(), self.wake, call)
         self._begin(call, wait)
@@ -42,6 +47,8 @@ class Parking:
             self._end(call)
             if timer is not None:
                 timer.cancel()
+            if settlement is not None:
+                settlement.remove_done_callback(on_settlement)
 
     def wake(self, call: Call) -> None:
         if call.wake is not None and not call.wake.done() and not self._ex.sealed:

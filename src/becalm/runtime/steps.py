@@ -39,7 +39,7 @@ async def perform(call: Call) -> None:
 
 
 def ending_of(attempt: Attempt) -> costs.Ending:
-    return "done" if attempt.error is None else "cut" if isinstance(attempt.error, TimeoutError) else "failed"
+    return "done" if attempt.error is None else "timed_out" if isinstance(attempt.error, TimeoutError) else "failed"
 
 
 def _entry_for(call: Call, attempt: Attempt) -> Entry:

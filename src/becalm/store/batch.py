@@ -1,13 +1,14 @@
 """One group commit: the writes of all of a worker's runs, each checked against its claim's fence."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from becalm.journal import chain
+from becalm.rules.breakers import Breaker
 from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold
-from becalm.store import budgets, claims, holds, journals
+from becalm.store import breakers, budgets, claims, holds, journals
 from becalm.store.books import Books, Charge
 from becalm.store.claims import Leave
 from becalm.store.connection import Tx, columns
@@ -22,14 +23,20 @@ LOST: Any = object()
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """The holds and budgets in force."""
+    """The holds, budgets and breakers in force."""
 
     version: int = -1
     holds: Sequence[Hold] = ()
     budgets: Sequence[Budget] = ()
+    breakers: Mapping[str, Breaker] = field(default_factory=dict)
 
     def refreshed(self, tx: Tx) -> "Rules":
-        return self if tx.rules == self.version else Rules(tx.rules, holds.in_force(tx), budgets.all_budgets(tx))
+        if tx.rules == self.version:
+            return self
+        # When runs trip one after another, reading every hold again for each of them would be quadratic.
+        if self.holds and len(new := holds.placed_after(tx, self.version)) == tx.rules - self.version:
+            return replace(self, version=tx.rules, holds=[*self.holds, *new])
+        return Rules(tx.rules, holds.in_force(tx), budgets.all_budgets(tx), breakers.all_breakers(tx))
 
 
 @dataclass(slots=True, eq=False)
@@ -86,6 +93,8 @@ class Batch:
         results = [LOST if write.claim in lost else self._apply(write) for write in writes]
         lost |= self._append()
         self.books.flush()
+        if self._rules.breakers:
+            self._count_attempts(writes, lost)
         standing = [
             (write, write.claim)
             for write in writes
@@ -115,6 +124,15 @@ class Batch:
                 self._rows.append((claim, (claim.run.n, seq, body, hash)))
             self.heads[claim] = (seq, hash, calls + made)
         return result
+
+    def _count_attempts(self, writes: Sequence[Write], lost: set[Claim]) -> None:
+        attempts: dict[str, list[tuple[str, bool]]] = {}
+        for write in writes:
+            if write.charge and write.charge.watched and write.claim and write.claim not in lost:
+                upstream, failed = write.charge.watched
+                attempts.setdefault(upstream, []).append((write.claim.run.id, failed))
+        for upstream in attempts.keys() & self.rules.breakers.keys():
+            breakers.count(self.tx, self.rules.breakers[upstream], self.rules.holds, attempts[upstream])
 
     def _head(self, claim: Claim) -> tuple[int, bytes, int]:
         return self.heads.get(claim) or (claim.seq, claim.hash, claim.calls)

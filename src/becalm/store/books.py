@@ -39,6 +39,12 @@ class Charge:
     silent: bool = False
     """It reported no dollars."""
     sets_price: bool = True
+    watched: tuple[str, bool] | None = None
+    """If a breaker watches its upstream: that upstream, and whether the attempt failed."""
+
+    @property
+    def exclusive(self) -> bool:
+        return bool(self.budgets or self.reservation or self.watched)
 
 
 class Books:

@@ -77,6 +77,10 @@ def active(tx: Tx) -> list[Hold]:
     return [hold for hold in in_force(tx) if hold.lifted_at is None]
 
 
+def placed_after(tx: Tx, number: int) -> list[Hold]:
+    return _select(tx, "WHERE number > ? ORDER BY number", number)
+
+
 def latest(tx: Tx, limit: int) -> list[Hold]:
     return _select(tx, "ORDER BY number DESC LIMIT ?", limit)
 

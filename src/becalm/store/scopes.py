@@ -70,20 +70,31 @@ def selected(scope: Scope, holds: Sequence[Hold], now: float) -> Sql:
     return both(*parts)
 
 
-def held(holds: Iterable[Hold], now: float) -> Sql:
-    """The runs that may not be claimed."""
+def covered_by_any(scopes: Iterable[Scope]) -> Sql:
+    """There can be a scope for every run, so those that only name runs share a condition."""
     parts: list[Sql] = []
     ids: list[str] = []
-    for hold in holds:
-        share = hold.released_share(now)
-        if share == 0 and hold.scope.ids and hold.scope == Scope(ids=hold.scope.ids):
-            ids += hold.scope.ids  # There can be one of these for every run, so they share a condition.
-        elif share < 1:
-            needs = TRUE if hold.scope.uses is None else Sql("coalesce(r.needs, '') = ?", (hold.scope.uses,))
-            # Multiples of the golden ratio spread any set of consecutive runs evenly over the ramp.
-            later = TRUE if share == 0 else Sql("(r.n * 6181) % 10000 >= ?", (int(share * 10000),))
-            parts.append(both(covered(hold.scope), needs, later))
+    for scope in scopes:
+        if scope.ids and scope.agent is None and scope.selector is None:
+            ids += scope.ids
+        else:
+            parts.append(covered(scope))
     return either(*parts, covered(Scope(ids=tuple(ids))) if ids else FALSE)
+
+
+def held(holds: Iterable[Hold], now: float) -> Sql:
+    """The runs that may not be claimed."""
+    alike: dict[tuple[str | None, float], list[Scope]] = {}
+    for hold in holds:
+        if (share := hold.released_share(now)) < 1:
+            alike.setdefault((hold.scope.uses, share), []).append(hold.scope)
+    parts = []
+    for (uses, share), scopes in alike.items():
+        needs = TRUE if uses is None else Sql("coalesce(r.needs, '') = ?", (uses,))
+        # Multiples of the golden ratio spread any set of consecutive runs evenly over the ramp.
+        later = TRUE if share == 0 else Sql("(r.n * 6181) % 10000 >= ?", (int(share * 10000),))
+        parts.append(both(covered_by_any(scopes), needs, later))
+    return either(*parts)
 
 
 def status(holds: Iterable[Hold], now: float) -> Sql:
