@@ -61,6 +61,7 @@ class Frame:
         "in_effect",
         "nths",
         "order",
+        "spawned",
         "stirs",
         "tasks",
         "threads",
@@ -80,7 +81,7 @@ class Frame:
         """The recorded calls that this code has asked for again."""
         self.by_place: dict[tuple[str, int], Record] | None = None
         self.order: Order | None = None
-        self.stirs = self.threads = 0
+        self.spawned = self.stirs = self.threads = 0
         self.closed = False
 
     def enclosing(self) -> Iterator["Call"]:

@@ -8,12 +8,14 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
+from becalm.runtime import sets
 from becalm.runtime.frames import Frame, current, outside
 
 
 def install(loop: asyncio.AbstractEventLoop) -> None:
     """Code that is not part of a run passes straight through."""
     if not hasattr(loop, "_becalm_hooks"):
+        sets.keep_coroutines_in_order()
         hooks = _Hooks(loop)
         loop.set_task_factory(hooks.create_task)
         for name in ("call_soon", "call_at", "call_later", "run_in_executor"):
@@ -33,7 +35,9 @@ class _Hooks:
         frame = current.get() if context is None else context.get(current)
         task: asyncio.Task[Any]
         # Another factory may start tasks eagerly, which would make a run's order depend on the host.
-        if self._factory is None or frame is not None:
+        if frame is not None:
+            task = sets.RunTask(frame, coro, loop=loop, **options)
+        elif self._factory is None:
             task = asyncio.Task(coro, loop=loop, **options)
         else:
             task = self._factory(loop, coro, **options)
