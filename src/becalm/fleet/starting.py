@@ -122,8 +122,12 @@ def _json_input(target: _Target, given: Any, *, guess: bool) -> tuple[Tree, bool
 
 def _create(self: Operator, tx: Tx, target: _Target, trees: Mapping[str, Tree], from_json: bool) -> None:
     starts = {id: codec.dumps(start_entry(id, target.name, tree, from_json=from_json)) for id, tree in trees.items()}
-    runs.create(tx, [NewRun(id, target.name, target.labels, body) for id, body in starts.items()])
-    events.add_all(tx, self._actor, [NewEvent("start", id, data={"agent": target.name}) for id in trees])
+    heads = runs.create(tx, [NewRun(id, target.name, target.labels, body) for id, body in starts.items()])
+    told = [
+        NewEvent("start", id, data={"agent": target.name, "seq": 0, "head": head.hex()})
+        for id, head in zip(starts, heads, strict=True)
+    ]
+    events.add_all(tx, self._actor, told)
 
 
 def _check_same(tx: Tx, target: _Target, existing: Sequence[runs.RunRow], trees: Mapping[str, Tree]) -> None:

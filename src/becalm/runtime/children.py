@@ -18,11 +18,11 @@ from becalm.runtime.frames import Call, Wait, frame_for
 from becalm.runtime.specs import CallSpec
 from becalm.store import checkpoints, runs
 from becalm.store.batch import Batch
-from becalm.store.connection import Tx
 
 R = TypeVar("R")
 
 MAX_DEPTH = 100
+NEW_KEY_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -93,18 +93,21 @@ async def _result(call: Call) -> None:
     ex, id = call.ex, call.arguments.trees["run"]
 
     async def look() -> Entry | Wait:
-        return await ex.session.transact(lambda batch: _ending(batch.tx, id), exclusive=False)
+        return await ex.session.transact(lambda batch: _ending(batch, id), exclusive=False)
 
     fields = await gate.until(call, look)
     await ex.log.finish(call, call.entry("outcome", at=round(ex.session.now(), 3), **fields))
 
 
-def _ending(tx: Tx, id: str) -> Entry | Wait:
+def _ending(batch: Batch, id: str) -> Entry | Wait:
+    tx, key = batch.tx, batch.rules.seal_key
     for child in runs.with_ids(tx, [id]):
         if child.status not in FINAL:
             return Wait("child", f"It waits for its child {id}.", ref=id)
+        if key is not None and not batch.rules.has_the_key:
+            return Wait("child", f"The result of its child {id} needs a newer key.", tx.now + NEW_KEY_S, ref=id)
         try:
-            end = None if child.status == "cancelled" else checkpoints.ending(tx, child)
+            end = None if child.status == "cancelled" else checkpoints.ending(tx, child.checked(key))
         except BrokenChain as error:
             return Wait("child", f"The result of its child {id} cannot be trusted: {error}.", ref=id)
         if end is None:

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from becalm.journal import chain
+from becalm.journal.seals import SealKey
 from becalm.rules.breakers import Breaker
 from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold
-from becalm.store import breakers, budgets, claims, holds, journals
+from becalm.store import breakers, budgets, claims, holds, journals, seals
 from becalm.store.books import Books, Charge
 from becalm.store.claims import Leave
 from becalm.store.connection import Tx, columns
 from becalm.store.runs import RunRow
 
 _CLAIM = columns("n int, fence int")
-_HEAD = columns("n int, fence int, seq int, hash bytes, calls int")
+_HEAD = columns("n int, fence int, seq int, hash bytes, calls int, seal bytes")
 
 LOST: Any = object()
 """The result of a write whose claim has passed to someone else."""
@@ -23,12 +24,20 @@ LOST: Any = object()
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """The holds, budgets and breakers in force."""
+    """The holds, budgets, breakers and seal in force."""
 
     version: int = -1
     holds: Sequence[Hold] = ()
     budgets: Sequence[Budget] = ()
     breakers: Mapping[str, Breaker] = field(default_factory=dict)
+    sealed_by: str = ""
+    seal_key: SealKey | None = None
+    """This worker's key. It never comes from the store, so no edit there can turn the checking off."""
+
+    @property
+    def has_the_key(self) -> bool:
+        """Whether this worker seals as the store now does: with the same key, or with none."""
+        return self.sealed_by == (self.seal_key.id if self.seal_key else "")
 
     def refreshed(self, tx: Tx) -> "Rules":
         if tx.rules == self.version:
@@ -36,7 +45,14 @@ class Rules:
         # When runs trip one after another, reading every hold again for each of them would be quadratic.
         if self.holds and len(new := holds.placed_after(tx, self.version)) == tx.rules - self.version:
             return replace(self, version=tx.rules, holds=[*self.holds, *new])
-        return Rules(tx.rules, holds.in_force(tx), budgets.all_budgets(tx), breakers.all_breakers(tx))
+        return Rules(
+            tx.rules,
+            holds.in_force(tx),
+            budgets.all_budgets(tx),
+            breakers.all_breakers(tx),
+            seals.sealed_by(tx),
+            self.seal_key,
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -86,6 +102,10 @@ class Batch:
     def rules(self) -> Rules:
         self._rules = self._rules.refreshed(self.tx)
         return self._rules
+
+    def seal_with(self, key: SealKey) -> None:
+        """Use this key in this commit and in all later ones."""
+        self._rules = replace(self.rules, seal_key=key)
 
     def apply(self, writes: Sequence[Write]) -> list[Any]:
         lost = self._lost(writes)
@@ -159,10 +179,14 @@ class Batch:
             )
 
     def _append(self) -> set[Claim]:
-        update = """UPDATE runs SET head_seq = given.seq, head_hash = given.hash, calls = given.calls FROM given
+        update = """UPDATE runs SET head_seq = given.seq, head_hash = given.hash, calls = given.calls,
+                        seal = coalesce(given.seal, runs.seal) FROM given
                     WHERE runs.n = given.n AND runs.fence = given.fence AND runs.worker IS NOT NULL
                     RETURNING runs.n, runs.fence"""
-        moved = self.tx.bulk(update, _HEAD, [(c.run.n, c.run.fence, *head) for c, head in self.heads.items()])
+        # A worker whose key is not the store's leaves the seal alone: its runs were given open ones.
+        key = self.rules.seal_key if self.rules.has_the_key else None
+        heads = [(c.run.n, c.run.fence, *head, key and key.seal(c.run.id, head[1])) for c, head in self.heads.items()]
+        moved = self.tx.bulk(update, _HEAD, heads)
         lost: set[Claim] = set()
         if len(moved) < len(self.heads):
             held = set(moved)

@@ -24,11 +24,14 @@ class Checkpoint:
     def history(self) -> History:
         """The journal without the waiting decisions. Raises BrokenChain."""
         run = self.run
-        bodies = chain.verify(run.id, self.links, run.base_seq, run.head_seq, run.head_hash)
+        bodies = _verify(run, self.links, run.base_seq)
         try:
-            history = History(entries.parse(bodies))
+            parsed = entries.parse(bodies)
+            history = History(parsed)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BrokenChain(f"its journal cannot be read ({type(error).__name__})") from None
+        if history.start is not parsed[0]:
+            raise BrokenChain("its journal does not begin with the run's latest input")
         if (history.start.get("run"), history.start.get("agent")) != (run.id, run.agent):
             raise BrokenChain("its journal belongs to another run or agent")
         return history
@@ -54,8 +57,15 @@ def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
 def ending(tx: Tx, run: RunRow) -> Entry | None:
     """The entry with which a run ended, checked against the run's head. Raises BrokenChain."""
     links = journals.links(tx, [(run.n, run.head_seq - 1)])[run.n]
-    (entry,) = entries.parse(chain.verify(run.id, links, run.head_seq, run.head_seq, run.head_hash))
+    (entry,) = entries.parse(_verify(run, links, run.head_seq))
     return entry if entry["is"] == "end" else None
+
+
+def _verify(run: RunRow, links: journals.Links, base: int) -> list[bytes]:
+    bodies = chain.verify(run.id, links, base, run.head_seq, run.head_hash)
+    if run.forged:
+        raise BrokenChain("its journal is not sealed with the ledger's key")
+    return bodies
 
 
 def _timers_running_since(links: journals.Links) -> float | None:

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from becalm.journal import chain
+from becalm.journal.seals import SealKey
 from becalm.model.errors import NotFound
 from becalm.model.names import shell
 from becalm.model.scope import Subject
@@ -16,7 +17,7 @@ from becalm.store.connection import Row, Tx, columns
 from becalm.store.scopes import Sql
 
 COLUMNS = """n, id, agent, labels, ancestors, parent, because, created_at, updated_at, ready_at, needs, worker,
-             fence, cancel, unsure, crashes, calls, refused_by, base_seq, head_seq, head_hash"""
+             fence, cancel, unsure, crashes, calls, refused_by, base_seq, head_seq, head_hash, seal"""
 _NEW = columns("place int, id text, agent text, labels text, ancestors text, parent int, hash bytes")
 _TAG = columns("run int, key text, value text")
 
@@ -45,12 +46,21 @@ class RunRow:
     base_seq: int
     head_seq: int
     head_hash: bytes
+    seal: bytes | None = None
+    forged: bool = False
+    """Its seal was checked, and does not fit."""
 
     @classmethod
     def of(cls, row: Row) -> "RunRow":
         row.update(labels=json.loads(row["labels"]), ancestors=json.loads(row["ancestors"]))
         row["head_hash"] = journals.as_bytes(row["head_hash"])
+        if row.get("seal") is not None:
+            row["seal"] = journals.as_bytes(row["seal"])
         return cls(**row)
+
+    def checked(self, key: SealKey | None) -> "RunRow":
+        fits = key is None or key.accepts(self.id, self.head_seq, self.head_hash, self.seal)
+        return self if fits else replace(self, forged=True)
 
     @property
     def subject(self) -> Subject:
@@ -72,7 +82,8 @@ class NewRun:
         return [] if self.parent is None else [[self.parent.id, self.parent.agent], *self.parent.ancestors]
 
 
-def create(tx: Tx, new: Sequence[NewRun]) -> None:
+def create(tx: Tx, new: Sequence[NewRun]) -> list[bytes]:
+    """Returns the head of each journal."""
     hashes = [chain.link(chain.origin(run.id), run.start) for run in new]
     rows = [
         (place, run.id, run.agent, json.dumps(run.labels), json.dumps(run.ancestors), run.parent and run.parent.n, hash)
@@ -87,6 +98,7 @@ def create(tx: Tx, new: Sequence[NewRun]) -> None:
     tags = [(numbers[run.id], key, value) for run in new for key, value in _tags(run)]
     tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)
     tx.wake_workers()
+    return hashes
 
 
 def _tags(run: NewRun) -> set[tuple[str, str]]:

@@ -60,6 +60,8 @@ class Host:
         await self.session.transact(publish)
 
     def ready(self, batch: Batch, among: Sql) -> Sql:
+        if not batch.rules.has_the_key:
+            return scopes.FALSE
         return scopes.both(
             claims.ready(list(self.agents), self.session.worker.code, batch.rules.holds, batch.tx.now), among
         )
@@ -72,7 +74,7 @@ class Host:
             if run.fence == 1 and labels.keys() - run.labels.keys():  # It was started before any worker knew them.
                 runs.add_labels(batch.tx, run, labels)
                 claimed[place] = replace(run, labels={**labels, **run.labels})
-        return claimed
+        return [run.checked(batch.rules.seal_key) for run in claimed]
 
     def start(self, claimed: Sequence[RunRow]) -> list[asyncio.Task[Leave | None]]:
         if not claimed:

@@ -45,7 +45,9 @@ CREATE TABLE runs (
     refused_by TEXT NOT NULL DEFAULT '',
     base_seq BIGINT NOT NULL DEFAULT 0,
     head_seq BIGINT NOT NULL DEFAULT 0,
-    head_hash {bytes} NOT NULL
+    head_hash {bytes} NOT NULL,
+    -- A keyed hash of the head, once workers have the ledger's key.
+    seal {bytes}
 );
 CREATE INDEX runs_ready ON runs (ready_at, n) WHERE ready_at IS NOT NULL;
 CREATE INDEX runs_worker ON runs (worker) WHERE worker IS NOT NULL;
