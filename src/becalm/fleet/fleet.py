@@ -3,6 +3,7 @@
 from becalm.fleet import breakers as breaking
 from becalm.fleet import budgets as budgeting
 from becalm.fleet import (
+    bundles,
     decisions,
     details,
     housekeeping,
@@ -37,6 +38,7 @@ class Fleet(Operator):
     show = action(details.show)
     result = action(details.result)
     artifact = action(details.artifact)
+    export = action(bundles.export)
 
     pause = action(pausing.pause)
     resume = action(resuming.resume)
