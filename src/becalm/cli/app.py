@@ -12,7 +12,9 @@ MODULES = [
     "start",
     "look",
     "pause",
+    "window",
     "repair",
+    "postmortem",
     "store",
 ]  # fmt: skip
 

@@ -1,0 +1,91 @@
+"""Learning before a deploy which runs the new code cannot continue. No call runs and nothing is written."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from becalm.fleet.operator import Operator
+from becalm.fleet.selection import select
+from becalm.journal.chain import BrokenChain
+from becalm.model.scope import Where, passing_scope
+from becalm.model.status import FINAL
+from becalm.runtime.execution import Execution
+from becalm.store import checkpoints, runs, scopes
+from becalm.store.checkpoints import Checkpoint
+from becalm.worker.loading import Agents
+
+AT_ONCE, LOAD_AT_ONCE = 200, 50
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    agent: str
+    because: str
+
+
+@dataclass
+class Checked:
+    ok: list[str] = field(default_factory=list)
+    refused: list[Finding] = field(default_factory=list)
+    failing: list[Finding] = field(default_factory=list)
+    """Runs among `ok` whose agent raises before its next call."""
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    """Runs that were not checked, by the agent that the code lacks."""
+
+
+async def check(
+    fleet: Operator, agents: Agents, ids: Sequence[str], where: Where, progress: Callable[[int, int], None]
+) -> Checked:
+    """Replay the runs in a scope: by default, every unfinished one."""
+    scope, checked = passing_scope(ids, where, required=False), Checked()
+    with fleet._store.read() as tx:
+        found = select(tx, scope, scopes.TRUE if scope.status else runs.UNFINISHED)[::-1]
+    for run in found:
+        if run.agent not in agents:
+            checked.missing.setdefault(run.agent, []).append(run.id)
+    numbers = [run.n for run in found if run.agent in agents]
+    room = asyncio.Semaphore(AT_ONCE)
+
+    async def check_one(checkpoint: Checkpoint) -> None:
+        try:
+            await _rehearse(agents, checkpoint, checked)
+        finally:
+            room.release()
+        progress(len(checked.ok) + len(checked.refused), len(numbers))
+
+    tasks = []
+    for at in range(0, len(numbers), LOAD_AT_ONCE):
+        with fleet._store.read() as tx:  # Each row again, since a running run's head has moved.
+            loaded = checkpoints.load(tx, runs.with_numbers(tx, numbers[at : at + LOAD_AT_ONCE]))
+        for checkpoint in loaded:
+            await room.acquire()
+            tasks.append(asyncio.create_task(check_one(checkpoint)))
+    await asyncio.gather(*tasks)
+    checked.ok.sort()
+    for findings in (checked.refused, checked.failing):
+        findings.sort(key=lambda finding: finding.id)
+    return checked
+
+
+def as_forecast(refusal: str) -> str:
+    return refusal.replace(" was not resumed: ", " would be refused: ", 1).replace("\nNothing ran. ", "\n", 1)
+
+
+async def _rehearse(agents: Agents, checkpoint: Checkpoint, checked: Checked) -> None:
+    run = checkpoint.run
+    try:
+        execution = Execution(agents[run.agent], checkpoint)
+    except BrokenChain as error:
+        because = f"Run {run.id} would be refused: {error}, so its checkpoint was changed or damaged."
+        return checked.refused.append(Finding(run.id, run.agent, because))
+    try:
+        refusal = await execution.rehearse()
+        raised = execution.ending.error if execution.ending else None
+    finally:
+        await execution.close()
+    if refusal is not None:
+        return checked.refused.append(Finding(run.id, run.agent, as_forecast(refusal)))
+    if raised is not None and run.status not in FINAL and not execution.history.cancelled:
+        checked.failing.append(Finding(run.id, run.agent, f"{type(raised).__name__}: {raised}"))
+    return checked.ok.append(run.id)
