@@ -86,27 +86,25 @@ def show(
     """Why a run is not moving, what it will do next, and what to type."""
     found = cli.fleet.show(run, last=last)
     if follow and found.status not in FINAL:
-        _follow(cli, found)
+        _follow(cli, cli.fleet.show(run, last=FOLLOWED_CALLS), last)
         found = cli.fleet.show(run, last=last)
     cli.emit(found, lambda: detail.describe(found))
 
 
-def _follow(cli: Cli, run: "RunDetail") -> None:
+def _follow(cli: Cli, run: "RunDetail", last: int) -> None:
     tell = output.note if cli.json else output.say
-    told: dict[int, str] = {}
+    told = {(call.id, call.status, call.at) for call in run.timeline[: max(0, len(run.timeline) - last)]}
     standing = None
     while True:
         for call in run.timeline:
-            if told.get(call.number) != call.status and call.status != "open":
-                told[call.number] = call.status
+            if (call.id, call.status, call.at) not in told and call.status != "open":
                 tell("  " + "  ".join(map(output.cell, detail.call_row(call))))
+        told = {(call.id, call.status, call.at) for call in run.timeline}
         if standing != (standing := (run.status, run.because)):
             tell(f"{run.id} is {run.status}. {run.because or ''}".strip())
         if run.status in FINAL:
             return tell("")
-        oldest = min(told, default=0)
         run = _look_again(cli, run)
-        told |= {call.number: call.status for call in run.timeline if call.number < oldest}
 
 
 def _look_again(cli: Cli, run: "RunDetail") -> "RunDetail":
