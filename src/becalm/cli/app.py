@@ -8,6 +8,7 @@ import typer
 from becalm.cli.options import Json, Url
 
 MODULES = [
+    "demo",
     "work",
     "start",
     "look",
