@@ -99,6 +99,8 @@ class Dialect(ABC):
     poll_s: ClassVar[float]
     """How often a worker looks for changes when no wake-up comes."""
     creates_on_use: ClassVar[bool]
+    remote: ClassVar[bool]
+    """Whether a connection can be cut, and a commit's reply lost with it."""
 
     shown: str
     """Where the store is, with no password."""

@@ -2,19 +2,24 @@
 
 import os
 import re
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
-from becalm.store import migrations
+from becalm.store import commits, migrations
 from becalm.store.connection import Dialect, Mode, Tx
 from becalm.store.sqlite import SQLite
 
 DEFAULT_PATH = ".becalm/fleet.db"
 PATIENCE_S = 30.0
 MAX_IDLE = 4
+RETRY_S = 0.1
+
+_inherited: list[Tx] = []
+"""A forked child may neither use nor close its parent's connections."""
 
 
 class Store:
@@ -25,9 +30,8 @@ class Store:
         self.dialect = dialect_for(given)
         self.url = f"sqlite:///{self.dialect.shown}" if isinstance(self.dialect, SQLite) else given
         self._patience_s = patience_s
-        self._idle: list[Tx] = []
         self._exists = False
-        weakref.finalize(self, _close_all, self._idle, os.getpid())
+        self._start_pool()
 
     def init(self) -> int:
         """Create or upgrade the store. Returns the format that it had, 0 for none."""
@@ -45,9 +49,17 @@ class Store:
         """A consistent view."""
         return self.transaction("read")
 
-    def write(self) -> AbstractContextManager[Tx]:
-        """A transaction that no other writer overlaps."""
-        return self.transaction("exclusive")
+    @contextmanager
+    def write(self) -> Iterator[Tx]:
+        """A transaction that no other writer overlaps. If the commit's reply is lost, it finds out what happened."""
+        mark = None
+        try:
+            with self.transaction("exclusive") as tx:
+                yield tx
+                mark = commits.leave_mark(tx) if self.dialect.remote else None
+        except StoreUnavailable:
+            if mark is None or not self._landed(mark):
+                raise
 
     @contextmanager
     def transaction(self, mode: Mode) -> Iterator[Tx]:
@@ -68,9 +80,31 @@ class Store:
             tx.close()
 
     def close(self) -> None:
-        _close_all(self._idle, os.getpid())
+        _close_all(self._idle, self._pid)
+
+    def _start_pool(self) -> None:
+        self._idle: list[Tx] = []
+        self._pid = os.getpid()
+        weakref.finalize(self, _close_all, self._idle, self._pid)
+
+    def _landed(self, mark: commits.Mark) -> bool:
+        deadline = time.monotonic() + self._patience_s
+        while True:
+            try:
+                with self.transaction("shared") as tx:
+                    return commits.landed(tx, mark)
+            except StoreUnavailable as error:
+                if time.monotonic() > deadline:
+                    raise StoreUnavailable(
+                        f"{error}\nIt went away during a commit, so the change may or may not have been made. "
+                        "Look once it is back, or repeat the command with the same --id."
+                    ) from None
+                time.sleep(RETRY_S)
 
     def _begin(self, mode: Mode) -> Tx:
+        if self._pid != os.getpid():
+            _inherited.extend(self._idle)
+            self._start_pool()
         try:
             tx, reused = self._idle.pop(), True
         except IndexError:
@@ -80,7 +114,7 @@ class Store:
         except BaseException as error:
             tx.close()
             # An idle connection to a server dies unnoticed when the server restarts.
-            if reused and isinstance(error, StoreUnavailable) and not self.dialect.creates_on_use:
+            if reused and isinstance(error, StoreUnavailable) and self.dialect.remote:
                 self.close()
                 return self._begin(mode)
             raise
@@ -112,6 +146,5 @@ def dialect_for(url: str) -> Dialect:
 
 
 def _close_all(idle: list[Tx], pid: int) -> None:
-    # A forked child must not close its parent's connections.
     while idle and os.getpid() == pid:
         idle.pop().close()

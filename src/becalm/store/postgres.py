@@ -1,8 +1,8 @@
 """The PostgreSQL dialect. Nothing here outlives a transaction, so it works through a transaction pooler."""
 
+import re
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -13,13 +13,15 @@ from becalm.store.sqlite import no_store
 try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
+
+    from becalm.store.postgres_link import CHANNEL, SILENCE_S, Link, end_stalled_holders, relay
 except ImportError:
     raise StoreError("PostgreSQL needs an extra. Install it: pip install 'becalm[postgres]'") from None
 
 LOCK_KEY = 0x62656361_6C6D
-CHANNEL = "becalm"
 FROZEN_WRITER_S = 5
 """The server ends a transaction that idles this long, so a frozen process cannot keep the fleet's lock."""
+STALLED_MESSAGE_S = 10.0
 CONNECTION_DEFAULTS = {
     "application_name": "becalm",
     "connect_timeout": "5",
@@ -29,52 +31,41 @@ CONNECTION_DEFAULTS = {
     "tcp_user_timeout": "15000",
 }
 _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "money": "numeric"}
-_FLEET = "SELECT format, version, rules, extract(epoch FROM clock_timestamp())::float8 + clock_offset FROM fleet"
+_FLEET = """SELECT format, version, rules, extract(epoch FROM clock_timestamp())::float8 + clock_offset,
+                   pg_backend_pid() FROM fleet"""
 
 
 class Postgres(Dialect):
     name = "postgresql"
     poll_s = 0.1
     creates_on_use = False
+    remote = True
 
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):  # Its message may quote the password.
             given = None
-        if given is None or "@" in f"{given.get('host')}{given.get('port')}{given.get('dbname')}":
+        if given is None or _misread(given):
             raise BadInput(
                 "That PostgreSQL URL cannot be read. Use postgresql://user:password@host:5432/database, "
                 "and percent-encode special characters in the password."
             )
-        self._options: dict[str, Any] = CONNECTION_DEFAULTS | given
+        self._options: dict[str, Any] = CONNECTION_DEFAULTS | given | {"client_encoding": "UTF8"}
         user, port = given.get("user"), given.get("port")
         place = f"{f'{user}@' if user else ''}{given.get('host', '')}{f':{port}' if port else ''}"
         self.shown = f"postgresql://{place}/{given.get('dbname', '')}"
 
     def connect(self, *, create: bool, patience_s: float) -> Tx:
-        return _Connection(self._open(), self.shown, patience_s)
+        try:
+            return _Connection(Link.open(self._options), self.shown, patience_s)
+        except psycopg.Error as error:
+            raise StoreUnavailable(f"Cannot reach the store at {self.shown}: {_first_line(error)}") from None
 
     def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
         stopped = threading.Event()
-
-        def relay() -> None:
-            while not stopped.is_set():
-                with suppress(StoreError, psycopg.Error), self._open() as connection:
-                    connection.execute(f"LISTEN {CHANNEL}")
-                    while not stopped.is_set():
-                        for _ in connection.notifies(timeout=0.5):
-                            wake()
-                stopped.wait(1.0)
-
-        threading.Thread(target=relay, name="becalm-listen", daemon=True).start()
+        threading.Thread(target=relay, args=(self._options, wake, stopped), name="becalm-listen", daemon=True).start()
         return stopped.set
-
-    def _open(self) -> "psycopg.Connection[Any]":
-        try:
-            return psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
-        except psycopg.Error as error:
-            raise StoreUnavailable(f"Cannot reach the store at {self.shown}: {_first_line(error)}") from None
 
 
 class _Connection(Tx):
@@ -85,14 +76,16 @@ class _Connection(Tx):
     }
     skip_locked = "FOR UPDATE OF r SKIP LOCKED"
 
-    def __init__(self, db: "psycopg.Connection[Any]", shown: str, patience_s: float) -> None:
-        self._db, self._shown = db, shown
+    def __init__(self, db: Link, shown: str, patience_s: float) -> None:
+        self._db, self._shown, self._patience_s = db, shown, patience_s
         self._cursor = psycopg.RawCursor(db)
+        # An operator's transaction may have many rows to prepare, and those who wait for it are as patient.
+        idle_s = max(FROZEN_WRITER_S, patience_s / 2)
         # An advisory lock queues fairly, where a stream of shared row locks could starve `pause`.
         write = (
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = becalm; "
             f"SET LOCAL lock_timeout = {int(patience_s * 1000)}; "
-            f"SET LOCAL idle_in_transaction_session_timeout = {FROZEN_WRITER_S * 1000}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_s * 1000)}; "
             "SELECT CASE WHEN current_setting('synchronous_commit') = 'off' "
             "THEN set_config('synchronous_commit', 'on', true) END, "
         )
@@ -105,8 +98,11 @@ class _Connection(Tx):
     def _execute(self, sql: str, params: Sequence[object] | None = None) -> "psycopg.RawCursor[Any]":
         try:
             return self._cursor.execute(sql.encode(), params, binary=bool(params))
-        except psycopg.errors.InsufficientPrivilege as error:
+        except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ProgramLimitExceeded) as error:
             raise StoreError(f"The store at {self._shown} cannot be used: {_first_line(error)}") from None
+        except psycopg.errors.LockNotAvailable:
+            end_stalled_holders(self._db.options, LOCK_KEY, STALLED_MESSAGE_S)
+            raise StoreUnavailable(f"The store at {self._shown} is locked by another process just now.") from None
         except (
             psycopg.OperationalError,
             psycopg.InterfaceError,
@@ -137,18 +133,32 @@ class _Connection(Tx):
 
     def _begin(self, mode: Mode) -> tuple[int, int, int, float]:
         try:
-            cursor = self._execute(f"{self._begins[mode]}; {_FLEET}")
+            format, version, rules, now, self._db.backend = self._open(mode, _FLEET)
         except psycopg.errors.UndefinedTable:
             raise no_store(self._shown) from None
         except psycopg.errors.UndefinedColumn:
             raise self._not_a_store() from None
-        while cursor.nextset():
-            pass
-        ((format, version, rules, now),) = cursor.fetchall()
         return format, version, rules, now
 
+    def _open(self, mode: Mode, query: str) -> tuple[Any, ...]:
+        """Begin, and get the query's one row in the same round trip."""
+        self._db.backend, self._db.silence_s = None, self._patience_s + SILENCE_S
+        cursor = self._execute(f"{self._begins[mode]}; {query}")
+        self._db.silence_s = SILENCE_S
+        while cursor.nextset():
+            pass
+        found: list[tuple[Any, ...]] = cursor.fetchall()
+        if len(found) != 1:
+            raise self._not_a_store()
+        return found[0]
+
     def begin_migration(self) -> int:
-        self._execute(self._begins["exclusive"])
+        self._db.backend, encoding = self._open("exclusive", "SELECT pg_backend_pid(), getdatabaseencoding()::text")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(
+                f"The database at {self._shown} has the encoding {encoding}, which cannot hold all text. "
+                "Use one made with: createdb --encoding UTF8 --template template0"
+            )
         schema = self.value("SELECT oid FROM pg_namespace WHERE nspname = 'becalm'")
         if schema is None:
             self._execute("CREATE SCHEMA becalm")
@@ -177,6 +187,12 @@ class _Connection(Tx):
 
     def _notify(self) -> None:
         self._execute(f"NOTIFY {CHANNEL}")
+
+
+def _misread(given: dict[str, Any]) -> bool:
+    """Whether part of a password may have been taken for something that messages show."""
+    port = str(given.get("port", ""))
+    return "@" in f"{given.get('host')}{given.get('dbname')}" or not re.fullmatch(r"\d{0,5}(,\d{0,5})*", port)
 
 
 @lru_cache(maxsize=512)

@@ -1,6 +1,7 @@
 """The SQLite dialect."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -32,6 +33,7 @@ class SQLite(Dialect):
     name = "sqlite"
     poll_s = 0.01
     creates_on_use = True
+    remote = False
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -47,6 +49,8 @@ class SQLite(Dialect):
                 raise no_store(self.shown)
             return _Connection(self.path, create, patience_s)
         except (OSError, apsw.CantOpenError) as error:
+            if os.access(self.path, os.R_OK | os.W_OK):  # The process is out of file descriptors, for instance.
+                raise StoreUnavailable(f"The store at {self.path} cannot be opened just now: {error}.") from None
             raise StoreError(
                 f"Cannot open the store at {self.path}: {error}. Check the path and its permissions."
             ) from None

@@ -18,6 +18,7 @@ from becalm.store.scopes import Sql
 
 LEASE_S = 10.0
 DEAD_AFTER_S = 600.0
+LOST_COMMITS = "lost-commits"
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,12 @@ class WorkerRow:
         return bool(self.expired) or now - self.seen_at > self.lease_s
 
 
-def register(tx: Tx, worker: WorkerRow, batch: int) -> None:
-    tx.run(
+def register(tx: Tx, worker: WorkerRow, batch: int) -> bool:
+    """False if an earlier try at this commit has landed meanwhile."""
+    added = tx.run(
         """INSERT INTO workers (id, host, machine, pid, process_start, agents, code, concurrency, lease_s,
-               dead_after_s, started_at, seen_at, batch) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+               dead_after_s, started_at, seen_at, batch) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+           ON CONFLICT (id) DO NOTHING RETURNING 1""",
         worker.id,
         worker.host,
         worker.machine,
@@ -64,16 +67,26 @@ def register(tx: Tx, worker: WorkerRow, batch: int) -> None:
         tx.now,
         batch,
     )
+    return bool(added)
 
 
 def renew(tx: Tx, id: str, batch: int) -> bool:
-    """Renew the lease with this commit. False if the commit was made before, or the worker lost its runs."""
-    sql = "UPDATE workers SET batch = ?, seen_at = ? WHERE id = ? AND batch < ? AND expired = 0 RETURNING 1"
-    return bool(tx.run(sql, batch, tx.now, id, batch))
+    """Renew the lease with this commit. False unless it follows the worker's last one and its runs are its own."""
+    sql = "UPDATE workers SET batch = ?, seen_at = ? WHERE id = ? AND batch = ? AND expired = 0 RETURNING 1"
+    return bool(tx.run(sql, batch, tx.now, id, batch - 1))
 
 
-def rejoin(tx: Tx, id: str, batch: int) -> None:
-    tx.run("UPDATE workers SET batch = ?, seen_at = ?, expired = 0 WHERE id = ?", batch, tx.now, id)
+def rejoin(tx: Tx, id: str, batch: int) -> bool:
+    """False if an earlier try at this commit has landed meanwhile."""
+    sql = "UPDATE workers SET batch = ?, seen_at = ?, expired = 0 WHERE id = ? AND batch = ? RETURNING 1"
+    return bool(tx.run(sql, batch, tx.now, id, batch - 1))
+
+
+def hold_for_lost_commits(tx: Tx) -> None:
+    """Stop the fleet, because its journals may have forgotten effects. Needs an exclusive transaction."""
+    if not any(hold.id == LOST_COMMITS for hold in holds.active(tx)):
+        reason = "The store lost commits, in a failover or a restore. Effects that it forgot would happen again."
+        holds.place(tx, SYSTEM, Scope(), reason, id=LOST_COMMITS)
 
 
 def publish(tx: Tx, id: str, report: dict[str, Any]) -> None:

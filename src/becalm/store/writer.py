@@ -4,10 +4,11 @@ import logging
 import queue
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
-from becalm.model.errors import StoreUnavailable
+from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.store import claims, workers
 from becalm.store.batch import Batch, Rules, Write
 from becalm.store.connection import Tx
@@ -35,6 +36,10 @@ class News:
     settled: bool = False
     leased_until: float | None = None
     heads: dict[Any, tuple[int, bytes, int]] = field(default_factory=dict)
+
+
+class _Forgotten(Exception):
+    """The store lacks commits that it had confirmed."""
 
 
 class Writer:
@@ -84,6 +89,8 @@ class Writer:
                 time.sleep(RETRY_S[min(failures, len(RETRY_S) - 1)])
                 failures += 1
                 continue
+            except _Forgotten:
+                self._stop_the_fleet()
             for claim, head in tried.heads.items():
                 claim.seq, claim.hash, claim.calls = head
             if not landed:  # Otherwise its lease and news are old, and nothing may start until the next commit.
@@ -98,10 +105,12 @@ class Writer:
             row = workers.get(tx, self._worker.id)
             if row is not None and row.batch == self._batch and tried is not None:
                 return tried, True  # The commit landed, and only its reply was lost.
-            if row is None:
-                workers.register(tx, self._worker, self._batch)
-            else:
-                workers.rejoin(tx, self._worker.id, self._batch)
+            if row is not None and row.batch < self._batch - 1:
+                raise _Forgotten
+            if not (
+                workers.rejoin(tx, row.id, self._batch) if row else workers.register(tx, self._worker, self._batch)
+            ):
+                raise StoreUnavailable("A commit reached the store late.")  # The next try recognises it.
             lost_all, self._published = self._batch > 1, None
         batch = Batch(tx, self._rules.refreshed(tx))
         results = None if writes is None else batch.apply(writes)
@@ -117,6 +126,20 @@ class Writer:
         news.results, news.lost_all, news.heads = results, lost_all, batch.heads
         news.settled = batch.books.settled
         return news, False
+
+    def _stop_the_fleet(self) -> NoReturn:
+        """The claims and journals in memory are ahead of the store, so nothing of them may be written."""
+        self.away = "The store has lost commits."
+        while not self.stopped:
+            with suppress(StoreUnavailable):
+                with self._store.write() as tx:
+                    workers.hold_for_lost_commits(tx)
+                break
+            time.sleep(RETRY_S[-1])
+        raise StoreError(
+            f"The store at {self._store.dialect.shown} has lost commits that it had confirmed, so this worker stopped "
+            f"and the fleet is held. Check which effects it forgot, and then: becalm resume {workers.LOST_COMMITS}"
+        )
 
     def _news(self, tx: Tx, rules: Rules) -> News:
         news = News(rules, tx.version, tx.now - tx.began)
