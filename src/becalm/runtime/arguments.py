@@ -30,7 +30,8 @@ class Arguments:
                 self.trees[name] = value
             else:
                 self._add(name, value)
-        self.canonical = codec.canonical(self.trees)
+        strict = {name: self.trees[name] for name in self.trees.keys() - spec.loose} if spec.loose else self.trees
+        self.canonical = codec.canonical(strict)
         if len(self.canonical) > codec.MAX_BYTES:
             codec.check_size(len(self.canonical), f"the arguments of {spec.name}")
 

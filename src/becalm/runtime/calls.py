@@ -1,7 +1,7 @@
 """What happens when code makes a call."""
 
 import asyncio
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from hashlib import sha256
 from typing import Any
 
@@ -9,7 +9,7 @@ from becalm.journal import codec
 from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
-from becalm.runtime import abandon, costs, effects, steps
+from becalm.runtime import abandon, costs, effects, previews, steps
 from becalm.runtime.arguments import Arguments
 from becalm.runtime.frames import Abandoned, Call, Frame, current, frame_for
 from becalm.runtime.order import order_of
@@ -17,6 +17,9 @@ from becalm.runtime.specs import CallSpec
 
 YIELD_EVERY = 2000
 """A long replay lets the worker's other runs have a turn this often."""
+
+edit_listener: ContextVar[tuple[Frame | None, dict[str, object]]] = ContextVar("becalm_edit", default=(None, {}))
+"""Code that has to know what reviewers changed in its calls sets its frame here, and a dict to be filled."""
 
 
 async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
@@ -69,7 +72,8 @@ def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call,
         if id not in frame.asked:  # Otherwise a call with changed arguments stands in its place.
             break
     replay = frame.ex.replay
-    record = frame.ex.history.records.get(id) or replay.stand_in(frame, spec, nth)
+    record = replay.twin(frame, digest, count, arguments) if spec.loose else None
+    record = record or frame.ex.history.records.get(id) or replay.stand_in(frame, spec, nth)
     if record is not None:
         id = record.id
         frame.asked.add(id)
@@ -109,6 +113,8 @@ async def _perform(call: Call) -> None:
     try:
         if not ex.live:
             await asyncio.shield(ex.replay.validated)
+        if ex.previews:
+            await previews.recorded(call)
         if call.earlier is not None:
             await abandon.supersede(call.earlier)
         record = call.record
@@ -133,10 +139,18 @@ async def _perform(call: Call) -> None:
             ex.close_call(call)
 
 
+def _tell_of_edit(call: Call) -> None:
+    frame, edit = edit_listener.get()
+    if frame is call.frame and call.record is not None and call.record.decision is not None:
+        edit.update(call.record.decision.get("edit", {}))
+
+
 async def _receive(call: Call, outcome: Entry) -> Any:
     ex = call.ex
     if ex.unclaimed.loose:
         ex.unclaimed.received(call)
+    if call.spec.review is not None:
+        _tell_of_edit(call)
     if "error" in outcome or "fault" in outcome:
         fault = outcome.get("fault")
         error = UsageError(fault) if fault else codec.decode_error(outcome["error"], call.arguments.result_context())

@@ -46,7 +46,7 @@ def charge(call: Call, ending: Ending, entry: Entry | None = None) -> Charge | N
     if reservation is None and usd is None and tokens is None and not call.ex.budgets and not watched:
         return None
     estimated = call.estimated
-    silent = usd is None and call.estimate is None and ending == "done" and not call.counted
+    silent = call.unpriced or (usd is None and call.estimate is None and ending == "done" and not call.counted)
     if reservation is not None:
         # Silence is not proof that nothing was spent.
         cut = ending in ("timed_out", "cut")
@@ -60,7 +60,8 @@ def charge(call: Call, ending: Ending, entry: Entry | None = None) -> Charge | N
     sets_price = ending in ("done", "entered") or call.usd is not None or call.tokens is not None
     call.reservation = call.usd = call.tokens = None
     call.counted, call.estimated = ending == "entered", False
-    return Charge(call.spec.name, cost, budgets_for(call), reservation, estimated, silent, sets_price, watched)
+    name = call.billed_as or call.spec.name
+    return Charge(name, cost, budgets_for(call), reservation, estimated, silent, sets_price, watched)
 
 
 def _watched(call: Call, ending: Ending) -> tuple[str, bool] | None:

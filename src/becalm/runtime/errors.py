@@ -31,5 +31,7 @@ class RaisedErrors:
             if link is not None and id(link) not in seen:
                 seen.add(id(link))
                 chain += [link.__cause__, link.__context__]
+                # An SDK raises an error of its own for a bad status. The recorded one comes along on the response.
+                chain.append(getattr(getattr(link, "response", None), "__cause__", None))
                 chain += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
         return [raised for raised in self._raised or () if id(raised[0]) in seen]

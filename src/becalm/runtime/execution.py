@@ -19,6 +19,7 @@ from becalm.runtime.leaving import Ending
 from becalm.runtime.log import Log
 from becalm.runtime.order import Signal, order_of
 from becalm.runtime.parking import Parking
+from becalm.runtime.previews import Preview
 from becalm.runtime.replay import Replay
 from becalm.runtime.specs import CallSpec
 from becalm.runtime.teardown import Teardown
@@ -60,6 +61,7 @@ class Execution:
         """Calls that have no recorded outcome and have not been given up."""
         self.strays: list[Frame] = []
         """Steps that were cut off while a thread of theirs was running."""
+        self.previews: set[Preview] = set()
         self.helpers: set[asyncio.Task[None]] = set()
         self.stirs = self.delivering = self.pokes = 0
         self.replay = Replay(self, rewinding=any(entry["is"] == "rewind" for _, entry in checkpoint.decisions))

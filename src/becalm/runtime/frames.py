@@ -123,6 +123,10 @@ class Call:
     usd: int | None = None
     tokens: int | None = None
     estimated = False
+    unpriced = False
+    """Its dollars are a guess, because nobody has said what it costs."""
+    billed_as: str | None = None
+    """What its spend is listed under, if not its name."""
 
     def __init__(self, frame: Frame, spec: CallSpec, arguments: Arguments, id: str, nth: int) -> None:
         self.frame, self.ex, self.spec, self.arguments, self.id, self.nth = (frame, frame.ex, spec, arguments, id, nth)

@@ -8,6 +8,7 @@ from becalm.journal.entries import Entry
 from becalm.journal.history import Event
 from becalm.journal.record import Record
 from becalm.runtime import calls
+from becalm.runtime.arguments import Arguments
 from becalm.runtime.frames import Call, Frame, settle
 from becalm.runtime.mismatch import explain
 from becalm.runtime.specs import CallSpec
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 POLL_S = 0.005
 MAX_GUESSED_TIMERS = 1000
+MAX_TWINS = 64
 # How long a stalled replay is given: when the cause is plain, when a branch waits for something that
 # becalm cannot see, and when nothing suggests that the code has changed (a lock that another run holds).
 PLAIN_GRACE_S, BRANCH_GRACE_S, BLIND_GRACE_S = 0.05, 5.0, 300.0
@@ -64,6 +66,19 @@ class Replay:
         if record is None or record.id in frame.asked:
             return None
         return record if record.accepted or (spec.keep and record.kind == spec.kind) else None
+
+    def twin(self, frame: Frame, digest: str, count: int, arguments: Arguments) -> Record | None:
+        """Of the recorded calls that differ only in loose arguments, the first in which those are the same too.
+
+        Threads can make parallel branches ask in another order than they did.
+        """
+        history, loose = self._ex.history, arguments.spec.loose
+        for id in (f"{digest}-{number}" for number in range(count + MAX_TWINS)):
+            if (record := history.records.get(id)) is not None and id not in frame.asked:
+                args = history.parts.unpack({name: record.args.get(name) for name in loose})
+                if all(args[name] == arguments.trees.get(name) for name in loose):
+                    return record
+        return None
 
     async def run(self) -> str | None:
         """Returns why the checkpoint is refused, or None once the code has asked for every recorded call."""

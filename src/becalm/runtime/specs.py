@@ -29,6 +29,8 @@ class CallSpec:
     review: Review | None = None
     ignore: frozenset[str] = frozenset()
     keep: bool = False
+    loose: frozenset[str] = frozenset()
+    """Parameters that are recorded but may change. They only tell apart calls that are otherwise the same."""
     idempotent_s: float | None = None
     not_happened: tuple[type[BaseException], ...] = ()
     reconcile: Callable[..., Any] | None = None
