@@ -1,41 +1,18 @@
 """Graceful pauses for fleets of AI agents: nothing done twice, nothing lost."""
 
-from becalm import errors
-from becalm.fleet.fleet import Fleet
-from becalm.model.errors import Rejected
-from becalm.runtime.agents import agent
-from becalm.runtime.artifacts import save_artifact
-from becalm.runtime.children import Child, spawn
-from becalm.runtime.decorators import effect, step
-from becalm.runtime.helpers import continue_as_new, idempotency_key, patched, replaying, spend, state
-from becalm.runtime.policies import Retry, Review
-from becalm.runtime.waits import ask, now, receive, sleep, uuid
-from becalm.worker.single import run
-from becalm.worker.worker import Worker
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Child",
-    "Fleet",
-    "Rejected",
-    "Retry",
-    "Review",
-    "Worker",
-    "agent",
-    "ask",
-    "continue_as_new",
-    "effect",
-    "errors",
-    "idempotency_key",
-    "now",
-    "patched",
-    "receive",
-    "replaying",
-    "run",
-    "save_artifact",
-    "sleep",
-    "spawn",
-    "spend",
-    "state",
-    "step",
-    "uuid",
-]
+if TYPE_CHECKING:
+    from becalm._public import *  # noqa: F403
+else:
+    # Loaded on first use, so that the command starts quickly and a worker has its signal handlers early.
+    def __getattr__(name):
+        public = import_module("becalm._public")
+        globals().update({each: getattr(public, each) for each in (*public.__all__, "__all__")})
+        if name not in globals():
+            raise AttributeError(f"module 'becalm' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")

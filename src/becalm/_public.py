@@ -1,0 +1,41 @@
+"""The names that `becalm` offers."""
+
+import becalm.errors as errors
+from becalm.fleet.fleet import Fleet
+from becalm.model.errors import Rejected
+from becalm.runtime.agents import agent
+from becalm.runtime.artifacts import save_artifact
+from becalm.runtime.children import Child, spawn
+from becalm.runtime.decorators import effect, step
+from becalm.runtime.helpers import continue_as_new, idempotency_key, patched, replaying, spend, state
+from becalm.runtime.policies import Retry, Review
+from becalm.runtime.waits import ask, now, receive, sleep, uuid
+from becalm.worker.single import run
+from becalm.worker.worker import Worker
+
+__all__ = [
+    "Child",
+    "Fleet",
+    "Rejected",
+    "Retry",
+    "Review",
+    "Worker",
+    "agent",
+    "ask",
+    "continue_as_new",
+    "effect",
+    "errors",
+    "idempotency_key",
+    "now",
+    "patched",
+    "receive",
+    "replaying",
+    "run",
+    "save_artifact",
+    "sleep",
+    "spawn",
+    "spend",
+    "state",
+    "step",
+    "uuid",
+]
