@@ -9,6 +9,7 @@ from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, TIMED_OUT, Commands
 from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, duration
 from becalm.model.duration import human
+from becalm.model.errors import StoreUnavailable
 from becalm.model.names import shell
 
 if TYPE_CHECKING:
@@ -176,8 +177,15 @@ def report_resume(cli: Cli, state: "Resume", *, waited: bool = True) -> int:
         left = f"Queued: {output.count(state.queued, 'run')}"
         if state.timed_out:
             output.note(f"{left}, which the workers had not validated in time. See: becalm status")
-        elif cli.fleet.status().agents_without_worker:
+        elif _no_live_worker(cli):
             output.note(f"{left}, with no worker there to take them. Start one: becalm worker FILE")
         else:
-            output.note(f"{left}, until a worker has room.")
+            output.note(f"{left}, until a worker that knows their agent has room. See: becalm status")
     return REFUSED if state.refused else TIMED_OUT if state.timed_out else 0
+
+
+def _no_live_worker(cli: Cli) -> bool:
+    try:
+        return not any(worker.state == "live" for worker in cli.fleet.workers())
+    except StoreUnavailable:  # The hold is lifted, so this must not turn into an error.
+        return False
