@@ -145,7 +145,7 @@ class History:
         if old is not None:
             record.intent, record.known = old.intent, old.result
             record.unknown, record.failure = old.unsure, old.failure if old.unsure else None
-            old.taken = True
+            record.took_from, record.taken, record.attempting, old.taken = old.first, False, False, True
 
     def _unclaimed(self, entry: Entry) -> None:
         for id in entry["calls"]:
@@ -153,7 +153,8 @@ class History:
                 self.records[id].unclaimed = True
 
     def _claimed(self, entry: Entry) -> None:
-        self.records[entry["call"]].unclaimed = False
+        if (record := self.find(entry["call"])) is not None:
+            record.unclaimed = False
 
     def _review(self, entry: Entry) -> None:
         record = self._record(entry)

@@ -42,6 +42,7 @@ class Record:
     known: Entry | None = None
     """A result that came from a person or from an effect that this one took over."""
     taken: bool = False
+    took_from: "Record | None" = None
     unclaimed: bool = False
     same_deed: bool | None = None
     """A person's word on whether a later call with other arguments is this effect in new words."""
@@ -55,6 +56,11 @@ class Record:
     def ref(self) -> str:
         """Unique even among calls that were set aside."""
         return f"{self.id}/{self.generation}" if self.generation else self.id
+
+    @property
+    def first(self) -> "Record":
+        """The call that began the deed, which this one may have taken over."""
+        return self.took_from or self
 
     @property
     def unsure(self) -> bool:

@@ -1,5 +1,7 @@
 """Waiting for a person to say whether an effect happened."""
 
+from collections.abc import Callable
+
 from becalm.journal.record import Record
 from becalm.model.errors import UsageError
 from becalm.runtime.frames import Abandoned, Call, Wait
@@ -7,7 +9,9 @@ from becalm.runtime.frames import Abandoned, Call, Wait
 MAX_WHY = 1000
 
 
-async def wait_for_a_person(call: Call, record: Record, why: str, pokes_seen: int | None = None) -> None:
+async def wait_for_a_person(
+    call: Call, record: Record, why: str, pokes_seen: int | None = None, *, matters: Callable[[], bool] = lambda: True
+) -> None:
     """Returns only if there is other news, such as the end of a lost worker: a decision comes with a new execution."""
     ex = call.ex
     if call.frame.in_effect:
@@ -17,7 +21,7 @@ async def wait_for_a_person(call: Call, record: Record, why: str, pokes_seen: in
         raise Abandoned
     wait = Wait("doubt", why[:MAX_WHY].rstrip(".") + ".", ref=record.ref)
     call.pokes_seen = ex.pokes if pokes_seen is None else pokes_seen
-    while call.pokes_seen == ex.pokes and not ex.lost and not call.superseded:
+    while call.pokes_seen == ex.pokes and not ex.lost and not call.superseded and matters():
         await ex.parking.wait(call, wait)
     if ex.lost or call.superseded:
         raise Abandoned

@@ -37,10 +37,12 @@ async def _advance(call: Call) -> bool:
     record = call.record
     if record is not None and record.taken and call.abandoned:
         raise Abandoned
-    if record is None or record.intent is None:
+    # Not only before a first attempt: in a step that is entered again, another call may since have done this deed.
+    if record is None or record.intent is None or not (record.is_deed or record.failure):
         await gate.clear(call)
         if await call.ex.unclaimed.take_over(call):
             return False
+    if record is None or record.intent is None:
         reviewed = call.spec.review is not None or (record is not None and record.review is not None)
         return await _try(call, await approval.approved_arguments(call) if reviewed else call.arguments.with_defaults())
     if record.known is not None:

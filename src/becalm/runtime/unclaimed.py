@@ -1,6 +1,7 @@
 """Effects that began, but whose outcome the present code has not received."""
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
 from becalm.journal import codec
@@ -77,12 +78,12 @@ class Unclaimed:
 
     def received(self, call: Call) -> None:
         for record, sure in list(self.loose.items()):
-            if record is call.record:
-                del self.loose[record]
+            if call.record is not None and record.first is call.record.first:
+                self._claim(record)
                 if record.unclaimed:
-                    self._ex.log.note({"is": "claimed", "call": record.id})
+                    self._ex.log.note({"is": "claimed", "call": record.ref})
             elif not sure and self._is_under(record, call.id):
-                del self.loose[record]
+                self._claim(record)
 
     async def take_over(self, call: Call) -> bool:
         """Let a new call take over an unclaimed one, or wait. False if it is a deed of its own."""
@@ -98,14 +99,14 @@ class Unclaimed:
         orphans = self._orphans(call)
         same = [record for record in orphans if record.same_deed or self._same_arguments(record, call)]
         if same:
-            del self.loose[same[0]]
+            self._claim(same[0])
             await ex.log.append(call.entry("took", ref=same[0].ref))
             return True
         for record in orphans:
             if record.same_deed is None:
                 earlier = ex.history.describe(record)
                 why = f"This {name} may repeat, with other arguments, one that already began: {earlier}"
-                await doubts.wait_for_a_person(call, record, why)
+                await doubts.wait_for_a_person(call, record, why, matters=partial(self._stands_between, record, call))
                 await gate.clear(call)
                 return True
         return False
@@ -114,6 +115,14 @@ class Unclaimed:
         """Messages that were taken from the inbox for a `receive` that the agent had given up on."""
         results = [record.result for record in self.loose if record.is_deed]
         return [result["message"] for result in results if result is not None and "message" in result]
+
+    def _claim(self, record: Record) -> None:
+        del self.loose[record]
+        self._ex.parking.wake_all("doubt")
+
+    def _stands_between(self, record: Record, call: Call) -> bool:
+        """Another branch may claim the effect, or the code give the call up, before anyone is asked."""
+        return record in self.loose and not call.abandoned
 
     async def _let_siblings_ask(self, call: Call) -> None:
         """In a step that is entered again, a slower branch may still be on its way to the recorded effect."""
