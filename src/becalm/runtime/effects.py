@@ -38,7 +38,7 @@ async def _advance(call: Call) -> bool:
     if record is not None and record.taken and call.abandoned:
         raise Abandoned
     # Not only before a first attempt: in a step that is entered again, another call may since have done this deed.
-    if record is None or record.intent is None or not (record.is_deed or record.failure):
+    if record is None or record.intent is None or not (record.is_deed or _has_failed_for_good(record)):
         await gate.clear(call)
         if await call.ex.unclaimed.take_over(call):
             return False
@@ -49,7 +49,7 @@ async def _advance(call: Call) -> bool:
         return await _finish_with_known(call, record, record.known)
     failure = record.failure
     may_retry = failure is None or "retry_at" in failure
-    if not record.unsure and failure is not None and not may_retry:
+    if failure is not None and _has_failed_for_good(record):
         fields = {name: failure[name] for name in ("error", "trace", "causes") if name in failure}
         await call.ex.log.finish(call, call.entry("outcome", noted=True, **fields))
         return True
@@ -62,6 +62,10 @@ async def _advance(call: Call) -> bool:
         return await _try(call, _sent(call, record))
     await _recover(call, record)
     return False
+
+
+def _has_failed_for_good(record: Record) -> bool:
+    return not record.unsure and not record.taken and record.failure is not None and "retry_at" not in record.failure
 
 
 def _sent(call: Call, record: Record) -> dict[str, Tree]:
