@@ -16,6 +16,8 @@ MODULES = [
     "window",
     "repair",
     "postmortem",
+    "budget",
+    "notify",
     "store",
 ]  # fmt: skip
 

@@ -2,12 +2,13 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from becalm.cli import detail, output
+from becalm.cli import budget, detail, notify, output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, RunId, Runs
 from becalm.model.errors import StoreUnavailable
@@ -23,6 +24,7 @@ commands = Commands("Look")
 FOLLOW_S = 0.2
 FOLLOWED_CALLS = 1000
 ROWS_ON_A_SCREEN = 100
+HOLDS_OF_A_CAUSE = 5
 
 
 @commands.add()
@@ -38,9 +40,16 @@ def _status(fleet: "FleetStatus") -> None:
     if fleet.workers:
         output.heading("Workers")
         workers_table(fleet.workers, indent=2)
-    if fleet.holds:
+    causes = Counter(hold.cause for hold in fleet.holds if hold.cause)
+    if listed := [hold for hold in fleet.holds if causes[hold.cause or ""] <= HOLDS_OF_A_CAUSE]:
         output.heading("Holds")
-        _holds_table(fleet.holds, indent=2)
+        _holds_table(listed, indent=2)
+    if fleet.budgets:
+        output.heading("Budgets")
+        budget.budgets_table(fleet.budgets, indent=2)
+    if fleet.spend.by_hour:
+        output.heading("Spend in the last 24 hours")
+        budget.spend_table(fleet.spend, {}, indent=2)
     attention = [
         [f"{fleet.runs[status]:,} {status}", "becalm reviews" if status == "review" else f"becalm ls --status {status}"]
         for status in ("in_doubt", "refused", "review", "failed")
@@ -50,6 +59,15 @@ def _status(fleet: "FleetStatus") -> None:
         [f"No live worker knows {agent} ({output.count(count, 'run')})", "becalm worker FILE"]
         for agent, count in fleet.agents_without_worker.items()
     ]
+    attention += [
+        [f"{output.count(count, 'hold')} placed by {cause}", f"becalm resume {shell(cause)}"]
+        for cause, count in causes.items()
+    ]
+    attention += [
+        [f"{name} is under a dollar budget, but reports no cost", "call becalm.spend(usd=...) in it"]
+        for name in fleet.calls_without_cost
+    ]
+    attention += notify.troubles(fleet.notifiers)
     if attention:
         output.heading("Needs attention")
         output.table(None, attention, indent=2)

@@ -125,7 +125,12 @@ def _name_stragglers(state: "Pause") -> None:
 @commands.add()
 def resume(
     cli: Cli,
-    hold: Annotated[str, typer.Argument(metavar="HOLD", help="As `pause` printed it, or `holds` lists it.")],
+    hold: Annotated[
+        str,
+        typer.Argument(
+            metavar="HOLD", help="Its id, or a cause such as budget:NAME or tripwire:CALL, for all its holds."
+        ),
+    ],
     ramp: Ramp = "0s",
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Lift the hold, and do not wait for workers.")] = False,
     timeout: Annotated[str, duration("--timeout", "How long to wait for the workers, after the ramp.")] = "2m",
@@ -150,13 +155,14 @@ def resume(
             dry_run=dry_run,
             progress=lambda state: progress.update(resume_progress(state)),
         )
+    which = f"{len(state.lifted):,} holds of {state.hold}" if len(state.lifted) > 1 else f"hold {state.hold}"
     if dry_run:
-        cli.emit(state, f"Would lift hold {state.hold}, which covers {output.count(state.queued, 'parked run')}.")
+        cli.emit(state, f"Would lift {which}, which covers {output.count(state.queued, 'parked run')}.")
     elif no_wait:
-        cli.emit(state, f"Lifted hold {state.hold}.")
+        cli.emit(state, f"Lifted {which}.")
     else:
         resumed = f"{output.count(state.resumed, 'run')} resumed in {human(state.seconds)}"
-        cli.emit(state, f"Lifted hold {state.hold}: {resumed}.")
+        cli.emit(state, f"Lifted {which}: {resumed}.")
     raise typer.Exit(report_resume(cli, state, waited=not no_wait and not dry_run))
 
 

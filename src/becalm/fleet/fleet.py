@@ -8,6 +8,7 @@ from becalm.fleet import (
     details,
     housekeeping,
     messages,
+    notifying,
     overview,
     pausing,
     resuming,
@@ -50,6 +51,11 @@ class Fleet(Operator):
     set_breaker = action(breaking.set_breaker)
     breakers = action(breaking.breakers)
     remove_breaker = action(breaking.remove_breaker)
+
+    set_notifier = action(notifying.set_notifier)
+    notifiers = action(notifying.notifiers)
+    remove_notifier = action(notifying.remove_notifier)
+    try_notifier = action(notifying.try_notifier)
 
     resolve = action(decisions.resolve)
     retry = action(decisions.retry)

@@ -50,9 +50,9 @@ def _still_needing_room(tx: Tx, held: Sequence[Hold]) -> list[Hold]:
 
 
 def _no_room(named: str, budget: Budget, run: str, account: Account, need: Amounts) -> str:
-    caps = zip(("--usd USD", "--tokens N", "--calls N"), budget.cap, strict=True)
-    options = " ".join(option for option, cap in caps if cap is not None)
-    once = "" if budget.cap.usd is None else f"\nOr add to it once: becalm resume {shell(named)} --grant USD"
+    unit = rules.short_of(budget, account, account.spent, need)
+    options = "--usd USD" if unit == "usd" else f"--{unit} N"
+    once = f"\nOr add to it once: becalm resume {shell(named)} --grant USD" if unit == "usd" else ""
     return (
         f"Nothing was lifted, because budget {budget.name} has no room{f' for {run}' if run else ''}: "
         f"{rules.describe_shortfall(budget, account, need)}.\n"

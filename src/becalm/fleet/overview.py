@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Unpack
 
 from becalm.fleet.budgets import BudgetInfo, budget_infos
+from becalm.fleet.notifying import NotifierInfo, notifier_infos
 from becalm.fleet.operator import Operator
 from becalm.fleet.pausing import obstacles
 from becalm.fleet.selection import Run, select
@@ -68,6 +69,7 @@ class FleetStatus:
     """In the last 24 hours."""
     calls_without_cost: list[str]
     """Calls under a dollar budget that report no cost, so that it cannot see what they spend."""
+    notifiers: list[NotifierInfo]
 
 
 def status(self: Operator) -> FleetStatus:
@@ -86,6 +88,7 @@ def status(self: Operator) -> FleetStatus:
             budgets=budget_infos(tx),
             spend=spend_within(tx, SPEND_WITHIN_S, COSTLIEST),
             calls_without_cost=calls_without_cost(tx),
+            notifiers=notifier_infos(tx),
         )
 
 

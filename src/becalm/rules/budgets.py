@@ -76,16 +76,17 @@ def is_probe(budget: Budget, need: Amounts) -> bool:
 
 def decide(budget: Budget, account: Account, need: Amounts) -> Literal["go", "wait", "trip"]:
     """Only settled spend trips a budget: a reservation may yet come back unused."""
-    full = False
-    for cap, spent, reserved, wanted in zip(
-        cap_of(budget, account), account.spent, account.reserved, need, strict=True
-    ):
-        if cap is not None:
-            least = 1 if wanted is None else wanted
-            if spent + least > cap:
-                return "trip"
-            full = full or spent + reserved + least > cap
-    return "wait" if full or (account.probes > 0 and is_probe(budget, need)) else "go"
+    if short_of(budget, account, account.spent.plus(account.reserved), need):
+        return "trip" if short_of(budget, account, account.spent, need) else "wait"
+    return "wait" if account.probes > 0 and is_probe(budget, need) else "go"
+
+
+def short_of(budget: Budget, account: Account, used: Cost, need: Amounts) -> str | None:
+    """The first unit that has no room for the need beside what is used."""
+    for unit, cap, amount, wanted in zip(Amounts._fields, cap_of(budget, account), used, need, strict=True):
+        if cap is not None and amount + (1 if wanted is None else wanted) > cap:
+            return unit
+    return None
 
 
 def passed_warning(budget: Budget, account: Account, cost: Cost) -> bool:

@@ -172,7 +172,11 @@ class Books:
 
     def _trip(self, budget: Budget, bucket: Bucket, name: str, need: Amounts) -> None:
         scope = Scope(ids=(bucket.run,), uses=budget.scope.uses) if budget.each_run else budget.scope
-        shortfall = rules.describe_shortfall(budget, self._accounts[bucket], need)
+        account = self._accounts[bucket]
+        shortfall, unit = (
+            rules.describe_shortfall(budget, account, need),
+            rules.short_of(budget, account, account.spent, need),
+        )
         reason = f"Budget {budget.name} has no room for {name}: {shortfall}."
-        detail = {"budget": budget.name, "run": bucket.run, "need": need}
+        detail = {"budget": budget.name, "run": bucket.run, "need": need, "unit": unit}
         holds.place(self._tx, SYSTEM, scope, reason, kind="budget", detail=detail)

@@ -52,6 +52,14 @@ def after(tx: Tx, n: int, limit: int) -> list[Event]:
     return _select(tx, "WHERE n > ? ORDER BY n LIMIT ?", n, limit)
 
 
+def last(tx: Tx) -> int:
+    return int(tx.value("SELECT coalesce(max(n), 0) FROM events"))
+
+
+def between(tx: Tx, after: int, upto: int, kinds: Sequence[str]) -> list[Event]:
+    return _select(tx, "WHERE n > ? AND n <= ? AND kind IN (?...) ORDER BY n", after, upto, list(kinds))
+
+
 def of_run(tx: Tx, run_id: str, limit: int) -> list[Event]:
     """The run's latest events, oldest first."""
     return _select(tx, "WHERE run = ? ORDER BY n DESC LIMIT ?", run_id, limit)[::-1]

@@ -11,6 +11,7 @@ from typing import Any, Self
 from becalm.model.duration import Duration, human, seconds
 from becalm.model.errors import BadInput, TimedOut
 from becalm.model.names import visible
+from becalm.notify.courier import LEAVING_S, Courier
 from becalm.rules.tripwires import MAX_FAILURES, SUSPECT_CRASHES, Tripwires
 from becalm.runtime.agents import Agent
 from becalm.runtime.frames import outside
@@ -28,6 +29,8 @@ CONCURRENCY = 200
 CLAIM_AT_ONCE = 100
 """Small enough that workers which wake together each get a share."""
 IDLE_S, RAMP_S = 1.0, 0.05
+LAST_PAGES_S = 30.0
+"""How long a worker that exits because it is idle gives to pages: there may be nobody else to send them."""
 
 
 class Worker:
@@ -114,13 +117,17 @@ class Worker:
         host = self._host = Host(self._store.url, row, self._agents, self._tripwires, self._changed.set, self._session)
         working = asyncio.Task(self._work(host, place_runs), context=outside())
         stopping: asyncio.Future[Any] = asyncio.ensure_future(self._stopping.wait())
+        courier = Courier(self._store.url)
+        courier.start()
         try:
             with watchdog.watching(self._loop):
                 try:
                     await asyncio.wait([working, stopping, host.session.failed], return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     await self._drain(host, working)
+            await asyncio.to_thread(courier.finish, LEAVING_S if stopping.done() else LAST_PAGES_S)
         finally:
+            courier.stop()
             stopping.cancel()
             working.cancel()
             await host.abort()

@@ -1,0 +1,1 @@
+"""Telling people what needs them: events become pages, and pages are sent until they arrive."""

@@ -1,0 +1,141 @@
+"""Page rows: the outbox of notifications."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from becalm.store.connection import Tx, columns
+
+_ITEM = columns("event int, run text, ref text")
+_STILL_HELD = "EXISTS (SELECT 1 FROM holds h WHERE h.id = i.ref AND h.lifted_at IS NULL)"
+_STILL_SO = "EXISTS (SELECT 1 FROM runs r WHERE r.id = i.run AND r.status = p.topic)"
+_STANDS = f"(p.topic = 'budget_warning' OR {_STILL_HELD} OR {_STILL_SO})"
+_ITEMS = "FROM pages p JOIN page_items i ON i.page = p.id WHERE p.id = ?"
+
+
+class Item(NamedTuple):
+    event: int
+    run: str | None
+    ref: str | None
+
+
+@dataclass(frozen=True)
+class Page:
+    id: str
+    notifier: str
+    topic: str
+    cause: str
+    facts: dict[str, Any]
+    follows: str | None
+    opened_at: float
+    due_at: float
+    message: dict[str, Any] | None = None
+    attempts: int = 0
+    error: str | None = None
+    sent_at: float | None = None
+
+
+class Backlog(NamedTuple):
+    unsent: int
+    failing: int
+    error: str | None
+    last_sent_at: float | None
+
+
+def add(tx: Tx, page: Page) -> None:
+    tx.run(
+        """INSERT INTO pages (id, notifier, topic, cause, facts, follows, opened_at, due_at)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+        page.id,
+        page.notifier,
+        page.topic,
+        page.cause,
+        json.dumps(page.facts),
+        page.follows,
+        page.opened_at,
+        page.due_at,
+    )
+
+
+def add_items(tx: Tx, id: str, items: Sequence[Item]) -> None:
+    tx.bulk("INSERT INTO page_items (event, run, ref, page) SELECT *, ? FROM given", _ITEM, items, id)
+
+
+def items(tx: Tx, id: str, *, standing: bool) -> list[Item]:
+    """With `standing`, only those that nobody has dealt with."""
+    sql = f"SELECT i.event, i.run, i.ref {_ITEMS} {f'AND {_STANDS}' if standing else ''} ORDER BY i.event"
+    return [Item(*row) for row in tx.run(sql, id)]
+
+
+def stands(tx: Tx, id: str) -> bool:
+    return bool(tx.run(f"SELECT 1 {_ITEMS} AND {_STANDS} LIMIT 1", id))
+
+
+def latest(tx: Tx, notifier: str, topic: str, cause: str) -> Page | None:
+    """The cause's page that still takes items, else its newest."""
+    clause = "notifier = ? AND topic = ? AND cause = ? ORDER BY message IS NULL DESC, opened_at DESC LIMIT 1"
+    return next(iter(_select(tx, clause, notifier, topic, cause)), None)
+
+
+def first_due(tx: Tx, notifier: str) -> Page | None:
+    """Pages that have failed less go first, so that one which the receiver rejects holds up no other."""
+    clause = "notifier = ? AND sent_at IS NULL AND due_at <= ? ORDER BY attempts, opened_at, id LIMIT 1"
+    return next(iter(_select(tx, clause, notifier, tx.now)), None)
+
+
+def gathering(tx: Tx, notifier: str) -> list[Page]:
+    return _select(tx, "notifier = ? AND sent_at IS NULL AND message IS NULL ORDER BY opened_at, id", notifier)
+
+
+def put_off(tx: Tx, id: str, due_at: float) -> None:
+    tx.run("UPDATE pages SET due_at = ? WHERE id = ?", due_at, id)
+
+
+def note_attempt(tx: Tx, id: str, message: dict[str, Any]) -> None:
+    sql = "UPDATE pages SET message = ?, attempts = attempts + 1, due_at = ? WHERE id = ?"
+    tx.run(sql, json.dumps(message), tx.now, id)
+
+
+def note_sent(tx: Tx, id: str) -> None:
+    tx.run("UPDATE pages SET sent_at = ?, error = NULL WHERE id = ?", tx.now, id)
+
+
+def note_failed(tx: Tx, id: str, error: str, due_at: float) -> None:
+    tx.run("UPDATE pages SET error = ?, due_at = ? WHERE id = ? AND sent_at IS NULL", error, due_at, id)
+
+
+def retry_now(tx: Tx, notifier: str) -> None:
+    sql = "UPDATE pages SET due_at = ?, attempts = 0 WHERE notifier = ? AND sent_at IS NULL AND message IS NOT NULL"
+    tx.run(sql, tx.now, notifier)
+
+
+def backlog(tx: Tx, notifier: str) -> Backlog:
+    sql = "SELECT count(*) - count(sent_at), count(error), max(sent_at) FROM pages WHERE notifier = ?"
+    ((unsent, failing, last_sent_at),) = tx.run(sql, notifier)
+    sql = "SELECT error FROM pages WHERE notifier = ? AND error IS NOT NULL ORDER BY due_at DESC LIMIT 1"
+    return Backlog(unsent, failing, tx.value(sql, notifier), last_sent_at)
+
+
+def delete(tx: Tx, id: str) -> None:
+    _delete(tx, "id = ?", id)
+
+
+def delete_sent(tx: Tx, notifier: str, before: float) -> None:
+    _delete(tx, "notifier = ? AND sent_at < ?", notifier, before)
+
+
+def delete_all(tx: Tx, notifier: str) -> None:
+    _delete(tx, "notifier = ?", notifier)
+
+
+def _delete(tx: Tx, where: str, *params: object) -> None:
+    tx.run(f"DELETE FROM page_items WHERE page IN (SELECT id FROM pages WHERE {where})", *params)
+    tx.run(f"DELETE FROM pages WHERE {where}", *params)
+
+
+def _select(tx: Tx, clause: str, *params: object) -> list[Page]:
+    found = tx.rows(f"SELECT * FROM pages WHERE {clause}", *params)
+    for row in found:
+        row.update(facts=json.loads(row["facts"]), message=row["message"] and json.loads(row["message"]))
+    return [Page(**row) for row in found]
