@@ -19,6 +19,7 @@ MODULES = [
     "budget",
     "notify",
     "store",
+    "doctor",
 ]  # fmt: skip
 
 HELP = """Pause a fleet of AI agents and resume it, with nothing done twice and nothing lost.

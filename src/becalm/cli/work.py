@@ -3,7 +3,7 @@
 import logging
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +12,7 @@ import typer
 
 from becalm.cli import detail, output, signals
 from becalm.cli.command import ERROR, REFUSED, TIMED_OUT, Commands, exit_status, reading_files
+from becalm.cli.hosting import Hosting
 from becalm.cli.options import Cli, Options, duration
 from becalm.cli.start import Input, Labels, NewId, given_input
 from becalm.model.duration import human, seconds
@@ -47,11 +48,9 @@ class Settings(Options):
         typer.Option("--max-repeats", metavar="N", help="Hold a run when it makes the same call N times in a row."),
     ] = None
 
-    def worker(self, agents: "Agents", url: str | None) -> "Worker":
-        from becalm.worker.worker import Worker
-
+    def worker(self, agents: "Agents", url: str | None, hosting: Hosting) -> "Worker":
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
-        return Worker(agents.values(), url=url, **given)
+        return hosting.worker(agents, url=url, **given)
 
 
 @commands.add()
@@ -59,6 +58,7 @@ def worker(
     cli: Cli,
     sources: Annotated[list[str], typer.Argument(metavar="FILE|MODULE", help="Where the agents are defined.")],
     settings: Settings,
+    hosting: Hosting,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once no run is running or ready.")] = False,
 ) -> None:
     """Work on runs until stopped.
@@ -70,10 +70,11 @@ def worker(
 
     with _agents_printing(cli), reading_files():
         agents = loading.gather(sources)
-    built = settings.worker(agents, cli.url)
+    built = settings.worker(agents, cli.url, hosting)
+    hosting.format_logs()
     _log_to_stderr(logging.INFO)
-    with _agents_printing(cli):
-        drained = _work(built, seconds(settings.drain), until_idle=until_idle)
+    with _agents_printing(cli), hosting.probes(built):
+        drained = _work(built, seconds(settings.drain), hosting.report, until_idle=until_idle)
     log.info("The worker has stopped, and its runs are parked." if drained else "No run is running or ready.")
     cli.emit({"agents": sorted(agents), "stopped": "drained" if drained else "idle"}, lambda: None)
     _end_soon(0)
@@ -98,14 +99,14 @@ def run(
     given, labels = given_input(input), parse_labels(label or [])
     with _agents_printing(cli), reading_files():
         agent, agents = loading.one_agent(target)
-    built = settings.worker(agents, cli.url)
+    built = settings.worker(agents, cli.url, Hosting())
     # Picking a run up again should not need its input typed again.
     if id is None or input is not None or not _exists(cli, id, agent.name):
         id = cli.fleet.start(agent, id=id, labels=labels, **given).id
     output.note(f"Working on run {id}.")
     _log_to_stderr(logging.WARNING)
     with _agents_printing(cli):
-        _work(work_only(built, id), seconds(settings.drain), until_idle=True)
+        _work(work_only(built, id), seconds(settings.drain), output.error, until_idle=True)
     found = cli.fleet.show(id)
     cli.emit(found, lambda: detail.outcome(found))
     _end_soon({"failed": ERROR, "cancelled": ERROR, "refused": REFUSED}.get(found.status, 0))
@@ -118,7 +119,7 @@ def _exists(cli: Cli, id: str, agent: str) -> bool:
         return False
 
 
-def _work(worker: "Worker", drain_s: float, *, until_idle: bool) -> bool:
+def _work(worker: "Worker", drain_s: float, report: Callable[[str], None], *, until_idle: bool) -> bool:
     """Returns whether a signal stopped it."""
     import asyncio
 
@@ -137,7 +138,7 @@ def _work(worker: "Worker", drain_s: float, *, until_idle: bool) -> bool:
     try:
         loop.run_until_complete(worker.run(until_idle=until_idle))
     except BecalmError as error:
-        output.error(str(error))
+        report(str(error))
         signals.end_process(exit_status(error))
     for timer in overdue:
         timer.cancel()

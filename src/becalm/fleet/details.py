@@ -12,10 +12,11 @@ from becalm.fleet.overview import check_limit, served_agents, worker_infos
 from becalm.fleet.timeline import PendingCall, RecordedCall
 from becalm.journal import codec
 from becalm.journal.chain import BrokenChain
+from becalm.journal.entries import Entry
 from becalm.journal.history import History
 from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
-from becalm.model.errors import BadInput, NotFound, RunFailed, TimedOut
+from becalm.model.errors import BadInput, NotFound, RunFailed, StoreUnavailable, TimedOut
 from becalm.model.money import dollars
 from becalm.model.names import check_id, shell
 from becalm.model.status import FINAL, Status
@@ -103,10 +104,8 @@ def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: 
     `agent` is needed only if the result's class is defined inside a function.
     """
     deadline = None if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+    row, end = _standing(self, run)
     while True:
-        with self._store.read() as tx:
-            row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
-            end = checkpoints.ending(tx, row) if row.status in ("done", "failed") else None
         if end is not None and "result" in end:
             return codec.decode(end["result"], codec.Context(classes=codec.classes_near(agent.fn) if agent else None))
         if row.status in FINAL:
@@ -115,6 +114,14 @@ def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: 
         if deadline is not None and time.monotonic() >= deadline:
             raise TimedOut(f"Run {row.id} is still {row.status}. See why: becalm show {shell(row.id)}")
         time.sleep(POLL_S)
+        with suppress(StoreUnavailable):  # The run outlasts an outage, so the wait does too.
+            row, end = _standing(self, run)
+
+
+def _standing(self: Operator, run: str) -> tuple[RunRow, Entry | None]:
+    with self._store.read() as tx:
+        row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+        return row, checkpoints.ending(tx, row) if row.status in ("done", "failed") else None
 
 
 def artifact(self: Operator, run: str, name: str) -> bytes:

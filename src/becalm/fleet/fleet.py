@@ -4,6 +4,7 @@ from becalm.fleet import breakers as breaking
 from becalm.fleet import budgets as budgeting
 from becalm.fleet import (
     bundles,
+    checkup,
     decisions,
     details,
     housekeeping,
@@ -29,6 +30,7 @@ class Fleet(Operator):
     """
 
     init = action(housekeeping.init)
+    doctor = action(checkup.doctor)
     start = action(starting.start)
     start_from = action(starting.start_from)
 

@@ -189,9 +189,7 @@ class Worker:
 
     async def _claim(self, host: Host, limit: int, may_be_idle: bool) -> tuple[list[RunRow], float, bool]:
         """The runs claimed, how long until more may be ready, and whether there may be more to do."""
-        suspects = int(
-            not any(self._unproven(host, run) for run in host.tasks.values() if run.crashes >= SUSPECT_CRASHES)
-        )
+        suspects = self._room_for_suspects(host)
 
         def claim(batch: Batch) -> tuple[list[RunRow], float, bool]:
             tx = batch.tx
@@ -204,6 +202,10 @@ class Worker:
             return claimed, IDLE_S if due is None else min(IDLE_S, due - tx.now), busy
 
         return await host.session.transact(claim, exclusive=False)
+
+    def _room_for_suspects(self, host: Host) -> int:
+        suspects = (run for run in host.tasks.values() if run.crashes >= SUSPECT_CRASHES)
+        return int(not any(self._unproven(host, run) for run in suspects))
 
     @staticmethod
     def _unproven(host: Host, run: RunRow) -> bool:

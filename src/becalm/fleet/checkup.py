@@ -1,0 +1,61 @@
+"""`doctor`: whether the store and the workers are set up to keep the promises."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from becalm.fleet.operator import Operator
+from becalm.fleet.overview import served_agents, worker_infos
+from becalm.model.errors import StoreError
+from becalm.model.names import shell
+from becalm.store import checkup, runs
+from becalm.store.checkup import Finding
+from becalm.store.connection import Tx
+from becalm.store.database import Store
+
+PATIENCE_S = 10.0
+MAX_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Checkup:
+    store: str
+    ok: bool
+    """No finding is a problem. There may be warnings."""
+    findings: list[Finding]
+
+
+def doctor(self: Operator) -> Checkup:
+    """Check the store's reach, format and durability, and the workers. Changes nothing."""
+    store, findings = Store(self._store.url, patience_s=PATIENCE_S), []
+    try:
+        with store.read() as tx:
+            findings.append(Finding("store", "ok", f"{store.dialect.shown} answers."))
+            findings.append(Finding("format", "ok", f"Format {tx.format}, as this release uses."))
+            findings += _workers(tx)
+            findings += checkup.examine(store.dialect, tx)
+        with store.transaction("exclusive") as tx:
+            checkup.try_writing(tx)
+        findings.append(Finding("writing", "ok", "The store takes writes."))
+    except StoreError as error:
+        findings.append(Finding("writing" if findings else "store", "problem", str(error)))
+    finally:
+        store.close()
+    return Checkup(store.dialect.shown, all(each.status != "problem" for each in findings), findings)
+
+
+def _workers(tx: Tx) -> Iterator[Finding]:
+    team = worker_infos(tx)
+    for worker in (worker for worker in team if worker.state == "silent"):
+        yield Finding(
+            "workers",
+            "warning",
+            f"{worker.id} (process {worker.pid} on {worker.host}) is silent. "
+            f"Once you know that it has stopped: becalm workers forget {shell(worker.id)}",
+        )
+    served = served_agents(team)
+    if alone := sorted(runs.unfinished_by_agent(tx).keys() - served):
+        names = ", ".join(alone[:MAX_NAMED]) + (" and others" if len(alone) > MAX_NAMED else "")
+        yield Finding("agents", "warning", f"No live worker knows {names}. Start one: becalm worker FILE")
+    else:
+        live = sum(worker.state == "live" for worker in team)
+        yield Finding("agents", "ok", f"No unfinished run lacks a worker. Live workers: {live}.")

@@ -1,0 +1,77 @@
+"""Log records that say which run and call they come from, and their JSON form."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from becalm.runtime.frames import current
+
+_OWN = ("run", "agent", "call", "call_id", "replaying")
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", *(f"becalm_{name}" for name in _OWN)}
+
+
+@cache
+def stamp_records() -> None:
+    """Give every record in the process the attributes becalm_run, becalm_call and so on. They are None outside a run.
+
+    This is done as the record is made, because a handler may see it later, in another thread.
+    """
+    make = logging.getLogRecordFactory()
+
+    def stamped(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record, frame = make(*args, **kwargs), current.get()
+        call = frame and frame.call
+        record.becalm_run = frame and frame.ex.run.id
+        record.becalm_agent = frame and frame.ex.run.agent
+        record.becalm_call = call and call.spec.name
+        record.becalm_call_id = call and call.id
+        record.becalm_replaying = frame and not frame.ex.live
+        return record
+
+    logging.setLogRecordFactory(stamped)
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        line |= {name: value for name in _OWN if (value := getattr(record, f"becalm_{name}", None))}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        if record.stack_info:
+            line["stack"] = record.stack_info
+        for name, value in vars(record).items():
+            if name not in _STANDARD:
+                line.setdefault(name, _plain(value))
+        return json.dumps(line)
+
+
+def log_as_json() -> None:
+    """Make JSON lines of whatever the process logs to the console. Other handlers are left alone."""
+    stamp_records()
+    logging.captureWarnings(True)
+    root = logging.getLogger()
+    if not root.handlers:
+        root.setLevel(logging.INFO)
+    consoles: list[logging.Handler] = [
+        handler
+        for handler in root.handlers
+        if isinstance(handler, logging.StreamHandler) and handler.stream in (sys.stderr, sys.stdout)
+    ]
+    for handler in consoles or [logging.StreamHandler()]:
+        handler.setFormatter(JsonFormatter())
+        root.addHandler(handler)
+
+
+def _plain(value: object) -> object:
+    try:
+        return json.loads(json.dumps(value, default=str, allow_nan=False))
+    except (TypeError, ValueError, RecursionError):
+        return repr(value)
