@@ -82,9 +82,8 @@ def outcome(run: "RunDetail") -> None:
     """The result on stdout, or on stderr why there is none."""
     if run.status == "done":
         return output.say(output.value(run.result))
-    # A refusal or a failure has been logged already.
     output.note(f"Run {run.id} is {run.status}.")
-    if run.because and run.status not in ("refused", "failed", "in_doubt"):
+    if run.because:
         output.note(run.because)
     for command in [f"becalm show {shell(run.id)}", *run.next]:
         output.note(f"  {command}")

@@ -104,6 +104,7 @@ def run(
     if id is None or input is not None or not _exists(cli, id, agent.name):
         id = cli.fleet.start(agent, id=id, labels=labels, **given).id
     output.note(f"Working on run {id}.")
+    log.addFilter(lambda record: getattr(record, "run", None) != id)  # How it went is printed below.
     _log_to_stderr(logging.WARNING)
     with _agents_printing(cli):
         _work(work_only(built, id), seconds(settings.drain), output.error, until_idle=True)
