@@ -1,0 +1,104 @@
+"""A model call as a step: it reserves an estimate, and is charged what it really used."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from decimal import Decimal
+from functools import cache, partial
+from typing import Any, TypedDict, TypeVar
+
+from genai_prices import Usage
+
+from becalm.integrations._conversations import Request, without_files
+from becalm.integrations._meter import Meter, metering
+from becalm.integrations._prices import STAND_IN, Price, Prices, at
+from becalm.integrations._streams import Emit, Stream
+from becalm.model.money import Usd, picos
+from becalm.model.names import check_id
+from becalm.runtime.calls import make_call
+from becalm.runtime.helpers import enclosing_call
+from becalm.runtime.specs import CallSpec
+
+log = logging.getLogger("becalm")
+
+T = TypeVar("T")
+
+
+class ModelOptions(TypedDict, total=False):
+    prices: Mapping[str, Price] | None
+    """By model name. They come before genai-prices' own."""
+    uses: str | None
+    """The upstream that holds and budgets name. The default is the provider, such as "openai"."""
+    reserve_usd: Usd | None
+    """What each model call reserves, in place of the estimate."""
+
+
+class Models:
+    """Makes the model calls of one wrapped object."""
+
+    def __init__(self, options: ModelOptions) -> None:
+        if unknown := options.keys() - ModelOptions.__optional_keys__:
+            raise TypeError(f"wrap() has no option {min(unknown)!r}.")
+        self._prices, self._reserve_usd = Prices(options.get("prices")), options.get("reserve_usd")
+        self.uses = options.get("uses")
+        if self.uses is not None:
+            check_id(self.uses, "upstream")
+        if self._reserve_usd is not None:
+            picos(self._reserve_usd, "reserve_usd")
+        self._specs: dict[tuple[str, str], CallSpec] = {}
+
+    async def call(self, request: Request, send: Callable[[Meter], Awaitable[T]]) -> T:
+        """`send` asks the model, tells the meter what that used, and returns a value that can be stored."""
+        arguments = (without_files(request.conversation), request.model, request.setup_digest, request, send)
+        result: T = await make_call(self._spec(request), arguments, {})
+        return result
+
+    def stream(self, request: Request, send: Callable[[Meter, Emit], Awaitable[Any]]) -> Stream:
+        """As `call`, but `send` also emits each chunk as it comes, as plain JSON. Read or close the stream."""
+        return Stream(lambda produce: self.call(request, lambda meter: produce(partial(send, meter))))
+
+    def _spec(self, request: Request) -> CallSpec:
+        key = (request.name, self.uses or request.provider)
+        if key not in self._specs:
+            self._specs[key] = CallSpec(
+                self._ask,
+                request.name,
+                "step",
+                uses=key[1],
+                reserve_usd=self._estimate_usd if self._reserve_usd is None else self._reserve_usd,
+                reserve_tokens=lambda request: request.input_tokens + request.output_tokens,
+                ignore=frozenset({"request", "send"}),
+                loose=frozenset({"model", "setup"}),
+            )
+        return self._specs[key]
+
+    async def _ask(
+        self, conversation: Any, model: str, setup: str, request: Request, send: Callable[[Meter], Awaitable[T]]
+    ) -> T:
+        call = enclosing_call("A model call")
+        call.billed_as = f"{request.name} {model}"
+        meter = Meter(call, request, self._prices)
+        token = metering.set(meter)
+        try:
+            return await send(meter)
+        finally:
+            meter.charge()
+            metering.reset(token)
+
+    def _estimate_usd(self, request: Request) -> Decimal:
+        usage = Usage(input_tokens=request.input_tokens, output_tokens=request.output_tokens)
+        usd = self._prices.cost(usage, [request.model], request.provider)
+        return at(STAND_IN, usage) if usd is None else usd
+
+
+def warn_of_hosted_tools(names: Iterable[str]) -> None:
+    for name in names:
+        _warn_of_hosted_tool(name)
+
+
+@cache
+def _warn_of_hosted_tool(name: str) -> None:
+    log.warning(
+        "The provider runs the tool %r itself, inside a model call. becalm cannot hold or review it, and a crash "
+        "during that call runs it again. If it changes anything, give the agent a tool of your own instead.",
+        name,
+    )

@@ -1,0 +1,62 @@
+"""A Python signature for a tool's JSON Schema, so that rules, reviewers and edits see its arguments by name."""
+
+import keyword
+from collections.abc import Mapping
+from inspect import Parameter, Signature
+from typing import Annotated, Any, Literal, Union
+
+from pydantic import Field
+
+REST = "other_arguments"
+MAX_DEPTH = 8
+
+_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None, "object": dict[str, Any]}
+_BOUNDS = {
+    "minimum": "ge",
+    "maximum": "le",
+    "exclusiveMinimum": "gt",
+    "exclusiveMaximum": "lt",
+    "minLength": "min_length",
+    "maxLength": "max_length",
+    "minItems": "min_length",
+    "maxItems": "max_length",
+}
+
+
+class _Absent:
+    """The default of an argument that has none in the schema. It cannot be stored, so it is never recorded."""
+
+
+ABSENT = _Absent()
+
+
+def signature_for(schema: Mapping[str, Any]) -> Signature:
+    """Every parameter is optional, because checking a model's arguments is the framework's job."""
+    parameters = [
+        Parameter(
+            name,
+            Parameter.KEYWORD_ONLY,
+            default=part.get("default", ABSENT) if isinstance(part, dict) else ABSENT,
+            annotation=_annotation(part, schema, 0),
+        )
+        for name, part in (schema.get("properties") or {}).items()
+        if name.isidentifier() and not keyword.iskeyword(name) and name != REST
+    ]
+    return Signature([*parameters, Parameter(REST, Parameter.VAR_KEYWORD)])
+
+
+def _annotation(part: Any, root: Mapping[str, Any], depth: int) -> Any:
+    if not isinstance(part, dict) or depth > MAX_DEPTH:
+        return Any
+    if "$ref" in part:
+        return _annotation(root.get("$defs", {}).get(part["$ref"].rpartition("/")[2]), root, depth + 1)
+    kind = part.get("type")
+    branches = [part | {"type": each} for each in kind] if isinstance(kind, list) else part.get("anyOf")
+    if branches:
+        return Union[tuple(_annotation(each, root, depth + 1) for each in branches)]  # noqa: UP007
+    if part.get("enum") and all(isinstance(each, str | int | None) for each in part["enum"]):
+        return Literal[tuple(part["enum"])]
+    items: Any = _annotation(part.get("items"), root, depth + 1)
+    plain = list[items] if kind == "array" else _TYPES.get(str(kind), Any)
+    bounds = {option: part[key] for key, option in _BOUNDS.items() if type(part.get(key)) in (int, float)}
+    return Annotated[plain, Field(**bounds)] if bounds and plain not in (Any, None) else plain

@@ -1,0 +1,168 @@
+"""Anthropic's SDK: every request is a recorded call, and so is every tool that its tool runner runs."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar, Unpack
+
+from becalm.integrations._extras import needs
+from becalm.model.errors import BadInput, UsageError
+
+with needs("anthropic"):
+    import anthropic
+    import httpx2
+    from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaAsyncFunctionTool, ToolError
+    from pydantic import ValidationError
+
+    from becalm.integrations._conversations import Request
+    from becalm.integrations._http import RecordingClient
+    from becalm.integrations._meter import Meter
+    from becalm.integrations._models import ModelOptions, Models, warn_of_hosted_tools
+    from becalm.integrations._tools import Tool, ToolOptions, Tools
+    from becalm.integrations._usage import chars_in, report
+
+__all__ = ["wrap"]
+
+Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
+
+_RUN_BY_THE_CALLER = ("custom", "bash", "computer", "text_editor", "memory", "browser")
+
+
+def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Client:
+    """A copy of the client for use inside a `@becalm.agent`.
+
+    A tool given to `beta.messages.tool_runner` is an effect, unless `tools` has another decorator for its name.
+    """
+    if not isinstance(client, anthropic.AsyncAnthropic):
+        raise BadInput(
+            f"wrap takes an anthropic.AsyncAnthropic, because calls are awaited, not {type(client).__name__}."
+        )
+    runner = _Runner(tools)
+    return runner.attach(client.with_options(http_client=_Client(client, _Wire(runner), Models(options))))
+
+
+class _Misuse(UsageError, anthropic.AnthropicError):
+    """The SDK would retry any other error, and then call it a connection error."""
+
+
+class _Client(RecordingClient):
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        try:
+            return await super().send(request, stream=stream, **options)
+        except UsageError as error:
+            raise _Misuse(str(error)) from error
+
+
+class _Runner:
+    """Puts the gate before the tools of the SDK's tool runner, which has no hook for that."""
+
+    def __init__(self, options: ToolOptions | None) -> None:
+        self._tools = Tools(options)
+        self.unused = sorted(options or ())
+
+    def attach(self, client: Client) -> Client:
+        messages, copy = client.beta.messages, client.copy
+        for name in ("tool_runner", "thread"):
+            vars(messages)[name] = partial(self._start, getattr(messages, name))
+        vars(client)["copy"] = vars(client)["with_options"] = lambda **options: self.attach(copy(**options))
+        return client
+
+    def _start(self, start: Callable[..., Any], *, tools: Iterable[Any] = (), **options: Any) -> Any:
+        gated = [tool if isinstance(tool, dict) else _GatedTool(tool, self._tools) for tool in tools or ()]
+        self._tools.check([tool.described for tool in gated if isinstance(tool, _GatedTool)])
+        self.unused = []
+        return start(tools=gated, **options)
+
+
+class _GatedTool(BetaAsyncBuiltinFunctionTool):
+    def __init__(self, tool: object, tools: Tools) -> None:
+        if not isinstance(tool, BetaAsyncFunctionTool | BetaAsyncBuiltinFunctionTool):
+            raise BadInput(
+                f"becalm cannot gate a {type(tool).__name__}, so every resume would run it again. "
+                "Give the runner functions marked @anthropic.beta_async_tool."
+            )
+        self._tool, self._tools = tool, tools
+        schema, fn = getattr(tool, "input_schema", {}), getattr(tool, "func", None)
+        self.described = Tool(name=tool.name, schema=schema, fn=fn, tells_model=(ToolError,))
+
+    def to_dict(self) -> Any:
+        return self._tool.to_dict()
+
+    async def call(self, input: Any) -> Any:
+        outcome = await self._tools.call(self.described, input, self._run)
+        if outcome.rejection is not None:
+            raise ToolError(outcome.rejection)
+        if outcome.note is None:
+            return outcome.result
+        blocks = outcome.result if isinstance(outcome.result, list) else [{"type": "text", "text": str(outcome.result)}]
+        return [{"type": "text", "text": outcome.note}, *blocks]
+
+    async def _run(self, arguments: dict[str, Any]) -> Any:
+        try:
+            result = await self._tool.call(arguments)
+        except ValueError as error:
+            # The SDK names the problems only if they lie in the arguments, and then the function never began.
+            if isinstance(error.__cause__, ValidationError) and str(error).partition(self._tool.name)[2]:
+                raise ToolError(str(error)) from None
+            raise
+        return list(result) if isinstance(result, Iterable) and not isinstance(result, str | dict) else result
+
+
+class _Wire:
+    provider = "anthropic"
+
+    def __init__(self, runner: _Runner) -> None:
+        self._runner = runner
+
+    def request(self, provider: str, path: str, body: dict[str, Any]) -> Request | None:
+        if not path.endswith("/v1/messages"):
+            return None
+        if self._runner.unused and body.get("tools"):
+            raise UsageError(
+                f"tools names {self._runner.unused[0]!r}, but those options apply only to "
+                "client.beta.messages.tool_runner. In a loop of your own, put the decorator on the function."
+            )
+        kinds = [tool.get("type") or "custom" for tool in body.get("tools") or ()]
+        warn_of_hosted_tools(kind for kind in kinds if not kind.startswith(_RUN_BY_THE_CALLER))
+        messages = [_without_cache_marks(message) for message in body.get("messages") or ()]
+        earlier = (body.get("thread") or {}).get("previous_message_id")
+        return Request(
+            provider=provider,
+            model=str(body.get("model", "unnamed")),
+            conversation={"messages": messages} | ({"after": earlier} if earlier else {}),
+            setup={name: value for name, value in body.items() if name != "messages"},
+            max_tokens=body.get("max_tokens"),
+        )
+
+    def prepare(self, path: str, body: dict[str, Any]) -> "_Reader":
+        return _Reader()
+
+    def is_safe(self, path: str) -> bool:
+        return path.endswith("/count_tokens")
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._message: dict[str, Any] = {"usage": {}}
+
+    def whole(self, data: dict[str, Any], meter: Meter) -> None:
+        meter.output(chars_in(data.get("content")))
+        report(meter, "anthropic", "default", data)
+
+    def event(self, data: dict[str, Any], meter: Meter) -> bool:
+        if data.get("type") == "message_start":
+            self._message = {"usage": {}} | data["message"]
+            report(meter, "anthropic", "default", self._message, final=False)
+        elif data.get("type") == "message_delta":
+            # These are running totals, and leave out what has not changed.
+            self._message["usage"] |= {name: n for name, n in (data.get("usage") or {}).items() if n is not None}
+            report(meter, "anthropic", "default", self._message, final=bool(data["delta"].get("stop_reason")))
+        else:
+            meter.output(chars_in(data.get("delta")))
+        return True
+
+
+def _without_cache_marks(message: Any) -> Any:
+    content = message.get("content") if isinstance(message, dict) else None
+    if not isinstance(content, list):
+        return message
+    return message | {"content": [{k: v for k, v in block.items() if k != "cache_control"} for block in content]}

@@ -1,0 +1,48 @@
+from contextlib import ExitStack, closing
+from functools import cache
+
+import pytest
+from support.llm.forks import QUIET, fork_server
+from support.llm.rig import Rig
+from support.llm.server import serving
+
+import becalm
+
+
+@pytest.fixture(autouse=True)
+def no_telemetry(monkeypatch):
+    for name, value in QUIET.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def url(tmp_path):
+    """Adapters know nothing of the store, so one kind is enough."""
+    url = f"sqlite:///{tmp_path}/fleet.db"
+    fleet = becalm.Fleet(url)
+    with closing(fleet._store):
+        fleet.init()
+    return url
+
+
+@pytest.fixture
+def server():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def forks():
+    with ExitStack() as stack:
+        yield cache(lambda adapter: stack.enter_context(fork_server(adapter)))
+
+
+@pytest.fixture
+def rig(request, forks, url, fleet, server, world, tmp_path):
+    adapter, wire = request.param
+    log = tmp_path / "workers.log"
+    log.touch()
+    yield Rig(fleet, server, world, forks(adapter), log, {"store": url, "server": server.url, "wire": wire})
+    print(log.read_text())
+    assert "outside any call" not in log.read_text()
+    assert "never retrieved" not in log.read_text()

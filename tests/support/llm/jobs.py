@@ -1,0 +1,124 @@
+"""What an adapter under test is told to build, and the tools that it gives its agent."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+import becalm
+from becalm.integrations import Price
+from support.world import did, die_once, lines, wait_at
+
+API_KEY = "sk-never-to-be-stored"
+MODELS = {"chat": "gpt-4o", "responses": "gpt-4o", "anthropic": "claude-haiku-4-5"}
+
+
+def _look_up(key):
+    if key not in lines("keys"):
+        raise becalm.errors.NotHappened
+    return "found the charge"
+
+
+DECORATORS = {
+    "step": becalm.step,
+    "reviewed": becalm.effect(review=becalm.Review(when=lambda cents: cents > 100, editable=["cents"])),
+    "reconciled": becalm.effect(reconcile=_look_up),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One deploy of the agent. It travels to the worker's process as JSON."""
+
+    store: str
+    server: str
+    wire: str
+    model: str
+    stream: bool = False
+    instructions: str = "Help with the shop."
+    declare: dict = field(default_factory=lambda: {"search": "step"})
+    """By tool, a name in DECORATORS for `wrap` to be given."""
+    decorate: dict = field(default_factory=dict)
+    """The same, but put on the function itself."""
+    needs_approval: tuple = ()
+    """The tools to mark with the framework's own approval feature."""
+    price: dict | None = None
+    pause_in_tools: bool = False
+    die_in: str | None = None
+    """Where to SIGKILL the worker, once: in the "charge" or in the "stream"."""
+    wait_in: str | None = None
+    """A search for this stays at the door "search"."""
+    echo: bool = False
+    """Make an effect for each piece of streamed text."""
+    prompt: str | None = None
+    """Asked in place of the run's input."""
+    then_wait: bool = False
+    """Park after the answer, so that a new process must replay all of it."""
+    adapter: object = None
+
+    @property
+    def options(self):
+        return {name: DECORATORS[kind] for name, kind in self.declare.items()}
+
+    @property
+    def prices(self):
+        return self.price and {self.model: Price(**self.price)}
+
+    async def heard(self, text):
+        """For the adapter to call with each piece of streamed text."""
+        did("heard", text)
+        if self.echo:
+            if self.die_in == "stream":
+                asyncio.get_running_loop().call_later(0.1, die_once, "stream")
+            await _echo(text)
+
+    @property
+    def tools(self):
+        """Plain async functions with annotations and docstrings."""
+
+        async def search(query: str) -> str:
+            """Look for an item."""
+            if query == "nonsense":
+                raise self.adapter.tell_the_model("Ask for something real.")
+            if query == self.wait_in:
+                await wait_at("search")
+            await self._use(f"search {query}")
+            return f"found {query}"
+
+        async def charge(cents: int) -> str:
+            """Charge the customer."""
+            if cents == 0:
+                raise self.adapter.tell_the_model("Nothing to charge.")
+            did("keys", becalm.idempotency_key())
+            await self._use(f"charge {cents}")
+            if self.die_in == "charge":
+                die_once("charge")
+            if cents < 0:
+                raise ConnectionResetError("The bank hung up.")
+            return f"charged {cents}"
+
+        async def delegate(task: str) -> str:
+            """Hand a task to another agent."""
+            return await self.adapter.chat(replace(self, stream=False), task)
+
+        return [DECORATORS[self.decorate[fn.__name__]](fn) if fn.__name__ in self.decorate else fn
+                for fn in (search, charge, delegate)]  # fmt: skip
+
+    async def _use(self, what):
+        did("tools", what)
+        if self.pause_in_tools:
+            await becalm.Fleet(self.store).pause.aio(all=True, reason=what, wait=False)
+
+
+@becalm.effect
+async def _echo(text):
+    did("echoed", text)
+
+
+def agent_for(job):
+    @becalm.agent
+    async def assistant(prompt: str) -> str:
+        answer = await job.adapter.chat(job, job.prompt or prompt)
+        if job.then_wait:
+            await becalm.receive("go")
+        return answer
+
+    return assistant

@@ -1,0 +1,59 @@
+"""What a test of an adapter holds: a fleet, a scripted model, and a way to work them in a new process."""
+
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.llm.adapters import ADAPTERS
+from support.llm.jobs import MODELS
+from support.llm.server import script
+
+RUN = "run-1"
+
+
+def adapters(*features, every_wire=False):
+    """Run a test with each adapter that has these features."""
+    cases = [
+        pytest.param((name, wire), id=f"{name}-{wire}")
+        for name, adapter in ADAPTERS.items()
+        for wire in adapter["WIRES"][: None if every_wire else 1]
+        if set(features) <= set(adapter["FEATURES"])
+    ]
+    return pytest.mark.parametrize("rig", cases, indirect=True)
+
+
+@dataclass
+class Rig:
+    fleet: object
+    server: object
+    world: object
+    fork: object
+    log: Path
+    job: dict
+
+    def start(self, *turns, **job):
+        """Start the run. `job` sets fields of the Job for every worker of this test."""
+        self.job |= job
+        self.fleet.start("assistant", script(*turns), id=RUN)
+
+    def work(self, status=None, *, killed=False, **job):
+        """Work in a new process until the fleet is idle. Returns the run, after checking its status."""
+        job = {"model": MODELS[self.job["wire"]]} | self.job | job
+        exit_status = self.fork(job, self.world.folder, self.log)
+        assert exit_status == (-signal.SIGKILL if killed else 0), self.log.read_text()
+        run = self.fleet.show(RUN)
+        assert status in (None, run.status), f"{run.status}: {run.because}\n{run.error}\n{run.trace}"
+        return run
+
+    def resume(self):
+        for hold in self.fleet.holds():
+            self.fleet.resume(hold.id, wait=False)
+
+    def pause(self, *_):
+        self.fleet.pause(all=True, reason="test", wait=False)
+
+    @property
+    def tools_run(self):
+        return self.world.lines("tools")

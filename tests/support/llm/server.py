@@ -1,0 +1,149 @@
+"""A model on loopback that follows a script, and logs every request.
+
+The script is the user's prompt: see `script`. Once its calls are made, the model answers with all their results.
+"""
+
+import json
+import threading
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support.llm.wires import BY_PATH, Answer
+
+OPENING = ["All ", "is ", "done: "]
+
+
+def script(*turns, name="main"):
+    """A prompt. Each turn is a call, as (tool, arguments), or a list of calls to make at once."""
+    return json.dumps({"name": name, "turns": [turn if isinstance(turn, list) else [turn] for turn in turns]})
+
+
+def answer(*results):
+    return "".join(OPENING) + " | ".join(results)
+
+
+@dataclass
+class Fault:
+    """How to treat one request."""
+
+    status: int | None = None
+    mid_stream: object = None
+    """Called once the first word is sent. The connection is cut if it returns True."""
+    running_totals: bool = False
+
+
+@dataclass
+class Logged:
+    name: str
+    turn: int
+    body: dict
+    finished: bool = False
+
+
+class ModelServer(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests, self.others = [], []
+        self.faults = defaultdict(list)
+        """By turn, for its next requests."""
+        self.on_request = lambda request: None
+        self.threads = {}
+        """Anthropic's tool runner sends only what is new since the last answer."""
+        self.plans = {}
+        """Scripts for prompts in plain words."""
+
+    def turns(self, name="main"):
+        """The turn of each request that has come."""
+        return [request.turn for request in self.requests if request.name == name]
+
+    def repeated(self):
+        """The requests that came again although they had been answered in full."""
+        asked = [(request.name, request.turn) for request in self.requests]
+        return [asked[n] for n, request in enumerate(self.requests) if request.finished and asked[n] in asked[n + 1 :]]
+
+
+@contextmanager
+def serving():
+    with ModelServer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):  # Tests kill their clients.
+            super().handle()
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        self._other()
+
+    def do_POST(self):
+        content = self.rfile.read(int(self.headers["content-length"]))
+        if (wire := BY_PATH.get(self.path.partition("?")[0])) is None:
+            return self._other()
+        body, server = json.loads(content), self.server
+        if earlier := (body.get("thread") or {}).get("previous_message_id"):
+            body["messages"] = server.threads[earlier] + body["messages"]
+        prompt, results = wire.read(body)
+        plan = json.loads(server.plans.get(prompt, prompt))
+        turn, made = 0, 0
+        while turn < len(plan["turns"]) and made < len(results):
+            turn, made = turn + 1, made + len(plan["turns"][turn])
+        request = Logged(plan["name"], turn, body)
+        server.requests.append(request)
+        server.on_request(request)
+        fault = server.faults[turn].pop(0) if server.faults[turn] else Fault()
+        if fault.status is not None:
+            key = self.headers["authorization"] or self.headers["x-api-key"]
+            return self._send({"error": {"type": "api_error", "message": f"Not now, {key}"}}, fault.status)
+        calls = plan["turns"][turn] if turn < len(plan["turns"]) else []
+        words = [] if calls else [*OPENING, *filter(None, [" | ".join(results)])]
+        reply = Answer(body["model"], words, calls, fault.running_totals)
+        server.threads[f"msg_{reply.id}"] = body.get("messages")
+        if body.get("stream"):
+            return self._stream(wire.events(reply, body), request, fault)
+        request.finished = True
+        return self._send(wire.whole(reply))
+
+    def _other(self):
+        self.server.others.append(f"{self.command} {self.path}")
+        self._send({"id": f"object-{len(self.server.others)}", "object": "list", "data": []})
+
+    def _send(self, data, status=200):
+        content = json.dumps(data).encode()
+        self._begin(status, {"content-type": "application/json", "content-length": len(content)})
+        self.wfile.write(content)
+
+    def _stream(self, events, request, fault):
+        self._begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        for name, data in events:
+            text = data if isinstance(data, str) else json.dumps(data)
+            event = ((f"event: {name}\n" if name else "") + f"data: {text}\n\n").encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+            if fault.mid_stream and f'"{OPENING[0]}"' in text:
+                if fault.mid_stream():
+                    self.close_connection = True
+                    return
+                fault.mid_stream = None
+        request.finished = fault.mid_stream is None
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _begin(self, status, headers):
+        self.send_response(status)
+        for name, value in (headers | {"retry-after-ms": 1, "set-cookie": "session=secret-cookie"}).items():
+            self.send_header(name, str(value))
+        self.end_headers()

@@ -1,0 +1,183 @@
+"""The providers' wire formats: reading a conversation, and writing an answer whole or as a stream."""
+
+import json
+import uuid
+from dataclasses import dataclass
+
+FRESH, CACHED, OUTPUT = 60, 40, 20
+"""The tokens that every answer reports."""
+TOKENS = FRESH + CACHED + OUTPUT
+
+
+@dataclass
+class Answer:
+    model: str
+    words: list[str]
+    calls: list[tuple[str, dict]]
+    running_totals: bool = False
+
+    def __post_init__(self):
+        self.id = uuid.uuid4().hex
+        self.text = "".join(self.words)
+
+
+def text_of(content):
+    if isinstance(content, list):
+        return " ".join(text_of(block.get("text", block.get("content", ""))) for block in content)
+    return content or ""
+
+
+class Chat:
+    def read(self, body):
+        """The user's prompt, and the tools' results."""
+        messages = body["messages"]
+        prompt = next(text_of(m["content"]) for m in messages if m["role"] == "user")
+        return prompt, [text_of(m["content"]) for m in messages if m["role"] == "tool"]
+
+    def usage(self, output=OUTPUT):
+        details = {"prompt_tokens_details": {"cached_tokens": CACHED}}
+        totals = {"prompt_tokens": FRESH + CACHED, "completion_tokens": output, "total_tokens": FRESH + CACHED + output}
+        return totals | details
+
+    def calls(self, answer):
+        return [
+            {"id": f"call_{answer.id}{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(a)}}
+            for n, (name, a) in enumerate(answer.calls)
+        ]
+
+    def head(self, answer, kind):
+        return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": 1767225600, "model": answer.model}
+
+    def whole(self, answer):
+        message = {"role": "assistant", "content": answer.text or None}
+        message |= {"tool_calls": self.calls(answer)} if answer.calls else {}
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if answer.calls else "stop"}
+        return self.head(answer, "chat.completion") | {"choices": [choice], "usage": self.usage()}
+
+    def events(self, answer, body):
+        """Pairs of an event's name and its data."""
+        head = self.head(answer, "chat.completion.chunk")
+        deltas = [{"role": "assistant"}, *({"content": word} for word in answer.words)]
+        deltas += [{"tool_calls": [{"index": n, **call}]} for n, call in enumerate(self.calls(answer))]
+        for n, delta in enumerate(deltas):
+            so_far = {"usage": self.usage(n)} if answer.running_totals else {}
+            yield None, head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} | so_far
+        reason = "tool_calls" if answer.calls else "stop"
+        yield None, head | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+        if (body.get("stream_options") or {}).get("include_usage"):
+            yield None, head | {"choices": [], "usage": self.usage()}
+        yield None, "[DONE]"
+
+
+class Responses:
+    def read(self, body):
+        items = body["input"] if isinstance(body["input"], list) else [{"role": "user", "content": body["input"]}]
+        prompt = next(text_of(item["content"]) for item in items if item.get("role") == "user")
+        return prompt, [text_of(item["output"]) for item in items if item.get("type") == "function_call_output"]
+
+    def whole(self, answer):
+        part = {"type": "output_text", "text": answer.text, "annotations": []}
+        message = {"type": "message", "id": f"msg_{answer.id}", "role": "assistant", "content": [part]}
+        calls = [
+            {"type": "function_call", "id": f"fc_{answer.id}{n}", "call_id": f"call_{answer.id}{n}"}
+            | {"name": name, "arguments": json.dumps(arguments)}
+            for n, (name, arguments) in enumerate(answer.calls)
+        ]
+        return {
+            "id": f"resp_{answer.id}",
+            "object": "response",
+            "created_at": 1767225600,
+            "model": answer.model,
+            "status": "completed",
+            "output": [item | {"status": "completed"} for item in calls or [message]],
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": {
+                "input_tokens": FRESH + CACHED,
+                "input_tokens_details": {"cached_tokens": CACHED},
+                "output_tokens": OUTPUT,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": TOKENS,
+            },
+        }
+
+    def events(self, answer, body):
+        for n, (name, data) in enumerate(self._events(answer)):
+            yield f"response.{name}", {"type": f"response.{name}", "sequence_number": n, **data}
+
+    def _events(self, answer):
+        whole = self.whole(answer)
+        yield "created", {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
+        for n, item in enumerate(whole["output"]):
+            at = {"output_index": n, "item_id": item["id"]}
+            empty = {"content": []} if item["type"] == "message" else {"arguments": ""}
+            yield "output_item.added", {"output_index": n, "item": item | empty | {"status": "in_progress"}}
+            if item["type"] == "message":
+                at |= {"content_index": 0}
+                yield "content_part.added", at | {"part": item["content"][0] | {"text": ""}}
+                for word in answer.words:
+                    yield "output_text.delta", at | {"delta": word, "logprobs": []}
+                yield "output_text.done", at | {"text": answer.text, "logprobs": []}
+                yield "content_part.done", at | {"part": item["content"][0]}
+            else:
+                yield "function_call_arguments.delta", at | {"delta": item["arguments"]}
+                yield "function_call_arguments.done", at | {"arguments": item["arguments"], "name": item["name"]}
+            yield "output_item.done", {"output_index": n, "item": item}
+        yield "completed", {"response": whole}
+
+
+class Anthropic:
+    def read(self, body):
+        blocks = [block for m in body["messages"] if isinstance(m["content"], list) for block in m["content"]]
+        results = [text_of(block["content"]) for block in blocks if block["type"] == "tool_result"]
+        return text_of(body["messages"][0]["content"]), results
+
+    def whole(self, answer):
+        calls = [
+            {"type": "tool_use", "id": f"toolu_{answer.id}{n}", "name": name, "input": arguments}
+            for n, (name, arguments) in enumerate(answer.calls)
+        ]
+        return {
+            "id": f"msg_{answer.id}",
+            "type": "message",
+            "role": "assistant",
+            "model": answer.model,
+            "content": calls or [{"type": "text", "text": answer.text}],
+            "stop_reason": "tool_use" if calls else "end_turn",
+            "stop_sequence": None,
+            "usage": {
+                "input_tokens": FRESH,
+                "cache_read_input_tokens": CACHED,
+                "cache_creation_input_tokens": 0,
+                "output_tokens": OUTPUT,
+            },
+        }
+
+    def events(self, answer, body):
+        for name, data in self._events(answer):
+            yield name, {"type": name, **data}
+
+    def _events(self, answer):
+        whole = self.whole(answer)
+        begun = {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+        yield "message_start", {"message": whole | begun}
+        for n, block in enumerate(whole["content"]):
+            if block["type"] == "text":
+                empty, deltas = {"text": ""}, [{"type": "text_delta", "text": word} for word in answer.words]
+            else:
+                empty, deltas = (
+                    {"input": {}},
+                    [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}],
+                )
+            yield "content_block_start", {"index": n, "content_block": block | empty}
+            for delta in deltas:
+                yield "content_block_delta", {"index": n, "delta": delta}
+            yield "content_block_stop", {"index": n}
+        if answer.running_totals:
+            yield "message_delta", {"delta": {"stop_reason": None}, "usage": {"output_tokens": OUTPUT - 5}}
+        yield "message_delta", {"delta": {"stop_reason": whole["stop_reason"]}, "usage": {"output_tokens": OUTPUT}}
+        yield "message_stop", {}
+
+
+BY_PATH = {"/v1/chat/completions": Chat(), "/v1/responses": Responses(), "/v1/messages": Anthropic()}
