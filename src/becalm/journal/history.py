@@ -135,6 +135,9 @@ class History:
             return
         if entry.get("reworded"):
             record.same_deed = entry["happened"]
+        elif not entry["happened"]:  # A doubt inside an effect cannot park, so this is the only answer that it gets.
+            for inner in self.under({record.id}):
+                inner.same_deed = False
         if record.unsure or (record.outcome is None and not entry.get("reworded")):
             record.attempting = record.unknown = False
             record.failure = None

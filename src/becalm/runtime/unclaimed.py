@@ -92,10 +92,12 @@ class Unclaimed:
             await settle(ex)  # A cancellation may still be on its way to an earlier call.
         if not self.loose and not self._running:
             return False
-        if any(other.spec.name == name and other is not call for other in self._running):
+        await self._let_siblings_ask(call)
+        if gate.check(call) is not None:  # It also ends a call that was given up meanwhile.
+            return True
+        if any(self._comes_first(other, call) for other in self._running):
             await ex.parking.wait(call, Wait("sibling", f"An earlier {name} has not ended."))
             return True
-        await self._let_siblings_ask(call)
         orphans = self._orphans(call)
         same = [record for record in orphans if record.same_deed or self._same_arguments(record, call)]
         if same:
@@ -103,7 +105,7 @@ class Unclaimed:
             await ex.log.append(call.entry("took", ref=same[0].ref))
             return True
         for record in orphans:
-            if record.same_deed is None:
+            if record.same_deed is None and self._may_doubt(record, call):
                 earlier = ex.history.describe(record)
                 why = f"This {name} may repeat, with other arguments, one that already began: {earlier}"
                 await doubts.wait_for_a_person(call, record, why, matters=partial(self._stands_between, record, call))
@@ -115,6 +117,20 @@ class Unclaimed:
         """Messages that were taken from the inbox for a `receive` that the agent had given up on."""
         results = [record.result for record in self.loose if record.is_deed]
         return [result["message"] for result in results if result is not None and "message" in result]
+
+    def _comes_first(self, other: Call, call: Call) -> bool:
+        if other.spec.name != call.spec.name or other is call or other in call.frame.enclosing():
+            return False
+        # An effect cannot park, so it must not wait without need for a call that may.
+        effect = _enclosing_effect(call)
+        return (
+            effect is None or effect in other.frame.enclosing() or other.arguments.canonical == call.arguments.canonical
+        )
+
+    def _may_doubt(self, record: Record, call: Call) -> bool:
+        """An effect answers for what is inside it, and has itself been compared with what is outside."""
+        effect = _enclosing_effect(call)
+        return effect is None or self._is_under(record, effect.id)
 
     def _claim(self, record: Record) -> None:
         del self.loose[record]
@@ -128,7 +144,7 @@ class Unclaimed:
         """In a step that is entered again, a slower branch may still be on its way to the recorded effect."""
         deadline = self._ex.loop.time() + SIBLING_GRACE_S
         frames = [call.frame, *(outer.frame for outer in call.frame.enclosing())]
-        while any(not self.loose[record] for record in self._orphans(call)):
+        while gate.check(call) is None and any(not self.loose[record] for record in self._orphans(call)):
             await settle(call.frame)
             if not any(frame.tasks for frame in frames if frame.call) or self._ex.loop.time() > deadline:
                 return
@@ -155,3 +171,10 @@ class Unclaimed:
 
     def _is_under(self, record: Record, id: str) -> bool:
         return any(outer.id == id for outer in self._ex.history.ancestors(record))
+
+
+def _enclosing_effect(call: Call) -> Call | None:
+    """The outermost one."""
+    return next(
+        (outer for outer in call.frame.enclosing() if outer.spec.kind == "effect" and not outer.frame.in_effect), None
+    )
