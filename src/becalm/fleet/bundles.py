@@ -61,7 +61,7 @@ def from_store(self: Operator, run: str) -> Bundle:
     except BrokenChain as error:
         raise Refused(f"The checkpoint of {row.id} is damaged: {error}. Restore its rows from a backup.") from None
     return Bundle(
-        checkpoint, {name: {**each.cost._asdict(), "estimated": each.estimated} for name, each in totals.items()}
+        checkpoint, {str(name): {**each.cost._asdict(), "estimated": each.estimated} for name, each in totals.items()}
     )
 
 
