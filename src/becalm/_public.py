@@ -10,6 +10,7 @@ from becalm.runtime.decorators import effect, step
 from becalm.runtime.helpers import continue_as_new, idempotency_key, patched, replaying, spend, state
 from becalm.runtime.policies import Retry, Review
 from becalm.runtime.waits import ask, now, receive, sleep, uuid
+from becalm.web import web_app
 from becalm.worker.single import run
 from becalm.worker.worker import Worker
 
@@ -38,4 +39,5 @@ __all__ = [
     "state",
     "step",
     "uuid",
+    "web_app",
 ]

@@ -14,10 +14,12 @@ MODULES = [
     "look",
     "pause",
     "window",
+    "reviews",
     "repair",
     "postmortem",
     "budget",
     "notify",
+    "serve",
     "store",
     "doctor",
 ]  # fmt: skip

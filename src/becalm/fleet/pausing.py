@@ -110,7 +110,7 @@ def _wait(
             with self._store.read() as tx:
                 in_the_way = obstacles(tx, hold)
                 if not in_the_way or waited_s >= min(tell_at, timeout_s):
-                    state, at = _survey(tx, hold, in_the_way, time.monotonic() - began), tx.now
+                    state, at = survey(tx, hold, in_the_way, time.monotonic() - began), tx.now
         except StoreUnavailable:
             watching_since = time.monotonic()
         if state.quiet:
@@ -136,7 +136,7 @@ def _sweep(self: Operator, watched_s: float) -> None:
             workers.sweep(tx, watched_s if time.monotonic() - began < SILENT_S else 0.0)
 
 
-def _survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
+def survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
     if holds.numbered(tx, hold.number).lifted_at is not None:
         raise Conflict(
             f"Hold {hold.id} was lifted while this waited, so its scope is not quiet. See who did: becalm holds"

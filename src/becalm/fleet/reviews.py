@@ -29,6 +29,8 @@ class ReviewInfo:
     name: str
     args: dict[str, Any]
     """What would run, with any edit so far."""
+    call: str
+    """The same on one line, with the types that JSON loses, and long values cut short."""
     state: dict[str, Any]
     """The agent's state when it asked."""
     status: ReviewStatus
@@ -84,6 +86,13 @@ def review(self: Operator, review: str) -> ReviewInfo:
     """One review, open or closed."""
     with self._store.read() as tx:
         return _info(tx, _get(tx, review))
+
+
+def exact(self: Operator, review: str) -> dict[str, Any]:
+    """What was asked as it is recorded, with every type named, and the edit as it was given."""
+    with self._store.read() as tx:
+        row = _get(tx, review)
+    return {name: row.request[name] for name in ("name", "args", "state")} | {"edit": row.response.get("edit", {})}
 
 
 def approve(
@@ -186,6 +195,7 @@ def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
         agent=row.agent,
         name=request["name"],
         args=asked | edit,
+        call=rules.call_text(request, response),
         state=codec.display(request["state"]),
         status="expired" if lapsed else row.status,
         version=rules.version(row.id, request, response),

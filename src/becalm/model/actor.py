@@ -16,6 +16,9 @@ class Actor:
     groups: tuple[str, ...] | None = None
     """A token's groups. None for someone with direct access to the store, whom no group can bind."""
 
+    def may_decide_for(self, group: str | None) -> bool:
+        return group is None or self.groups is None or group in self.groups
+
 
 SYSTEM = Actor("becalm", "system")
 

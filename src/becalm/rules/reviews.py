@@ -7,7 +7,7 @@ from typing import Any
 
 from becalm.journal import codec
 from becalm.model.actor import Actor
-from becalm.model.errors import BadInput, Conflict, Refused
+from becalm.model.errors import BadInput, Conflict, Refused, Unstorable
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, shell, suggestion
 from becalm.model.schemas import branches
@@ -24,13 +24,18 @@ def shown_arguments(request: Json) -> dict[str, Any]:
     return {name: codec.display(tree) for name, tree in request["args"].items()}
 
 
+def call_text(request: Json, response: Json) -> str:
+    edit = {name: codec.encode(value, name) for name, value in response.get("edit", {}).items()}
+    arguments = (f"{name}={codec.render(tree)}" for name, tree in (request["args"] | edit).items())
+    return f"{request['name']}({', '.join(arguments)})"
+
+
 def version(id: str, request: Json, response: Json) -> str:
     return sha256(_text([id, request["args"], response.get("edit", {})]).encode()).hexdigest()[:16]
 
 
 def check_group(id: str, request: Json, actor: Actor) -> None:
-    group = request.get("by")
-    if group is not None and actor.groups is not None and group not in actor.groups:
+    if not actor.may_decide_for(group := request.get("by")):
         raise NotInGroup(f"Only the group {group} may decide {id}, and the token of {actor.name} is not in it.")
 
 
@@ -91,7 +96,12 @@ def _as_json(value: object, what: str) -> Any:
         text = json.dumps(value, default=to_jsonable_python)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadInput(f"Cannot write {what} as JSON ({error}). Give plain data.") from None
-    return parse_json(text, what)
+    plain = parse_json(text, what)
+    try:
+        codec.encode(plain, what)
+    except Unstorable as error:
+        raise BadInput(str(error)) from None
+    return plain
 
 
 def _text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
@@ -13,7 +14,7 @@ from becalm.journal import codec
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.model.duration import human
-from becalm.runtime import abandon
+from becalm.runtime import abandon, spans
 from becalm.runtime.arguments import invoke
 from becalm.runtime.frames import Call, Frame, current
 from becalm.runtime.hooks import in_own_thread
@@ -35,7 +36,8 @@ async def attempt(call: Call, trees: Mapping[str, Tree]) -> Attempt:
     """Run the body on its own copy of these arguments."""
     spec = call.spec
     values = call.arguments.values(trees)
-    result = await run(call, partial(invoke, spec, values), spec.is_async)
+    running = run(call, partial(invoke, spec, values), spec.is_async)
+    result = await (spans.traced(call, running) if spans.API in sys.modules else running)
     if result.error is None and call.arguments.contexts and (name := call.arguments.changed(values, trees)):
         result.fault = (
             f"{spec.name} changed its argument {name}, and a replay could not repeat that. "

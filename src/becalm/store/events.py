@@ -7,6 +7,7 @@ from typing import Any
 
 from becalm.model.actor import Actor
 from becalm.store.connection import Tx, columns
+from becalm.store.scopes import Sql
 
 _SHAPE = columns("place int, kind text, run text, reason text, data text")
 
@@ -63,6 +64,11 @@ def between(tx: Tx, after: int, upto: int, kinds: Sequence[str]) -> list[Event]:
 def of_run(tx: Tx, run_id: str, limit: int) -> list[Event]:
     """The run's latest events, oldest first."""
     return _select(tx, "WHERE run = ? ORDER BY n DESC LIMIT ?", run_id, limit)[::-1]
+
+
+def latest(tx: Tx, where: Sql, limit: int) -> list[Event]:
+    """Newest first."""
+    return _select(tx, f"WHERE {where.text} ORDER BY n DESC LIMIT ?", *where.params, limit)
 
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Event]:

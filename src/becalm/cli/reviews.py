@@ -1,0 +1,124 @@
+"""Reviews: `reviews`, `approve`, `reject` and `answer`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from becalm.cli import output
+from becalm.cli.command import Commands
+from becalm.cli.options import Cli, Reason, Runs, json_value
+from becalm.model.errors import BadInput
+from becalm.model.names import shell, visible
+
+if TYPE_CHECKING:
+    from becalm.fleet.reviews import ReviewInfo
+
+commands = Commands("Decide")
+
+ReviewId = Annotated[str, typer.Argument(metavar="REVIEW", help="As `reviews` lists it.")]
+IfVersion = Annotated[
+    str | None,
+    typer.Option(
+        "--if-version", metavar="VERSION", help="Refuse if someone has edited it since `reviews` showed this."
+    ),
+]
+
+
+@commands.add()
+def reviews(
+    cli: Cli,
+    scope: Runs,
+    closed: Annotated[bool, typer.Option("--closed", help="List the closed ones instead, newest first.")] = False,
+    limit: Annotated[int | None, typer.Option("--limit", metavar="N", help="At most this many.")] = None,
+) -> None:
+    """List the calls that wait for approval and the questions that wait for an answer, oldest first."""
+    found = cli.fleet.reviews(*scope.ids, closed=closed, limit=limit, **scope.where)
+    none = "No review has closed." if closed else "Nothing waits for a review."
+    cli.emit(found, lambda: [_show(review) for review in found] if found else output.note(none))
+
+
+@commands.add()
+def approve(
+    cli: Cli,
+    review: ReviewId,
+    edit: Annotated[
+        str | None, typer.Option("--edit", metavar="JSON", help='New values for editable arguments: {"cents": 500}')
+    ] = None,
+    if_version: IfVersion = None,
+    reason: Reason = None,
+) -> None:
+    """Let a call run once, with exactly these arguments. An edit voids the approvals given before it."""
+    changes = None if edit is None else json_value(edit, "--edit")
+    if edit is not None and not isinstance(changes, dict):
+        raise BadInput("""--edit takes an object of new values, such as '{"cents": 500}'. Nothing was approved.""")
+    done = cli.fleet.approve(
+        review, changes if isinstance(changes, dict) else None, reason=reason, if_version=if_version
+    )
+    missing = done.quorum - len(done.approvals)
+    rest = f" It needs {output.count(missing, 'more approval')}." if missing else ""
+    cli.emit(done, f"Approved {done.call} in {done.run}.{rest}")
+
+
+@commands.add()
+def reject(
+    cli: Cli,
+    review: ReviewId,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. The agent is told.")],
+    if_version: IfVersion = None,
+) -> None:
+    """Refuse a call or decline a question. The agent gets Rejected, with the reason."""
+    done = cli.fleet.reject(review, reason=reason, if_version=if_version)
+    cli.emit(done, f"Rejected {done.call} in {done.run}.")
+
+
+@commands.add()
+def answer(
+    cli: Cli,
+    review: ReviewId,
+    value: Annotated[str, typer.Argument(metavar="JSON", help="""The answer. Text needs its quotes: '"blue"'.""")],
+) -> None:
+    """Answer a question that an agent asked."""
+    done = cli.fleet.answer(review, json_value(value, "the answer"))
+    cli.emit(done, f"Answered {done.id} in {done.run}.")
+
+
+def _show(review: "ReviewInfo") -> None:
+    output.heading(review.id)
+    asked = (
+        {"question": output.value(review.question), "answer as": output.value(review.answer_schema)}
+        if review.question is not None
+        else {"call": review.call, "arguments": _in_full(review.args), "edited from": _in_full(review.edited)}
+    )
+    output.fields(
+        {
+            "run": f"{review.run} ({review.agent}), asked {output.ago(review.opened_at)}",
+            **asked,
+            # On one line, so that an agent's text cannot pass for a field of its own.
+            "summary": review.summary and visible(review.summary),
+            "state": _in_full(review.state),
+            "editable": ", ".join(review.editable),
+            "group": review.by,
+            "approvals": _approvals(review) if review.quorum > 1 else None,
+            "expires in": output.span(review.seconds_left),
+            **({"next": _next(review)} if review.status == "open" else _outcome(review)),
+        }
+    )
+
+
+def _in_full(values: dict[str, object]) -> str:
+    return "\n".join(f"{visible(name)} = {output.value(value)}" for name, value in values.items())
+
+
+def _approvals(review: "ReviewInfo") -> str:
+    return f"{len(review.approvals)} of {review.quorum}  {', '.join(review.approvals)}"
+
+
+def _outcome(review: "ReviewInfo") -> dict[str, object]:
+    answer = output.value(review.answer) if review.status == "answered" else None
+    return {"status": review.status, "by": review.decided_by, "reason": review.reason, "answer": answer}
+
+
+def _next(review: "ReviewInfo") -> str:
+    id = shell(review.id)
+    consent = f"approve {id} --if-version {review.version}" if review.question is None else f"answer {id} JSON"
+    return f"becalm {consent}\nbecalm reject {id} --reason TEXT"

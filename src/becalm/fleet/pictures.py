@@ -1,0 +1,86 @@
+"""The fleet and its holds as the console draws them."""
+
+from dataclasses import dataclass
+
+from becalm.fleet import pausing
+from becalm.fleet.operator import Operator
+from becalm.fleet.overview import HoldInfo, hold_info
+from becalm.fleet.pausing import Pause
+from becalm.fleet.selection import Run
+from becalm.model.errors import NotFound
+from becalm.model.names import check_id, shell
+from becalm.model.scope import Scope
+from becalm.model.status import FINAL, STATUSES
+from becalm.rules.holds import Hold
+from becalm.store import console, holds, runs, scopes
+from becalm.store.connection import Tx
+from becalm.store.console import Tally
+
+MAX_DRAWN = 320
+
+
+@dataclass(frozen=True)
+class Picture:
+    counts: dict[str, int]
+    """Unfinished runs by status."""
+    drawn: list[Run]
+    """All of them, or as many as can be drawn, oldest first."""
+
+
+@dataclass(frozen=True)
+class HoldPicture:
+    hold: HoldInfo
+    progress: Pause | None
+    """None once it is lifted."""
+    runs: Picture
+
+
+def tally(self: Operator) -> Tally:
+    with self._store.read() as tx:
+        return console.tally(tx)
+
+
+def agent_names(self: Operator) -> list[str]:
+    with self._store.read() as tx:
+        return console.agent_names(tx)
+
+
+def drawn(self: Operator) -> list[Run]:
+    with self._store.read() as tx:
+        return _drawn(tx, scopes.TRUE)
+
+
+def of_scope(self: Operator, scope: Scope) -> Picture:
+    """The runs that a hold on this scope would cover."""
+    with self._store.read() as tx:
+        return _picture(tx, scope)
+
+
+def of_hold(self: Operator, id: str) -> HoldPicture:
+    with self._store.read() as tx:
+        hold = _named(tx, id)
+        active = hold.lifted_at is None
+        progress = pausing.survey(tx, hold, pausing.obstacles(tx, hold), tx.now - hold.placed_at) if active else None
+        return HoldPicture(hold_info(tx, hold), progress, _picture(tx, hold.scope))
+
+
+def placed_at(self: Operator, id: str) -> float:
+    with self._store.read() as tx:
+        return _named(tx, id).placed_at
+
+
+def _named(tx: Tx, id: str) -> Hold:
+    if (hold := holds.named(tx, check_id(id, "hold id"))) is None:
+        raise NotFound(f"There is no hold {shell(id)}. See what there is: becalm holds")
+    return hold
+
+
+def _picture(tx: Tx, scope: Scope) -> Picture:
+    covered = scopes.covered(scope)
+    counts = runs.count_by_status(tx, scopes.both(runs.UNFINISHED, covered), holds.in_force(tx))
+    return Picture({status: counts.get(status, 0) for status in STATUSES if status not in FINAL}, _drawn(tx, covered))
+
+
+def _drawn(tx: Tx, where: scopes.Sql) -> list[Run]:
+    numbers = console.first_unfinished(tx, where, MAX_DRAWN)[:MAX_DRAWN]
+    return [Run.of(row) for row in runs.with_numbers(tx, numbers, holds.in_force(tx))[::-1]]

@@ -1,0 +1,77 @@
+"""Who is asking, and what their role lets them do."""
+
+import copy
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from becalm.fleet import tokens
+from becalm.fleet.fleet import Fleet
+from becalm.model.actor import Actor
+from becalm.store.tokens import ROLES, Role
+
+
+@dataclass(frozen=True)
+class Person:
+    actor: Actor
+    role: Role
+
+    def can(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+
+@dataclass(frozen=True)
+class Keys:
+    fleet: Fleet
+    local: str | None = None
+    """The secret in the link that `serve` prints. It stands for whoever started the server, and ends with it."""
+
+    def is_local(self, secret: str) -> bool:
+        return self.local is not None and secrets.compare_digest(secret.encode(errors="replace"), self.local.encode())
+
+    def person(self, secret: str) -> Person | None:
+        if self.is_local(secret):
+            return Person(self.fleet._actor, "operator")
+        token = tokens.with_secret(self.fleet, secret)
+        return token and Person(Actor(token.actor, "token", tuple(token.groups)), token.role)
+
+
+def keys_of(request: Request) -> Keys:
+    keys: Keys = request.app.state.keys
+    return keys
+
+
+def person_of(request: Request) -> Person | None:
+    person: Person | None = request.scope.get("becalm.person")
+    return person
+
+
+def cookie_name(request: Request) -> str:
+    # Browsers share cookies between ports, and one machine may serve several fleets.
+    return "becalm-" + "".join(filter(str.isdigit, request.headers.get("host", "").rpartition(":")[2]))
+
+
+def secret_of(request: Request) -> str | None:
+    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    return value.strip() if scheme.lower() == "bearer" else request.cookies.get(cookie_name(request))
+
+
+def _acting_as(role: Role) -> Callable[[Request], Fleet]:
+    def fleet_for(request: Request) -> Fleet:
+        person = person_of(request)
+        if person is None or not person.can(role):
+            raise HTTPException(403, f"This needs the role {role}. Ask for a token that has it.")
+        fleet = copy.copy(keys_of(request).fleet)
+        fleet._actor = person.actor
+        return fleet
+
+    return fleet_for
+
+
+# A route reaches the store only through one of these, so none can forget its role or its actor.
+AsViewer = Annotated[Fleet, Depends(_acting_as("viewer"))]
+AsReviewer = Annotated[Fleet, Depends(_acting_as("reviewer"))]
+AsOperator = Annotated[Fleet, Depends(_acting_as("operator"))]

@@ -1,0 +1,49 @@
+"""Putting the routes and their guards together."""
+
+from collections.abc import Sequence
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from becalm.fleet.fleet import Fleet
+from becalm.model.errors import BecalmError
+from becalm.web import api_actions, api_reads, fleet_pages, metrics, problems, review_pages, run_pages, sign_in
+from becalm.web.access import Keys
+from becalm.web.guard import Guard, allowed_hosts
+
+ROUTERS = (
+    api_reads.routes.router,
+    api_actions.routes.router,
+    metrics.router,
+    sign_in.router,
+    fleet_pages.router,
+    run_pages.router,
+    review_pages.router,
+)
+
+
+def build(fleet: Fleet, *, hosts: Sequence[str] = (), local_key: str | None = None) -> FastAPI:
+    # FastAPI's own documentation pages load from a CDN.
+    app = FastAPI(
+        title="becalm",
+        version="1",
+        summary="Pause, resume and review a fleet of AI agents.",
+        openapi_url="/api/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.keys = Keys(fleet, local_key)
+    app.add_middleware(Guard, hosts=allowed_hosts(hosts))
+    for kind in (BecalmError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _on_error)
+    for router in ROUTERS:
+        app.include_router(router)
+    app.mount("/static", StaticFiles(packages=[("becalm.web", "static")]))
+    return app
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    return problems.respond(request, error)

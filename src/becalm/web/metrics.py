@@ -1,0 +1,81 @@
+"""Prometheus metrics, read from the store at each scrape, so that any one server speaks for the whole fleet."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from becalm.fleet.fleet import Fleet
+from becalm.fleet.measures import Measures, measures
+from becalm.rules.holds import HoldKind
+from becalm.web.access import AsViewer
+
+router = APIRouter(include_in_schema=False)
+
+_SPANS = {
+    "to_quiet": "From placing a hold until its scope was quiet.",
+    "held": "From placing a hold until it was lifted.",
+    "to_resume": "From lifting a hold until its runs were validated.",
+}
+
+
+@router.get("/metrics")
+def metrics(fleet: AsViewer) -> Response:
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_FleetCollector(fleet))
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@dataclass(frozen=True)
+class _FleetCollector(Collector):
+    fleet: Fleet
+
+    def collect(self) -> Iterator[Metric]:
+        now = measures(self.fleet)
+        tally, states = now.tally, Counter[str](worker.state for worker in now.workers)
+        oldest_s = tally.now - (tally.oldest_review_at or tally.now)
+        yield _by("becalm_runs", "Runs in the store.", "status", now.runs)
+        workers = {state: states[state] for state in ("live", "draining", "silent", "dead")}
+        yield _by("becalm_workers", "Workers that the store knows.", "state", workers)
+        yield GaugeMetricFamily("becalm_reviews_open", "Reviews that wait for a person.", tally.reviews)
+        yield GaugeMetricFamily("becalm_oldest_review_age_seconds", "Age of the oldest open review, or 0.", oldest_s)
+        yield GaugeMetricFamily("becalm_doubts", "Runs with an effect in doubt.", tally.doubts)
+        yield from _holds(now)
+        yield from _money(now)
+
+
+def _holds(now: Measures) -> Iterator[Metric]:
+    # By kind and not by id: there can be a hold for every run.
+    kinds = Counter[str](dict.fromkeys(get_args(HoldKind), 0))
+    kinds.update(hold.kind for hold in now.holds)
+    ages = {
+        kind: max((now.tally.now - hold.placed_at for hold in now.holds if hold.kind == kind), default=0.0)
+        for kind in kinds
+    }
+    yield _by("becalm_holds", "Holds that are not lifted.", "kind", kinds)
+    yield _by("becalm_oldest_hold_age_seconds", "Age of the oldest hold that is not lifted, or 0.", "kind", ages)
+    for span, (count, total_s) in now.hold_durations.items():
+        yield SummaryMetricFamily(f"becalm_hold_{span}_seconds", _SPANS[span], count_value=count, sum_value=total_s)
+
+
+def _money(now: Measures) -> Iterator[Metric]:
+    # Gauges, because pruning a run takes its spend away.
+    spent = now.spend_by_agent.items()
+    yield _by("becalm_spend_usd", "Dollars spent by stored runs.", "agent", {k: float(v.usd) for k, v in spent})
+    yield _by("becalm_spend_tokens", "Tokens used by stored runs.", "agent", {k: v.tokens for k, v in spent})
+    used = {budget.name: float(budget.spent.usd) for budget in now.budgets}
+    caps = {b.name: float(b.usd + b.granted_usd) for b in now.budgets if b.usd is not None and not b.each_run}
+    yield _by("becalm_budget_spent_usd", "Dollars spent in a budget's present period.", "budget", used)
+    yield _by("becalm_budget_cap_usd", "A shared budget's dollar cap, with grants.", "budget", caps)
+
+
+def _by(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(name, about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

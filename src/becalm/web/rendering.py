@@ -1,0 +1,88 @@
+"""Turning templates into pages."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from becalm.fleet import pictures
+from becalm.fleet.fleet import Fleet
+from becalm.model.duration import human
+from becalm.model.names import visible
+from becalm.model.status import FINAL, STATUSES
+from becalm.web import values
+from becalm.web.access import person_of
+from becalm.web.links import address, link, own_path
+
+PER_PAGE = 50
+
+_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+def console_page(
+    request: Request, fleet: Fleet, template: str, status: int = 200, /, **context: object
+) -> HTMLResponse:
+    """A page whose navigation counts what waits for a person."""
+    return page(request, template, status, tally=pictures.tally(fleet), **context)
+
+
+def page(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
+    shared = {
+        "link": partial(link, request),
+        "here": link(request, address(request)),
+        "path": own_path(request),
+        "person": person_of(request),
+        "tally": None,
+    }
+    html = _templates.get_template(f"{template}.html").render(shared | context)
+    return HTMLResponse(html.encode(errors="backslashreplace"), status)
+
+
+def _shown(value: object) -> object:
+    """Applied to whatever a template prints, so that no page can forget it."""
+    return visible(value, lines=True) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _utc(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def _roughly(seconds: float) -> str:
+    return next((f"{int(seconds // size)} {unit}" for size, unit in _UNITS if seconds >= size), "0 s")
+
+
+def _usd(amount: Decimal) -> str:
+    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.{max(2, 1 - amount.adjusted())}f}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+_templates = Environment(
+    loader=PackageLoader("becalm.web"),
+    autoescape=True,
+    finalize=_shown,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(STATUSES=STATUSES, FINAL=FINAL, PER_PAGE=PER_PAGE)
+_templates.filters.update(
+    value=values.as_html,
+    marked=values.marked,
+    one_line=values.one_line,
+    arguments=values.arguments_line,
+    utc=_utc,
+    roughly=_roughly,
+    human=human,
+    usd=_usd,
+    counted=_counted,
+    number="{:,}".format,
+    words=lambda name: name.replace("_", " "),
+)

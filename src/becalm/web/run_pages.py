@@ -1,0 +1,87 @@
+"""The console's pages about runs, and effects in doubt."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from becalm.fleet import pictures
+from becalm.model.errors import BadInput, Conflict, NotFound
+from becalm.model.jsontext import parse_json
+from becalm.web.access import AsOperator, AsViewer
+from becalm.web.forms import Form
+from becalm.web.links import go_to
+from becalm.web.rendering import PER_PAGE, console_page
+from becalm.web.replies import as_text
+from becalm.web.routing import page_of
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/runs")
+def runs(
+    request: Request,
+    fleet: AsViewer,
+    id: str = "",
+    status: str = "",
+    agent: str = "",
+    labels: str = "",
+    since: str = "",
+    cursor: str | None = None,
+) -> Response:
+    given = {"id": id.strip(), "status": status, "agent": agent.strip(), "labels": labels.strip(), "since": since}
+    where: dict[str, Any] = {name: value for name, value in given.items() if value and name != "id"}
+    try:
+        found, error = fleet.ls(*filter(None, [given["id"]]), limit=PER_PAGE + 1, before=cursor, **where), None
+    except (BadInput, NotFound) as bad:
+        found, error = [], str(bad)
+    context = {"given": given, "error": error, "agents": pictures.agent_names(fleet)}
+    listed = page_of(found, PER_PAGE, lambda run: run.id)
+    return console_page(request, fleet, "runs", 400 if error else 200, runs=listed, **context)
+
+
+@router.get("/runs/{run:path}")
+def run(request: Request, fleet: AsViewer, run: str, id: str = "", before: int | None = None) -> Response:
+    return console_page(request, fleet, "run", run=fleet.show(run or id, last=PER_PAGE, before=before), before=before)
+
+
+@router.get("/exact")
+def exact(fleet: AsViewer, run: str, call: int | None = None) -> Response:
+    """A run's own values, or one call's, with nothing folded or cut."""
+    detail = fleet.show(run, last=1, before=None if call is None else call + 1)
+    if call is None:
+        return as_text({name: getattr(detail, name) for name in ("input", "state", "pending", "result", "error")})
+    if not detail.timeline or detail.timeline[0].number != call:
+        raise NotFound(f"Run {detail.id} has no call number {call}.")
+    return as_text(detail.timeline[0])
+
+
+@router.get("/doubts")
+def doubts(request: Request, fleet: AsViewer, cursor: str | None = None) -> Response:
+    found = page_of(fleet.ls(status="in_doubt", limit=PER_PAGE + 1, before=cursor), PER_PAGE, lambda run: run.id)
+    return console_page(request, fleet, "doubts", runs=found)
+
+
+@router.post("/resolve")
+def resolve(request: Request, fleet: AsOperator, form: Form, run: str, call: str, seen: float) -> Response:
+    verdict = form.get("happened")
+    if verdict not in ("yes", "no"):
+        raise BadInput("Say whether the effect happened.")
+    # The same call can be tried again and be in doubt again, and an old "no" says nothing of the new attempt.
+    if fleet.ls(run)[0].updated_at != seen:
+        raise Conflict(f"Run {run} has moved on since you saw it, so nothing was recorded. Look at it again.")
+    text = form.get("result", "").strip()
+    given: dict[str, Any] = {"result": parse_json(text, "the result")} if text else {}
+    fleet.resolve(run, happened=verdict == "yes", call=call, reason=form.get("reason") or None, **given)
+    return go_to(request, "/runs", run)
+
+
+@router.post("/retry")
+def retry(request: Request, fleet: AsOperator, run: str) -> Response:
+    fleet.retry(run)
+    return go_to(request, "/runs", run)
+
+
+@router.post("/cancel")
+def cancel(request: Request, fleet: AsOperator, form: Form, run: str) -> Response:
+    fleet.cancel(run, reason=form.get("reason") or None)
+    return go_to(request, "/runs", run)
