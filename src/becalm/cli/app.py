@@ -20,6 +20,7 @@ MODULES = [
     "budget",
     "notify",
     "serve",
+    "ledger",
     "store",
     "doctor",
 ]  # fmt: skip

@@ -65,8 +65,11 @@ class Cli(Options):
     @cached_property
     def fleet(self) -> "Fleet":
         from becalm.fleet.fleet import Fleet
+        from becalm.fleet.ledger import sign_what_was_done
 
-        return Fleet(self.url)
+        fleet = Fleet(self.url)
+        self.context.call_on_close(lambda: sign_what_was_done(fleet))
+        return fleet
 
     def emit(self, data: object, for_people: str | Callable[[], object]) -> None:
         """Print the data under --json. Otherwise print the text, or call the function that prints."""

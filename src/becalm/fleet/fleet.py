@@ -17,6 +17,7 @@ from becalm.fleet import (
     starting,
     stopping,
 )
+from becalm.fleet import ledger as attesting
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import tokens as access
 from becalm.fleet.operator import Operator, action
@@ -75,6 +76,13 @@ class Fleet(Operator):
     create_token = action(access.create_token)
     tokens = action(access.tokens)
     revoke_token = action(access.revoke_token)
+
+    init_ledger = action(attesting.init_ledger)
+    rotate_ledger_key = action(attesting.rotate_ledger_key)
+    ledger = action(attesting.ledger)
+    verify_ledger = action(attesting.verify_ledger)
+    publish_ledger = action(attesting.publish_ledger)
+    receipt = action(attesting.receipt)
 
     forget_worker = action(housekeeping.forget_worker)
     prune = action(housekeeping.prune)

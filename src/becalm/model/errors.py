@@ -21,6 +21,14 @@ class Refused(BecalmError):
     """A checkpoint failed validation, or an action would break a promise."""
 
 
+class NotVerified(Refused):
+    """The ledger, a published folder or a receipt is not what was signed. `entry` is the first bad one, if known."""
+
+    def __init__(self, message: str, entry: int | None = None) -> None:
+        super().__init__(message)
+        self.entry = entry
+
+
 class StoreError(BecalmError):
     """The store is missing, is not a becalm store, or has a format that this release cannot use."""
 

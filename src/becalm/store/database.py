@@ -30,7 +30,7 @@ class Store:
         self.dialect = dialect_for(given)
         self.url = f"sqlite:///{self.dialect.shown}" if isinstance(self.dialect, SQLite) else given
         self._patience_s = patience_s
-        self._exists = False
+        self._exists = self.has_written = False
         self._start_pool()
 
     def init(self) -> int:
@@ -52,7 +52,7 @@ class Store:
     @contextmanager
     def write(self) -> Iterator[Tx]:
         """A transaction that no other writer overlaps. If the commit's reply is lost, it finds out what happened."""
-        mark = None
+        mark, self.has_written = None, True
         try:
             with self.transaction("exclusive") as tx:
                 yield tx

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from becalm.journal.chain import BrokenChain
+from becalm.model.errors import BecalmError
 from becalm.model.names import shell, visible
 from becalm.rules.tripwires import Tripwires
 from becalm.runtime import leaving
@@ -23,6 +24,7 @@ from becalm.store.scopes import Sql
 from becalm.store.session import Session
 from becalm.store.workers import WorkerRow
 from becalm.store.writer import News
+from becalm.worker.sealing import Sealing
 
 log = logging.getLogger("becalm")
 
@@ -48,6 +50,7 @@ class Host:
         self._pokes: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
         self.session = session(url, worker, on_news=self._hear, report=self._report)
+        self._sealing = Sealing(url, self.session)
 
     async def register(self) -> None:
         schemas = {name: agent.schema for name, agent in self.agents.items()}
@@ -58,6 +61,11 @@ class Host:
             workers.sweep(batch.tx, watched_s=0.0)
 
         await self.session.transact(publish)
+        try:
+            await self._sealing.start()
+        except BecalmError:
+            await self.retire()
+            raise
 
     def ready(self, batch: Batch, among: Sql) -> Sql:
         if not batch.rules.has_the_key:
@@ -99,9 +107,11 @@ class Host:
             await asyncio.sleep(0)
         if not self.session.failed.done():
             await self.session.retire()
+            await self._sealing.finish()
 
     def halt(self) -> None:
         """Stop as a crash would: nothing more is written."""
+        self._sealing.stop()
         self.session.close()
         for execution in self.executions.values():
             execution.sealed = execution.shut = execution.closed = True

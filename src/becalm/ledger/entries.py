@@ -1,0 +1,95 @@
+"""What the public sees of an event. A field is private unless it is listed here."""
+
+import json
+from hashlib import blake2b, sha256
+from typing import Any
+
+from becalm.store.ledger import EventRow
+
+SALT_BYTES = 16
+MAX_FIELD = 2048
+"""In characters of JSON. It keeps an entry well below the format's 65,535 bytes."""
+
+_IDENTITY = ("agent", "version", "owner", "code", "worker", "status", "seq", "head")
+_DECISION = ("agent", "name")
+HEAD_KINDS = ("start", "parked", "in_doubt", "refused", "continued", "done", "failed", "cancelled", "prune")
+"""The events that carry a journal's head."""
+PUBLIC: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(HEAD_KINDS, _IDENTITY),
+    **dict.fromkeys(("review", "approve", "reject", "answer", "expire", "accept", "retry", "cancel"), _DECISION),
+    "resolve": ("name", "happened"),
+    "rewind": ("agent", "to"),
+    "hold": ("cause",),
+    "release": ("cause",),
+    "token": ("token", "holder", "role"),
+    "revoke": ("token", "holder"),
+    "forget": ("worker",),
+    "key": ("key", "lost"),
+    "seal": ("worker", "checked"),
+}
+_LINKING = ("hold", "review", "budget")
+"""Shown by pseudonym, as runs are, so that anyone can tell which release lifted which hold."""
+
+_dumps = json.JSONEncoder(separators=(",", ":"), default=repr).encode
+
+
+class Salts:
+    """Every salt comes from one secret, and none gives it away."""
+
+    def __init__(self, pepper: bytes) -> None:
+        self._keyed = blake2b(key=sha256(pepper).digest(), digest_size=SALT_BYTES)
+
+    def of_event(self, n: int) -> bytes:
+        return self._derive(f"event {n}")
+
+    def pseudonym(self, field: str, value: object) -> str:
+        return self._derive(f"{field} {value!a}").hex()
+
+    def _derive(self, text: str) -> bytes:
+        keyed = self._keyed.copy()
+        keyed.update(text.encode())
+        return keyed.digest()
+
+
+def event_text(event: EventRow) -> str:
+    return _dumps(event)
+
+
+def digest(salt: bytes, text: str) -> str:
+    return sha256(salt + text.encode()).hexdigest()
+
+
+def entry_for(event: EventRow, salts: Salts) -> bytes:
+    data = data_of(event)
+    entry: dict[str, Any] = {"at": event.at, "kind": event.kind, "actor": event.actor, "via": event.via}
+    if event.run is not None:
+        entry["run"] = salts.pseudonym("run", event.run)
+    for name in _LINKING:
+        if name in data:
+            entry[name] = salts.pseudonym(name, data[name])
+    for name in PUBLIC.get(event.kind, ()):
+        if data.get(name) is not None:
+            entry[name] = data[name]
+    entry["event"] = digest(salts.of_event(event.n), event_text(event))
+    text = _dumps(entry)
+    if len(text) > MAX_FIELD:
+        text = _dumps({name: value for name, value in entry.items() if len(_dumps(value)) <= MAX_FIELD})
+    return text.encode()
+
+
+def stands_for(entry: bytes, salt: bytes, text: str) -> bool:
+    """Only the digest is compared, so an entry stays valid when a later release would show other fields."""
+    return entry.endswith(f'"event":"{digest(salt, text)}"}}'.encode())
+
+
+def data_of(event: EventRow) -> dict[str, Any]:
+    return fields_of(event.data)
+
+
+def fields_of(text: str | bytes) -> dict[str, Any]:
+    """A damaged row must be reported by `verify`, and must not stop the rows after it from being signed."""
+    try:
+        found = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
