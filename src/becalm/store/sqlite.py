@@ -88,7 +88,7 @@ class _Connection(Tx):
         )
         if owner == APPLICATION_ID:
             return
-        if owner or tables:
+        if owner or tables or self._path.stat().st_size == 1:  # SQLite takes a single byte for an empty file.
             raise self._not_a_store()
         if not create:
             raise no_store(str(self._path))
