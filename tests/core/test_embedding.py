@@ -1,0 +1,91 @@
+"""becalm inside an application's own process."""
+
+import asyncio
+import inspect
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+from support import shop
+from support.world import lines
+
+import becalm
+from becalm.errors import BadInput, TimedOut, UsageError
+from becalm.fleet.operator import action
+
+
+@becalm.agent
+async def pricer(amount: Decimal, count: int = 2):
+    return amount * count, await shop.browse("price")
+
+
+def test_run_works_one_run_and_returns_its_exact_result(fleet, url, world):
+    fleet.start(pricer, Decimal(1), id="other")
+    for _ in range(2):
+        run = becalm.run(pricer, Decimal("1.50"), id="r", labels={"team": "red"}, url=url)
+        assert (run.status, run.result, run.labels) == ("done", (Decimal("3.00"), "price"), {"team": "red"})
+    assert (lines("pages"), fleet.show("other").status, fleet.workers()) == (["price"], "queued", [])
+
+
+def test_run_obeys_a_hold_and_picks_the_run_up_afterwards(fleet, url, world):
+    fleet.pause(all=True, reason="test", id="h")
+    assert (becalm.run(shop.browser, "a", id="r", url=url).status, lines("pages")) == ("paused", [])
+    fleet.resume("h")
+    assert becalm.run(shop.browser, "a", id="r", url=url).result == ["a 1", "a 2"]
+
+
+def test_run_in_an_event_loop_points_to_its_async_form(url, world):
+    async def main():
+        with pytest.raises(UsageError, match=r"becalm\.run\.aio"):
+            becalm.run(shop.browser, "a", url=url)
+        return await asyncio.gather(*(becalm.run.aio(shop.browser, name, url=url) for name in "ab"))
+
+    assert [run.result for run in asyncio.run(main())] == [["a 1", "a 2"], ["b 1", "b 2"]]
+
+
+def test_input_is_checked_at_the_start_or_else_fails_the_run_clearly(fleet, url, world):
+    with pytest.raises(BadInput, match="count"):
+        fleet.start(pricer, input={"amount": "1", "count": "many"})
+    fleet.start("pricer", input={"amount": "1", "count": "many"}, id="unchecked")
+    fleet.start("pricer", input={"amount": "1.50"}, id="good")
+    asyncio.run(becalm.Worker(pricer, url=url).run(until_idle=True))
+    assert "count" in fleet.show("unchecked").error
+    assert fleet.result("good", timeout=0) == (Decimal("3.00"), "price")
+    with pytest.raises(BadInput, match="count"):
+        fleet.start("pricer", input={"amount": "1", "count": "many"})
+    assert len(fleet.ls()) == 2
+
+
+def test_a_worker_and_a_fleet_share_one_event_loop(fleet, url, world):
+    async def main():
+        async with becalm.Worker(shop.browser, url=url):
+            await fleet.start.aio(shop.browser, "a", "step", id="r")
+            await shop.until(lambda: lines("at-step"))
+            with pytest.raises(TimedOut, match="still running"):
+                await fleet.result.aio("r", timeout=0)
+            paused = await fleet.pause.aio("r", reason="test", progress=lambda _: world.open("step"))
+            assert (paused.quiet, (await fleet.show.aio("r")).status) == (True, "paused")
+            assert (await fleet.resume.aio(paused.hold)).resumed == 1
+            return await fleet.result.aio("r", timeout=60)
+
+    assert asyncio.run(main()) == ["a 1", "a 2"]
+
+
+def test_one_fleet_serves_many_threads_and_one_id_is_one_run(fleet):
+    together = threading.Barrier(6, timeout=60)
+
+    def start(number):
+        together.wait()
+        return fleet.start("browser", id=f"r{number % 2}").id
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(start, range(6))) == ["r0", "r1"] * 3
+    assert len(fleet.ls()) == 2
+
+
+def test_every_method_of_a_fleet_is_documented_and_has_an_async_form(tmp_path):
+    fleet = becalm.Fleet(tmp_path / "fleet.db")
+    for name in (name for name in dir(fleet) if not name.startswith("_")):
+        assert isinstance(getattr(becalm.Fleet, name), action), name
+        assert getattr(fleet, name).__doc__ and inspect.iscoroutinefunction(getattr(fleet, name).aio), name

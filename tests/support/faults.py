@@ -1,0 +1,38 @@
+"""Doing harm to worker processes, and watching what the store makes of it."""
+
+import os
+import signal
+
+from becalm.store import holds, workers
+from support.processes import eventually
+
+
+def kill(process):
+    process.kill()
+    process.wait()
+
+
+def freeze(fleet, process):
+    # A process that stopped in the middle of a transaction would block every other writer.
+    with fleet._store.write():
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
+
+
+def thaw(process):
+    process.send_signal(signal.SIGCONT)
+
+
+def worker_of(fleet, process):
+    return eventually(lambda: next((each for each in fleet.workers() if each.pid == process.pid), None), "the worker")
+
+
+def heard(fleet, hold):
+    """Wait until every worker's gates enforce the hold."""
+
+    def look():
+        with fleet._store.read() as tx:
+            number = holds.named(tx, hold).number
+            return all(worker.report.get("rules", -1) >= number for worker in workers.all_workers(tx))
+
+    eventually(look, "the workers to hear of the hold")
