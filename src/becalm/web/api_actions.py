@@ -4,6 +4,7 @@ from becalm.fleet.breakers import BreakerInfo
 from becalm.fleet.budgets import BudgetInfo, BudgetSet
 from becalm.fleet.decisions import Resolved
 from becalm.fleet.messages import Sent
+from becalm.fleet.notifying import NotifierInfo, NotifierSet, Trial
 from becalm.fleet.pausing import Pause
 from becalm.fleet.resuming import Resume
 from becalm.fleet.reviews import ReviewInfo
@@ -126,3 +127,21 @@ def set_breaker(fleet: AsOperator, body: bodies.SetBreaker) -> BreakerInfo:
 def remove_breaker(fleet: AsOperator, body: bodies.Upstream) -> BreakerInfo:
     """Remove a breaker. Its hold stays until it is lifted."""
     return fleet.remove_breaker(**body.given())
+
+
+@routes.post("/notifiers")
+def set_notifier(fleet: AsOperator, body: bodies.SetNotifier) -> NotifierSet:
+    """Page a URL for the events named in `on`. A new webhook's signing secret is shown only in this reply."""
+    return fleet.set_notifier(body.name, body.url, *body.ids, **body.given("name", "url"))
+
+
+@routes.post("/notifiers/remove")
+def remove_notifier(fleet: AsOperator, body: bodies.Named) -> NotifierInfo:
+    """Remove a notifier and its unsent pages."""
+    return fleet.remove_notifier(**body.given())
+
+
+@routes.post("/notifiers/try")
+def try_notifier(fleet: AsOperator, body: bodies.TryNotifier) -> Trial:
+    """Send a test page from this server, once."""
+    return fleet.try_notifier(body.name)

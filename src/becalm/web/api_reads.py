@@ -7,13 +7,15 @@ from fastapi import Query, Response
 from becalm.fleet import history as who_did_what
 from becalm.fleet.breakers import BreakerInfo
 from becalm.fleet.budgets import BudgetInfo
+from becalm.fleet.checkup import Checkup
 from becalm.fleet.details import RunDetail
+from becalm.fleet.notifying import NotifierInfo
 from becalm.fleet.overview import MAX_LIMIT, FleetStatus, HoldInfo, WorkerInfo
 from becalm.fleet.reviews import ReviewInfo
 from becalm.fleet.selection import Run
 from becalm.fleet.spending import Spend
 from becalm.store.events import Event
-from becalm.web.access import AsViewer
+from becalm.web.access import AsOperator, AsViewer
 from becalm.web.replies import as_download
 from becalm.web.routing import Cursor, Limit, Page, Routes, T, number_in, page_of
 
@@ -114,6 +116,18 @@ def spend(fleet: AsViewer, since: Since = None, limit: Limit = 20) -> Spend:
 def breakers(fleet: AsViewer, limit: Limit = 100, cursor: Cursor = None) -> Page[BreakerInfo]:
     """Breakers, with how each upstream's latest calls went."""
     return _sliced(fleet.breakers(), limit, cursor)
+
+
+@routes.get("/notifiers")
+def notifiers(fleet: AsViewer, limit: Limit = 100, cursor: Cursor = None) -> Page[NotifierInfo]:
+    """Notifiers, without their credentials, and how their deliveries are going."""
+    return _sliced(fleet.notifiers(), limit, cursor)
+
+
+@routes.get("/doctor")
+def doctor(fleet: AsOperator) -> Checkup:
+    """Check the store's reach, format and durability, and the workers."""
+    return fleet.doctor()
 
 
 @routes.get("/history")

@@ -146,3 +146,14 @@ class SetBreaker(Upstream):
     runs: int = 5
     within: Duration = "1m"
     percent: int = 50
+
+
+class SetNotifier(_Scope, Named):
+    url: str
+    on: list[str] | None = None
+    secret: str | None = None
+    console: str | None = None
+
+
+class TryNotifier(Body):
+    name: str

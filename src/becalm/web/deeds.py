@@ -30,6 +30,8 @@ _WORDS = {
     "budget_warning": "warned that the budget {budget} is nearly spent",
     "breaker_set": "set a breaker on {upstream}",
     "breaker_removed": "removed the breaker on {upstream}",
+    "notify_set": "set the notifier {notifier}",
+    "notify_removed": "removed the notifier {notifier}",
     "token": "issued a token to {holder}, as {role}",
     "revoke": "revoked a token of {holder}",
     "parked": "parked a run",
