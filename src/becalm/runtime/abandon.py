@@ -22,6 +22,8 @@ def abandon(call: Call) -> None:
     call.frame.calls.pop(call, None)
     call.future.cancel()
     if call.inner is not None and call.spec.kind == "step":
+        # Losing its inner calls ends the body with an error that is none of its own doing.
+        call.interrupted = call.interrupted or bool(call.inner.calls)
         close(call.inner)
     call.ex.unclaimed.abandoned(call)
     call.ex.parking.wake(call)

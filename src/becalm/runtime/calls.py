@@ -55,7 +55,7 @@ def _enter(frame: Frame, spec: CallSpec) -> None:
             raise UsageError(
                 f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."
             )
-    elif not frame.counts:
+    if outer.spec.kind == "step" and not frame.counts:
         if outer.record is None or outer.record.began is None:
             frame.ex.log.note(outer.entry("began"))
         costs.release_for_inner_calls(outer)

@@ -48,6 +48,8 @@ class Teardown:
         ex = self._ex
         if frame.closed and frame.call is not None and not ex.closed:
             if frame.call.interrupted or frame.call.abandoned:
+                if frame.call.spec.kind == "step" and frame is frame.call.inner:
+                    frame.call.interrupted = True  # However its body now ends, that is no outcome.
                 await asyncio.sleep(0)
                 raise asyncio.CancelledError
             raise UsageError(
