@@ -45,6 +45,10 @@ class Order:
         if self._live:
             self._pump_soon()
 
+    def awaited(self) -> list[Call]:
+        """The calls whose outcomes are being written."""
+        return [item for item in self._live if isinstance(item, Call) and not item.ready]
+
     def add(self, happening: Happening) -> None:
         self._live.append(happening)
         self._pump_soon()

@@ -118,6 +118,12 @@ class Timers:
         """(id, delay, seconds left) for each timer."""
         return [(timer.id, timer.delay, self._left(timer)) for timer in self.pending.values()]
 
+    def skip(self, seconds: float) -> None:
+        """A test has moved the clock."""
+        for timer in self.pending.values():
+            timer.due -= seconds
+            self._arm(timer)
+
     def stop(self) -> None:
         if self._stopped_at is None:
             self._stopped_at = self.ex.loop.time()

@@ -1,0 +1,74 @@
+"""A temporary store, and a worker for it."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from becalm.fleet.details import RunDetail
+from becalm.fleet.fleet import Fleet
+from becalm.model.errors import BadInput
+from becalm.runtime.agents import Agent, defined_agents
+from becalm.runtime.frames import outside
+from becalm.store import clock
+from becalm.testing.bodies import Bodies
+from becalm.testing.idling import skip_waits
+from becalm.testing.mortal import MortalWorker
+from becalm.worker.host import Host
+
+LEASE = "24h"
+"""No peer could take a run over, and a test may sit in a debugger."""
+
+
+class BenchWorker(MortalWorker):
+    def __init__(self, agents: Iterable[Agent[..., Any]], url: str, bodies: Bodies) -> None:
+        super().__init__(agents, url=url, lease=LEASE, dead_after=LEASE)
+        self._bodies = bodies
+
+    async def _place_runs(self, host: Host, until_idle: bool) -> None:
+        host.substitute = self._bodies.substitute
+        skipping = asyncio.Task(skip_waits(host), context=outside())
+        try:
+            await super()._place_runs(host, until_idle)
+        finally:
+            skipping.cancel()
+
+
+class Bench:
+    def __init__(self, bodies: Bodies) -> None:
+        self._folder = TemporaryDirectory(prefix="becalm-", ignore_cleanup_errors=True)
+        self.url = f"sqlite:///{Path(self._folder.name, 'fleet.db')}"
+        self.fleet = Fleet(self.url, actor="test")
+        self.fleet.init()
+        self._bodies = bodies
+        self._agents: dict[str, Agent[..., Any]] = {}
+
+    def serve(self, agent: Agent[..., Any]) -> None:
+        if not isinstance(agent, Agent):
+            raise BadInput(f"{agent!r} is not an agent. Mark it with @becalm.agent.")
+        self._agents[agent.name] = agent
+
+    def worker(self) -> BenchWorker:
+        # Any agent in the process may be spawned. Of two with one name, the one nearest to those in use counts.
+        modules = {agent.fn.__module__ for agent in self._agents.values()}
+        nearest = sorted(defined_agents(), key=lambda agent: agent.fn.__module__ in modules)
+        return BenchWorker(({each.name: each for each in nearest} | self._agents).values(), self.url, self._bodies)
+
+    def advance(self, seconds: float) -> None:
+        with self.fleet._store.write() as tx:
+            clock.advance(tx, seconds)
+
+    def show(self, run: str) -> RunDetail:
+        """With the exact result."""
+        detail = self.fleet.show(run)
+        if detail.status != "done":
+            # The worker exists only while the test waits for it, so its absence explains nothing.
+            reasons = [line for line in (detail.because or "").splitlines() if not line.startswith("No live worker")]
+            return replace(detail, because="\n".join(reasons) or None)
+        return replace(detail, result=self.fleet.result(run, agent=self._agents.get(detail.agent)))
+
+    def close(self) -> None:
+        self.fleet._store.close()
+        self._folder.cleanup()

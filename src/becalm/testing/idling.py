@@ -1,0 +1,65 @@
+"""Jumps over the waits that keep a run on its worker: back-offs, `asyncio.sleep`, and very short timers."""
+
+import asyncio
+
+from becalm.runtime.execution import Execution
+from becalm.runtime.parking import LINGER_S
+from becalm.store import claims, clock, runs, scopes
+from becalm.store.batch import Batch
+from becalm.worker.host import Host
+
+POLL_S = 0.005
+WORTH_S = 0.02
+
+
+async def skip_waits(host: Host) -> None:
+    while True:
+        stirs = _stirs(host)
+        await asyncio.sleep(POLL_S)
+        if stirs == _stirs(host) and (idle_s := _idle_s(host)) > WORTH_S:
+            await _skip(host, idle_s)
+
+
+async def _skip(host: Host, idle_s: float) -> None:
+    def advance(batch: Batch) -> float:
+        tx = batch.tx
+        if runs.exists(tx, host.ready(batch, scopes.TRUE)) or runs.count(tx, runs.RUNNING) != len(host.executions):
+            return 0.0
+        due = claims.next_due(tx)
+        seconds = idle_s if due is None else min(idle_s, due - tx.now)
+        clock.advance(tx, seconds)
+        return seconds
+
+    stirs = _stirs(host)
+    if skipped_s := await host.session.transact(advance):
+        await host.session.transact(lambda batch: None)  # This commit brings the new time.
+        still_idle = stirs == _stirs(host) and _idle_s(host) > 0
+        for ex in host.executions.values():
+            if still_idle:
+                ex.timers.skip(skipped_s)
+            ex.parking.wake_all("backoff")
+            ex.parking.wake_all("timer")
+            ex.parking.wake_all("message")
+            ex.parking.wake_all("review")
+
+
+def _stirs(host: Host) -> dict[tuple[int, int], int]:
+    return {key: ex.stirs for key, ex in host.executions.items()}
+
+
+def _idle_s(host: Host) -> float:
+    """How long nothing at all will happen on this worker."""
+    if len(host.tasks) != len(host.executions):
+        return 0.0
+    return min(map(_lingers_s, host.executions.values()), default=0.0)
+
+
+def _lingers_s(ex: Execution) -> float:
+    waits = list(ex.parking.waiting.values())
+    working = ex.delivering or ex.top.threads or any(call.busy for call in ex.open)
+    if working or not ex.live or ex.sealed or ex.stop or any(wait.stops_time for wait in waits):
+        return 0.0
+    ends = [(wait.until - ex.session.now(), wait.kind) for wait in waits if wait.until is not None]
+    ends += [(left_s, "timer") for _, _, left_s in ex.timers.left()]
+    stays = not waits or any(left_s < LINGER_S.get(kind, LINGER_S["other"]) for left_s, kind in ends)
+    return min(ends)[0] if stays and ends else 0.0

@@ -1,0 +1,175 @@
+"""Runs an agent once for each way of interrupting it, and compares what it did."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from inspect import isawaitable
+from typing import Any
+
+from becalm.fleet.details import RunDetail
+from becalm.fleet.fleet import Fleet
+from becalm.model.errors import BadInput
+from becalm.model.status import FINAL
+from becalm.runtime.agents import Agent
+from becalm.store import claims, holds, runs
+from becalm.testing.bench import Bench
+from becalm.testing.bodies import Fake
+from becalm.testing.findings import Finding, Outcome, Report, Unsafe, differences
+from becalm.testing.upsets import HOLD, POLL_S, Upset, Upsetter
+
+RUN = "stress"
+MAX_FINDINGS = 5
+UPSETS: tuple[Upset, ...] = ("pause", "crash")
+
+
+@dataclass(frozen=True)
+class Plan:
+    agent: Agent[..., Any]
+    args: Sequence[object]
+    fakes: Mapping[str, Fake]
+    observe: Callable[[], Iterable[object]] | None
+    reset: Callable[[], object] | None
+    messages: Mapping[str, Sequence[object]]
+    attend: Callable[[Fleet, RunDetail], object] | None
+    compare: Callable[[Any], object] | None
+    limit: int
+
+
+async def stress(plan: Plan) -> Report:
+    __tracebackhide__ = True
+    first, second = Trial(plan), Trial(plan)
+    expected = await first.run()
+    if first.upsetter.boundaries > plan.limit:
+        raise BadInput(
+            f"{plan.agent.name} passes more than {plan.limit} boundaries, and each costs two runs. "
+            "Give it less work, let it come to rest waiting for a message, or raise max_boundaries."
+        )
+    if expected.run.status == "failed" and expected.run.calls == 0:
+        raise BadInput(f"{plan.agent.name} fails before its first call, so there is nothing to test: {expected.run.error}")
+    findings = _unrepeatable(expected, await second.run())
+    tried: list[str] = []
+    for upset in UPSETS:
+        for at in range(1, first.upsetter.boundaries + 1):
+            if findings[MAX_FINDINGS - 1 :] or any(finding.kind == "unrepeatable" for finding in findings):
+                break
+            trial = Trial(plan, upset, at)
+            found = await trial.run()
+            if (when := trial.upsetter.when) is not None:
+                tried.append(when)
+                findings += [Finding(kind, when, what) for kind, what in differences(expected, found)]
+    if findings:
+        raise Unsafe(plan.agent.name, findings)
+    return Report(expected.run, tried)
+
+
+def _unrepeatable(first: Outcome, second: Outcome) -> list[Finding]:
+    if (refusal := first.refusal or second.refusal) is not None:
+        return [Finding("refused", "no interruption but its own waits", refusal)]
+    advice = "Fake what varies, restore the world with reset=, or leave part of the result out with compare=."
+    for _, what in differences(first, second):
+        what = what.replace(" without it", " in the first")
+        return [Finding("unrepeatable", "no interruption", f"in a second run {what}\n{advice}")]
+    return []
+
+
+class Trial:
+    """One run of the agent, on a store of its own, until nothing is left that could move it."""
+
+    def __init__(self, plan: Plan, upset: Upset | None = None, at: int = 0) -> None:
+        self._plan = plan
+        self.upsetter = Upsetter(plan.fakes, upset, at, plan.limit * (1 if upset is None else 3))
+        self._resolved: set[str] = set()
+
+    async def run(self) -> Outcome:
+        plan = self._plan
+        if plan.reset is not None:
+            await _done(plan.reset())
+        before = self._observe()
+        with closing(Bench(self.upsetter)) as bench:
+            bench.serve(plan.agent)
+            bench.fleet.start(plan.agent, *plan.args, id=RUN)
+            for topic, values in plan.messages.items():
+                for value in values:
+                    bench.fleet.send(RUN, topic, value)
+            await self._work(bench)
+            while self.upsetter.boundaries <= self.upsetter.limit and await self._get_moving(bench):
+                await self._work(bench)
+            return self._outcome(bench, before)
+
+    async def _work(self, bench: Bench) -> None:
+        worker = bench.worker()
+        self.upsetter.watch(worker)
+        await worker.live(until_idle=True)
+        if worker.crashed:
+            while self.upsetter.running:  # Threads outlive this kind of crash.
+                await asyncio.sleep(POLL_S)
+            await worker.bury()
+
+    async def _get_moving(self, bench: Bench) -> bool:
+        """Do the first of these that helps: resume, resolve, attend, let time pass."""
+        fleet = bench.fleet
+        if any(hold.id == HOLD for hold in fleet.holds(lifted=0)):
+            fleet.resume(HOLD, wait=False)
+        parked = [run.id for run in fleet.ls()[::-1] if run.status not in FINAL]
+        if not parked or fleet.ls(status="refused"):
+            return False
+        if _any_ready(fleet) or any(self._resolve(fleet, run) for run in parked):
+            return True
+        for run in parked if self._plan.attend else ():
+            await _done(self._plan.attend and self._plan.attend(fleet, bench.show(run)))
+        if _any_ready(fleet):
+            return True
+        with fleet._store.read() as tx:
+            due, now = claims.next_due(tx), tx.now
+        if due is not None:
+            bench.advance(due - now)
+        return due is not None or _any_ready(fleet)
+
+    def _resolve(self, fleet: Fleet, run: str) -> bool:
+        """Settle a doubt that the crash caused, as a person would who had watched the effect."""
+        detail, seen = fleet.show(run), self.upsetter
+        for call in detail.pending if detail.status == "in_doubt" else ():
+            if call.waits != "doubt" or call.key is None or call.key in self._resolved:
+                continue
+            if call.key in seen.returned:
+                fleet.resolve(run, happened=True, result=seen.returned[call.key], call=call.ref)
+            elif call.key not in seen.unknown:
+                fleet.resolve(run, happened=False, call=call.ref)
+            else:
+                continue
+            self._resolved.add(call.key)
+            return True
+        return False
+
+    def _observe(self) -> list[object]:
+        return [] if self._plan.observe is None else list(self._plan.observe())
+
+    def _outcome(self, bench: Bench, before: list[object]) -> Outcome:
+        run, family, compare = bench.show(RUN), bench.fleet.ls(), self._plan.compare
+        observed = self._observe()
+        for earlier in before:
+            if earlier in observed:
+                observed.remove(earlier)
+        result = compare(run.result) if compare and run.status == "done" else bench.fleet.show(RUN).result
+        aspects = {
+            "the status": run.status,
+            "the result": result,
+            "the error": run.error,
+            "the list of pending calls": sorted(call.name for call in run.pending),
+            "the list of children": sorted(f"{each.agent}: {each.status}" for each in family if each.id != RUN),
+        }
+        refusal = next((each.because for each in family if each.status == "refused"), None)
+        # Its last line is advice for an operator.
+        refusal = refusal and refusal.rpartition("\n")[0] or refusal
+        return Outcome(replace(run, next=[]), aspects, [*observed, *self.upsetter.deeds], refusal)
+
+
+def _any_ready(fleet: Fleet) -> bool:
+    with fleet._store.read() as tx:
+        return any(row["ready"] and not row["held"] for row in claims.progress(tx, runs.UNFINISHED, holds.in_force(tx)))
+
+
+async def _done(result: object) -> None:
+    if isawaitable(result):
+        await result

@@ -1,0 +1,104 @@
+"""Counts the boundaries that a run passes, and pauses or crashes it at one of them.
+
+A boundary is wherever the world or the journal has just changed: a body starts, a body ends, or a commit lands.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from becalm.model.actor import SYSTEM
+from becalm.model.scope import Scope
+from becalm.runtime.frames import Call
+from becalm.store import holds
+from becalm.store.batch import Batch, Write
+from becalm.store.session import Session
+from becalm.testing.bodies import Bodies, Fake
+from becalm.testing.mortal import MortalWorker
+
+Upset = Literal["pause", "crash"]
+HOLD = "stress"
+POLL_S = 0.002
+
+
+class Upsetter(Bodies):
+    def __init__(self, fakes: Mapping[str, Fake], upset: Upset | None, at: int, limit: int) -> None:
+        super().__init__(fakes)
+        self._upset, self._at, self.limit = upset, at, limit
+        self.boundaries = 0
+        self.when: str | None = None
+        """The interruption in words, once it has happened."""
+        self._dying = self._dead = False
+
+    def watch(self, worker: MortalWorker) -> None:
+        upsetter = self
+
+        class WatchedSession(Session):
+            def submit(self, write: Write) -> asyncio.Future[Any]:
+                if (place := upsetter._place_of(write)) is not None and upsetter._reached(place):
+                    super().submit(upsetter._upsetting_write())  # It lands in the same commit.
+                return super().submit(write)
+
+        self._worker, worker._session = worker, WatchedSession
+        self._dying = self._dead = False
+
+    async def before(self, call: Call) -> None:
+        await self._boundary(call, f"as {call.spec.name} began")
+        await super().before(call)
+
+    async def after(self, call: Call, how: str) -> None:
+        await super().after(call, how)
+        self._die_if_due()
+        if how in ("returned", "raised"):
+            await self._boundary(call, f"after {call.spec.name} {how}, before that was recorded")
+
+    async def _boundary(self, call: Call, place: str) -> None:
+        if not call.frame.in_effect and not call.ex.sealed:
+            if self._reached(place):
+                await call.ex.session.submit(self._upsetting_write()) if self._upset == "pause" else self._doom(None)
+            while self._dying and not self._dead:
+                await asyncio.sleep(POLL_S)
+        if call.ex.closed:
+            raise asyncio.CancelledError
+
+    def _place_of(self, write: Write) -> str | None:
+        if write.claim is None or self._worker.host is None:
+            return None
+        if write.leave is not None:
+            return f"as the run {'continued as new' if write.leave.continued else f'became {write.leave.status}'}"
+        if write.validated:
+            return "as a worker took the run up"
+        ex = self._worker.host.executions.get((write.claim.run.n, write.claim.run.fence))
+        if ex is None or not (write.calls or write.bodies):
+            return None
+        # Outcomes are queued for delivery just before they are written.
+        frames = [ex.top, *(call.inner for call in ex.open if call.inner is not None)]
+        names = [call.spec.name for frame in frames if frame.order for call in frame.order.awaited()]
+        return f"after {names[-1]} was recorded" if write.calls and names else "after a write to the journal"
+
+    def _reached(self, place: str) -> bool:
+        self.boundaries += 1
+        if self.boundaries > self.limit:
+            self._worker.crash()
+        if self._upset is None or self.boundaries != self._at:
+            return False
+        self.when = f"a {self._upset} {place} (boundary {self._at})"
+        return True
+
+    def _upsetting_write(self) -> Write:
+        return Write(None, action=_place_hold, exclusive=True) if self._upset == "pause" else Write(None, then=self._doom)
+
+    def _doom(self, _: object) -> None:
+        self._dying = True
+        self._die_if_due()
+
+    def _die_if_due(self) -> None:
+        # Nobody could say whether an effect that was cut off halfway had happened, so effects reach their end first.
+        if self._dying and not any(call.spec.kind == "effect" for call in self.running):
+            self._dead = True
+            self._worker.crash()
+
+
+def _place_hold(batch: Batch) -> tuple[None, tuple[bytes, ...]]:
+    holds.place(batch.tx, SYSTEM, Scope(), "A stress test.", id=HOLD)
+    return None, ()
