@@ -22,6 +22,8 @@ LOCK_KEY = 0x62656361_6C6D
 FROZEN_WRITER_S = 5
 """The server ends a transaction that idles this long, so a frozen process cannot keep the fleet's lock."""
 STALLED_MESSAGE_S = 10.0
+PREPARE_AFTER = 50
+"""Only the statements of a group commit run this often, and planning is half of their cost."""
 CONNECTION_DEFAULTS = {
     "application_name": "becalm",
     "connect_timeout": "5",
@@ -138,6 +140,9 @@ class _Connection(Tx):
             raise no_store(self._shown) from None
         except psycopg.errors.UndefinedColumn:
             raise self._not_a_store() from None
+        # A pooler makes up the process id that it reports, and may lose a prepared statement between transactions.
+        if self._db.prepare_threshold is None and self._db.backend == self._db.pgconn.backend_pid:
+            self._db.prepare_threshold = PREPARE_AFTER
         return format, version, rules, now
 
     def _open(self, mode: Mode, query: str) -> tuple[Any, ...]:
