@@ -75,4 +75,4 @@ class RunWorkflow:
             if left["status"] == "done":
                 return left
             await workflow.wait_condition(lambda: self._woken)
-        workflow.continue_as_new(request)
+        return workflow.continue_as_new(request)
