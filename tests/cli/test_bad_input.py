@@ -1,5 +1,9 @@
+from decimal import Decimal
+
 import pytest
 from support import cli_agents
+
+import becalm
 
 pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
@@ -122,3 +126,14 @@ def test_bad_code_or_input_creates_no_store(cli, source, args, status, cause):
     cli.write(source)
     assert cause in cli(*args, status=status).stderr
     assert not (cli.folder / ".becalm").exists()
+
+
+def test_a_decimal_that_is_no_amount_starts_no_row(here, tmp_path):
+    @becalm.agent
+    async def biller(amount: Decimal) -> None: ...
+
+    here.work(biller)
+    for amount in ("NaN", "Infinity"):
+        (tmp_path / "rows.csv").write_text(f"amount\n1.50\n{amount}\n")
+        assert "line 3" in here("start", "biller", "--from", "rows.csv", status=1).stderr
+    assert here.json("ls") == []

@@ -15,7 +15,7 @@ import typing_extensions
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from becalm.model.schemas import UNCHECKED, Schema
+from becalm.model.schemas import FINITE, UNCHECKED, Schema
 
 _OPAQUE_TYPES = ("function-before", "function-wrap", "function-plain", "call", "generator", "named-tuple")
 _LOOSENING = ("custom_init", "missing", "on_error", "strip_whitespace", "coerce_numbers_to_str")
@@ -81,7 +81,8 @@ class _AsValidated(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
     def decimal_schema(self, schema: Any) -> Schema:
-        return {"anyOf": [{"type": "string", "format": "decimal"}, {"type": "number"}]}
+        number = {"type": "number", **({} if schema.get("allow_inf_nan") else {FINITE: True})}
+        return {"anyOf": [{"type": "string", "format": "decimal"}, number]}
 
 
 def _accepts_more(schema: Mapping[str, Any]) -> bool:

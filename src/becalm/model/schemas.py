@@ -16,6 +16,7 @@ from becalm.model.names import brief, suggestion
 Schema = dict[str, Any]
 
 UNCHECKED = "x-becalm-unchecked"
+FINITE = "x-becalm-finite"
 
 _JSON_TYPES = (str, int, float, bool, type(None), list, dict)
 _SCALARS: dict[str, tuple[type, str]] = {
@@ -109,6 +110,8 @@ def check(value: object, schema: Schema, root: Schema) -> None:
         _check_choice(value, schema)
     elif kind in ("integer", "number", "boolean"):
         _check_bounds(scalar(kind, value), schema)
+        if FINITE in schema:
+            scalar("decimal", value)
     elif kind == "string":
         _check_string(value, schema)
     elif kind == "array":
