@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -124,7 +125,7 @@ def _work(worker: "Worker", drain_s: float, report: Callable[[str], None], *, un
     """Returns whether a signal stopped it."""
     import asyncio
 
-    overdue = []
+    overdue: list[threading.Timer] = []
 
     def drain(_: int) -> None:
         worker.stop()
