@@ -163,3 +163,25 @@ def test_a_bad_bundle_is_refused_with_its_cause(here, at_the_till, tmp_path, sub
     with (tmp_path / "bundle.json").open("ab") as file:
         file.truncate(bundles.MAX_BYTES + 1)
     assert "over 512 MiB" in here("replay", "bundle.json", here.agents, status=1).stderr
+
+
+@sqlite_only
+def test_replay_shows_where_a_waiting_rewind_leads(here, fleet, at_the_till):
+    fleet.rewind("r")
+    (call,) = here.json("replay", "r", here.changed(*LOUDER))["pending"]
+    assert (call["name"], call["args"]) == ("price", {"item": "LAMP"})
+
+
+@sqlite_only
+def test_an_agent_that_catches_everything_does_not_hang_check(cli, fleet):
+    cli.write("""
+        @becalm.agent
+        async def stubborn():
+            while True:
+                try:
+                    await becalm.receive("inbox")
+                except BaseException:
+                    pass
+    """)
+    fleet.start("stubborn", id="r")
+    assert cli.json("check", "agents.py")["ok"] == ["r"]

@@ -1,8 +1,7 @@
-import os
 import signal
 
 import pytest
-from support import cli_agents, embedded
+from support import cli_agents, embedded, faults
 from support.processes import eventually, reaches
 
 sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
@@ -78,17 +77,11 @@ def test_a_silent_worker_is_named_and_can_be_forgotten(here, cli, fleet, world):
     world.arrival("till")
     (worker,) = here.json("workers")
     assert worker["pid"] == process.pid and worker["id"] in here("workers").stdout
-    freeze_between_commits(process, fleet)
+    faults.freeze(fleet, process)
     pause = ["pause", "--all", "--id", "h", "--reason", "x"]
     assert f"becalm workers forget {worker['id']}" in here(*pause, "--timeout", "2s", status=4).stderr
     here("workers", "forget", worker["id"])
     assert here.json(*pause)["quiet"]
-
-
-def freeze_between_commits(process, fleet):
-    with fleet._store.write():
-        process.send_signal(signal.SIGSTOP)
-        os.waitpid(process.pid, os.WUNTRACED)
 
 
 def test_resume_names_other_holds_and_the_lack_of_a_worker(here, fleet):
