@@ -50,11 +50,10 @@ def _enter(frame: Frame, spec: CallSpec) -> None:
         raise UsageError(
             f"{spec.name} was called from another event loop. Make {outer.spec.name} an async def and await it there."
         )
-    if frame.in_effect:
-        if spec.kind in ("handover", "wait"):
-            raise UsageError(
-                f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."
-            )
+    if frame.in_effect and spec.kind in ("handover", "wait"):
+        raise UsageError(
+            f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."
+        )
     if outer.spec.kind == "step" and not frame.counts:
         if outer.record is None or outer.record.began is None:
             frame.ex.log.note(outer.entry("began"))
