@@ -46,12 +46,15 @@ async def stress(plan: Plan) -> Report:
             "Give it less work, let it come to rest waiting for a message, or raise max_boundaries."
         )
     if expected.run.status == "failed" and expected.run.calls == 0:
-        raise BadInput(f"{plan.agent.name} fails before its first call, so there is nothing to test: {expected.run.error}")
-    findings = _unrepeatable(expected, await second.run())
+        raise BadInput(
+            f"{plan.agent.name} fails before its first call, so there is nothing to test: {expected.run.error}"
+        )
+    if findings := _unrepeatable(expected, await second.run()):
+        raise Unsafe(plan.agent.name, findings)
     tried: list[str] = []
     for upset in UPSETS:
         for at in range(1, first.upsetter.boundaries + 1):
-            if findings[MAX_FINDINGS - 1 :] or any(finding.kind == "unrepeatable" for finding in findings):
+            if len(findings) >= MAX_FINDINGS:
                 break
             trial = Trial(plan, upset, at)
             found = await trial.run()
@@ -116,8 +119,9 @@ class Trial:
             return False
         if _any_ready(fleet) or any(self._resolve(fleet, run) for run in parked):
             return True
-        for run in parked if self._plan.attend else ():
-            await _done(self._plan.attend and self._plan.attend(fleet, bench.show(run)))
+        if self._plan.attend is not None:
+            for run in parked:
+                await _done(self._plan.attend(fleet, bench.show(run)))
         if _any_ready(fleet):
             return True
         with fleet._store.read() as tx:
@@ -160,8 +164,7 @@ class Trial:
             "the list of children": sorted(f"{each.agent}: {each.status}" for each in family if each.id != RUN),
         }
         refusal = next((each.because for each in family if each.status == "refused"), None)
-        # Its last line is advice for an operator.
-        refusal = refusal and refusal.rpartition("\n")[0] or refusal
+        refusal = refusal and refusal.partition("\nNothing ran.")[0]  # The rest is advice for an operator.
         return Outcome(replace(run, next=[]), aspects, [*observed, *self.upsetter.deeds], refusal)
 
 

@@ -55,7 +55,10 @@ class Upsetter(Bodies):
     async def _boundary(self, call: Call, place: str) -> None:
         if not call.frame.in_effect and not call.ex.sealed:
             if self._reached(place):
-                await call.ex.session.submit(self._upsetting_write()) if self._upset == "pause" else self._doom(None)
+                if self._upset == "pause":
+                    await call.ex.session.submit(self._upsetting_write())
+                else:
+                    self._doom(None)
             while self._dying and not self._dead:
                 await asyncio.sleep(POLL_S)
         if call.ex.closed:
@@ -86,7 +89,9 @@ class Upsetter(Bodies):
         return True
 
     def _upsetting_write(self) -> Write:
-        return Write(None, action=_place_hold, exclusive=True) if self._upset == "pause" else Write(None, then=self._doom)
+        return (
+            Write(None, action=_place_hold, exclusive=True) if self._upset == "pause" else Write(None, then=self._doom)
+        )
 
     def _doom(self, _: object) -> None:
         self._dying = True

@@ -1,0 +1,61 @@
+"""Random agents under random pauses and crashes.
+
+GENERATED_AGENTS=10000 runs more of them, and GENERATED_AGENTS=4200:4300 just those seeds. A seed fixes a program
+and the order of the upsets, but not their timing, so a fault may take a few tries to show again.
+"""
+
+import asyncio
+import os
+
+import pytest
+from support.generated.programs import program
+from support.generated.storm import Storm
+
+from becalm.journal.record import Record
+from becalm.runtime import frames, replay
+
+BATCH = 100
+SEEDS = range(*map(int, os.environ.get("GENERATED_AGENTS", "200").split(":")))
+BATCHES = [SEEDS[at : at + BATCH] for at in range(0, len(SEEDS), BATCH)]
+sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("seeds", BATCHES, ids=lambda seeds: f"{seeds.start}:{seeds.stop}")
+def test_no_effect_is_doubled_or_lost_and_no_run_is_refused(fleet, url, seeds, record_property):
+    storm = Storm(fleet, url, seeds)
+    faults = asyncio.run(storm.blow())
+    record_property("upsets", dict(storm.counts))
+    assert not faults, "\n\n".join("\n".join([*found, program(seed).outline()]) for seed, found in faults.items())
+
+
+def faults_with_only(upset, fleet, url):
+    return " ".join(map(str, asyncio.run(Storm(fleet, url, range(40), upsets=[upset]).blow()).values()))
+
+
+@sqlite_only
+def test_the_check_notices_effects_that_are_repeated_on_a_guess(fleet, url, monkeypatch):
+    monkeypatch.setattr(Record, "unsure", False)
+    assert "was doubled" in faults_with_only("crash", fleet, url)
+
+
+@sqlite_only
+def test_the_check_notices_effects_that_are_lost_to_a_shared_key(fleet, url, monkeypatch):
+    monkeypatch.setattr(frames.Call, "key", "always the same")
+    assert "was lost" in faults_with_only("pause", fleet, url)
+
+
+@sqlite_only
+def test_the_check_notices_a_replay_in_the_wrong_order(fleet, url, monkeypatch):
+    def latest_first(self):
+        if self.waiting:
+            self._early.add(record := next(reversed(self.waiting)))
+            self._deliver(record)
+            return True
+        return in_order(self)
+
+    in_order = replay.Replay._advance
+    monkeypatch.setattr(replay.Replay, "_advance", latest_first)
+    monkeypatch.setattr(replay, "BRANCH_GRACE_S", 0.05)
+    monkeypatch.setattr(replay, "BLIND_GRACE_S", 0.05)
+    assert "is refused" in faults_with_only("pause", fleet, url)

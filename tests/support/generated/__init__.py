@@ -1,0 +1,1 @@
+"""Random agents, the world that they act on, and an operator who keeps interrupting them."""
