@@ -16,12 +16,22 @@ lint: .venv/ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-bench: .venv/ready
-	for name in throughput pausing journals console ledger; do .venv/bin/python benchmarks/$$name.py || exit; done
+# Beside the peers. Rewrites the table and the chart in docs/.
+bench: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/comparison.py --write
+
+# One of the other scripts in benchmarks/, as in `make bench-pausing`.
+bench-%: .venv/ready
+	.venv/bin/python benchmarks/$*.py $(ARGS)
 
 .venv-demo/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/python $(PIP) --editable .
+	touch $@
+
+.venv-bench/ready: pyproject.toml constraints.txt benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python $(PIP) --editable '.[postgres]' pytest --requirement benchmarks/peers/requirements.txt
 	touch $@
 
 .venv/ready: pyproject.toml constraints.txt

@@ -13,6 +13,7 @@ SCHEMA = """
     CREATE TABLE files (path BLOB, lines INTEGER, sha256 TEXT);
     CREATE TABLE reads (path BLOB);
     CREATE TABLE charges (customer TEXT, cents INTEGER, key TEXT, pid INTEGER);
+    CREATE TABLE quotes (cents INTEGER);
     CREATE TABLE mails (recipient TEXT);
     CREATE TABLE outages (upstream TEXT);
 """

@@ -40,7 +40,8 @@ class Stage:
         self.outcome = Outcome()
         # The user's own settings must not reach the demo's processes, nor the demo the user's fleet.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("BECALM_")}
-        self.env = inherited | {"BECALM_URL": self.url, "BECALM_ACTOR": "demo", "DEMO_DATABASE": str(folder / "app.db")}
+        self.env = inherited | {"no_proxy": "127.0.0.1"}
+        self.env |= {"BECALM_URL": self.url, "BECALM_ACTOR": "demo", "DEMO_DATABASE": str(folder / "app.db")}
 
     def heading(self, text: str) -> None:
         self._say("heading", text)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from becalm.demo import accidents, deploy, outage, review
+from becalm.demo import accidents, deploy, outage, review, runaway
 from becalm.demo.releases import shop
 from becalm.demo.stage import Outcome, Stage
 
@@ -24,6 +24,7 @@ def run(
             deploy.story(stage, folder, paths)
             accidents.kill_story(stage)
             accidents.damage_story(stage)
+            runaway.story(stage)
             outage.story(stage)
             review.story(stage)
             outcome = stage.outcome

@@ -5,7 +5,7 @@ import os
 import becalm
 from becalm.demo.app import database
 from becalm.demo.releases.reading import Facts, read
-from becalm.demo.releases.shop import look_up_price
+from becalm.demo.releases.shop import add_to_quote, look_up_price
 
 
 @becalm.effect
@@ -23,14 +23,12 @@ async def indexer(paths: list[str], think_s: float) -> int:
 
 
 @becalm.agent(version="2")
-async def pricer(items: list[str]) -> int:
-    total = 0
-    for item in items:
-        becalm.state().update(item=item, total=total)
+async def pricer(items: list[str]) -> None:
+    for position, item in enumerate(items):
+        becalm.state().update(position=position)
         while True:
             try:
-                total += await look_up_price(item)
+                await add_to_quote(await look_up_price(item))
                 break
             except LookupError:
                 continue
-    return total

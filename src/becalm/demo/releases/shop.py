@@ -21,6 +21,11 @@ async def look_up_price(item: str) -> int:
     return PRICES[item]
 
 
+@becalm.effect
+def add_to_quote(cents: int) -> None:
+    database().run("INSERT INTO quotes VALUES (?)", cents)
+
+
 def find_charge(key: str) -> str:
     for (number,) in database().run("SELECT rowid FROM charges WHERE key = ?", key):
         return f"ch_{number}"
