@@ -101,7 +101,7 @@ class Courier:
     @staticmethod
     def _claim(tx: Tx, notifier: Notifier, hurry: bool) -> Delivery | None:
         page = None if outbox.resting(tx, notifier) else outbox.next_page(tx, notifier, hurry=hurry)
-        return page and outbox.claim(tx, notifier, page)
+        return None if page is None else outbox.claim(tx, notifier, page)
 
     def _send(self, delivery: Delivery) -> None:
         name, failure = delivery.notifier.name, senders.send(delivery.notifier, delivery.message)

@@ -166,7 +166,8 @@ def _capturing_apprise_log() -> Iterator[list[str]]:
 
     for name in [name for name in list(logging.root.manager.loggerDict) if name.split(".")[0] == apprise.LOGGER_NAME]:
         logging.getLogger(name).addFilter(_capture)
-    token = _apprise_log.set(lines := [])
+    lines: list[str] = []
+    token = _apprise_log.set(lines)
     try:
         yield lines
     finally:
