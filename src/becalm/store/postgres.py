@@ -33,6 +33,8 @@ CONNECTION_DEFAULTS = {
     "tcp_user_timeout": "15000",
 }
 _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "money": "numeric"}
+# Every hold adds a condition to a query, and compiling a thousand of them takes the server minutes.
+_SETTINGS = "SET LOCAL search_path = becalm; SET LOCAL jit = off"
 _FLEET = """SELECT format, version, rules, extract(epoch FROM clock_timestamp())::float8 + clock_offset,
                    pg_backend_pid() FROM fleet"""
 
@@ -85,14 +87,14 @@ class _Connection(Tx):
         idle_s = max(FROZEN_WRITER_S, patience_s / 2)
         # An advisory lock queues fairly, where a stream of shared row locks could starve `pause`.
         write = (
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = becalm; "
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; "
             f"SET LOCAL lock_timeout = {int(patience_s * 1000)}; "
             f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_s * 1000)}; "
             "SELECT CASE WHEN current_setting('synchronous_commit') = 'off' "
             "THEN set_config('synchronous_commit', 'on', true) END, "
         )
         self._begins = {
-            "read": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = becalm",
+            "read": f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}",
             "shared": f"{write} pg_advisory_xact_lock_shared({LOCK_KEY})",
             "exclusive": f"{write} pg_advisory_xact_lock({LOCK_KEY})",
         }
