@@ -233,7 +233,7 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
             if record.unsure or (
                 record.same_deed is None and record.is_deed
                 if reworded
-                else run.status == "in_doubt" and "fit" in each["why"]
+                else run.status == "in_doubt" and record.known is not None
             ):
                 doubts[record] = reworded
             if call == each["call"]:

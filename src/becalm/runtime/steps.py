@@ -13,7 +13,7 @@ async def perform(call: Call) -> None:
     while True:
         record, trees = call.record, call.arguments.trees
         if record is not None and record.failure is not None:
-            await gate.back_off(call, record.failure["retry_at"])
+            await gate.back_off(call, record.failure.get("retry_at", 0.0))
         try:
             if call.spec.review is not None or (record is not None and record.review is not None):
                 trees = await approval.approved_arguments(call)
