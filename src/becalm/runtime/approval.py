@@ -119,7 +119,7 @@ def _request(call: Call, policy: Review, trees: Mapping[str, Tree], note: str | 
     parameters = schema_of(call.spec.fn)["parameters"] if policy.editable else ()
     return {
         "args": dict(trees),
-        "summary": " ".join(filter(None, (summary, note)))[:MAX_SUMMARY] or None,
+        "summary": " ".join(text[:MAX_SUMMARY] for text in (summary, note) if text) or None,
         "by": policy.by,
         "quorum": policy.quorum,
         "timeout_s": None if policy.timeout is None else seconds(policy.timeout),
