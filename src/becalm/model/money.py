@@ -2,6 +2,7 @@
 
 import re
 from decimal import ROUND_CEILING, Context, Decimal
+from functools import lru_cache
 
 from becalm.model.errors import BadInput
 from becalm.model.names import brief
@@ -17,12 +18,20 @@ _ADVICE = "Write dollars with a decimal point and no commas, such as 5, 0.25 or 
 
 def picos(value: Usd, what: str = "amount") -> int:
     """Return an amount in 10^-12 dollars. Finer amounts round up, so spend is never understated."""
+    return _picos(value, what) if type(value) not in (str, float, int) else _remembered(value, what)
+
+
+def _picos(value: Usd, what: str) -> int:
     amount = _read(value, what)
     if not 0 <= amount <= MAX_DOLLARS:
         raise BadInput(f"The {what} {brief(value)} is not between 0 and {MAX_DOLLARS:,} dollars. {_ADVICE}")
     # A context of our own, because the application may have lowered the thread's precision.
     context = Context(prec=40, rounding=ROUND_CEILING, traps=[])
     return int(Decimal(amount).quantize(_PICO, context=context).scaleb(_PLACES, context))
+
+
+# Every call under a budget reads its amounts, and mostly the same ones.
+_remembered = lru_cache(maxsize=1024, typed=True)(_picos)
 
 
 def _read(value: Usd, what: str) -> Decimal | int:

@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import Literal, TypeVar
 
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.model.actor import SYSTEM
-from becalm.model.names import new_id
 from becalm.model.scope import Scope, Subject
 from becalm.rules.budgets import Amounts, Budget
 from becalm.rules.holds import Hold, covering
@@ -22,6 +21,7 @@ T = TypeVar("T")
 
 LEASE_POLL_S = 0.01
 
+_reservations = count()
 _NO_STORE = Wait("store", "The store cannot be reached.")
 _CANCELLING = Wait("store", "The run is being cancelled.")
 _NO_ROOM = Wait("budget", "Other calls have reserved what is left of a budget.")
@@ -110,7 +110,7 @@ async def admit(call: Call, trees: Mapping[str, Tree], intent: Entry | None = No
 async def _reserve(
     call: Call, budgets: Sequence[Budget], need: Amounts, intent: Entry | None
 ) -> Reservation | Literal["go", "wait", "held"]:
-    ex, id = call.ex, new_id("r")
+    ex, id = call.ex, f"{call.ex.run.fence}-{next(_reservations)}"
     seen = ex.session.rules
 
     def action(batch: Batch) -> tuple[Reservation | Literal["go", "wait", "held"], Entry | None]:

@@ -12,6 +12,7 @@ from becalm.runtime.leaving import Ending
 
 MAX_SPEND_USD = 1_000_000
 MAX_TOKENS = 10**12
+_MAX_SPEND = picos(MAX_SPEND_USD)
 _spending = threading.Lock()
 
 
@@ -32,7 +33,7 @@ def spend(*, usd: Usd | None = None, tokens: int | None = None) -> None:
     """Add to what the enclosing call's attempt cost. It counts even if the attempt then fails."""
     call = enclosing_call("becalm.spend()")
     amount = None if usd is None else picos(usd, "usd")
-    if amount is not None and amount > picos(MAX_SPEND_USD):
+    if amount is not None and amount > _MAX_SPEND:
         raise BadInput(f"One call can spend at most ${MAX_SPEND_USD:,}, and this is {usd}.")
     if tokens is not None and (type(tokens) is not int or not 0 <= tokens <= MAX_TOKENS):
         raise BadInput(f"tokens must be a whole number from 0 to {MAX_TOKENS:,}, not {tokens!r}.")

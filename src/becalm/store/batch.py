@@ -124,6 +124,10 @@ class Batch:
             claims.note_validated(self.tx, validated)
         if leaving := [(claim.run, *self._head(claim)[:2], write.leave) for write, claim in standing if write.leave]:
             claims.leave(self.tx, leaving)
+            if self._rules.budgets:  # A reservation that outlived its run's claim would hold its room for ever.
+                books = Books(self.tx)
+                books.settle_lost([run for run, *_ in leaving])
+                books.flush()
         return (
             [LOST if write.claim in lost else result for write, result in zip(writes, results, strict=True)]
             if lost

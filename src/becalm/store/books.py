@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from becalm.model.actor import SYSTEM
@@ -16,7 +17,6 @@ from becalm.store.spend import Price, Total
 
 _NEW = columns("run int, id text, reservation text")
 _OLD = columns("run int, id text")
-_NOTHING = Total(Cost(), 0)
 
 
 class Reservation(NamedTuple):
@@ -47,6 +47,11 @@ class Charge:
         return bool(self.budgets or self.reservation or self.watched)
 
 
+@lru_cache(maxsize=256)
+def _as_text(name: str, amount: Cost, places: tuple[tuple[Bucket, bool], ...]) -> str:
+    return json.dumps([name, amount, places])
+
+
 class Books:
     """Anything that touches a budget needs an exclusive transaction."""
 
@@ -73,52 +78,55 @@ class Books:
         self, run: RunRow, id: str, name: str, covering: Sequence[Budget], estimate: Amounts
     ) -> Reservation | Literal["wait", "trip"]:
         """Reserve in every covering budget or in none. A trip places its hold."""
-        price = self._price(name)
-        if price is not None:
-            usd, tokens, calls = estimate
-            estimate = Amounts(price.usd if usd is None else usd, price.tokens if tokens is None else tokens, calls)
-        places = [(budget, budget.bucket(run.id, self._tx.now)) for budget in covering]
-        verdicts = [rules.decide(budget, self._account(bucket), estimate) for budget, bucket in places]
-        if "trip" in verdicts:
-            self._trip(*places[verdicts.index("trip")], name, estimate)
-            return "trip"
-        if "wait" in verdicts:
+        usd, tokens, calls = estimate
+        if (price := self._price(name)) is not None:
+            usd, tokens = price.usd if usd is None else usd, price.tokens if tokens is None else tokens
+        need, places, full = Amounts(usd, tokens, calls), [], False
+        for budget in covering:
+            bucket = budget.bucket(run.id, self._tx.now)
+            verdict = rules.decide(budget, self._account(bucket), need)
+            if verdict == "trip":
+                self._trip(budget, bucket, name, need)
+                return "trip"
+            full = full or verdict == "wait"
+            places.append((bucket, rules.is_probe(budget, need)))
+        if full:
             return "wait"
-        amount = Cost(estimate.usd or 0, estimate.tokens or 0, estimate.calls or 0)
-        reservation = Reservation(
-            id, name, amount, [(bucket, rules.is_probe(budget, estimate)) for budget, bucket in places]
-        )
-        for bucket, probe in reservation.buckets:
+        reservation = Reservation(id, name, Cost(usd or 0, tokens or 0, calls or 0), places)
+        for bucket, probe in places:
             account = self._accounts[bucket]
-            account.reserved = account.reserved.plus(amount)
+            account.reserved = account.reserved.plus(reservation.amount)
             account.probes += probe
-        self._opened.append((run.n, id, json.dumps(reservation)))
+        self._opened.append((run.n, id, _as_text(name, reservation.amount, tuple(places))))
         return reservation
 
     def settle(self, run: RunRow, charge: Charge) -> None:
-        reserved_in = self._release(run, charge.reservation)
+        cost, reserved_in = charge.cost, self._release(run, charge.reservation)
         for budget in charge.budgets:
             # Spend counts in the period that admitted it.
             bucket = reserved_in.get(budget.name) or budget.bucket(run.id, self._tx.now)
-            for each in {bucket, bucket._replace(run="")}:
-                account = self._account(each)
-                account.spent = account.spent.plus(charge.cost)
-            if rules.passed_warning(budget, self._accounts[bucket], charge.cost):
+            account = self._account(bucket)
+            account.spent = account.spent.plus(cost)
+            if rules.passed_warning(budget, account, cost):
                 self._warn(budget, bucket)
+            if bucket.run:
+                together = self._account(Bucket(bucket.budget, bucket.period, ""))
+                together.spent = together.spent.plus(cost)
         if charge.budgets and charge.sets_price:
             self._learn_price(charge)
-        if charge.cost.usd or charge.cost.tokens:
-            key = (run.n, charge.name, run.agent)
-            total = self._spend.get(key, _NOTHING)
-            self._spend[key] = Total(total.cost.plus(charge.cost), total.estimated + charge.estimated)
+        if cost.usd or cost.tokens:
+            key, total = (run.n, charge.name, run.agent), Total(cost, int(charge.estimated))
+            if (earlier := self._spend.get(key)) is not None:
+                total = Total(earlier.cost.plus(cost), earlier.estimated + total.estimated)
+            self._spend[key] = total
 
     def settle_lost(self, runs: Sequence[RunRow]) -> None:
-        """Charge the reservations of a lost worker in full: the money may well have been spent."""
+        """Charge in full what these runs still have reserved, now that no worker has them: the money may well have been spent."""
         by_number = {run.n: run for run in runs}
-        found = self._tx.run("SELECT run, reservation FROM reservations WHERE run IN (?...)", list(by_number))
-        standing = {budget.name: budget for budget in budgets.all_budgets(self._tx)}
-        for n, text in found:
-            id, name, amount, buckets = json.loads(text)
+        found = self._tx.run("SELECT run, id, reservation FROM reservations WHERE run IN (?...)", list(by_number))
+        standing = {budget.name: budget for budget in budgets.all_budgets(self._tx)} if found else {}
+        for n, id, text in found:
+            name, amount, buckets = json.loads(text)
             lost = Reservation(id, name, Cost(*amount), [(Bucket(*bucket), probe) for bucket, probe in buckets])
             covering = [standing[bucket.budget] for bucket, _ in lost.buckets if bucket.budget in standing]
             self.settle(by_number[n], Charge(name, lost.amount, covering, lost, estimated=True, sets_price=False))

@@ -62,7 +62,7 @@ def accounts_by_period(tx: Tx, budget: Budget, limit: int) -> dict[str, Account]
 def reserved(tx: Tx, name: str) -> Cost:
     """What calls in flight hold of a budget."""
     total = Cost()
-    for _, _, amount, places in map(json.loads, tx.column("SELECT reservation FROM reservations")):
+    for _, amount, places in map(json.loads, tx.column("SELECT reservation FROM reservations")):
         if any(Bucket(*bucket).budget == name for bucket, _ in places):
             total = total.plus(Cost(*amount))
     return total
