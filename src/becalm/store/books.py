@@ -121,7 +121,7 @@ class Books:
             self._spend[key] = total
 
     def settle_lost(self, runs: Sequence[RunRow]) -> None:
-        """Charge in full what these runs still have reserved, now that no worker has them: the money may well have been spent."""
+        """Charge in full what runs with no worker still have reserved: the money may well have been spent."""
         by_number = {run.n: run for run in runs}
         found = self._tx.run("SELECT run, id, reservation FROM reservations WHERE run IN (?...)", list(by_number))
         standing = {budget.name: budget for budget in budgets.all_budgets(self._tx)} if found else {}
