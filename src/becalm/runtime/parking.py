@@ -20,6 +20,8 @@ class Parking:
     def __init__(self, ex: "Execution") -> None:
         self._ex = ex
         self.waiting: dict[Call, Wait] = {}
+        self._timed: dict[Call, float] = {}
+        """When, on the store's clock, each waiting call is to look again."""
         self._time_stoppers = 0
         self._asleep: asyncio.Future[None] | None = None
         self._calm_since: float | None = None
@@ -39,6 +41,7 @@ class Parking:
             if settlement is not None:
                 settlement.add_done_callback(on_settlement)
         elif timed and wait.until is not None:
+            self._timed[call] = wait.until
             timer = ex.loop.call_later(wait.until - ex.session.now(), self.wake, call)
         self._begin(call, wait)
         try:
@@ -114,7 +117,9 @@ class Parking:
 
     def _linger_s(self) -> float | None:
         ex, now = self._ex, self._ex.session.now()
-        ends = [(wait.until - now, wait.kind) for wait in self.waiting.values() if wait.until is not None]
+        ends = [(until - now, self.waiting[call].kind) for call, until in self._timed.items()]
+        for call in [call for call, until in self._timed.items() if until <= now]:
+            self.wake(call)  # The store's clock can jump, and this loop's timers do not follow it.
         ends += [(left_s, "timer") for _, _, left_s in ex.timers.left()]
         soon = [left_s for left_s, kind in ends if left_s < LINGER_S.get(kind, LINGER_S["other"])]
         # A step's own threads, like the agent's, are work that parking would throw away.
@@ -150,6 +155,7 @@ class Parking:
     def _end(self, call: Call) -> None:
         wait = self.waiting.pop(call, None)
         call.wait = call.wake = None
+        self._timed.pop(call, None)
         if wait is None:
             return
         if wait.stops_time:

@@ -37,10 +37,7 @@ async def _skip(host: Host, idle_s: float) -> None:
         for ex in host.executions.values():
             if still_idle:
                 ex.timers.skip(skipped_s)
-            ex.parking.wake_all("backoff")
-            ex.parking.wake_all("timer")
-            ex.parking.wake_all("message")
-            ex.parking.wake_all("review")
+            ex.parking.wake_all()
 
 
 def _stirs(host: Host) -> dict[tuple[int, int], int]:
