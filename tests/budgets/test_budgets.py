@@ -10,6 +10,7 @@ from support.world import did, lines, wait_at
 
 import becalm
 from becalm.errors import BadInput, NotFound, Refused
+from becalm.runtime import costs
 from becalm.store import events
 
 
@@ -113,6 +114,15 @@ def test_a_cancelled_call_is_settled_once_and_the_total_equals_its_entries(fleet
     assert shown.status == "done"
     assert budget(fleet).spent.usd == shown.usd == fleet.spend().total.usd == Decimal("0.41")
     assert (budget(fleet).reserved.usd, shown.spend["held_open"]["estimated"]) == (0, 1)
+
+
+def test_a_reservation_that_its_call_never_settled_is_charged_when_the_run_leaves(fleet, url, world, monkeypatch):
+    monkeypatch.setattr(costs, "charge", lambda *_: None)
+    fleet.set_budget("cap", all=True, usd=5)
+    start(fleet, 1, opener, None)
+    world.open("call")
+    work(url, opener)
+    assert (budget(fleet).spent.usd, budget(fleet).reserved.usd) == (Decimal("0.40"), 0)
 
 
 def test_failed_attempts_are_charged_and_each_reserves_again(fleet, url, world):

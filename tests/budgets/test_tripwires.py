@@ -55,6 +55,23 @@ def test_a_call_that_keeps_failing_holds_its_run_and_gets_a_fresh_count_on_resum
     assert fleet.result(run) == "page"
 
 
+def test_the_cost_includes_the_loops_other_calls(fleet, url, world):
+    @becalm.step
+    async def draft() -> None:
+        becalm.spend(usd=1)
+
+    @becalm.agent
+    async def redrafter() -> None:
+        while True:
+            with suppress(ConnectionError):
+                await fetch("q")
+            await draft()
+
+    run = fleet.start(redrafter).id
+    work(url, redrafter, max_failures=3)
+    assert "at a cost of $3.15" in fleet.show(run).because
+
+
 def test_the_count_survives_parking(fleet, url, world):
     @becalm.agent
     async def patient() -> None:

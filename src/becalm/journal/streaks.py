@@ -10,17 +10,22 @@ from becalm.journal.record import Record
 class Streak:
     digest: str | None
     """What the repeated calls have in common, or None for a run of failures."""
+    usd_before: int
     count: int = 0
     usd: int = 0
+    """What the run has spent since it began. In a loop, the costly call is often not the one that fails."""
     last: Entry | None = None
 
 
 class Streaks:
     def __init__(self) -> None:
         self._by_name: dict[str, Streak] = {}
+        self._usd = 0
 
     def get(self, name: str) -> Streak | None:
-        return self._by_name.get(name)
+        if (streak := self._by_name.get(name)) is not None:
+            streak.usd = self._usd - streak.usd_before
+        return streak
 
     def note(self, record: Record, entry: Entry) -> None:
         if record.kind not in ("step", "effect") or entry.get("noted"):
@@ -28,9 +33,9 @@ class Streaks:
         digest = None if "error" in entry else record.id.partition("-")[0]
         streak = self._by_name.get(record.name)
         if streak is None or streak.digest != digest:
-            streak = self._by_name[record.name] = Streak(digest)
+            streak = self._by_name[record.name] = Streak(digest, self._usd)
         streak.count += 1
-        streak.usd += entry.get("usd", 0)
+        self._usd += entry.get("usd", 0)
         streak.last = entry
 
     def reset(self, name: str) -> None:
