@@ -72,7 +72,7 @@ def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call,
             break
     replay = frame.ex.replay
     record = replay.twin(frame, digest, count, arguments) if spec.loose else None
-    record = record or frame.ex.history.records.get(id) or replay.stand_in(frame, spec, nth)
+    record = record or frame.ex.history.records.get(id) or replay.stand_in(frame, arguments, nth)
     if record is not None:
         id = record.id
         frame.asked.add(id)

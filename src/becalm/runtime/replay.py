@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from typing import TYPE_CHECKING
 
+from becalm.journal import codec
 from becalm.journal.entries import Entry
 from becalm.journal.history import Event
 from becalm.journal.record import Record
@@ -11,7 +12,6 @@ from becalm.runtime import calls
 from becalm.runtime.arguments import Arguments
 from becalm.runtime.frames import Call, Frame, settle
 from becalm.runtime.mismatch import explain
-from becalm.runtime.specs import CallSpec
 
 if TYPE_CHECKING:
     from becalm.runtime.execution import Execution
@@ -53,7 +53,7 @@ class Replay:
             return True
         return False
 
-    def stand_in(self, frame: Frame, spec: CallSpec, nth: int) -> Record | None:
+    def stand_in(self, frame: Frame, arguments: Arguments, nth: int) -> Record | None:
         """The recorded call in the same place, if its outcome may stand although the arguments changed."""
         if self.finished if frame.call is None else frame.id not in self._ex.history.records:
             return None
@@ -62,10 +62,20 @@ class Replay:
             frame.by_place = {
                 (r.name, r.nth): r for r in records if r.parent == frame.id and (r.required or r.optional)
             }
+        spec = arguments.spec
         record = frame.by_place.get((spec.name, nth))
         if record is None or record.id in frame.asked:
             return None
-        return record if record.accepted or (spec.keep and record.kind == spec.kind) else None
+        stands = record.kind == spec.kind and (spec.keep or self._differs_only_in_ignored(record, arguments))
+        return record if record.accepted or stands else None
+
+    def _differs_only_in_ignored(self, record: Record, arguments: Arguments) -> bool:
+        """A deploy may have begun to ignore a parameter that was recorded."""
+        if not (ignore := arguments.spec.ignore):
+            return False
+        recorded = self._ex.history.parts.unpack(record.args)
+        compared = {name: tree for name, tree in recorded.items() if name not in ignore}
+        return compared.keys() != recorded.keys() and codec.canonical(compared) == codec.canonical(arguments.trees)
 
     def twin(self, frame: Frame, digest: str, count: int, arguments: Arguments) -> Record | None:
         """Of the recorded calls that differ only in loose arguments, the first in which those are the same too.

@@ -99,7 +99,7 @@ class Unclaimed:
             await ex.parking.wait(call, Wait("sibling", f"An earlier {name} has not ended."))
             return True
         orphans = self._orphans(call)
-        same = [record for record in orphans if record.same_deed or self._same_arguments(record, call)]
+        same = [record for record in orphans if self._is_heir(call, record) or self._same_arguments(record, call)]
         if same:
             self._claim(same[0])
             await ex.log.append(call.entry("took", ref=same[0].ref))
@@ -131,6 +131,17 @@ class Unclaimed:
         """An effect answers for what is inside it, and has itself been compared with what is outside."""
         effect = _enclosing_effect(call)
         return effect is None or self._is_under(record, effect.id)
+
+    def _is_heir(self, call: Call, record: Record) -> bool:
+        """Whether this is the call that a person said repeats the effect. Of several, it is the one in its place."""
+        in_its_place = (
+            other
+            for other in self._ex.open
+            if (other.frame.id, other.spec.name, other.nth) == (record.parent, record.name, record.nth)
+            and not other.abandoned
+            and not (other.record and other.record.is_deed)
+        )
+        return bool(record.same_deed) and next(in_its_place, call) is call
 
     def _claim(self, record: Record) -> None:
         del self.loose[record]
