@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def harness(becalm_harness):
+    return becalm_harness
