@@ -23,7 +23,7 @@ SPANS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
 
 @router.get("/")
 def overview(request: Request, fleet: AsViewer) -> Response:
-    status, latest = fleet.status(), history(fleet, limit=6)
+    status, latest = fleet.status(), history(fleet, limit=4)
     return console_page(
         request, fleet, "overview", status=status, drawn=pictures.drawn(fleet), deeds=deeds.told(latest)
     )

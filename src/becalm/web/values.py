@@ -61,9 +61,11 @@ class _Writer:
         shown = text[: max(self._room, FOLD_CHARACTERS)]
         self._room -= len(shown)
         head = "\n".join(shown[:FOLD_CHARACTERS].split("\n")[:FOLD_LINES])
-        html = f'<span class="text">{marked(head)}</span>'
         if len(head) == len(text):
-            return html
+            return f'<span class="text">{marked(head)}</span>'
+        if len(head) == FOLD_CHARACTERS and (space := head.rfind(" ", -40)) > 0:
+            head = head[: space + 1]
+        html = f'<span class="text">{marked(head)}</span>'
         rest = f'<span class="text">{marked(shown[len(head) :])}</span>{_CUT if len(shown) < len(text) else ""}'
         return html + _fold(f"{len(text) - len(head):,} more characters", rest)
 
