@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from becalm.journal import codec
+from becalm.journal.display import HIDDEN
 from becalm.model.actor import Actor
 from becalm.model.errors import BadInput, Conflict, Refused, Unstorable
 from becalm.model.jsontext import parse_json
@@ -86,7 +87,11 @@ def _checked_edit(request: Json, edit: object) -> dict[str, Any]:
 def _changes(request: Json, edit: Json) -> dict[str, Any]:
     """A value that reads as the agent's own is no edit: the recorded one, with its exact type, stands."""
     asked = shown_arguments(request)
-    return {name: value for name, value in edit.items() if name not in asked or _text(value) != _text(asked[name])}
+    changes = {name: value for name, value in edit.items() if name not in asked or _text(value) != _text(asked[name])}
+    for name, value in changes.items():
+        if _text(HIDDEN) in _text(value) and _text(HIDDEN) in _text(asked.get(name)):
+            raise BadInput(f"{name} holds a secret, which this edit would replace with asterisks. Reject it instead.")
+    return changes
 
 
 def _as_json(value: object, what: str) -> Any:
