@@ -1,0 +1,36 @@
+"""A real server on loopback, and clients for it."""
+
+import threading
+from contextlib import ExitStack, contextmanager
+
+import httpx
+
+from becalm.web.server import Server
+from support.processes import PATIENCE_S
+
+
+class Site:
+    def __init__(self, fleet, url, sign_in, stack):
+        self.fleet, self.url, self.sign_in, self._stack = fleet, url, sign_in, stack
+
+    def token(self, role="operator", actor=None, groups=()):
+        return self.fleet.create_token(actor or role, role=role, groups=groups).token
+
+    def client(self, role="operator", actor=None, groups=()):
+        """A client with a new token, or with none if `role` is None."""
+        headers = {"authorization": f"Bearer {self.token(role, actor, groups)}"} if role else {}
+        client = httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE_S, trust_env=False, verify=False)
+        return self._stack.enter_context(client)
+
+
+@contextmanager
+def serving(fleet, **options):
+    server = Server(fleet, **options)
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    try:
+        with ExitStack() as stack:
+            yield Site(fleet, server.url, server.sign_in, stack)
+    finally:
+        server.stop()
+        thread.join(PATIENCE_S)

@@ -1,0 +1,141 @@
+"""The console's pages, as HTML."""
+
+import html
+import json
+import re
+
+import pytest
+from support import review_agents as agents
+from support.review_agents import HOSTILE
+
+from becalm.web.values import as_html
+
+PAGES = ["/", "/runs", "/reviews", "/doubts", "/holds", "/pause", "/budgets", "/workers", "/history"]
+
+
+def crawl(client):
+    """Every page that links lead to."""
+    pages, waiting = {}, list(PAGES)
+    while waiting:
+        if (address := waiting.pop()) not in pages:
+            reply = pages[address] = client.get(address)
+            assert reply.status_code == 200, (address, reply.text)
+            if "text/html" in reply.headers["content-type"]:
+                waiting += [html.unescape(found) for found in re.findall(r'(?:href|src)="([^"#]+)', reply.text)]
+                assert all(each.startswith("/") for each in waiting), "The console loads nothing from elsewhere."
+    return {address: reply.text for address, reply in pages.items() if "text/html" in reply.headers["content-type"]}
+
+
+def form_action(page, path):
+    return html.unescape(re.search(rf'action="({path}\?[^"]*)"', page.text)[1])
+
+
+def test_every_page_of_an_empty_fleet_opens(site):
+    assert "Nothing waits for a review" in crawl(site.client("viewer"))["/reviews"]
+
+
+def test_what_agents_and_people_wrote_stays_text_on_every_page(site, fleet, busy, work):
+    printable = HOSTILE.replace("\x1b", "")
+    for id in (printable, "..", "a/b?c#d"):
+        fleet.start(agents.payer, HOSTILE + "\ud800", 1, HOSTILE, id=id)
+    fleet.start(printable, id="unknown")
+    work()
+    fleet.reject(fleet.reviews("..")[0].id, reason=HOSTILE)
+    work()
+    fleet.pause(printable, reason=HOSTILE, id=printable)
+    fleet.set_budget(printable, agent=printable, calls=1)
+    pages = crawl(site.client(actor=printable))
+    assert {"/runs/?id=..", "/runs/a%2Fb%3Fc%23d", f"/reviews/{busy['payer']}?edit=true"} <= pages.keys()
+    for address, text in pages.items():
+        assert "<script>" not in text and "<img src=x" not in text, address
+        # A filter's field must keep its exact value.
+        assert not re.search("[\u202e\u200b\x1b]", re.sub(r'value="[^"]*"', "", text)), address
+    review = pages[f"/reviews/{fleet.reviews(printable)[0].id}"]
+    assert '<mark class="unseen">U+202E</mark>' in review and "{{7*7}}" in review
+
+
+def test_a_viewer_is_offered_no_action(site, busy):
+    pages = crawl(site.client("viewer"))
+    assert {found for text in pages.values() for found in re.findall(r'method="post" action="([^"]*)', text)} == {
+        "/sign-out"
+    }
+
+
+def test_filters_come_from_the_address_and_a_bad_one_is_explained(site, busy):
+    client = site.client("viewer")
+    assert re.findall(r'class="id" href="/runs/(\w+)"', client.get("/runs?status=in_doubt&labels=team").text) == [
+        "doubter"
+    ]
+    reply = client.get("/runs?since=5")
+    assert reply.status_code == 400 and "has no unit" in reply.text
+
+
+def test_an_edit_leaves_untouched_fields_exactly_as_they_were(site, fleet, work, world):
+    fleet.start(agents.payer, "ada", 500, "\nline\r\nline\u200b")
+    work()
+    (review,), client = fleet.reviews(), site.client()
+    box = re.search(r'name="value.memo".*?>\n(.*?)</textarea>', client.get(f"/reviews/{review.id}?edit=true").text)[1]
+    form = {"version": review.version, "value.memo": html.unescape(box)}
+    reply = client.post(f"/reviews/{review.id}/approve?edit=true", data=form | {"value.cents": "1,5"})
+    assert reply.status_code == 400 and 'value="1,5"' in reply.text
+    client.post(f"/reviews/{review.id}/approve?edit=true", data=form | {"value.cents": "15"})
+    work()
+    assert world.lines("paid") == ["ada 15 '\\nline\\r\\nline\\u200b'"]
+
+
+def test_a_form_without_its_version_approves_nothing(site, fleet, busy):
+    assert site.client().post(f"/reviews/{busy['payer']}/approve").status_code == 409
+    assert fleet.review(busy["payer"]).status == "open"
+
+
+def test_an_old_page_cannot_resolve_a_later_doubt_about_the_same_call(site, busy, work, world):
+    client = site.client()
+    action = form_action(client.get("/runs/doubter"), "/resolve")
+    assert client.post(action, data={"happened": "no"}).status_code == 303
+    work()
+    assert client.post(action, data={"happened": "no"}).status_code == 409
+    work()
+    assert world.lines("mailed") == ["unsure"] * 2
+
+
+def test_an_old_page_cannot_lift_a_later_hold_with_the_same_id(site, fleet, busy):
+    client = site.client()
+    action = form_action(client.get("/holds/deploy"), "/resume")
+    fleet.resume("deploy")
+    fleet.pause(all=True, reason="Again.", id="deploy")
+    assert client.post(action).status_code == 409 and fleet.holds()[0].active
+
+
+def test_a_run_is_retried_and_cancelled_from_its_page(site, fleet, busy, work):
+    client = site.client()
+    fleet.reject(busy["payer"], reason="No.")
+    work()
+    client.post(form_action(client.get("/runs/payer"), "/retry"))
+    work()
+    assert len(fleet.reviews("payer")) == 1
+    client.post(form_action(client.get("/runs/payer"), "/cancel"))
+    assert fleet.show("payer").status == "cancelled"
+
+
+def test_the_exact_value_is_whole_where_the_page_is_cut(site, fleet, work):
+    fleet.start(agents.payer, "ada", 1, "x" * 1_100_000 + "the end", id="run")
+    work()
+    (review,), client = fleet.reviews(), site.client()
+    assert "The rest is too long" in client.get(f"/reviews/{review.id}").text
+    for address in (f"/reviews/{review.id}/exact", "/exact?run=run&call=1"):
+        assert json.loads(client.get(address).text)["args"]["memo"].endswith("the end")
+
+
+def test_a_transcript_reads_as_a_conversation_and_hides_no_field():
+    shown = as_html([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": None, "extra": "seen"}])
+    assert re.findall(r'class="from-(\w+)"', shown) == ["user", "assistant"] and "seen" in shown
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["x" * 10**6, list(range(10**5)), dict.fromkeys(map(str, range(10**5))), [{"role": "user", "content": ""}] * 10**5],
+    ids=["text", "list", "object", "transcript"],
+)
+def test_a_large_value_is_cut_and_says_so(value):
+    shown = as_html(value, 3000)
+    assert len(shown) < 30_000 and "The rest is too long" in shown
