@@ -110,7 +110,7 @@ def _wait(
             with self._store.read() as tx:
                 in_the_way = obstacles(tx, hold)
                 if not in_the_way or waited_s >= min(tell_at, timeout_s):
-                    state, at = survey(tx, hold, in_the_way, time.monotonic() - began), tx.now
+                    state, at = _survey(tx, hold, in_the_way, time.monotonic() - began), tx.now
         except StoreUnavailable:
             watching_since = time.monotonic()
         if state.quiet:
@@ -136,15 +136,21 @@ def _sweep(self: Operator, watched_s: float) -> None:
             workers.sweep(tx, watched_s if time.monotonic() - began < SILENT_S else 0.0)
 
 
-def survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
+def _survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
     if holds.numbered(tx, hold.number).lifted_at is not None:
         raise Conflict(
             f"Hold {hold.id} was lifted while this waited, so its scope is not quiet. See who did: becalm holds"
         )
-    where = scopes.covered(hold.scope)
-    covered, running = _count(tx, where)
+    covered, running = _count(tx, scopes.covered(hold.scope))
+    in_flight, silent = stragglers(tx, hold, in_the_way, waited_s)
+    return Pause(hold.id, not in_the_way, round(waited_s, 3), in_flight, silent, covered, covered - running)
+
+
+def stragglers(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> tuple[list[InFlight], list[str]]:
+    """The calls that these workers still have in flight, and those of the workers that do not answer."""
     if not in_the_way:
-        return Pause(hold.id, True, round(waited_s, 3), covered=covered, parked=covered - running)
+        return [], []
+    where = scopes.covered(hold.scope)
     blocking = [worker for worker in workers.all_workers(tx) if worker.id in in_the_way]
     silent = [
         worker.id
@@ -152,8 +158,7 @@ def survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
         if worker.lease_ran_out(tx.now) or tx.now - worker.seen_at > max(0.75, min(SILENT_S, waited_s))
     ]
     held = [(run.worker or "", run.id) for run in runs.find(tx, scopes.both(runs.RUNNING, where), limit=MAX_NAMED)]
-    in_flight = _in_flight(tx, hold, blocking, [*held, *workers.ghosts(tx, where)])
-    return Pause(hold.id, False, round(waited_s, 3), in_flight, silent, covered, covered - running)
+    return _in_flight(tx, hold, blocking, [*held, *workers.ghosts(tx, where)]), silent
 
 
 def _in_flight(tx: Tx, hold: Hold, blocking: list[WorkerRow], held: list[tuple[str, str]]) -> list[InFlight]:

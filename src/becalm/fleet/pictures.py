@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from becalm.fleet import pausing
 from becalm.fleet.operator import Operator
 from becalm.fleet.overview import HoldInfo, hold_info
-from becalm.fleet.pausing import Pause
+from becalm.fleet.pausing import InFlight
 from becalm.fleet.selection import Run
 from becalm.model.errors import NotFound
 from becalm.model.names import check_id, shell
@@ -30,9 +30,10 @@ class Picture:
 @dataclass(frozen=True)
 class HoldPicture:
     hold: HoldInfo
-    progress: Pause | None
-    """None once it is lifted."""
     runs: Picture
+    in_flight: list[InFlight]
+    """The longest first."""
+    silent_workers: list[str]
 
 
 def tally(self: Operator) -> Tally:
@@ -59,9 +60,10 @@ def of_scope(self: Operator, scope: Scope) -> Picture:
 def of_hold(self: Operator, id: str) -> HoldPicture:
     with self._store.read() as tx:
         hold = _named(tx, id)
-        active = hold.lifted_at is None
-        progress = pausing.survey(tx, hold, pausing.obstacles(tx, hold), tx.now - hold.placed_at) if active else None
-        return HoldPicture(hold_info(tx, hold), progress, _picture(tx, hold.scope))
+        in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
+        in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
+        in_flight.sort(key=lambda call: -(call.seconds or 0))
+        return HoldPicture(hold_info(tx, hold), _picture(tx, hold.scope), in_flight, silent)
 
 
 def placed_at(self: Operator, id: str) -> float:

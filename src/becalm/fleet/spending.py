@@ -1,8 +1,10 @@
 """Where the money went."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 from becalm.fleet.operator import Operator
 from becalm.model.duration import Duration, seconds
@@ -16,7 +18,6 @@ from becalm.store.connection import Tx
 from becalm.store.spend import Total
 
 MAX_LIMIT = 100_000
-MAX_HOURS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,28 @@ def spend(self: Operator, *, since: Duration | None = None, limit: int = 20) -> 
 
 def spend_within(tx: Tx, since_s: float | None, limit: int) -> Spend:
     start = None if since_s is None else tx.now - since_s
-    hours = rows.totals(tx, "hour", since=start, limit=MAX_HOURS)
+    parts = rows.by_hour_agent_and_call(tx, start)
+    hours, agents, calls = (_added_up(parts, place) for place in range(3))
     by_run = rows.totals(tx, "run", since=start, limit=limit)
     ids = {run.n: run.id for run in runs.with_numbers(tx, [int(n) for n in by_run])}
-    cost = Cost(*map(sum, zip(*(each.cost for each in hours.values()), strict=True)))
     return Spend(
-        _spent(Total(cost, sum(each.estimated for each in hours.values()))),
+        _spent(*parts.values()),
         {ids[int(n)]: _spent(each) for n, each in by_run.items()},
-        {str(agent): _spent(each) for agent, each in rows.totals(tx, "agent", since=start, limit=limit).items()},
-        {str(name): _spent(each) for name, each in rows.totals(tx, "name", since=start, limit=limit).items()},
-        {time.strftime(PERIOD_FORMATS["hour"], time.gmtime(int(n) * 3600)): _spent(each) for n, each in hours.items()},
+        _costliest(agents, limit),
+        _costliest(calls, limit),
+        {time.strftime(PERIOD_FORMATS["hour"], time.gmtime(n * 3600)): hours[n] for n in sorted(hours, reverse=True)},
     )
+
+
+def _added_up(parts: dict[tuple[int, str, str], Total], place: int) -> dict[Any, Spent]:
+    groups = defaultdict(list)
+    for key, total in parts.items():
+        groups[key[place]].append(total)
+    return {name: _spent(*totals) for name, totals in groups.items()}
+
+
+def _costliest(spent: dict[str, Spent], limit: int) -> dict[str, Spent]:
+    return dict(sorted(spent.items(), key=lambda item: (-item[1].usd, -item[1].tokens, item[0]))[:limit])
 
 
 def calls_without_cost(tx: Tx) -> list[str]:
@@ -69,5 +81,6 @@ def calls_without_cost(tx: Tx) -> list[str]:
     return rows.silent_calls(tx) if capped else []
 
 
-def _spent(total: Total) -> Spent:
-    return Spent(dollars(total.cost.usd), total.cost.tokens, total.cost.calls, total.estimated)
+def _spent(*totals: Total) -> Spent:
+    cost = Cost(*map(sum, zip(*(each.cost for each in totals), strict=True)))
+    return Spent(dollars(cost.usd), cost.tokens, cost.calls, sum(each.estimated for each in totals))

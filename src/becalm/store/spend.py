@@ -43,24 +43,28 @@ def add(tx: Tx, totals: Mapping[tuple[int, str, str], Total]) -> None:
 
 def totals(
     tx: Tx,
-    by: Literal["run", "agent", "name", "hour"],
+    by: Literal["run", "agent", "name"],
     *,
     run: int | None = None,
     since: float | None = None,
     limit: int = 1000,
 ) -> dict[str | int, Total]:
-    """The costliest first, or by hour the latest first."""
+    """The costliest first."""
     where, params = both(
         TRUE if run is None else Sql("run = ?", (run,)),
         TRUE if since is None else Sql("hour >= ?", (int(since // 3600),)),
     )
-    order = "1 DESC" if by == "hour" else "2 DESC, 3 DESC, 4 DESC, 1"
-    sql = f"SELECT {by}, {_TOTALS} FROM spend WHERE {where} GROUP BY 1 ORDER BY {order} LIMIT ?"
-    found = tx.run(sql, *params, limit)
-    return {
-        key: Total(Cost(int(micros) * 1_000_000 + int(picos), int(tokens), int(calls)), int(estimated))
-        for key, micros, picos, tokens, calls, estimated in found
-    }
+    sql = f"SELECT {by}, {_TOTALS} FROM spend WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 3 DESC, 4 DESC, 1 LIMIT ?"
+    return {key: _total(*sums) for key, *sums in tx.run(sql, *params, limit)}
+
+
+def by_hour_agent_and_call(tx: Tx, since: float | None) -> dict[tuple[int, str, str], Total]:
+    sql = f"SELECT hour, agent, name, {_TOTALS} FROM spend WHERE hour >= ? GROUP BY 1, 2, 3"
+    return {(hour, agent, name): _total(*sums) for hour, agent, name, *sums in tx.run(sql, int((since or 0) // 3600))}
+
+
+def _total(micros: int, picos: int, tokens: int, calls: int, estimated: int) -> Total:
+    return Total(Cost(int(micros) * 1_000_000 + int(picos), int(tokens), int(calls)), int(estimated))
 
 
 def price(tx: Tx, name: str) -> Price | None:

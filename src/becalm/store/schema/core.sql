@@ -206,7 +206,8 @@ CREATE TABLE spend (
     estimated BIGINT NOT NULL,
     PRIMARY KEY (run, name, hour)
 );
-CREATE INDEX spend_hour ON spend (hour);
+-- Holds all that the report of spend adds up, so that the report reads no row and sorts nothing.
+CREATE INDEX spend_hour ON spend (hour, agent, name, usd, tokens, calls, estimated);
 
 CREATE TABLE reviews (
     n {serial},
