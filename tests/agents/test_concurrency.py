@@ -95,6 +95,22 @@ def test_an_hour_of_sleeps_and_timeouts_replays_the_same_branches_at_once(harnes
     assert len(world.lines("looks")) == 4
 
 
+def test_a_timeout_that_has_run_out_before_it_is_entered_is_recorded_like_any_other(harness, world):
+    stalls = iter([0.6, 0])
+
+    @becalm.agent
+    async def stalled():
+        deadline = asyncio.get_running_loop().time() + 0.5 - next(stalls)
+        try:
+            async with asyncio.timeout_at(deadline):
+                await look(await becalm.receive("never"))
+        except TimeoutError:
+            await look("late")
+        await becalm.receive("go")
+
+    assert go_on(harness, harness.run(stalled)).status == "done"
+
+
 def test_as_completed_starts_coroutines_in_the_order_given(harness, world):
     @becalm.agent
     async def crawler():

@@ -49,6 +49,9 @@ class _Hooks:
     def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> asyncio.Handle:
         frame = current.get() if context is None else context.get(current)
         if frame is not None:
+            # A timeout whose deadline has passed skips the loop's timers, and a replay may not find that it has.
+            if context is None and frame.call is None and type(getattr(callback, "__self__", None)) is asyncio.Timeout:
+                return self.call_later(0, callback, *args)
             frame.stirs += 1
             frame.ex.stirs += 1
         return self._call_soon(callback, *args, context=context)

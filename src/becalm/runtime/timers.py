@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 HEAD_START_S = 0.02
 """What arrived while the run was parked comes before a timeout that fell due meanwhile."""
+STALL_S = 1.0
+"""A timeout's delay is worked out from its deadline, so it comes out shorter if the process stalls in between."""
 
 
 class Timer(asyncio.TimerHandle):
@@ -34,7 +36,7 @@ class Timer(asyncio.TimerHandle):
         context: Context,
     ) -> None:
         loop = timers.ex.loop
-        self.timers, self.id, self.delay = timers, id, min(delay, 1e12)
+        self.timers, self.id, self.delay = timers, id, min(max(delay, 0.0), 1e12)
         self.callback, self.args, self.context = callback, args, context
         self.counted_from = loop.time()
         self.due = self.counted_from + self.delay
@@ -171,4 +173,4 @@ class Timers:
 
 
 def _alike(one: float, other: float) -> bool:
-    return one >= 0 and math.isclose(one, other, rel_tol=0.1, abs_tol=0.005)
+    return one >= 0 and math.isclose(one, other, rel_tol=0.1, abs_tol=STALL_S)
