@@ -159,6 +159,13 @@ def test_once_a_page_is_dealt_with_the_next_trip_is_paged_at_once_and_stale_ones
     assert [page["runs"] for page in hook.pages] == [["a"], ["c"]]
 
 
+def test_a_run_that_fails_again_after_a_retry_is_paged_again(fleet, url, hook):
+    stop(fleet, url, failer, "a")
+    fleet.retry("a")
+    work(url, failer)
+    assert [page["runs"] for page in hook.pages] == [["a"], ["a"]]
+
+
 def test_an_open_review_does_not_hold_back_the_next(fleet, url, hook):
     stop(fleet, url, refunder, "a")
     stop(fleet, url, refunder, "b")

@@ -117,7 +117,7 @@ def _status(page: Page, runs: Sequence[str]) -> tuple[str, str, list[str]]:
     if page.topic == "failed":
         return "failed", f"{agent} raised {facts['error']}.", [*look, f"becalm retry {those if runs[1:] else run}"]
     if page.topic == "in_doubt":
-        calls = ", ".join(facts["names"]) or "an effect"
+        calls = ", ".join(facts["names"] or ()) or "an effect"
         why = f"{agent} stopped at {calls}: an effect may have happened, and only a person can tell."
         return "in doubt", why, [*look, f"becalm resolve {run} --happened", f"becalm resolve {run} --not-happened"]
     if facts["damaged"]:
