@@ -28,7 +28,7 @@ def stamp_records() -> None:
         record.becalm_agent = frame and frame.ex.run.agent
         record.becalm_call = call and call.spec.name
         record.becalm_call_id = call and call.id
-        record.becalm_replaying = frame and not frame.ex.live
+        record.becalm_replaying = frame and frame.ex.replay.replaying
         return record
 
     logging.setLogRecordFactory(stamped)
