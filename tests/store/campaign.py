@@ -87,6 +87,7 @@ class Campaign:
         time.sleep(2 * self.options.pace + 0.2)  # Time for a call that should not be running to show itself.
         self.expect(self.activity() == quiet_at, f"{fault}: a call ran while the pause reported quiet")
         self.tally.update(["pauses", fault])
+        print(f"Round {self.tally['pauses']}, {fault}: {len(self.broken)} broken so far.", file=sys.stderr)
         self.lift_holds()
 
     def all_are_up(self):

@@ -29,10 +29,12 @@ class Proxy:
         target = urlsplit(url)
         self._port = target.port
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = url.replace(f":{target.port}/", f":{self._listener.getsockname()[1]}/")
+        self._address = self._listener.getsockname()
+        self.url = url.replace(f":{target.port}/", f":{self._address[1]}/")
         self.pipes, self._traps, self._lock = [], [], threading.Lock()
         self.down = self._closed = False
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
 
     def __enter__(self):
         return self
@@ -40,7 +42,9 @@ class Proxy:
     def __exit__(self, *error):
         self._closed = True
         self.go_down()
-        socket.create_connection(self._listener.getsockname()).close()
+        socket.create_connection(self._address).close()  # Wakes the accepting thread.
+        self._accepting.join()
+        self._listener.close()
 
     def trap(self, marker, fault):
         self._traps.append(trap := Trap(marker.encode(), fault))
@@ -71,18 +75,17 @@ class Proxy:
         return None
 
     def _accept(self):
-        with self._listener:
-            while not self._closed:
-                client, _ = self._listener.accept()
-                try:
-                    pipe = _Pipe(self, client, socket.create_connection(("127.0.0.1", self._port)))
-                except OSError:
-                    client.close()
-                    continue
-                self.pipes.append(pipe)
-                if self.down:
-                    pipe.cut()
-                threading.Thread(target=pipe.run, daemon=True).start()
+        while not self._closed:
+            client, _ = self._listener.accept()
+            try:
+                pipe = _Pipe(self, client, socket.create_connection(("127.0.0.1", self._port)))
+            except OSError:
+                client.close()
+                continue
+            self.pipes.append(pipe)
+            if self.down:
+                pipe.cut()
+            threading.Thread(target=pipe.run, daemon=True).start()
 
 
 class _Pipe:
