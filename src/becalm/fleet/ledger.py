@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +18,10 @@ from becalm.ledger.layout import Folder
 from becalm.ledger.listing import LedgerEntry
 from becalm.ledger.notes import Head, PublicKey
 from becalm.ledger.receipts import Receipt
-from becalm.ledger.stored import Stored
+from becalm.ledger.stored import NoLedger, Stored
 from becalm.ledger.trust import Keyring
 from becalm.ledger.verifying import Witness
-from becalm.model.errors import BadInput, BecalmError, NotVerified
+from becalm.model.errors import BadInput, BecalmError, NotVerified, StoreError
 from becalm.model.names import check_id, visible
 from becalm.store import ledger as rows
 
@@ -97,20 +97,16 @@ def ledger(self: Operator, *, run: str | None = None, limit: int = 50, before: i
         raise BadInput(f"The limit must be from 1 to {MAX_LIMIT:,}, not {limit!r}.")
     if before is not None and (type(before) is not int or not 0 <= before < 2**63):
         raise BadInput(f"--before takes the number of an event, as `ledger ls` prints it, and not {before!r}.")
-    run, key, problem = None if run is None else check_id(run, "run id"), keyfile.find(self._store), None
-    if key is not None:
-        with suppress(NotVerified):  # The entries are listed all the same, with the problem.
-            signing.catch_up(self._store, key)
-    earlier = signing.remembered(key)
-    with self._store.read() as tx:
-        stored = Stored(tx)
-        try:
-            signing.checked_edge(stored, key, earlier)
-            stored.last_event()
-        except NotVerified as error:
-            problem = str(error)
-        found = listing.page(stored, problem is None, run, limit, before)
-    return LedgerPage(stored.head.origin, stored.head.size, str(stored.keyring.current), bool(key), problem, found)
+    run = None if run is None else check_id(run, "run id")
+    return _page(self, lambda stored, believed: listing.page(stored, believed, run, limit, before))
+
+
+def entries_of(self: Operator, events: Sequence[int]) -> LedgerPage | None:
+    """The entries of these events. None if the store has no ledger."""
+    try:
+        return _page(self, lambda stored, believed: listing.for_events(stored, believed, events))
+    except NoLedger:
+        return None
 
 
 def publish_ledger(self: Operator, folder: PathLike) -> Published:
@@ -173,6 +169,23 @@ def sign_what_was_done(self: Operator) -> None:
             _signed_key(self)
     except BecalmError as error:
         log.warning("The ledger was not signed. %s", visible(str(error)))
+
+
+def _page(self: Operator, choose: Callable[[Stored, bool], list[LedgerEntry]]) -> LedgerPage:
+    key, problem = keyfile.find(self._store), None
+    if key is not None:
+        with suppress(NotVerified, StoreError):  # The entries are listed all the same, with the problem.
+            signing.catch_up(self._store, key)
+    earlier = signing.remembered(key)
+    with self._store.read() as tx:
+        stored = Stored(tx)
+        try:
+            signing.checked_edge(stored, key, earlier)
+            stored.last_event()
+        except NotVerified as error:
+            problem = str(error)
+        found = choose(stored, problem is None)
+    return LedgerPage(stored.head.origin, stored.head.size, str(stored.keyring.current), bool(key), problem, found)
 
 
 def _signed_key(self: Operator) -> Key | None:

@@ -10,7 +10,7 @@ SALT_BYTES = 16
 MAX_FIELD = 2048
 """In characters of JSON. It keeps an entry well below the format's 65,535 bytes."""
 
-_IDENTITY = ("agent", "version", "owner", "code", "worker", "status", "seq", "head")
+_IDENTITY = ("agent", "version", "owner", "code", "worker", "status", "seq", "head", "damaged")
 _DECISION = ("agent", "name")
 HEAD_KINDS = ("start", "parked", "in_doubt", "refused", "continued", "done", "failed", "cancelled", "prune")
 """The events that carry a journal's head."""

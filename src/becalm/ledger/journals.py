@@ -22,6 +22,8 @@ def head_in(event: EventRow) -> tuple[int, str] | None:
     if event.kind not in HEAD_KINDS or not isinstance(event.run, str):
         return None
     data = data_of(event)
+    if data.get("damaged"):  # A worker refused it, and the journal may since have been restored.
+        return None
     seq, head = data.get("seq"), data.get("head")
     return (seq, head) if type(seq) is int and 0 <= seq < 2**63 and isinstance(head, str) else None
 

@@ -98,7 +98,7 @@ class Head:
 
     @classmethod
     def parse(cls, note: bytes, what: str) -> "Head":
-        found = _HEAD.fullmatch(text_of(note)) if len(note) <= MAX_NOTE else None
+        found = _HEAD.fullmatch(text_of(note)) if len(note) <= MAX_NOTE and note.endswith(b"\n") else None
         if found is None:
             raise NotVerified(f"{what} is not a signed head of a ledger.")
         return cls(found[1].decode(), int(found[2]), b64decode(found[3]), note)

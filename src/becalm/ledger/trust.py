@@ -68,8 +68,9 @@ class Keyring:
             return
         other = self.signer(head)
         raise NotVerified(
-            f"The head of {head.size:,} entries is not signed by {key}, so it was forged or is another ledger's."
-            if other is None
+            f"The head of {head.size:,} entries is not signed by {key}, so it was forged, the key was swapped, "
+            "or it is another ledger's."
+            if other is None or other.name != trusted.name
             else f"The head is signed by {other}, and no handover leads there from {trusted}. The key was swapped, "
             "or was lost and replaced. If its keepers confirm the other key to you, verify with that one."
         )

@@ -15,7 +15,7 @@ from becalm.ledger.rehashing import Rewritten
 from becalm.ledger.stored import NoLedger, Stored
 from becalm.ledger.tree import WIDTH, ReadTile, Tree, first_difference, width_of
 from becalm.ledger.trust import Diverged, Keyring, check_grown_from
-from becalm.model.errors import BadInput, NotVerified
+from becalm.model.errors import BadInput, NotVerified, StoreError
 from becalm.store import ledger, seals
 from becalm.store.connection import Tx
 from becalm.store.database import Store
@@ -51,12 +51,18 @@ class Witness:
         try:
             check_grown_from(self.head, self.name, head, hashes)
         except Diverged as error:
-            for number in range(-(-self.head.size // WIDTH) if self.folder else 0):
-                width = width_of(0, number, self.head.size)
-                if self.folder and (theirs := self.folder.tile(0, number, width)) != (ours := read(0, number, width)):
-                    index = number * WIDTH + first_difference(ours, theirs)
-                    raise NotVerified(f"Entry {index} is not the one that was published. {error}", index) from None
-            raise
+            if self.folder is None or (index := _first_unlike(self.folder, head, read)) is None:
+                raise
+            raise NotVerified(f"Entry {index} is not the one that was published. {error}", index) from None
+
+
+def _first_unlike(earlier: Folder, head: Head, read: ReadTile) -> int | None:
+    for number in range(-(-earlier.head.size // WIDTH)):
+        theirs = earlier.tile(0, number, width_of(0, number, earlier.head.size))
+        ours = read(0, number, width_of(0, number, head.size))[: len(theirs)]
+        if ours != theirs:
+            return number * WIDTH + first_difference(ours, theirs)
+    return None
 
 
 @dataclass(frozen=True)
@@ -80,8 +86,8 @@ def verify_folder(folder: Folder, keyring: Keyring, trusted: PublicKey, witness:
 
 def verify_store(store: Store, key: Key | None, trusted: PublicKey | None, witness: Witness | None) -> Checked:
     if key is not None:
-        # If it cannot be signed, what follows finds out why, and more exactly.
-        with suppress(NotVerified, NoLedger):
+        # If it cannot be signed, what follows finds out why. An auditor's access may also be read-only.
+        with suppress(NotVerified, NoLedger, StoreError):
             signing.catch_up(store, key, {witness.name: witness.head} if witness else {})
     witnesses = [witness] if witness else []
     witnesses += [Witness(name, head) for name, head in signing.remembered(key).items()]

@@ -10,8 +10,8 @@ from becalm.store.connection import Tx, columns
 
 _SEAL = columns("n int, seal bytes")
 _AT_ONCE = 2000
-NEEDED = "(status NOT IN ('done', 'cancelled') OR parent IS NOT NULL)"
-"""The runs whose journals a worker may still read."""
+NEEDED = "(status != 'done' OR parent IS NOT NULL)"
+"""The runs whose journals a worker may still read, or whose last head was logged by someone without the key."""
 
 
 def sealed_by(tx: Tx) -> str:

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import threading
+from concurrent.futures import CancelledError, wait
 from contextlib import closing, suppress
 
 from becalm.ledger import keyfile, signing
 from becalm.ledger.keyfile import Key
-from becalm.model.errors import BecalmError, Refused, StoreUnavailable
+from becalm.model.errors import BecalmError, NotFound, Refused, StoreUnavailable
 from becalm.model.names import visible
 from becalm.store import ledger, seals
 from becalm.store.batch import Batch
@@ -82,18 +83,20 @@ class Sealing:
                     continue  # The writer reports outages.
                 except BecalmError as error:
                     self._warn(error)
+                except CancelledError:  # The event loop is closing.
+                    return
 
     def _follow_key(self, loop: asyncio.AbstractEventLoop) -> None:
         """A key that is made or rotated is taken up without a restart. One that vanishes stays in use."""
         key = self._key
-        with suppress(LookupError):
+        with suppress(NotFound):
             key = keyfile.find(self._store) or key
         if (key and key.public) != (self._key and self._key.public) or not self._session.rules.has_the_key:
             taking = asyncio.run_coroutine_threadsafe(self._take_up(key), loop)
-            while not self._stopped.is_set():
-                with suppress(TimeoutError):
-                    return taking.result(EVERY_S)
-            taking.cancel()
+            while not wait([taking], EVERY_S).done:
+                if self._stopped.is_set():
+                    return
+            taking.result()
 
     def _sign_last(self, key: Key) -> None:
         with closing(Store(self._store.url, patience_s=LOCK_PATIENCE_S)) as store:
