@@ -20,6 +20,9 @@ def serve(
         list[str] | None,
         typer.Option("--allow-host", metavar="NAME", help="A name by which browsers reach it, besides loopback."),
     ] = None,
+    public_ledger: Annotated[
+        bool, typer.Option("--public-ledger", help="Serve the ledger's published files at /ledger/, with no sign-in.")
+    ] = False,
 ) -> None:
     """Serve the console, the HTTP API and Prometheus metrics. On loopback, print a link that signs you in."""
     from becalm.web import check_installed
@@ -27,7 +30,7 @@ def serve(
     check_installed()
     from becalm.web.server import Server
 
-    server = Server(cli.fleet, host=host, port=port, hosts=allow_host or ())
+    server = Server(cli.fleet, host=host, port=port, hosts=allow_host or (), public_ledger=public_ledger)
     way_in = (
         f"Sign in with this link, which works until the server stops:\n{server.sign_in}"
         if server.sign_in

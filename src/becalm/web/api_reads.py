@@ -14,6 +14,7 @@ from becalm.fleet.overview import MAX_LIMIT, FleetStatus, HoldInfo, WorkerInfo
 from becalm.fleet.reviews import ReviewInfo
 from becalm.fleet.selection import Run
 from becalm.fleet.spending import Spend
+from becalm.ledger.listing import LedgerEntry
 from becalm.store.events import Event
 from becalm.web.access import AsOperator, AsViewer
 from becalm.web.replies import as_download
@@ -143,6 +144,13 @@ def history(
     before = number_in(cursor)
     found = who_did_what.history(fleet, run=run, actor=actor, everything=everything, before=before, limit=limit + 1)
     return page_of(found, limit, lambda each: each.n)
+
+
+@routes.get("/ledger")
+def ledger(fleet: AsViewer, run: str | None = None, limit: Limit = 100, cursor: Cursor = None) -> Page[LedgerEntry]:
+    """The ledger's entries, newest first, each checked against the signed head."""
+    found = fleet.ledger(run=run, before=number_in(cursor), limit=limit + 1)
+    return page_of(found.entries, limit, lambda each: each.event)
 
 
 def _sliced(everything: list[T], limit: int, cursor: str | None) -> Page[T]:

@@ -9,9 +9,19 @@ from starlette.exceptions import HTTPException
 
 from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BecalmError
-from becalm.web import api_actions, api_reads, fleet_pages, metrics, problems, review_pages, run_pages, sign_in
+from becalm.web import (
+    api_actions,
+    api_reads,
+    fleet_pages,
+    ledger_pages,
+    metrics,
+    problems,
+    review_pages,
+    run_pages,
+    sign_in,
+)
 from becalm.web.access import Keys
-from becalm.web.guard import Guard, allowed_hosts
+from becalm.web.guard import OPEN, Guard, allowed_hosts
 
 ROUTERS = (
     api_reads.routes.router,
@@ -21,10 +31,13 @@ ROUTERS = (
     fleet_pages.router,
     run_pages.router,
     review_pages.router,
+    ledger_pages.router,
 )
 
 
-def build(fleet: Fleet, *, hosts: Sequence[str] = (), local_key: str | None = None) -> FastAPI:
+def build(
+    fleet: Fleet, *, hosts: Sequence[str] = (), local_key: str | None = None, public_ledger: bool = False
+) -> FastAPI:
     # FastAPI's own documentation pages load from a CDN.
     app = FastAPI(
         title="becalm",
@@ -36,11 +49,14 @@ def build(fleet: Fleet, *, hosts: Sequence[str] = (), local_key: str | None = No
         redirect_slashes=False,
     )
     app.state.keys = Keys(fleet, local_key)
-    app.add_middleware(Guard, hosts=allowed_hosts(hosts))
+    open_paths = (*OPEN, ledger_pages.PUBLIC_PATH) if public_ledger else OPEN
+    app.add_middleware(Guard, hosts=allowed_hosts(hosts), open_paths=open_paths)
     for kind in (BecalmError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _on_error)
     for router in ROUTERS:
         app.include_router(router)
+    if public_ledger:
+        app.include_router(ledger_pages.public_files(fleet))
     app.mount("/static", StaticFiles(packages=[("becalm.web", "static")]))
     return app
 

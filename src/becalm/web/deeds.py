@@ -34,6 +34,8 @@ _WORDS = {
     "notify_removed": "removed the notifier {notifier}",
     "token": "issued a token to {holder}, as {role}",
     "revoke": "revoked a token of {holder}",
+    "key": "gave the ledger a new key",
+    "seal": "began to seal journals with the ledger's key",
     "parked": "parked a run",
     "continued": "started a run afresh",
     "in_doubt": "found an effect in doubt",

@@ -8,7 +8,7 @@ from becalm.fleet import pictures
 from becalm.fleet.history import history
 from becalm.model.errors import BadInput, Conflict
 from becalm.model.scope import Where, standing_scope
-from becalm.web import charts, deeds
+from becalm.web import charts, deeds, ledger_pages
 from becalm.web.access import AsOperator, AsViewer
 from becalm.web.forms import Form
 from becalm.web.links import go_to
@@ -108,7 +108,8 @@ def who_did_what(
     )
     events = page_of(found, PER_PAGE, lambda event: event.n)
     given = {"run": run, "actor": actor, "everything": "true" if everything else ""}
-    return console_page(request, fleet, "history", deeds=deeds.told(events.items), next=events.next, given=given)
+    told, signed = deeds.told(events.items), ledger_pages.beside(fleet, events.items)
+    return console_page(request, fleet, "history", deeds=told, next=events.next, given=given, **signed)
 
 
 def _scope(run: str, agent: str, labels: str, uses: str) -> tuple[list[str], Where]:

@@ -20,7 +20,15 @@ DRAIN_S = 5
 class Server:
     """Listens from the moment that it is made, so that its address can be announced before it runs."""
 
-    def __init__(self, fleet: Fleet, *, host: str = "127.0.0.1", port: int = 0, hosts: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        hosts: Sequence[str] = (),
+        public_ledger: bool = False,
+    ) -> None:
         with fleet._store.read():
             pass  # A missing store is an error now, and not at each request.
         self._socket = _listen(host, port)
@@ -32,7 +40,7 @@ class Server:
         self.sign_in = key and f"{self.url}/sign-in?key={key}"
         # No access log: the sign-in link would be in it.
         config = uvicorn.Config(
-            build(fleet, hosts=[*hosts, name], local_key=key),
+            build(fleet, hosts=[*hosts, name], local_key=key, public_ledger=public_ledger),
             log_level="warning",
             access_log=False,
             server_header=False,
