@@ -11,7 +11,8 @@ import becalm
 from becalm.journal import codec
 from becalm.journal.entries import start_entry
 from becalm.model.actor import SYSTEM
-from becalm.store import events, runs
+from becalm.model.scope import Scope
+from becalm.store import events, holds, runs
 from becalm.store.events import NewEvent
 from becalm.store.runs import NewRun
 
@@ -72,6 +73,8 @@ def age(fleet: becalm.Fleet) -> None:
                       v.request, v.response, v.opened_at
                FROM runs r CROSS JOIN reviews v WHERE r.n % 10 = 2"""
         )
+        for id in tx.column("SELECT id FROM runs WHERE status = 'queued' LIMIT 200"):
+            holds.place(tx, SYSTEM, Scope(ids=(id,)), "Tripwire.", kind="tripwire", detail={"name": "think"})
         done = tx.column("SELECT id FROM runs WHERE status = 'done'")
         events.add_all(tx, SYSTEM, [NewEvent("done", id) for id in done])
 

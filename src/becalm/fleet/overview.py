@@ -159,7 +159,9 @@ def quiet_at(tx: Tx, hold: Hold) -> float | None:
     """When its scope fell quiet. If nobody was waiting for that, when the last of its runs parked."""
     if hold.quiet_at is not None or hold.lifted_at is not None or obstacles(tx, hold):
         return hold.quiet_at
-    last = None if hold.scope.uses else runs.last_change(tx, scopes.both(runs.UNFINISHED, scopes.covered(hold.scope)))
+    among = runs.in_families(hold.scope.ids) if hold.scope.ids else scopes.TRUE  # There can be a hold for every run.
+    covered = scopes.both(among, runs.UNFINISHED, scopes.covered(hold.scope))
+    last = None if hold.scope.uses else runs.last_change(tx, covered)
     return max(hold.placed_at, last or 0.0)
 
 

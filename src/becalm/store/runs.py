@@ -134,6 +134,12 @@ def descendants(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
     return find(tx, Sql("r.n IN (SELECT run FROM tags WHERE key = '@run' AND value IN (?...))", (list(ids),)))
 
 
+def in_families(ids: Sequence[str]) -> Sql:
+    """These runs and their descendants, in a form that indexes answer. `scopes.covered` has to look at each run."""
+    members = "SELECT n FROM runs WHERE id IN (?...) UNION SELECT run FROM tags WHERE key = '@run' AND value IN (?...)"
+    return Sql(f"r.n IN ({members})", (list(ids), list(ids)))
+
+
 def before(n: int | None) -> Sql:
     return scopes.TRUE if n is None else Sql("r.n < ?", (n,))
 
