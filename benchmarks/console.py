@@ -64,7 +64,8 @@ def age(fleet: becalm.Fleet) -> None:
         )
         tx.run(
             """INSERT INTO spend (run, name, hour, agent, usd, tokens, calls, estimated)
-               SELECT n, 'think', ? - n % 168, agent, 1000000 * (n * 7919 % 10007), 100, 1, 0 FROM runs WHERE id <> 'real'""",
+               SELECT n, 'think', ? - n % 168, agent, 1000000 * (n * 7919 % 10007), 100, 1, 0
+               FROM runs WHERE id <> 'real'""",
             int(tx.now // 3600),
         )
         tx.run(

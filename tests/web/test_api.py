@@ -21,6 +21,9 @@ WITHOUT_A_ROUTE = {
     "start_from": "It reads the server's files.",
     "result": "It loads the agent's classes. `show` has the result as JSON.",
     "create_token": "Whoever can issue tokens can be any person in any group, and so a whole quorum.",
+    "init_ledger": "It writes a key on the server's machine.",
+    "rotate_ledger_key": "It writes a key on the server's machine.",
+    "publish_ledger": "It writes to a folder on the server's machine.",
     "tokens": "Tokens are managed with direct access to the store.",
     "revoke_token": "Tokens are managed with direct access to the store.",
 }
@@ -141,8 +144,18 @@ def test_any_run_id_and_any_value_can_be_read_and_an_artifact_only_downloads(sit
     )
 
 
+def test_the_ledger_is_verified_and_a_receipt_from_the_api_holds(site, fleet, busy, tmp_path, monkeypatch):
+    monkeypatch.setenv("BECALM_LEDGER_KEY", str(tmp_path / "ledger.key"))
+    client, key = site.client("viewer"), fleet.init_ledger().public_key
+    assert client.get("/api/v1/ledger/verify").json()["public_key"] == key
+    (tmp_path / "receipt").write_bytes(client.get("/api/v1/receipt", params={"run": "payer"}).content)
+    assert fleet.verify_ledger(tmp_path / "receipt", key=key).run == "payer"
+    assert 'data-source=""' in client.get("/history/verify").text, "A live page would verify again every second."
+
+
 def test_metrics_describe_the_fleet(site, fleet, busy, work, world):
-    world.open("turn-1"), world.open("turn-2")
+    world.open("turn-1")
+    world.open("turn-2")
     fleet.start(agents.thinker)
     work()
     fleet.resume(fleet.pause(all=True, reason="Deploy.").hold)

@@ -35,7 +35,8 @@ def page(browser, site, url, world):
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
         yield page
-        world.open("turn-1"), world.open("turn-2")
+        world.open("turn-1")
+        world.open("turn-2")
     assert faults == []
 
 

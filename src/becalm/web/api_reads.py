@@ -9,6 +9,7 @@ from becalm.fleet.breakers import BreakerInfo
 from becalm.fleet.budgets import BudgetInfo
 from becalm.fleet.checkup import Checkup
 from becalm.fleet.details import RunDetail
+from becalm.fleet.ledger import Verified
 from becalm.fleet.notifying import NotifierInfo
 from becalm.fleet.overview import MAX_LIMIT, FleetStatus, HoldInfo, WorkerInfo
 from becalm.fleet.reviews import ReviewInfo
@@ -17,6 +18,7 @@ from becalm.fleet.spending import Spend
 from becalm.ledger.listing import LedgerEntry
 from becalm.store.events import Event
 from becalm.web.access import AsOperator, AsViewer
+from becalm.web.ledger_pages import verify_in_turn
 from becalm.web.replies import as_download
 from becalm.web.routing import Cursor, Limit, Page, Routes, T, number_in, page_of
 
@@ -151,6 +153,18 @@ def ledger(fleet: AsViewer, run: str | None = None, limit: Limit = 100, cursor: 
     """The ledger's entries, newest first, each checked against the signed head."""
     found = fleet.ledger(run=run, before=number_in(cursor), limit=limit + 1)
     return page_of(found.entries, limit, lambda each: each.event)
+
+
+@routes.get("/ledger/verify")
+def verify_ledger(fleet: AsViewer) -> Verified:
+    """Check the whole ledger and every journal, as this server sees them. A fault is a 409 that names it."""
+    return verify_in_turn(fleet)
+
+
+@routes.get("/receipt")
+def receipt(fleet: AsViewer, run: str) -> Response:
+    """Download a file that proves offline what a run did and who approved it."""
+    return as_download(f"{run}.receipt.json", fleet.receipt(run).encode())
 
 
 def _sliced(everything: list[T], limit: int, cursor: str | None) -> Page[T]:

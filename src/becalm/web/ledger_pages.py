@@ -33,16 +33,21 @@ def beside(fleet: Fleet, events: Sequence[Event]) -> dict[str, Any]:
     return {"ledger": found, "ledger_problem": found and found.problem, "entries": entries}
 
 
-@router.get("/history/verify")
-def verify(request: Request, fleet: AsViewer) -> Response:
+def verify_in_turn(fleet: Fleet) -> ledger.Verified:
     if not _verifying.acquire(blocking=False):  # It reads the whole store.
         raise Conflict("The ledger is being verified for someone else. Try again shortly.")
     try:
-        found, problem = fleet.verify_ledger(), None
-    except NotVerified as error:
-        found, problem = None, str(error)
+        return fleet.verify_ledger()
     finally:
         _verifying.release()
+
+
+@router.get("/history/verify")
+def verify(request: Request, fleet: AsViewer) -> Response:
+    try:
+        found, problem = verify_in_turn(fleet), None
+    except NotVerified as error:
+        found, problem = None, str(error)
     return console_page(request, fleet, "verified", found=found, problem=problem)
 
 
