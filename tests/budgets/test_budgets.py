@@ -181,6 +181,42 @@ def test_inner_calls_do_not_wait_for_room_that_their_own_step_holds(fleet, url, 
     assert (fleet.show(run).status, len(world.lines("calls")), budget(fleet).spent.calls) == ("done", 5, 6)
 
 
+@pytest.mark.parametrize("reported", [1, None])
+def test_a_step_that_asks_the_time_keeps_its_reservation(fleet, url, world, reported):
+    @becalm.step(reserve_usd=1)
+    async def stamped(turn: int) -> None:
+        await becalm.now()
+        await becalm.uuid()
+        did("calls", "stamped")
+        becalm.spend(usd=reported)
+
+    @becalm.agent
+    async def stamper() -> None:
+        await asyncio.gather(*(stamped(turn) for turn in range(10)))
+
+    fleet.set_budget("cap", all=True, usd=2)
+    run = fleet.start(stamper).id
+    work(url, stamper)
+    assert (fleet.show(run).status, len(world.lines("calls")), budget(fleet).spent.usd) == ("paused", 2, 2)
+
+
+def test_a_step_that_parks_at_an_inner_call_is_not_charged_for_the_pause(fleet, url):
+    @becalm.step(reserve_usd=1)
+    async def held_inside() -> None:
+        await fleet.pause.aio(all=True, reason="test", wait=False)
+        while True:
+            await becalm.now()
+
+    @becalm.agent
+    async def pauser() -> None:
+        await held_inside()
+
+    fleet.set_budget("cap", all=True, usd=2)
+    run = fleet.start(pauser).id
+    work(url, pauser)
+    assert (fleet.show(run).status, budget(fleet).spent.usd, budget(fleet).reserved.usd) == ("paused", 0, 0)
+
+
 def test_replay_charges_nothing_and_a_grant_adds_exactly_its_amount(fleet, url, world):
     fleet.set_budget("cap", all=True, usd="0.05")
     (run,) = start(fleet, 1)

@@ -54,10 +54,10 @@ def _enter(frame: Frame, spec: CallSpec) -> None:
         raise UsageError(
             f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."
         )
-    if outer.spec.kind == "step" and not frame.counts:
-        if outer.record is None or outer.record.began is None:
-            frame.ex.log.note(outer.entry("began"))
-        costs.release_for_inner_calls(outer)
+    if outer.spec.kind == "step" and not frame.counts and (outer.record is None or outer.record.began is None):
+        frame.ex.log.note(outer.entry("began"))
+    if spec.builtin is None or spec.kind != "step":  # `now` and `uuid` need no room, and wait only for a hold.
+        costs.release_around(frame)
 
 
 def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Record | None]:

@@ -9,7 +9,7 @@ from becalm.journal.entries import Entry
 from becalm.model.money import picos
 from becalm.rules.budgets import Amounts, Budget, Cost
 from becalm.runtime.arguments import by_name
-from becalm.runtime.frames import Call
+from becalm.runtime.frames import Call, Frame
 from becalm.store.batch import Write
 from becalm.store.books import Charge
 
@@ -80,7 +80,7 @@ def settle(call: Call, ending: Ending) -> None:
         call.ex.log.submit(Write(call.ex.claim, charge=owed))
 
 
-def release_for_inner_calls(call: Call) -> None:
-    """Otherwise a step's inner calls could wait for room that the step itself is holding."""
-    if call.reservation is not None:
-        settle(call, "entered")
+def release_around(frame: Frame) -> None:
+    """A step must not hold room that its inner calls need, nor hold it while they wait."""
+    if frame.call is not None and frame.call.reservation is not None and not frame.in_effect:
+        settle(frame.call, "entered")

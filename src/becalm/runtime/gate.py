@@ -47,6 +47,8 @@ def describe(hold: Hold) -> str:
 
 async def clear(call: Call) -> None:
     while (wait := check(call)) is not None:
+        if wait is not _NO_STORE:
+            costs.release_around(call.frame)
         await call.ex.parking.wait(call, wait)
 
 
