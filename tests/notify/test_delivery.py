@@ -156,6 +156,18 @@ def test_a_receiver_that_hangs_holds_up_no_agent_and_no_other_receiver(fleet, ur
         hung.answering.set()
 
 
+def test_an_attempt_that_never_ends_is_given_up_and_made_again(fleet, url, receiver, monkeypatch):
+    monkeypatch.setattr(outbox, "GATHER_S", 0)
+    monkeypatch.setattr(senders, "TIMEOUT_S", 600)  # As with an answer that trickles, no single read times out.
+    monkeypatch.setattr(senders, "GIVE_UP_S", 0.05)
+    receiver.answering.clear()
+    fleet.set_notifier("hook", receiver.url)
+    with working(url, failer):
+        fleet.start(failer)
+        eventually(lambda: len(receiver.requests) > 1)
+        assert "did not finish answering" in notifier(fleet).error
+
+
 def test_a_worker_without_the_extra_says_so_and_leaves_the_page_to_others(fleet, url, receiver, monkeypatch, caplog):
     fleet.set_notifier("hook", receiver.url)
     fleet.start(failer)

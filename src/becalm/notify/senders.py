@@ -15,6 +15,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.util import find_spec
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,7 +25,8 @@ from becalm.notify.wording import Message
 from becalm.store.notifiers import Notifier
 
 WEBHOOK = "webhook"
-TIMEOUT_S = 10.0
+TIMEOUT_S, GIVE_UP_S = 10.0, 45.0
+"""For a webhook's silence, and for any attempt as a whole. The second ends before a sender's lease does."""
 MAX_URL = 4096
 NOT_INSTALLED = "Sending notifications needs the notify extra: pip install 'becalm[notify]'"
 
@@ -95,6 +98,16 @@ def check_secret(secret: str) -> str:
 
 
 def send(notifier: Notifier, message: Message) -> Failure | None:
+    """The libraries limit each read and not the whole, so a receiver that trickles could keep a sender for ever."""
+    results: SimpleQueue[Failure | None] = SimpleQueue()
+    Thread(target=lambda: results.put(_attempt(notifier, message)), name="becalm-send", daemon=True).start()
+    try:
+        return results.get(timeout=GIVE_UP_S)
+    except Empty:
+        return Failure(f"The receiver did not finish answering within {GIVE_UP_S:g} s.")
+
+
+def _attempt(notifier: Notifier, message: Message) -> Failure | None:
     try:
         return _through_apprise(notifier, message) if notifier.secret is None else _post(notifier, message)
     except Exception as error:
