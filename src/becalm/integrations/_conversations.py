@@ -24,6 +24,7 @@ class Request:
     setup: Any = None
     """Instructions, tool definitions and settings. They may change, and only their digest is stored."""
     max_tokens: int | None = None
+    billed: bool = True
     name: str = "model"
     """The call's name. It leaves out the model and the provider, so that a deploy can change them."""
 
@@ -34,12 +35,12 @@ class Request:
     @property
     def input_tokens(self) -> int:
         """An estimate."""
-        return tokens_in([self.conversation, self.setup])
+        return tokens_in([self.conversation, self.setup]) if self.billed else 0
 
     @property
     def output_tokens(self) -> int:
         """An estimate."""
-        return USUAL_OUTPUT_TOKENS if self.max_tokens is None else self.max_tokens
+        return (USUAL_OUTPUT_TOKENS if self.max_tokens is None else self.max_tokens) if self.billed else 0
 
 
 def without_files(value: Any) -> Any:

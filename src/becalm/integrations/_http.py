@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import httpx2
 
 from becalm.integrations._conversations import Request, digest, without_files
-from becalm.integrations._meter import RETRY_COUNT, Meter, gate_retries, metering
+from becalm.integrations._meter import RETRY_COUNT, Meter, gate_retries, metering, without_keys
 from becalm.integrations._models import Models
 from becalm.integrations._prices import provider_at
 from becalm.integrations._streams import Emit, Stream
@@ -22,8 +22,6 @@ Send = Callable[[], Awaitable[httpx2.Response]]
 # Others, such as cookies, could hold secrets.
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "retry-after", "x-should-retry", "x-ratelimit-",
                  "anthropic-ratelimit-")  # fmt: skip
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-MIN_KEY_CHARS = 8
 
 
 class Wire(Protocol):
@@ -118,9 +116,7 @@ class RecordingClient(httpx2.AsyncClient):
         response: httpx2.Response = await self._inner.send(request, stream=True, **options)
         if response.is_error:
             answer = await _answer(response)
-            for key in (request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS):
-                if len(key) >= MIN_KEY_CHARS:  # Some servers quote the key that they refuse.
-                    answer["body"] = answer["body"].replace(key, "**********")
+            answer["body"] = _text(without_keys(_bytes(answer["body"]), request))
             raise (Refusal if response.is_client_error else BadStatus)(answer)
         return response
 

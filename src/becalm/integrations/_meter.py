@@ -16,6 +16,8 @@ from becalm.runtime.helpers import spend
 log = logging.getLogger("becalm")
 
 RETRY_COUNT = "x-stainless-retry-count"
+MIN_KEY_CHARS = 8
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 metering: ContextVar["Meter | None"] = ContextVar("becalm_meter", default=None)
 """Set while a model call is being made, so that a wrapped client inside a wrapped framework is not counted twice."""
@@ -80,10 +82,27 @@ class Meter:
 
 
 def gate_retries(client: Any) -> None:
-    """Make the hidden retries of an OpenAI or Anthropic client pass the gate. Any other object is left alone."""
+    """Make the hidden retries of an OpenAI or Anthropic client pass the gate, and keep its key out of errors.
+
+    The hooks act only inside a model call. Any other object is left alone.
+    """
     hooks = getattr(getattr(client, "_client", None), "event_hooks", None)
     if hooks is not None and hasattr(client._client, "aclose") and _before_request not in hooks["request"]:
         hooks["request"].append(_before_request)
+        hooks["response"].append(_after_response)
+
+
+def without_keys(content: bytes, request: Any) -> bytes:
+    """Some servers quote the key that they refuse."""
+    for key in (request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS):
+        if len(key) >= MIN_KEY_CHARS:
+            content = content.replace(key.encode(), b"**********")
+    return content
+
+
+async def _after_response(response: Any) -> None:
+    if metering.get() is not None and response.is_error:
+        response._content = without_keys(await response.aread(), response.request)
 
 
 async def _before_request(request: Any) -> None:
