@@ -10,6 +10,7 @@ from becalm.fleet.pausing import obstacles
 from becalm.fleet.selection import Run, select
 from becalm.fleet.spending import Spend, calls_without_cost, spend_within
 from becalm.model.errors import BadInput
+from becalm.model.names import check_id
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import STATUSES
 from becalm.rules.holds import Hold
@@ -98,7 +99,7 @@ def ls(
     """The runs in a scope, or all of them, newest first. `before` is the last id of the previous page."""
     scope = passing_scope(ids, where, required=False)
     with self._store.read() as tx:
-        older = runs.before(None if before is None else runs.get(tx, before).n)
+        older = runs.before(None if before is None else runs.get(tx, check_id(before, "run id")).n)
         return [Run.of(row) for row in select(tx, scope, older, limit=check_limit(limit))]
 
 
