@@ -8,6 +8,7 @@ from support.embedded import advance_clock, work
 
 import becalm
 from becalm.notify import outbox
+from becalm.store import pages, workers
 
 PRIVATE = "4242-private"
 
@@ -128,6 +129,26 @@ def test_a_breaker_is_paged_and_an_operators_own_pause_is_not(fleet, url, hook):
     fleet.pause("other", reason="mine")
     stop(fleet, url, failer, "a", "b")
     assert [page["title"] for page in hook.pages] == ["becalm: calls to maps paused by a breaker"]
+
+
+def test_the_hold_for_lost_commits_is_paged(fleet, url, hook):
+    with fleet._store.write() as tx:
+        workers.hold_for_lost_commits(tx)
+    work(url, failer)
+    (page,) = hook.pages
+    assert page["title"] == "becalm: all runs paused because the store lost commits"
+    assert (page["type"], page["commands"][-1]) == ("becalm.lost_commits", "becalm resume lost-commits")
+
+
+def test_a_refused_run_is_not_dealt_with_while_other_code_tries_it(fleet):
+    fleet.start(failer, "x", id="a")
+    with fleet._store.write() as tx:
+        pages.add(tx, pages.Page("page", "hook", "refused", "cause", {}, None, tx.now, tx.now))
+        pages.add_items(tx, "page", [pages.Item(1, "a", None)])
+        tx.run("UPDATE runs SET status = 'running', refused_by = 'old code'")
+        assert pages.stands(tx, "page")
+        tx.run("UPDATE runs SET refused_by = ''")
+        assert not pages.stands(tx, "page")
 
 
 def test_200_runs_stopped_by_one_cause_make_one_page(fleet, url, hook):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 commands = Commands("Costs and incidents")
 
 MAX_LINE = 8192
-EVENTS = "budget, budget_warning, tripwire, breaker, crashes, review, in_doubt, refused or failed"
+EVENTS = "budget, budget_warning, tripwire, breaker, crashes, lost_commits, review, in_doubt, refused or failed"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The notifier's name.")]
 

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
 from becalm.rules.holds import cause_of
 from becalm.store import runs, scopes
 from becalm.store.connection import Tx
 from becalm.store.events import Event
 from becalm.store.pages import Item
+from becalm.store.workers import LOST_COMMITS
 
-HOLD_TOPICS = ("budget", "tripwire", "breaker", "crashes")
+HOLD_TOPICS = ("budget", "tripwire", "breaker", "crashes", "lost_commits")
 TOPICS = (*HOLD_TOPICS, "budget_warning", "review", "in_doubt", "refused", "failed")
 EVENT_KINDS = ("hold", *(topic for topic in TOPICS if topic not in HOLD_TOPICS))
 
@@ -47,6 +49,8 @@ def alert_for(event: Event) -> Alert | None:
     elif cause := cause_of(data["cause"], data["detail"]):
         # A shared budget whose scope is one run's id also covers that run's children.
         topic, run = data["cause"], (data["detail"]["run"] or None) if data["cause"] == "budget" else event.run
+    elif (data["hold"], event.actor, event.via) == (LOST_COMMITS, SYSTEM.name, SYSTEM.via):
+        topic, cause, run = "lost_commits", LOST_COMMITS, None
     else:
         return None
     # becalm wrote these reasons itself, from names and amounts.

@@ -10,7 +10,10 @@ from becalm.store.connection import Tx, columns
 _ITEM = columns("event int, run text, ref text")
 _STILL_HELD = "EXISTS (SELECT 1 FROM holds h WHERE h.id = i.ref AND h.lifted_at IS NULL)"
 # A run that was retried and failed again has been dealt with, and has a later event of its own.
-_STILL_SO = """(EXISTS (SELECT 1 FROM runs r WHERE r.id = i.run AND r.status = p.topic)
+# One that other code is trying is still refused, and would have no new event if that code did no better.
+_STILL_SO = """(EXISTS (SELECT 1 FROM runs r WHERE r.id = i.run
+                        AND p.topic = CASE WHEN r.status = 'running' AND r.refused_by <> '' THEN 'refused'
+                                           ELSE r.status END)
                 AND NOT EXISTS (SELECT 1 FROM events e WHERE e.run = i.run AND e.n > i.event AND e.kind = p.topic))"""
 _STANDS = f"(p.topic = 'budget_warning' OR {_STILL_HELD} OR {_STILL_SO})"
 _ITEMS = "FROM pages p JOIN page_items i ON i.page = p.id WHERE p.id = ?"
