@@ -274,6 +274,36 @@ def test_a_retried_step_whose_timeouts_fall_differently_repeats_no_effect(harnes
     assert world.lines("sends") == ["parcel"] * 2
 
 
+def test_a_declined_effect_is_not_retried_once_a_later_call_has_done_the_deed(harness, world):
+    @becalm.effect(not_happened=KeyError, retry=becalm.Retry(backoff="20s"))
+    async def charge():
+        did("attempts", "one")
+        if len(world.lines("attempts")) == 1:
+            raise KeyError
+        did("charges", "one")
+
+    @becalm.step
+    async def until_declined():
+        while not any(call.failures for call in harness.fleet.show("r").timeline):
+            await asyncio.sleep(0.005)
+
+    @becalm.step(retry=becalm.Retry(attempts=2))
+    async def checkout():
+        charging = asyncio.ensure_future(charge())
+        if world.lines("charges"):
+            return await charging
+        await until_declined()
+        charging.cancel()
+        await charge()
+        raise ConnectionError
+
+    @becalm.agent
+    async def buyer():
+        await checkout()
+
+    assert (harness.run(buyer, id="r").status, world.lines("charges")) == ("done", ["one"])
+
+
 def test_a_doubt_ends_when_another_branch_claims_the_effect(harness, world):
     @becalm.effect
     async def post(what):

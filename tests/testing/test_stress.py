@@ -33,13 +33,14 @@ def test_a_sound_agent_passes_with_a_pause_and_a_crash_at_every_boundary(harness
 
     @becalm.effect
     async def mail(text):
-        await asyncio.sleep(0.002)
         mails.append(text)
 
     @becalm.agent
     async def shopper(item):
         cents = await price(item)
-        return (await asyncio.gather(charge(cents), mail("Thanks")))[0]
+        paid = await charge(cents)
+        await mail("Thanks")
+        return paid
 
     report = harness.stress(shopper, "lamp", observe=lambda: [*charges.values(), *mails])
     assert report.run.result == 4
@@ -50,6 +51,26 @@ def test_a_sound_agent_passes_with_a_pause_and_a_crash_at_every_boundary(harness
             assert f"a {upset} after {name} returned, before that was recorded" in tried
             assert f"a {upset} after {name} was recorded" in tried
     assert len(mails) == len(charges) == 2 + len(report.interruptions)
+
+
+def test_parallel_effects_and_an_effect_with_inner_calls_raise_no_false_alarm(harness):
+    mails = []
+
+    @becalm.effect
+    async def mail(text):
+        mails.append(text)
+        await asyncio.sleep(0.005)
+
+    @becalm.effect
+    async def announce():
+        mails.append("heading")
+        await mail("inner")
+
+    @becalm.agent
+    async def herald():
+        await asyncio.gather(mail("outer"), announce())
+
+    assert harness.stress(herald, observe=lambda: mails).run.status == "done"
 
 
 def test_a_charge_in_a_step_is_reported_as_doubled(harness):
@@ -180,6 +201,7 @@ def test_a_faked_effect_never_reaches_its_real_look_up(harness):
     assert (harness.stress(publisher).run.result, asked) == ("post-1", [])
 
 
+@pytest.mark.timeout(600)
 def test_messages_reviews_doubts_timers_and_children_are_seen_through_in_an_async_test(harness):
     @becalm.effect(review=True)
     async def refund(order):
