@@ -112,6 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send({"error": {"type": "api_error", "message": f"Not now, {key}"}}, fault.status)
         calls = plan["turns"][turn] if turn < len(plan["turns"]) else []
         words = [] if calls else [*OPENING, *filter(None, [" | ".join(results)])]
+        words = [json.dumps(plan["object"])] if "response_format" in body and "object" in plan else words
         reply = Answer(body["model"], words, calls, fault.running_totals)
         server.threads[f"msg_{reply.id}"] = body.get("messages")
         if body.get("stream"):
