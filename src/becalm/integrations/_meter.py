@@ -12,6 +12,7 @@ from becalm.integrations._prices import STAND_IN, Prices, at
 from becalm.runtime import costs, gate
 from becalm.runtime.frames import Abandoned, Call
 from becalm.runtime.helpers import spend
+from becalm.store.batch import Write
 
 log = logging.getLogger("becalm")
 
@@ -74,6 +75,7 @@ class Meter:
         call.started_at = None
         costs.settle(call, "failed")
         try:
+            await call.ex.log.commit(Write(call.ex.claim))  # A step learns of new holds from the commit before it.
             while not await gate.admit(call, call.arguments.trees):
                 pass
         except Abandoned:
@@ -103,6 +105,7 @@ def without_keys(content: bytes, request: Any) -> bytes:
 async def _after_response(response: Any) -> None:
     if metering.get() is not None and response.is_error:
         response._content = without_keys(await response.aread(), response.request)
+        response.headers.pop("set-cookie", None)  # Frameworks copy the headers into their errors.
 
 
 async def _before_request(request: Any) -> None:
