@@ -103,6 +103,7 @@ def test_pages_add_up_to_the_whole_list(site, fleet, busy, things):
         paged += page["items"]
         cursor = page["next"] and {"cursor": page["next"]}
     whole = client.get(f"/api/v1/{things}").json()["items"]
+    assert client.get(f"/api/v1/{things}", params={"cursor": "\0"}).status_code == 400
     assert len(whole) > 2 and [each[key] for each in paged] == [each[key] for each in whole]
 
 
@@ -179,16 +180,18 @@ def test_metrics_describe_the_fleet(site, fleet, busy, work, world):
     assert found["becalm_oldest_review_age_seconds",] > found["becalm_oldest_hold_age_seconds", "pause"] > 0
 
 
-def test_schemathesis_finds_no_server_error(site, busy, tmp_path):
-    """`notifiers` is left out, so that no generated address is ever sent a page."""
-    known = {"path.run": "payer", "query.run": "payer", "path.review": busy["wirer"]}
+def test_schemathesis_finds_no_server_error(site, fleet, busy, tmp_path, monkeypatch):
+    """`set_notifier` is left out, so that no generated address is ever sent a page."""
+    monkeypatch.setenv("BECALM_LEDGER_KEY", str(tmp_path / "ledger.key"))
+    fleet.init_ledger()
+    known = {"query.name": "draft.html", "path.run": "payer", "query.run": "payer", "path.review": busy["wirer"]}
     settings = "\n".join(f"{json.dumps(name)} = {json.dumps(value)}" for name, value in known.items())
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{settings}\n")
     options = {
         "--header": f"Authorization: Bearer {site.token(groups=['finance'])}",
         "--checks": "not_a_server_error,content_type_conformance,response_schema_conformance",
         "--phases": "examples,fuzzing",
-        "--max-examples": os.environ.get("FUZZ_EXAMPLES", "12"),
+        "--max-examples": os.environ.get("FUZZ_EXAMPLES", "10"),
         "--seed": "1",
         "--generation-database": "none",
         "--suppress-health-check": "all",

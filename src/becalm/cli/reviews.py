@@ -34,7 +34,7 @@ def reviews(
     """List the calls that wait for approval and the questions that wait for an answer, oldest first."""
     found = cli.fleet.reviews(*scope.ids, closed=closed, limit=limit, **scope.where)
     none = "No review has closed." if closed else "Nothing waits for a review."
-    cli.emit(found, lambda: [_show(review) for review in found] if found else output.note(none))
+    cli.emit(found, lambda: _show_all(found) if found else output.note(none))
 
 
 @commands.add()
@@ -80,6 +80,11 @@ def answer(
     """Answer a question that an agent asked."""
     done = cli.fleet.answer(review, json_value(value, "the answer"))
     cli.emit(done, f"Answered {done.id} in {done.run}.")
+
+
+def _show_all(found: list["ReviewInfo"]) -> None:
+    for review in found:
+        _show(review)
 
 
 def _show(review: "ReviewInfo") -> None:

@@ -36,7 +36,7 @@ class Keys:
         if self.is_local(secret):
             return Person(self.fleet._actor, "operator")
         token = tokens.with_secret(self.fleet, secret)
-        return token and Person(Actor(token.actor, "token", tuple(token.groups)), token.role)
+        return None if token is None else Person(Actor(token.actor, "token", tuple(token.groups)), token.role)
 
 
 def keys_of(request: Request) -> Keys:

@@ -67,7 +67,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         # asyncio turns off Nagle's delay only on a socket that names its protocol.
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        bound = socket.create_server(address[:2], family=family)  # type: ignore[arg-type]
+        bound = socket.create_server(address[:2], family=family)
         return socket.socket(family, kind, protocol, fileno=bound.detach())
     except (OSError, UnicodeError) as error:
         raise BecalmError(f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port.") from None

@@ -105,7 +105,7 @@ class _Writer:
         return f'<li class="from-{side}"><b class="role">{self._text(role)}</b><div>{body}</div></li>'
 
     def _rows(self, rows: Iterable[str]) -> list[str]:
-        kept = []
+        kept: list[str] = []
         full = False
         for row in rows:
             if full:
