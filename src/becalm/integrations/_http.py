@@ -1,6 +1,7 @@
 """An HTTP client for the model SDKs that makes each request, retries included, a recorded call."""
 
 import json
+import platform
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
@@ -22,6 +23,10 @@ Send = Callable[[], Awaitable[httpx2.Response]]
 # Others, such as cookies, could hold secrets.
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "retry-after", "x-should-retry", "x-ratelimit-",
                  "anthropic-ratelimit-")  # fmt: skip
+
+# An SDK asks this before its first request, and Python starts `uname` for it once. In a run, that would be
+# reported as the agent's own I/O.
+platform.platform()
 
 
 class Wire(Protocol):
