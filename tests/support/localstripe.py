@@ -1,0 +1,44 @@
+"""localstripe on loopback. It ignores idempotency keys, so only a look-up can keep a charge from being repeated."""
+
+import asyncio
+import threading
+from contextlib import contextmanager
+
+from aiohttp import web
+from localstripe import resources, server
+
+KEY = "sk_test_local"
+
+
+@contextmanager
+def serving_stripe(after_charge=lambda: None):
+    """Yields its URL. `after_charge` is called once a charge is made, before the reply is sent."""
+
+    @web.middleware
+    async def tell(request, handler):
+        response = await handler(request)
+        if (request.method, request.path) == ("POST", "/v1/charges"):
+            after_charge()
+        return response
+
+    resources.Store.dump_to_disk = lambda self: None  # It would write to a fixed path.
+    app = web.Application(middlewares=[tell, *server.app.middlewares])
+    for route in server.app.router.routes():
+        app.router.add_route(route.method, route.resource.canonical, route.handler)
+    loop, runner = asyncio.new_event_loop(), web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    loop.run_until_complete(runner.setup())
+    loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.run_until_complete(runner.cleanup())
+        loop.close()
+
+
+def customer_with_a_card(client):
+    card = {"number": "4242424242424242", "exp_month": "12", "exp_year": "2040", "cvc": "123"}
+    return client.v1.customers.create({"source": client.v1.tokens.create({"card": card}).id}).id
