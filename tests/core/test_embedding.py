@@ -89,3 +89,44 @@ def test_every_method_of_a_fleet_is_documented_and_has_an_async_form(tmp_path):
     for name in (name for name in dir(fleet) if not name.startswith("_")):
         assert isinstance(getattr(becalm.Fleet, name), action), name
         assert getattr(fleet, name).__doc__ and inspect.iscoroutinefunction(getattr(fleet, name).aio), name
+
+
+@becalm.agent
+async def tagger(*, amount: Decimal, tag: str = "plain"):
+    return amount, tag
+
+
+def test_run_gives_keyword_only_parameters_by_name(url):
+    with pytest.raises(BadInput, match="by name, in input="):
+        becalm.run(tagger, Decimal(1), url=url)
+    assert becalm.run(tagger, input={"amount": Decimal("1.50")}, url=url).result == (Decimal("1.50"), "plain")
+
+
+def test_resume_without_a_hold_id_lifts_nothing(fleet):
+    fleet.pause(all=True, reason="test", id="h")
+    with pytest.raises(BadInput, match="hold id"):
+        fleet.resume(None)
+    assert fleet.start("browser").status == "paused"
+
+
+@pytest.mark.parametrize(
+    ("agent", "labels", "message"),
+    [("shop.py:browser", None, "name alone"), ("shop.py", None, "name alone"), ("browser", "a=b", "a mapping")],
+)
+def test_a_mistaken_start_is_refused_and_creates_no_store(tmp_path, agent, labels, message):
+    with pytest.raises(BadInput, match=message):
+        becalm.Fleet(tmp_path / "fleet.db").start(agent, labels=labels)
+    assert not (tmp_path / "fleet.db").exists()
+
+
+def test_a_worker_refuses_a_file_that_defines_one_agent_twice(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    file = tmp_path / "copied_and_pasted.py"
+    file.write_text("import becalm\n" + "@becalm.agent\nasync def pasted(): pass\n" * 2)
+    with pytest.raises(BadInput, match=r"both the agent pasted: .*:4 and .*:2"):
+        becalm.Worker(str(file), url=tmp_path / "fleet.db")
+
+
+def test_a_worker_says_that_a_dot_is_no_module(tmp_path):
+    with pytest.raises(BadInput, match="not a module"):
+        becalm.Worker(".", url=tmp_path / "fleet.db")

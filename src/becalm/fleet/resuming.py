@@ -88,7 +88,7 @@ def resume(
 
 def _named(tx: Tx, name: str) -> list[Hold]:
     """The hold with this id, or the active holds with this cause."""
-    if of_cause := [hold for hold in holds.active(tx) if hold.cause == name]:
+    if of_cause := [hold for hold in holds.active(tx) if hold.cause and hold.cause == name]:
         return of_cause
     if (hold := holds.named(tx, check_id(name, "hold id"))) is None:
         raise NotFound(f"There is no hold {shell(name)}. See what there is: becalm holds")

@@ -95,7 +95,7 @@ def start_from(
 
 def _target(self: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, str] | None) -> _Target:
     if isinstance(agent, Agent):
-        return _Target(agent.name, agent.schema, check_labels({**agent.labels, **(labels or {})}), agent)
+        return _Target(agent.name, agent.schema, check_labels(agent.labels | check_labels(labels)), agent)
     if not isinstance(agent, str):
         raise BadInput(f"{agent!r} is not an agent. Mark it with @becalm.agent.")
     check_id(agent, "agent name")
@@ -104,7 +104,12 @@ def _target(self: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, s
             schema, own = runs.published_agent(tx, agent)
     except StoreError:  # There may be no store yet, and bad input must not create one.
         schema, own = None, {}
-    return _Target(agent, schema, check_labels({**own, **(labels or {})}), None)
+    if schema is None and agent.partition(":")[0].endswith(".py"):
+        raise BadInput(
+            f"Give the agent's name alone, without its file: no worker would take a run of {shell(agent)}. "
+            "To start a run and work on it here: becalm run FILE:AGENT"
+        )
+    return _Target(agent, schema, check_labels({**own, **check_labels(labels)}), None)
 
 
 def _json_input(target: _Target, given: Any, *, guess: bool) -> tuple[Tree, bool]:

@@ -51,7 +51,10 @@ def by_position(agent: str, schema: Schema, args: Sequence[object]) -> dict[str,
     named = dict(zip(names, args, strict=False))
     if len(args) > len(names):
         if not (rest := of_kind(schema, ARGS)):
-            raise _mismatch(agent, schema, f"was given {len(args)} arguments, but takes {len(names)}.")
+            cause = f"was given {len(args)} argument{'s' * (len(args) != 1)} by position, but takes {len(names)}."
+            if of_kind(schema, "keyword_only"):
+                cause += " A keyword-only parameter goes by name, in input= or --input."
+            raise _mismatch(agent, schema, cause)
         named[rest[0]["name"]] = list(args[len(names) :])
     return _complete(agent, schema, named)
 

@@ -4,7 +4,9 @@ import copy
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import MethodType
 from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar, overload
 
@@ -20,6 +22,7 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 
 _defined: "weakref.WeakKeyDictionary[Agent[..., Any], None]" = weakref.WeakKeyDictionary()
+_kept: "ContextVar[list[Agent[..., Any]]]" = ContextVar("kept")
 
 
 class Agent(Generic[P, R]):
@@ -45,6 +48,7 @@ class Agent(Generic[P, R]):
         self.owner = None if owner is None else check_id(owner, "agent owner")
         self.labels = check_labels(labels)
         _defined[self] = None
+        _kept.get([]).append(self)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> NoReturn:
         raise UsageError(
@@ -96,6 +100,16 @@ def encode_value(value: object, where: str, fn: Callable[..., object] | None = N
 def defined_agents() -> list[Agent[..., Any]]:
     """Every agent in this process, oldest first. One that is a method needs its object, so it is left out."""
     return [each for each in _defined if next(iter(inspect.signature(each.fn).parameters), None) != "self"]
+
+
+@contextmanager
+def keeping_agents() -> Iterator[None]:
+    """An agent defined in this block stays among `defined_agents` until it ends, even if another takes its name."""
+    token = _kept.set([])
+    try:
+        yield
+    finally:
+        _kept.reset(token)
 
 
 def by_name(agents: Iterable[Agent[..., Any]]) -> dict[str, Agent[..., Any]]:

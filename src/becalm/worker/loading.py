@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from becalm.model.errors import BadInput
-from becalm.runtime.agents import Agent, by_name, defined_agents
+from becalm.runtime.agents import Agent, by_name, defined_agents, keeping_agents
 
 Agents = dict[str, Agent[..., Any]]
 _LIBRARIES = (
@@ -50,9 +50,10 @@ def one_agent(target: str) -> tuple[Agent[..., Any], Agents]:
 
 def _agents_of(source: ModuleType | str) -> list[Agent[..., Any]]:
     before = set(defined_agents())
-    module = source if isinstance(source, ModuleType) else load(source)
-    found = [each for each in vars(module).values() if isinstance(each, Agent)]
-    found += [each for each in defined_agents() if each not in before]
+    with keeping_agents():
+        module = source if isinstance(source, ModuleType) else load(source)
+        found = [each for each in vars(module).values() if isinstance(each, Agent)]
+        found += [each for each in defined_agents() if each not in before]
     if not found:
         raise BadInput(f"{source} defines no agent. Mark an async function with @becalm.agent.")
     return found
@@ -62,6 +63,8 @@ def load(source: str) -> ModuleType:
     is_file = source.endswith(".py") or "/" in source
     if is_file and not Path(source).is_file():
         raise BadInput(f"There is no file {source}. Give a Python file, or a module such as shop.agents.")
+    if not is_file and not source.partition(".")[0]:
+        raise BadInput(f"{source!r} is not a module. Give a Python file, or a module such as shop.agents.")
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:

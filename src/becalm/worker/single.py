@@ -8,6 +8,7 @@ from typing import Any
 
 from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
+from becalm.fleet.starting import NOTHING
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.scope import Scope
 from becalm.runtime.agents import Agent, defined_agents
@@ -18,6 +19,7 @@ from becalm.worker.worker import Worker
 class _Run:
     """Start one run, or pick it up if the id exists, and work it and its children until it ends or parks.
 
+    `input` gives the arguments by name, as in `Fleet.start`.
     Returns the run as `Fleet.show` does, with its exact result. In async code, use `await becalm.run.aio(...)`.
     """
 
@@ -27,6 +29,7 @@ class _Run:
         *args: object,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
+        input: object = NOTHING,
         url: str | os.PathLike[str] | None = None,
     ) -> RunDetail:
         try:
@@ -35,7 +38,7 @@ class _Run:
             pass
         else:
             raise UsageError("becalm.run() cannot be used in a running event loop. Use: await becalm.run.aio(...)")
-        return asyncio.run(self.aio(agent, *args, id=id, labels=labels, url=url))
+        return asyncio.run(self.aio(agent, *args, id=id, labels=labels, input=input, url=url))
 
     async def aio(
         self,
@@ -43,12 +46,13 @@ class _Run:
         *args: object,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
+        input: object = NOTHING,
         url: str | os.PathLike[str] | None = None,
     ) -> RunDetail:
         if not isinstance(agent, Agent):
             raise BadInput(f"{agent!r} is not an agent. Mark it with @becalm.agent.")
         fleet = Fleet(url)
-        run = await fleet.start.aio(agent, *args, id=id, labels=labels)
+        run = await fleet.start.aio(agent, *args, id=id, labels=labels, input=input)
         # Any agent in the process may be spawned. Of two with one name, the one nearest to this agent counts.
         nearest = sorted(defined_agents(), key=lambda each: each.fn.__module__ == agent.fn.__module__)
         worker = Worker({each.name: each for each in (*nearest, agent)}.values(), url=url)
