@@ -200,6 +200,32 @@ def test_a_step_that_asks_the_time_keeps_its_reservation(fleet, url, world, repo
     assert (fleet.show(run).status, len(world.lines("calls")), budget(fleet).spent.usd) == ("paused", 2, 2)
 
 
+@pytest.mark.parametrize("reported", [1, None])
+def test_a_step_that_spends_after_an_inner_call_stays_under_the_cap(fleet, url, world, reported):
+    @becalm.step
+    async def fetch(turn: int) -> None: ...
+
+    @becalm.step(reserve_usd=1)
+    async def answer(turn: int) -> None:
+        await fetch(turn)
+        await becalm.sleep(0)
+        did("calls", turn)
+        becalm.spend(usd=reported)
+
+    @becalm.agent
+    async def answerer() -> None:
+        await asyncio.gather(*(answer(turn) for turn in range(6)))
+
+    fleet.set_budget("cap", all=True, usd=2)
+    run = fleet.start(answerer).id
+    work(url, answerer)
+    assert (fleet.show(run).status, len(world.lines("calls")), budget(fleet).spent.usd) == ("paused", 2, 2)
+    fleet.resume("budget:cap", grant=4)
+    work(url, answerer)
+    assert sorted(world.lines("calls")) == list("012345")
+    assert (fleet.show(run).status, budget(fleet).spent.usd, budget(fleet).reserved.usd) == ("done", 6, 0)
+
+
 def test_a_step_that_parks_at_an_inner_call_is_not_charged_for_the_pause(fleet, url):
     @becalm.step(reserve_usd=1)
     async def held_inside() -> None:

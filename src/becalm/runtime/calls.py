@@ -2,6 +2,7 @@
 
 import asyncio
 from contextvars import ContextVar, copy_context
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
@@ -9,7 +10,7 @@ from becalm.journal import codec
 from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
-from becalm.runtime import abandon, costs, effects, previews, steps
+from becalm.runtime import abandon, costs, effects, gate, previews, steps
 from becalm.runtime.arguments import Arguments
 from becalm.runtime.frames import Abandoned, Call, Frame, current, frame_for
 from becalm.runtime.order import order_of
@@ -36,10 +37,26 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     if frame.call is not None:
         call.earlier = ex.unclaimed.running_as(call.id)
     if record is None or record.outcome is None or call.earlier or not ex.replay.hand_over_now(frame, record):
-        return await _receive(call, await _outcome(call, record))
-    if record.number % YIELD_EVERY == 0:
-        await asyncio.sleep(0)
-    return await _receive(call, record.outcome)
+        outcome = await _outcome(call, record)
+    else:
+        outcome = record.outcome
+        if record.number % YIELD_EVERY == 0:
+            await asyncio.sleep(0)
+    if frame.call is not None and frame.call.estimate:
+        await _return_to_step(frame, frame.call, call)
+    return await _receive(call, outcome)
+
+
+async def _return_to_step(frame: Frame, step: Call, inner: Call) -> None:
+    """A step that declared a cost goes on only with room for the rest of it."""
+    if step.reservation is not None or frame.calls or frame.in_effect or not costs.left_of_estimate(step):
+        return
+    spec = replace(step.spec, builtin=gate.readmit)
+    try:
+        await _outcome(Call(frame, spec, step.arguments, f"{inner.id}-room", 0), None)
+    except asyncio.CancelledError:
+        frame.ex.unclaimed.abandoned(inner)  # Its outcome was never received.
+        raise
 
 
 def _enter(frame: Frame, spec: CallSpec) -> None:

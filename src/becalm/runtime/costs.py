@@ -11,7 +11,7 @@ from becalm.rules.budgets import Amounts, Budget, Cost
 from becalm.runtime.arguments import by_name
 from becalm.runtime.frames import Call, Frame
 from becalm.store.batch import Write
-from becalm.store.books import Charge
+from becalm.store.books import Charge, Reservation
 
 log = logging.getLogger("becalm")
 
@@ -78,6 +78,18 @@ def settle(call: Call, ending: Ending) -> None:
         if "usd" in entry:
             call.ex.log.note(entry)
         call.ex.log.submit(Write(call.ex.claim, charge=owed))
+
+
+def left_of_estimate(step: Call) -> int:
+    """What a step declared, less what it and its inner calls have cost."""
+    history, record = step.ex.history, step.record
+    spent = sum(inner.usd for inner in history.under({step.id})) + (record.usd if record else 0)
+    return max(0, (step.estimate or 0) - spent)
+
+
+def give_back(step: Call, reservation: Reservation) -> None:
+    unused = Charge(step.spec.name, Cost(), (), reservation, sets_price=False)
+    step.ex.log.submit(Write(step.ex.claim, charge=unused))
 
 
 def release_around(frame: Frame) -> None:

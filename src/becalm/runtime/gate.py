@@ -109,6 +109,26 @@ async def admit(call: Call, trees: Mapping[str, Tree], intent: Entry | None = No
     return True
 
 
+async def readmit(stand_in: Call) -> None:
+    """Reserve again what is left of a step's estimate, which it gave back for an inner call."""
+    frame = stand_in.frame
+    while (step := frame.call) is not None and (budgets := costs.budgets_for(step)):
+        await clear(stand_in)
+        verdict = await _reserve(step, budgets, Amounts(costs.left_of_estimate(step), 0, 0), None)
+        if isinstance(verdict, Reservation):
+            if list(frame.calls) != [stand_in]:  # The step has ended, or has made another inner call.
+                costs.give_back(step, verdict)
+            else:
+                step.reservation = verdict
+                if step.record is not None and step.record.usd:  # It reports its own cost, so silence means none.
+                    step.usd = step.usd or 0
+            break
+        if verdict == "wait" and check(stand_in) is None:
+            await stand_in.ex.parking.wait(stand_in, _NO_ROOM)
+    if not stand_in.future.done():
+        stand_in.future.set_result({})
+
+
 async def _reserve(
     call: Call, budgets: Sequence[Budget], need: Amounts, intent: Entry | None
 ) -> Reservation | Literal["go", "wait", "held"]:
