@@ -56,7 +56,8 @@ def _roughly(seconds: float) -> str:
 
 
 def _usd(amount: Decimal) -> str:
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.{max(2, 1 - amount.adjusted())}f}"
+    """In cents, or to two digits where it is less than one."""
+    return f"${amount:,.{1 - amount.adjusted() if 0 < amount * 100 < 1 else 2}f}"
 
 
 def _counted(count: int, noun: str) -> str:
