@@ -57,8 +57,9 @@ class Outcome:
 class Tools:
     """Makes the tool calls of one wrapped object."""
 
-    def __init__(self, options: ToolOptions | None) -> None:
-        self._options = dict(options or {})
+    def __init__(self, options: ToolOptions | None, *, uses: str | None = None) -> None:
+        """`uses` is the upstream of each tool that names none."""
+        self._options, self._uses = dict(options or {}), uses
         for name, declare in self._options.items():
             if not callable(declare) or spec_of(declare) is not None:
                 raise BadInput(_not_a_decorator(name))
@@ -125,6 +126,8 @@ class Tools:
         spec = spec_of((declare or effect)(body))
         if spec is None:
             raise BadInput(_not_a_decorator(tool.name))
+        if spec.uses is None and self._uses is not None:
+            spec = replace(spec, uses=self._uses)
         if spec.kind == "effect":
             not_happened = (*spec.not_happened, *tool.tells_model)
             return replace(spec, not_happened=not_happened)
