@@ -3,6 +3,7 @@
 import asyncio
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -14,6 +15,7 @@ from becalm.runtime import abandon, costs, effects, gate, previews, steps
 from becalm.runtime.arguments import Arguments
 from becalm.runtime.frames import Abandoned, Call, Frame, current, frame_for
 from becalm.runtime.order import order_of
+from becalm.runtime.passes import passing
 from becalm.runtime.specs import CallSpec
 
 YIELD_EVERY = 2000
@@ -33,7 +35,16 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
         spec = ex.substitute(spec)
     if frame.call is not None:
         _enter(frame, spec)
-    call, record = _identify(frame, spec, Arguments(spec, args, kwargs))
+    arguments = Arguments(spec, args, kwargs)
+    if (passes := passing.get()) is not None and passes.frame is frame:
+        key = sha256(f"{spec.name} ".encode() + arguments.canonical).digest()
+        return await _receive(*await passes.once(key, partial(_made, frame, spec, arguments)))
+    return await _receive(*await _made(frame, spec, arguments))
+
+
+async def _made(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Entry]:
+    ex = frame.ex
+    call, record = _identify(frame, spec, arguments)
     if frame.call is not None:
         call.earlier = ex.unclaimed.running_as(call.id)
     if record is None or record.outcome is None or call.earlier or not ex.replay.hand_over_now(frame, record):
@@ -44,7 +55,7 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
             await asyncio.sleep(0)
     if frame.call is not None and frame.call.estimate:
         await _return_to_step(frame, frame.call, call)
-    return await _receive(call, outcome)
+    return call, outcome
 
 
 async def _return_to_step(frame: Frame, step: Call, inner: Call) -> None:
