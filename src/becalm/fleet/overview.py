@@ -1,6 +1,6 @@
 """Looking at the whole fleet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Unpack
 
 from becalm.fleet.budgets import BudgetInfo, budget_infos
@@ -11,7 +11,7 @@ from becalm.fleet.selection import Run, select
 from becalm.fleet.spending import Spend, calls_without_cost, spend_within
 from becalm.model.errors import BadInput
 from becalm.model.names import check_id
-from becalm.model.scope import Where, passing_scope
+from becalm.model.scope import Scope, Where, passing_scope
 from becalm.model.status import STATUSES
 from becalm.rules.holds import Hold
 from becalm.store import holds as hold_rows
@@ -83,7 +83,7 @@ def status(self: Operator) -> FleetStatus:
         return FleetStatus(
             self._store.dialect.shown,
             {status: counts.get(status, 0) for status in STATUSES},
-            [hold_info(tx, hold) for hold in in_force if hold.lifted_at is None],
+            hold_infos(tx, [hold for hold in in_force if hold.lifted_at is None]),
             team,
             {agent: count for agent, count in runs.unfinished_by_agent(tx).items() if agent not in known},
             budgets=budget_infos(tx),
@@ -112,7 +112,7 @@ def holds(self: Operator, *, lifted: int = 20) -> list[HoldInfo]:
             for hold in hold_rows.latest(tx, len(active) + (check_limit(lifted) or 0))
             if hold.lifted_at is not None
         ]
-        return [hold_info(tx, hold) for hold in (*active, *past[:lifted])]
+        return hold_infos(tx, [*active, *past[:lifted]])
 
 
 def workers(self: Operator) -> list[WorkerInfo]:
@@ -160,14 +160,31 @@ def quiet_at(tx: Tx, hold: Hold) -> float | None:
     """When its scope fell quiet. If nobody was waiting for that, when the last of its runs parked."""
     if hold.quiet_at is not None or hold.lifted_at is not None or obstacles(tx, hold):
         return hold.quiet_at
-    among = runs.in_families(hold.scope.ids) if hold.scope.ids else scopes.TRUE  # There can be a hold for every run.
-    covered = scopes.both(among, runs.UNFINISHED, scopes.covered(hold.scope))
-    last = None if hold.scope.uses else runs.last_change(tx, covered)
+    last = None if hold.scope.uses else runs.last_change(tx, scopes.both(runs.UNFINISHED, scopes.covered(hold.scope)))
     return max(hold.placed_at, last or 0.0)
 
 
-def hold_info(tx: Tx, hold: Hold) -> HoldInfo:
-    quiet = quiet_at(tx, hold)
+def hold_infos(tx: Tx, found: list[Hold]) -> list[HoldInfo]:
+    quiet = _quiet_at_for_named_runs(tx, [hold for hold in found if hold.quiet_at is None and hold.lifted_at is None])
+    return [_hold_info(tx, hold, quiet[hold.number] if hold.number in quiet else quiet_at(tx, hold)) for hold in found]
+
+
+def _quiet_at_for_named_runs(tx: Tx, found: list[Hold]) -> dict[int, float | None]:
+    """Budgets and tripwires can place a hold on every run, so `quiet_at` is found for all of those together."""
+    named = [hold for hold in found if hold.scope.ids and hold.scope == Scope(ids=hold.scope.ids)]
+    ids = tuple({id for hold in named for id in hold.scope.ids})
+    if not named:
+        return {}
+    busy, last = obstacles(tx, replace(named[0], scope=Scope(ids=ids))), runs.last_change_by_family(tx, ids)
+    return {
+        hold.number: None
+        if busy and obstacles(tx, hold)
+        else max(hold.placed_at, *(last.get(id, 0.0) for id in hold.scope.ids))
+        for hold in named
+    }
+
+
+def _hold_info(tx: Tx, hold: Hold, quiet: float | None) -> HoldInfo:
     return HoldInfo(
         hold.id,
         hold.lifted_at is None,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from becalm.fleet import pausing
 from becalm.fleet.operator import Operator
-from becalm.fleet.overview import HoldInfo, hold_info
+from becalm.fleet.overview import HoldInfo, hold_infos
 from becalm.fleet.pausing import InFlight
 from becalm.fleet.selection import Run
 from becalm.model.errors import NotFound
@@ -63,7 +63,7 @@ def of_hold(self: Operator, id: str) -> HoldPicture:
         in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
         in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
         in_flight.sort(key=lambda call: -(call.seconds or 0))
-        return HoldPicture(hold_info(tx, hold), _picture(tx, hold.scope), in_flight, silent)
+        return HoldPicture(hold_infos(tx, [hold])[0], _picture(tx, hold.scope), in_flight, silent)
 
 
 def placed_at(self: Operator, id: str) -> float:

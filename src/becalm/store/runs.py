@@ -134,12 +134,6 @@ def descendants(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
     return find(tx, Sql("r.n IN (SELECT run FROM tags WHERE key = '@run' AND value IN (?...))", (list(ids),)))
 
 
-def in_families(ids: Sequence[str]) -> Sql:
-    """These runs and their descendants, in a form that indexes answer. `scopes.covered` has to look at each run."""
-    members = "SELECT n FROM runs WHERE id IN (?...) UNION SELECT run FROM tags WHERE key = '@run' AND value IN (?...)"
-    return Sql(f"r.n IN ({members})", (list(ids), list(ids)))
-
-
 def before(n: int | None) -> Sql:
     return scopes.TRUE if n is None else Sql("r.n < ?", (n,))
 
@@ -168,6 +162,15 @@ def exists(tx: Tx, where: Sql) -> bool:
 def last_change(tx: Tx, where: Sql) -> float | None:
     at: float | None = tx.value(f"SELECT max(updated_at) FROM runs r WHERE r.fence > 0 AND {where.text}", *where.params)
     return at
+
+
+def last_change_by_family(tx: Tx, ids: Sequence[str]) -> dict[str, float]:
+    """`last_change` among each of these runs and its descendants, as far as they are unfinished."""
+    sql = f"""SELECT f.id, max(r.updated_at)
+              FROM (SELECT id, n FROM runs WHERE id IN (?...)
+                    UNION ALL SELECT value, run FROM tags WHERE key = '@run' AND value IN (?...)) f
+              CROSS JOIN runs r WHERE r.n = f.n AND r.fence > 0 AND {UNFINISHED.text} GROUP BY f.id"""
+    return dict(tx.run(sql, list(ids), list(ids)))
 
 
 def count(tx: Tx, where: Sql) -> int:

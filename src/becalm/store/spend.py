@@ -10,8 +10,6 @@ from becalm.store.scopes import TRUE, Sql, both
 
 _SPEND = columns("run int, name text, agent text, usd money, tokens int, calls int, estimated int")
 _PRICE = columns("name text, usd money, tokens int, silent int")
-# Summed in two halves, because SQLite's integers would overflow at nine million dollars.
-_TOTALS = "sum((usd - usd % 1000000) / 1000000), sum(usd % 1000000), sum(tokens), sum(calls), sum(estimated)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +52,20 @@ def totals(
         TRUE if run is None else Sql("run = ?", (run,)),
         TRUE if since is None else Sql("hour >= ?", (int(since // 3600),)),
     )
-    sql = f"SELECT {by}, {_TOTALS} FROM spend WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 3 DESC, 4 DESC, 1 LIMIT ?"
+    sql = f"SELECT {by}, {_sums(tx)} FROM spend WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 3 DESC, 4 DESC, 1 LIMIT ?"
     return {key: _total(*sums) for key, *sums in tx.run(sql, *params, limit)}
 
 
 def by_hour_agent_and_call(tx: Tx, since: float | None) -> dict[tuple[int, str, str], Total]:
-    sql = f"SELECT hour, agent, name, {_TOTALS} FROM spend WHERE hour >= ? GROUP BY 1, 2, 3"
+    sql = f"SELECT hour, agent, name, {_sums(tx)} FROM spend WHERE hour >= ? GROUP BY 1, 2, 3"
     return {(hour, agent, name): _total(*sums) for hour, agent, name, *sums in tx.run(sql, int((since or 0) // 3600))}
+
+
+def _sums(tx: Tx) -> str:
+    """Dollars come in two halves where 64-bit integers would overflow at nine million. Decimals are slow to split."""
+    halves = "sum((usd - usd % 1000000) / 1000000), sum(usd % 1000000)"
+    usd = "sum(0), sum(usd)" if tx.types["money"].startswith("NUMERIC") else halves
+    return f"{usd}, sum(tokens), sum(calls), sum(estimated)"
 
 
 def _total(micros: int, picos: int, tokens: int, calls: int, estimated: int) -> Total:
