@@ -340,3 +340,27 @@ def test_effects_that_are_given_up_together_do_not_wait_for_each_other(harness, 
         await asyncio.wait(tasks)
 
     assert harness.run(fickle).status == "done"
+
+
+def test_a_doubt_that_passes_through_a_step_inside_an_effect_can_be_resolved(harness, world):
+    @becalm.effect
+    async def wire():
+        raise ConnectionError
+
+    @becalm.step
+    async def prepare():
+        return await wire()
+
+    @becalm.effect
+    async def settle():
+        return await prepare()
+
+    @becalm.agent
+    async def banker():
+        return await settle()
+
+    run = harness.run(banker)
+    harness.fleet.resolve(run.id, call="wire", happened=True, result="wired")
+    harness.work(run.id)
+    harness.fleet.resolve(run.id, call="settle", happened=False)
+    assert harness.work(run.id).result == "wired"

@@ -22,10 +22,10 @@ sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("seeds", BATCHES, ids=lambda seeds: f"{seeds.start}:{seeds.stop}")
-def test_no_effect_is_doubled_or_lost_and_no_run_is_refused(fleet, url, seeds, record_property):
+def test_no_effect_is_doubled_or_lost_and_no_run_is_refused(fleet, url, seeds):
     storm = Storm(fleet, url, seeds)
     faults = asyncio.run(storm.blow())
-    record_property("upsets", dict(storm.counts))
+    print(dict(storm.counts))
     assert not faults, "\n\n".join("\n".join([*found, program(seed).outline()]) for seed, found in faults.items())
 
 

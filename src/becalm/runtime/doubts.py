@@ -16,6 +16,8 @@ async def wait_for_a_person(
     ex = call.ex
     if call.frame.in_effect:
         # The enclosing effect cannot park. It ends with this error, and both are then in doubt.
+        for outer in call.frame.enclosing():
+            outer.met_a_doubt = outer.frame.in_effect
         if not call.future.done():
             call.future.set_exception(UsageError(why))
         raise Abandoned

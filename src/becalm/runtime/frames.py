@@ -116,6 +116,8 @@ class Call:
     """Set from when it passes the gate until its outcome is durable: while it is in flight."""
     deadline: asyncio.Timeout | None = None
     time_left: float | None = None
+    met_a_doubt = False
+    """It is inside an effect, and so is a call of its own that was in doubt."""
     inner_waits = 0
     reservation: Reservation | None = None
     estimate: int | None = None

@@ -29,6 +29,12 @@ async def perform(call: Call) -> None:
             call.started_at = None
             costs.settle(call, "cut")
             continue
+        if call.met_a_doubt and attempt.error is not None:
+            # As its outcome, the error would outlast the doubt, and the effect around it could never finish.
+            costs.settle(call, "failed")
+            if not call.future.done():
+                call.future.set_exception(attempt.error)
+            raise Abandoned
         entry = _entry_for(call, attempt)
         charge = costs.charge(call, ending_of(attempt), entry)
         if entry["is"] == "outcome":

@@ -59,7 +59,8 @@ class Storm:
                 self.send(id, node.site)
 
     def progress(self):
-        return self.world.bodies, len(self.world.seen), len(self.unfinished)
+        """An agent that goes round in circles makes none."""
+        return len(self.world.attempts), len(self.world.seen), len(self.unfinished)
 
     async def busy_for(self, bodies):
         """Upsets follow the work done, not the time, so that a slow machine gets as many and no more."""
