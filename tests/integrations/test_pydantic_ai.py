@@ -12,8 +12,9 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import FunctionToolset
 from support.embedded import work
-from support.llm.server import answer, script
+from support.llm.server import Fault, answer, script
 from support.llm.wires import TOKENS
+from support.processes import eventually
 
 import becalm
 from becalm.errors import BadInput
@@ -105,3 +106,23 @@ def test_options_that_cannot_apply_are_refused_when_wrapping():
         wrap(Agent(tools=[charge]), tools={"chrage": becalm.step})
     with pytest.raises(BadInput, match="already a becalm call"):
         wrap(Agent(tools=[charge]), tools={"charge": becalm.step})
+
+
+def test_a_debounced_stream_replays_although_its_timers_fired_while_it_was_live(fleet, url, server):
+    heard = []
+    server.faults[0] = [Fault(mid_stream=lambda: not eventually(lambda: heard))]
+
+    @becalm.agent
+    async def subject():
+        provider = OpenAIProvider(base_url=f"{server.url}/v1", api_key="sk-for-tests")
+        async with wrap(Agent(OpenAIChatModel("gpt-4o", provider=provider))).run_stream(script()) as result:
+            async for text in result.stream_text():
+                heard.append(text)
+                await asyncio.sleep(0.001)
+        await becalm.receive("go")
+        return heard[-1]
+
+    assert becalm.run(subject, id="run", url=url).status == "waiting"
+    fleet.send("run", "go", None)
+    assert becalm.run(subject, id="run", url=url).result == answer()
+    assert server.turns() == [0]

@@ -32,7 +32,6 @@ def test_an_example_refunds_once_that_is_approved(name, cli, fleet, server):
     assert "outside any call" not in worker.log.read_text()
 
 
-@pytest.mark.filterwarnings("ignore:Bare functions are deprecated")
 def test_the_shop_assistant_killed_mid_charge_leaves_one_charge(cli, fleet, server, monkeypatch):
     monkeypatch.setattr(stripe, "enable_telemetry", False)
     server.plans["Two lamps"] = json.dumps(

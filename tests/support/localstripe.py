@@ -2,10 +2,13 @@
 
 import asyncio
 import threading
+import warnings
 from contextlib import contextmanager
 
 from aiohttp import web
-from localstripe import resources, server
+
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    from localstripe import resources, server
 
 KEY = "sk_test_local"
 
