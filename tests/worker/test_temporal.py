@@ -136,7 +136,7 @@ def test_a_teams_workflow_starts_a_run_and_awaits_it_across_a_pause(server, queu
         assert fleet.resume(paused.hold).resumed == 1
 
     async def check_out(client):
-        async with Worker(client, task_queue=f"{queue}-team", workflows=[Checkout]):
+        async with Worker(client, task_queue=f"{queue}-team", workflows=[Checkout], build_id="team"):
             handle = await client.start_workflow(Checkout.run, queue, id=queue, task_queue=f"{queue}-team")
             await asyncio.to_thread(operate)
             return await handle.result()

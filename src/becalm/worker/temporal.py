@@ -99,6 +99,7 @@ class TemporalWorker(Worker):
             workflows=[RunWorkflow],
             activities=[activities.start, activities.execute, activities.cancel],
             identity=host.session.worker.id,
+            build_id=host.session.worker.code,  # Otherwise the SDK hashes every module, on the event loop.
             max_concurrent_activities=self._concurrency,
             graceful_shutdown_timeout=timedelta(seconds=self._drain_s),
             sticky_queue_schedule_to_start_timeout=STICKY_TIMEOUT,
