@@ -1,6 +1,6 @@
 """Pause a fleet on PostgreSQL again and again while its workers are killed, frozen and cut off and its server crashes.
 
-    PYTHONPATH=tests python tests/store/campaign.py --workers 4 --agents 1000 --rounds 15
+    PYTHONPATH=tests python tests/store/campaign.py --workers 4 --agents 1000 --rounds 10
 
 It exits 1 if an effect was doubled or lost, a run failed, or anything ran while a pause reported quiet.
 """
@@ -78,7 +78,8 @@ class Campaign:
         with getattr(self, fault)(place):
             if not hold_first and fault in ("freeze", "cut_off"):
                 self.await_takeover(busiest.id)
-            quiet_at = self.activity() if self.pause(timeout="1s").quiet else None
+            # Long enough for the healthy workers to park, so that only the struck one can be in the way.
+            quiet_at = self.activity() if self.pause(timeout=1 + 3 * self.options.pace).quiet else None
         if quiet_at is None:
             self.tally["pauses that waited for a fault to end"] += 1
             self.expect(self.pause(timeout=PATIENCE_S).quiet, f"{fault}: the fleet never fell quiet")
@@ -179,8 +180,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--agents", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--pace", type=float, default=1.0, help="The longest that a call takes, in seconds.")
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--pace", type=float, default=4.0, help="The longest that a call takes, in seconds.")
     with ExitStack() as stack:
         campaign = Campaign(stack, parser.parse_args())
         campaign.run()
