@@ -1,4 +1,5 @@
 import functools
+import logging
 
 from mcp import Client, MCPError, types
 from mcp.server.mcpserver import MCPServer
@@ -16,6 +17,7 @@ tell_the_model = ToolError
 
 async def chat(job, prompt):
     """The bare SDK's loop, with its tools on a server in this process."""
+    logging.basicConfig()  # Otherwise the server sets up a log that breaks its lines.
     server = MCPServer("shop")
     for fn in job.tools:
         server.add_tool(_reporting(getattr(fn, "fn", fn)))
