@@ -1,0 +1,142 @@
+"""A graph's nodes. They are agent code, so what is recorded is that each began, and the answers that it asked for."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
+from pydantic_core import to_jsonable_python
+
+from becalm.integrations._langgraph_models import RECORDED
+from becalm.integrations._signatures import signature_for
+from becalm.integrations._tools import Tool, Tools, require_pausable
+from becalm.model.errors import UsageError
+from becalm.model.names import MAX_TEXT
+from becalm.runtime.calls import make_call
+from becalm.runtime.frames import Frame, current, frame_for
+from becalm.runtime.passes import Passes
+from becalm.runtime.waits import ask, builtin, finish
+
+guarded: ContextVar[Frame | None] = ContextVar("becalm_guarded", default=None)
+"""The frame of the node that is running. In the calls that it makes, users may do as they like."""
+
+
+class Node(Runnable[Any, Any]):
+    def __init__(self, name: str, bound: Runnable[Any, Any], tools: Tools, known: Mapping[str, Tool]) -> None:
+        self.name, self._bound, self._tools, self._known = name, bound, tools, known
+        # It starts no work, so it need not wait for a hold. That puts a node that is pending into the checkpoint.
+        self._began = builtin(f"node {name}", "wait", lambda: None, lambda call: finish(call, None))
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        raise UsageError("A wrapped graph's calls are awaited. Use ainvoke or astream.")
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        require_pausable("runs an agent")
+        frame = frame_for("A wrapped graph")
+        if not frame.in_effect:
+            await make_call(self._began, (), {})
+        token = guarded.set(frame)
+        try:
+            config = merge_configs(config, {"callbacks": [_GUARD]})
+            return await answering(lambda config: self._bound.ainvoke(input, config, **kwargs), config, self._answer)
+        finally:
+            guarded.reset(token)
+
+    async def _answer(self, interrupt: Interrupt[Any]) -> Any:
+        """What LangChain's HumanInTheLoopMiddleware asks becomes a review of each tool call."""
+        value = interrupt.value
+        if not (isinstance(value, dict) and value.keys() == {"action_requests", "review_configs"}):
+            return await ask_a_person(interrupt)
+        return {"decisions": [await self._decide(each["name"], each["args"]) for each in value["action_requests"]]}
+
+    async def _decide(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        outcome = await self._tools.approve(self._known.get(name, Tool(name=name)), arguments)
+        if outcome.rejection is not None:
+            return {"type": "reject", "message": outcome.rejection}
+        if outcome.edit:
+            return {"type": "edit", "edited_action": {"name": name, "args": {**arguments, **outcome.edit}}}
+        return {"type": "approve"}
+
+
+async def answering(
+    run: Callable[[RunnableConfig], Awaitable[Any]],
+    config: RunnableConfig,
+    answer: Callable[[Interrupt[Any]], Awaitable[Any]],
+) -> Any:
+    """Run the code, and again from its top with each answer that it asks for, as LangGraph would."""
+    frame = frame_for("A wrapped graph")
+    passes = Passes(frame)
+    answers: list[Any] = []
+    while True:
+        settings, counter = config["configurable"], _Counter(frame)
+        pad = replace(settings[CONFIG_KEY_SCRATCHPAD], resume=list(answers), interrupt_counter=counter)
+        answered: RunnableConfig = {**config, "configurable": {**settings, CONFIG_KEY_SCRATCHPAD: pad}}
+        token = var_child_runnable_config.set(answered)
+        try:
+            with passes.another():
+                return await run(answered)
+        except GraphInterrupt as raised:
+            if counter.asked <= len(answers):
+                raise UsageError("interrupt() was called in a graph or a @task that is not wrapped.") from None
+            interrupt = raised.args[0][0]
+        finally:
+            var_child_runnable_config.reset(token)
+        answers.append(await answer(interrupt))
+
+
+async def ask_a_person(interrupt: Interrupt[Any]) -> Any:
+    value, schema = interrupt.value, interrupt.response_schema
+    if not (isinstance(value, str) and value.strip()):
+        value = json.dumps(to_jsonable_python(value, fallback=repr), ensure_ascii=False)
+    kind: object = Any
+    if isinstance(schema, dict):
+        signature = signature_for({"properties": {"answer": schema}, "$defs": schema.get("$defs", {})})
+        kind = signature.parameters["answer"].annotation
+    return await ask(value if len(value) <= MAX_TEXT else value[: MAX_TEXT - 1] + "…", kind)
+
+
+class _Counter:
+    """`interrupt()` calls it first, to learn which answer is its own."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame, self.asked = frame, 0
+
+    def __call__(self) -> int:
+        require_pausable("calls interrupt()")
+        if current.get() is not self._frame or self._frame.in_effect:
+            raise UsageError(
+                "interrupt() works in a node, or in a tool that wrap() is told is a step. "
+                "In a step of your own, use `await becalm.ask(...)`. In an effect, a run cannot park."
+            )
+        self.asked += 1
+        return self.asked - 1
+
+
+class _Guard(BaseCallbackHandler):
+    """Stops a model or a tool that would go round the gate, before it starts."""
+
+    raise_error = run_inline = True
+
+    def on_chat_model_start(self, serialized: dict[str, Any], messages: Any, **details: Any) -> None:
+        if guarded.get() is current.get() and not (details.get("metadata") or {}).get(RECORDED):
+            raise UsageError(
+                "A node called a model that is not wrapped, so every resume would call it again. "
+                "Build the graph with becalm.integrations.langgraph.wrap(model)."
+            )
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **details: Any) -> None:
+        if guarded.get() is current.get():
+            raise UsageError(
+                f"A node ran the tool {serialized.get('name')} itself, so every resume would run it again. "
+                "Make a ToolNode a node of a wrapped graph, or run the tool inside a @becalm.effect."
+            )
+
+
+_GUARD = _Guard()

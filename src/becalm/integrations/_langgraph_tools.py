@@ -1,0 +1,132 @@
+"""The tools of a ToolNode as becalm calls."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, Send
+from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
+
+from becalm.integrations._langgraph_nodes import answering, ask_a_person, guarded
+from becalm.integrations._tools import Tool, Tools
+from becalm.runtime.decorators import spec_of
+
+
+def describe(tool: BaseTool) -> Tool:
+    return Tool(
+        name=tool.name,
+        schema=convert_to_openai_function(tool).get("parameters", {}),
+        fn=getattr(tool, "coroutine", None),
+        tells_model=(ToolException, ValidationError),
+    )
+
+
+def gated(node: ToolNode, tools: Tools) -> ToolNode:
+    """A copy with the gate inside the node's middleware and error handling, which could repeat or hide an effect."""
+    clone = copy.copy(node)
+    clone.afunc = clone._afunc
+
+    async def execute(request: Any, *rest: Any) -> Any:
+        if request.tool is not None:
+            request = request.override(tool=_GatedTool(request.tool, tools))
+        return await type(node)._execute_tool_async(clone, request, *rest)
+
+    vars(clone)["_execute_tool_async"] = execute
+    return clone
+
+
+class _GatedTool:
+    def __init__(self, tool: BaseTool, tools: Tools) -> None:
+        self._tool, self._tools = tool, tools
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tool, name)
+
+    async def ainvoke(self, call: dict[str, Any], config: RunnableConfig) -> Any:
+        tool = describe(self._tool)
+        # The state, the store and the like are passed as arguments too, but are not the model's.
+        injected = self._tool.get_input_schema().model_fields.keys() - tool.schema.get("properties", {}).keys()
+        injected |= getattr(self._tool, "_injected_args_keys", frozenset())
+        own = spec_of(tool.fn) is not None
+
+        async def run(given: dict[str, Any]) -> Any:
+            asked: Any = call | {"args": call["args"] | given}
+            if own:
+                return await self._tool.ainvoke(asked, config)
+            try:
+                return _stored(await answering(lambda c: self._tool.ainvoke(asked, c), config, ask_a_person))
+            except ValidationError as error:
+                if error.title != self._tool.get_input_schema().__name__:
+                    raise ValueError(str(error)) from None  # The function had begun, so this proves nothing.
+                raise _without_inputs(error) from None
+
+        token = guarded.set(None)
+        try:
+            outcome = await self._tools.call(tool, {k: v for k, v in call["args"].items() if k not in injected}, run)
+        finally:
+            guarded.reset(token)
+        if outcome.rejection is not None:
+            return ToolMessage(outcome.rejection, name=tool.name, tool_call_id=call["id"], status="error")
+        return _with_note(_loaded(outcome.result, call), outcome.note)
+
+
+def _stored(result: Any) -> Any:
+    """Plain text is stored as itself, like a result that `reconcile` or a person gives."""
+    is_plain = isinstance(result, ToolMessage) and result.status == "success" and result.artifact is None
+    return result.content if is_plain and isinstance(result.content, str) else _with_targets(result, _from_send)
+
+
+def _loaded(result: Any, call: dict[str, Any]) -> Any:
+    if isinstance(result, ToolMessage):
+        return result.model_copy(update={"tool_call_id": call["id"]})
+    parts = result if isinstance(result, list) and result else [result]
+    if all(isinstance(part, ToolOutputMixin) for part in parts):
+        return _with_targets(result, _to_send)
+    return ToolMessage(str(result), name=call["name"], tool_call_id=call["id"])
+
+
+def _with_targets(result: Any, convert: Callable[[Any], Any]) -> Any:
+    """A Command can be stored, but a Send in its `goto` cannot."""
+    if isinstance(result, list):
+        return [_with_targets(part, convert) for part in result]
+    if not isinstance(result, Command):
+        return result
+    goto = result.goto
+    return replace(result, goto=type(goto)(map(convert, goto)) if isinstance(goto, list | tuple) else convert(goto))
+
+
+def _from_send(target: Any) -> Any:
+    return {"node": target.node, "arg": target.arg, "timeout": target.timeout} if isinstance(target, Send) else target
+
+
+def _to_send(target: Any) -> Any:
+    return Send(target["node"], target["arg"], timeout=target["timeout"]) if isinstance(target, dict) else target
+
+
+def _with_note(result: Any, note: str | None) -> Any:
+    if note is None:
+        return result
+    parts = result if isinstance(result, list) else [result]
+    updates = [part.update for part in parts if isinstance(getattr(part, "update", None), dict)]
+    for message in [*parts, *(message for update in updates for message in update.get("messages", ()))]:
+        if isinstance(message, ToolMessage):
+            said = message.content
+            message.content = f"{note}\n{said}" if isinstance(said, str) else [{"type": "text", "text": note}, *said]
+    return result
+
+
+def _without_inputs(error: ValidationError) -> ValidationError:
+    """They include the injected arguments, which may hold secrets."""
+    lines: Any = [
+        {"type": PydanticCustomError(line["type"], line["msg"]), "loc": line["loc"], "input": None}
+        for line in error.errors()
+    ]
+    return ValidationError.from_exception_data(error.title, lines)

@@ -1,0 +1,231 @@
+"""What is particular to LangGraph."""
+
+import json
+import operator
+from typing import Annotated, TypedDict
+
+import httpx2
+import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel
+from support.embedded import work
+from support.llm.server import answer, script
+
+import becalm
+from becalm.errors import BadInput
+from becalm.integrations.langgraph import wrap
+
+
+class State(TypedDict):
+    said: Annotated[list, operator.add]
+
+
+class Chat(MessagesState):
+    said: Annotated[list, operator.add]
+
+
+def graph_of(*, parallel=False, checkpointer=None, **nodes):
+    builder, before = StateGraph(State), START
+    for name, node in nodes.items():
+        builder.add_node(name, node).add_edge(before, name)
+        before = START if parallel else name
+    return builder.compile(checkpointer)
+
+
+@pytest.fixture
+def run(fleet, url):
+    """Work a run of the graph until it parks or ends."""
+
+    def run(graph, *turns):
+        @becalm.agent
+        async def subject():
+            state = await graph.ainvoke({"said": [], "messages": [("user", script(*turns))]})
+            return state["said"] if "said" in state else state["messages"][-1].content
+
+        fleet.start("subject", id="run")
+        work(url, subject)
+        return fleet.show("run")
+
+    return run
+
+
+@pytest.fixture
+def model(server):
+    # Each worker has an event loop of its own, which a kept connection would outlive.
+    http = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0), trust_env=False)
+    return ChatOpenAI(model="gpt-4o", base_url=f"{server.url}/v1", api_key="sk-for-tests", http_async_client=http)
+
+
+@pytest.fixture
+def sent():
+    return []
+
+
+@pytest.fixture
+def send(sent):
+    @becalm.effect
+    async def send(text):
+        sent.append(text)
+        return len(sent)
+
+    return send
+
+
+def reply(fleet, question, value):
+    [review] = [review for review in fleet.reviews() if review.args["question"] == question]
+    fleet.answer(review.id, value)
+
+
+def test_a_subgraphs_interrupts_are_questions_and_the_calls_before_them_are_not_repeated(run, fleet, send, sent):
+    async def confirm(state):
+        first = await send("ping")
+        colour = interrupt("Which colour?")
+        second = await send("ping")
+        return {"said": [first, colour, second, interrupt({"size": "?"}, response_schema=int)]}
+
+    graph = wrap(graph_of(inner=graph_of(confirm=confirm)))
+    assert run(graph).status == "review"
+    reply(fleet, "Which colour?", "red")
+    assert run(graph).status == "review"
+    with pytest.raises(BadInput):
+        reply(fleet, '{"size": "?"}', "large")
+    reply(fleet, '{"size": "?"}', 3)
+    assert (run(graph).result, sent) == ([1, "red", 2, 3], ["ping", "ping"])
+
+
+def test_a_node_that_runs_a_graph_and_then_asks_does_not_repeat_that_graphs_calls(run, fleet, send, sent):
+    async def notify(state):
+        return {"said": [await send("ping")]}
+
+    inner = wrap(graph_of(notify=notify))
+
+    async def outer(state):
+        return {"said": [*(await inner.ainvoke(state))["said"], interrupt("Go on?")]}
+
+    graph = wrap(graph_of(outer=outer))
+    run(graph)
+    reply(fleet, "Go on?", True)
+    assert (run(graph).result, sent) == ([1, True], ["ping"])
+
+
+def test_parallel_nodes_each_get_their_own_answer(run, fleet):
+    nodes = {name: lambda state, name=name: {"said": [interrupt(name)]} for name in "ab"}
+    graph = wrap(graph_of(parallel=True, **nodes))
+    run(graph)
+    reply(fleet, "b", "second")
+    reply(fleet, "a", "first")
+    assert run(graph).result == ["first", "second"]
+
+
+@pytest.fixture
+def held(run, fleet, send):
+    """A run that is paused before its second node has done anything. Returns its nodes."""
+
+    @becalm.step
+    async def hold():
+        await fleet.pause.aio(all=True, reason="test", id="hold", wait=False)
+        return "as recorded"
+
+    async def first(state):
+        return {"said": [await hold()]}
+
+    async def second(state):
+        return {"said": [await send("ping")]}
+
+    assert [call.name for call in run(wrap(graph_of(first=first, second=second))).pending] == ["send"]
+    fleet.resume("hold", wait=False)
+    return first, second
+
+
+def test_a_pending_node_that_has_vanished_is_refused(run, held, sent):
+    refused = run(wrap(graph_of(first=held[0], renamed=held[1])))
+    assert (refused.status, sent) == ("refused", [])
+    assert "node second" in refused.because
+
+
+def test_an_altered_checkpoint_is_refused(run, fleet, held, sent):
+    with fleet._store.write() as tx:
+        tx.run("UPDATE journal SET body = CAST(replace(body, 'as recorded', 'as imagined') AS BLOB)")
+    assert (run(wrap(graph_of(first=held[0], second=held[1]))).status, sent) == ("refused", [])
+
+
+@tool
+def choose(item: str, runtime: ToolRuntime) -> Command:
+    """Ask which one is meant."""
+    text = f"{interrupt(f'Which {item}?')} after {len(runtime.state['messages'])} messages"
+    return Command(update={"messages": [ToolMessage(text, tool_call_id=runtime.tool_call_id)]})
+
+
+@pytest.mark.parametrize("answered", [True, False], ids=["answered", "declined"])
+def test_a_run_parks_inside_a_tool_that_interrupts(run, fleet, model, server, answered):
+    graph, turn = wrap(create_agent(wrap(model), [choose]), tools={"choose": becalm.step}), ("choose", {"item": "lamp"})
+    assert run(graph, turn).status == "review"
+    if answered:
+        reply(fleet, "Which lamp?", "red")
+        assert run(graph, turn).result == answer("red after 2 messages")
+    else:
+        fleet.reject(fleet.reviews()[0].id, reason="No idea")
+        assert "No idea" in run(graph, turn).result
+    assert server.turns() == [0, 1]
+
+
+def test_a_tools_handoff_to_another_node_is_replayed(run, fleet, model, server, sent):
+    @tool
+    def hand_over() -> Command:
+        """Go to the desk."""
+        sent.append("handed over")
+        return Command(graph=Command.PARENT, goto=[Send("desk", {"said": ["a lamp"]})])
+
+    builder = StateGraph(Chat).add_node("agent", create_agent(wrap(model), [hand_over])).add_edge(START, "agent")
+    graph = wrap(builder.add_node("desk", lambda state: {"said": [*state["said"], interrupt("Go on?")]}).compile())
+    waiting = run(graph, ("hand_over", {}))
+    assert waiting.status == "review", waiting.because
+    reply(fleet, "Go on?", True)
+    assert (run(graph, ("hand_over", {})).result, sent, server.turns()) == (["a lamp", True], ["handed over"], [0])
+
+
+def test_structured_output_is_the_same_object_in_a_replay(run, fleet, model, server):
+    class Order(BaseModel):
+        item: str
+
+    async def read(state):
+        prompt = json.dumps({"name": "main", "turns": [], "object": {"item": "lamp"}})
+        order = await wrap(model).with_structured_output(Order).ainvoke(prompt)
+        return {"said": [order.item, interrupt("Go on?")]}
+
+    graph = wrap(graph_of(read=read))
+    run(graph)
+    reply(fleet, "Go on?", True)
+    assert (run(graph).result, server.turns()) == (["lamp", True], [0])
+
+
+def test_an_interrupt_in_an_undeclared_tool_says_to_make_it_a_step(run, model):
+    stopped = run(wrap(create_agent(wrap(model), [choose])), ("choose", {"item": "lamp"}))
+    assert "tools={'choose': becalm.step}" in stopped.because
+
+
+def test_a_model_that_is_not_wrapped_is_stopped_before_it_is_called(run, model, server):
+    assert "wrap(model)" in run(wrap(create_agent(model, []))).error
+    assert server.requests == []
+
+
+def test_a_tool_that_a_node_runs_itself_is_stopped_before_it_starts(run, sent):
+    @tool
+    def mail(text: str) -> None:
+        """Send a letter."""
+        sent.append(text)
+
+    assert "ran the tool mail itself" in run(wrap(graph_of(post=lambda state: mail.invoke({"text": "hi"})))).error
+    assert sent == []
+
+
+def test_a_graph_with_a_checkpointer_of_its_own_is_refused():
+    with pytest.raises(BadInput, match="Compile the graph without one"):
+        wrap(graph_of(only=lambda state: {}, checkpointer=InMemorySaver()))
