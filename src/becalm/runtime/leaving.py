@@ -64,7 +64,8 @@ def refusal(run_refused_by: str, code: str | None, because: str) -> Leave:
 
 def _untouched(ex: "Execution") -> Leave:
     if ex.refusal is not None:
-        return refusal(ex.run.refused_by, ex.session.worker.code, ex.refusal)
+        refused = refusal(ex.run.refused_by, ex.session.worker.code, ex.refusal)
+        return replace(refused, data=ex.identity | refused.data)
     if ex.run.refused_by:  # It was stopped before this code could show whether it does better.
         return Leave("refused", ex.run.because, ready_now=True, unsure=True, refused_by=ex.run.refused_by)
     return Leave("queued", ready_now=True, unsure=bool(ex.history.unsure()))
