@@ -15,7 +15,7 @@ import typing_extensions
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from becalm.model.schemas import FINITE, UNCHECKED, Schema
+from becalm.model.schemas import DEFAULTED, FINITE, UNCHECKED, Schema
 
 _OPAQUE_TYPES = ("function-before", "function-wrap", "function-plain", "call", "generator", "named-tuple")
 _LOOSENING = ("custom_init", "missing", "on_error", "strip_whitespace", "coerce_numbers_to_str")
@@ -61,6 +61,15 @@ def json_schema(adapter: TypeAdapter[Any]) -> Schema:
     return plain
 
 
+def names_a_secret(adapter: TypeAdapter[Any]) -> bool:
+    """Whether a SecretStr or SecretBytes is anywhere in the type. Only pydantic's own description marks them."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return '"writeOnly": true' in json.dumps(adapter.json_schema())
+    except Exception:
+        return False
+
+
 class _AsValidated(GenerateJsonSchema):
     """Describes what validation accepts, and marks the parts where only the agent's own code can tell."""
 
@@ -78,7 +87,7 @@ class _AsValidated(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> Schema:
         # A default may be a secret, and the description is stored.
-        return self.generate_inner(schema["schema"])
+        return {**self.generate_inner(schema["schema"]), DEFAULTED: True}
 
     def decimal_schema(self, schema: Any) -> Schema:
         number = {"type": "number", **({} if schema.get("allow_inf_nan") else {FINITE: True})}

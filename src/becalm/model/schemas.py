@@ -17,6 +17,7 @@ Schema = dict[str, Any]
 
 UNCHECKED = "x-becalm-unchecked"
 FINITE = "x-becalm-finite"
+DEFAULTED = "x-becalm-defaulted"
 
 _JSON_TYPES = (str, int, float, bool, type(None), list, dict)
 _SCALARS: dict[str, tuple[type, str]] = {
@@ -62,6 +63,23 @@ def branches(schema: Schema, root: Schema, depth: int = 0) -> list[Schema]:
     if not members or depth > 8:
         return [schema]
     return [branch for member in members for branch in branches(member, root, depth + 1)]
+
+
+def exacting(schema: Schema, *, defaults: bool) -> Schema:
+    """The schema, refusing fields that validation would drop and, unless `defaults`, gaps that it would fill."""
+    result = dict(schema)
+    for keyword, part in schema.items():
+        if keyword in ("properties", "$defs"):
+            result[keyword] = {name: exacting(each, defaults=defaults) for name, each in part.items()}
+        elif keyword in ("anyOf", "oneOf", "prefixItems"):
+            result[keyword] = [exacting(each, defaults=defaults) for each in part]
+        elif keyword in ("items", "additionalProperties") and isinstance(part, dict):
+            result[keyword] = exacting(part, defaults=defaults)
+    if fields := schema.get("properties"):
+        result.setdefault("additionalProperties", False)
+        if not defaults:
+            result["required"] = [*schema.get("required", ()), *(name for name in fields if DEFAULTED in fields[name])]
+    return result
 
 
 def scalar(kind: str, value: object) -> Any:

@@ -33,6 +33,12 @@ def schema_for(annotation: object) -> Schema:
     return json_schema(_adapter(annotation, lambda: None))
 
 
+def takes_a_secret(annotation: object) -> bool:
+    from becalm.model.annotations import names_a_secret
+
+    return names_a_secret(_adapter(annotation, lambda: None))
+
+
 def check_against(schema: Schema, value: object, what: str) -> None:
     """For when only the stored schema is at hand. Whatever `coerce` accepts passes."""
     _fit(partial(check, schema=schema, root=schema), value, what)

@@ -6,12 +6,11 @@ from hashlib import sha256
 from typing import Any
 
 from becalm.journal import codec
-from becalm.journal.display import HIDDEN
 from becalm.model.actor import Actor
 from becalm.model.errors import BadInput, Conflict, Refused, Unstorable
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, shell, suggestion
-from becalm.model.schemas import branches
+from becalm.model.schemas import branches, exacting
 from becalm.model.typed import check_against
 
 Json = Mapping[str, Any]
@@ -62,7 +61,7 @@ def checked_answer(id: str, request: Json, value: object) -> Any:
     takes_null = any(branch.get("type") == "null" for branch in branches(schema, schema))
     if (answer is None and not takes_null) or (isinstance(answer, str) and not answer.strip()):
         raise BadInput(f"The answer is empty. Give one, or decline: becalm reject {shell(id)} --reason TEXT")
-    check_against(schema, answer, "the answer")
+    check_against(exacting(schema, defaults=True), answer, "the answer")
     return answer
 
 
@@ -80,7 +79,6 @@ def _checked_edit(request: Json, edit: object) -> dict[str, Any]:
             hint = suggestion(str(name), editable)
             raise BadInput(f"{brief(name)} is not an editable argument of {request['name']}.{hint} {allowed}")
         checked[name] = _as_json(value, name)
-        check_against(editable[name], checked[name], name)
     return checked
 
 
@@ -89,9 +87,16 @@ def _changes(request: Json, edit: Json) -> dict[str, Any]:
     asked = shown_arguments(request)
     changes = {name: value for name, value in edit.items() if name not in asked or _text(value) != _text(asked[name])}
     for name, value in changes.items():
-        if _text(HIDDEN) in _text(value) and _text(HIDDEN) in _text(asked.get(name)):
-            raise BadInput(f"{name} holds a secret, which this edit would replace with asterisks. Reject it instead.")
+        if _holds_a_secret(request["args"].get(name)):
+            raise BadInput(f"{name} holds a secret, and an edit is stored and shown as it is typed. Reject it instead.")
+        check_against(exacting(request["editable"][name], defaults=False), value, name)
     return changes
+
+
+def _holds_a_secret(tree: object) -> bool:
+    if isinstance(tree, dict):
+        return tree.get("$") == "secret" or any(map(_holds_a_secret, tree.values()))
+    return isinstance(tree, list) and any(map(_holds_a_secret, tree))
 
 
 def _as_json(value: object, what: str) -> Any:

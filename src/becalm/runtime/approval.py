@@ -106,7 +106,13 @@ async def _needed(call: Call, policy: Review, trees: Mapping[str, Tree]) -> tupl
         verdict = policy.when(**by_name(call.spec, policy.when, call.arguments.values(trees)))
         return bool(await verdict if inspect.isawaitable(verdict) else verdict), None
     except Exception as error:
-        return True, f"The rule that decides whether this needs a review raised {error!r}."
+        return True, f"The rule that decides whether this needs a review raised {_told(call, error)}."
+
+
+def _told(call: Call, error: Exception) -> str:
+    """An error's words often quote the value that caused it."""
+    has_secrets = any(context.secrets for context in call.arguments.contexts.values())
+    return type(error).__name__ if has_secrets else repr(error)
 
 
 def _request(call: Call, policy: Review, trees: Mapping[str, Tree], note: str | None) -> dict[str, Any]:
@@ -115,7 +121,7 @@ def _request(call: Call, policy: Review, trees: Mapping[str, Tree], note: str | 
         try:
             summary = str(summary(**by_name(call.spec, summary, call.arguments.values(trees))))
         except Exception as error:
-            summary = f"The summary raised {error!r}."
+            summary = f"The summary raised {_told(call, error)}."
     parameters = schema_of(call.spec.fn)["parameters"] if policy.editable else ()
     return {
         "args": dict(trees),

@@ -49,6 +49,12 @@ class CallSpec:
                 )
         if hidden := sorted(self.ignore.intersection(editable)):
             raise BadInput(f"{hidden[0]!r} of {self.name} is ignored, so it cannot also be editable.")
+        for name in editable:
+            if names[name].kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
+                raise BadInput(
+                    f"{name!r} of {self.name} gathers any number of arguments, so it cannot be editable. "
+                    "Make it a list or a dict."
+                )
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -10,9 +10,9 @@ from becalm.journal import codec
 from becalm.journal.entries import Entry
 from becalm.journal.record import Kind
 from becalm.model.duration import Duration, human, seconds
-from becalm.model.errors import BadInput, Rejected, Unstorable
+from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.names import check_id, check_text
-from becalm.model.typed import coerce, schema_for
+from becalm.model.typed import coerce, schema_for, takes_a_secret
 from becalm.runtime import approval, bodies, gate
 from becalm.runtime.calls import make_call
 from becalm.runtime.frames import Call, Wait
@@ -160,6 +160,9 @@ async def _ask(call: Call) -> None:
     if (call.record is None or call.record.review is None) and await took_over(call):
         return None
     given: dict[str, Any] = call.arguments.ignored
+    if takes_a_secret(given["type"]):
+        problem = "ask cannot take a secret, because answers are stored and shown. Read it inside a call instead."
+        return await fail(call, UsageError(problem))
     note = None
     while True:
         try:
