@@ -6,7 +6,7 @@ import signal
 import pytest
 from support.embedded import work, working
 from support.ledgers import approve_all, buyer, key_file, lingerer, quote, rewrite_journal, sql, take_key_away
-from support.processes import eventually, reaches
+from support.processes import Cli, eventually, reaches
 
 import becalm
 from becalm.errors import NotFound, NotVerified, Refused
@@ -210,6 +210,23 @@ def test_a_lost_key_strands_no_run(fleet, url, world, monkeypatch):
     fleet.rotate_ledger_key(lost=True)
     work(url, buyer)
     assert fleet.result("a") == "paid price of lamp" and fleet.verify_ledger().sealed
+
+
+def test_check_replay_and_export_refuse_what_a_worker_would(local, world, tmp_path):
+    local.start(quoter, "sofa", id="finished")
+    work(local._store.url, quoter)
+    local.rotate_ledger_key()
+    local.start(buyer, "sofa", id="b")
+    park_sealed(local, local._store.url)
+    rewrite_journal(local, "a", b"price of", b"none for")
+    with Cli(local._store.url, tmp_path) as cli:
+        found = cli.json("check", "support.ledgers", status=4)
+        assert found["ok"] == ["b"] and "is not sealed" in found["refused"][0]["because"]
+        local.rotate_ledger_key()  # Until a worker takes the new key up, the seals are the old one's.
+        assert "is not sealed" in cli("replay", "a", "support.ledgers", status=4).stderr
+    with pytest.raises(Refused, match="is not sealed"):
+        local.export("a")
+    assert local.export("b") and local.export("finished")
 
 
 def test_a_parent_does_not_believe_a_rewritten_result(local, world):

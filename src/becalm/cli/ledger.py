@@ -1,5 +1,6 @@
 """The ledger's commands."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -113,8 +114,8 @@ def receipt(
     if to is None:
         typer.echo(text, nl=False)
         return
-    with explained("write", Path(to)):
-        Path(to).write_text(text)
+    with explained("write", Path(to)), open(to, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        file.write(text)
     cli.emit({"run": run, "file": to}, f"Wrote {to}. Check it: becalm ledger verify {shell(to)} --key KEY")
 
 

@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from becalm.fleet import sealed
 from becalm.fleet.operator import Operator
 from becalm.journal.chain import BrokenChain
 from becalm.model.errors import BadInput, Refused
@@ -52,9 +53,10 @@ def export(self: Operator, run: str) -> bytes:
 
 
 def from_store(self: Operator, run: str) -> Bundle:
+    keys = sealed.own_keys(self._store)
     with self._store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
-        (checkpoint,) = checkpoints.load(tx, [row])
+        (checkpoint,) = checkpoints.load(tx, sealed.checked(tx, keys, [row]))
         totals = spend.totals(tx, "name", run=row.n)
     try:
         checkpoint.decided_history()

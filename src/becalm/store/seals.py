@@ -7,11 +7,17 @@ from becalm.journal.seals import SealKey
 from becalm.model.actor import SYSTEM
 from becalm.store import events, journals
 from becalm.store.connection import Tx, columns
+from becalm.store.runs import RunRow
 
 _SEAL = columns("n int, seal bytes")
 _AT_ONCE = 2000
 NEEDED = "(status != 'done' OR parent IS NOT NULL)"
 """The runs whose journals a worker may still read, or whose last head was logged by someone without the key."""
+
+
+def is_needed(run: RunRow) -> bool:
+    """As NEEDED, for a row at hand."""
+    return run.status != "done" or run.parent is not None
 
 
 def sealed_by(tx: Tx) -> str:

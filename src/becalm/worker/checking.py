@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from becalm.fleet import sealed
 from becalm.fleet.operator import Operator
 from becalm.fleet.selection import select
 from becalm.journal.chain import BrokenChain
@@ -45,7 +46,7 @@ async def check(
         if run.agent not in agents:
             checked.missing.setdefault(run.agent, []).append(run.id)
     numbers = [run.n for run in found if run.agent in agents]
-    room = asyncio.Semaphore(AT_ONCE)
+    room, keys = asyncio.Semaphore(AT_ONCE), sealed.own_keys(fleet._store)
 
     async def check_one(checkpoint: Checkpoint) -> None:
         try:
@@ -57,7 +58,8 @@ async def check(
     tasks = []
     for at in range(0, len(numbers), LOAD_AT_ONCE):
         with fleet._store.read() as tx:  # Each row again, since a running run's head has moved.
-            loaded = checkpoints.load(tx, runs.with_numbers(tx, numbers[at : at + LOAD_AT_ONCE]))
+            rows = runs.with_numbers(tx, numbers[at : at + LOAD_AT_ONCE])
+            loaded = checkpoints.load(tx, sealed.checked(tx, keys, rows))
         for checkpoint in loaded:
             await room.acquire()
             tasks.append(asyncio.create_task(check_one(checkpoint)))
