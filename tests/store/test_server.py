@@ -91,6 +91,24 @@ def test_a_store_that_goes_back_in_time_holds_the_fleet(server, world):
     assert served_once(world, "a")
 
 
+def test_a_worker_that_is_younger_than_the_restored_copy_notices_too(server, world):
+    fleet, copy = becalm.Fleet(server.store), server.folder / "copy"
+    fleet.start(patient, "a", id="a")
+    fleet.send("a", "go", None)
+    server.stop()
+    subprocess.run(["cp", "-Rp", server.data, copy], check=True)
+    server.start()
+    with pytest.raises(StoreError, match="has lost commits"), working(server.store, patient) as worker:
+        fleet.result("a", timeout=PATIENCE_S)
+        eventually(lambda: not worker._host.tasks, "the worker to hear of its last commit")
+        server.stop("immediate")
+        shutil.rmtree(server.data)
+        copy.rename(server.data)
+        server.start()
+        eventually(lambda: worker._host is None, "the worker to stop")
+    assert fleet.show("a").holds == ["lost-commits"] and served_once(world, "a")
+
+
 def test_doctor_finds_a_server_that_does_not_sync(server):
     fleet = becalm.Fleet(server.store)
     assert fleet.doctor().ok

@@ -100,6 +100,8 @@ class Writer:
             return
 
     def _attempt(self, tx: Tx, writes: list[Write] | None, tried: News | None) -> tuple[News, bool]:
+        if tx.version < self._version:  # This tells even where the worker's own row was lost too.
+            raise _Forgotten
         lost_all = False
         if not workers.renew(tx, self._worker.id, self._batch):
             row = workers.get(tx, self._worker.id)
@@ -153,7 +155,7 @@ class Writer:
 
     def _poll(self) -> None:
         with self._store.read() as tx:
-            news = None if tx.version == self._version else self._news(tx, self._rules.refreshed(tx))
+            news = None if tx.version <= self._version else self._news(tx, self._rules.refreshed(tx))
         if news is not None:
             self._deliver(news)
 
