@@ -124,6 +124,12 @@ def test_no_output_shows_the_password(pg_url, world, tmp_path):
         assert PASSWORD not in done.stdout + done.stderr
 
 
+def test_a_url_given_as_an_argument_is_not_quoted(tmp_path):
+    with Cli(f"sqlite:///{tmp_path}/fleet.db", tmp_path) as cli:
+        done = cli("init", f"postgresql://tester:{PASSWORD}@127.0.0.1/shop", status=2)
+    assert "--url" in done.stderr and PASSWORD not in done.stdout + done.stderr
+
+
 def test_finished_runs_are_not_read_while_others_work(direct, pg_url, world):
     finished = 20_000
     query(
