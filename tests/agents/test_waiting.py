@@ -272,3 +272,32 @@ def test_a_sleep_ends_when_the_stores_clock_jumps_while_its_run_is_on_a_worker(f
         advance_clock(fleet, 3601)
         world.open("work")
         reaches(fleet, "r", "done")
+
+
+def test_a_message_that_reaches_another_branch_after_continue_as_new_is_still_unread(fleet, url):
+    @becalm.agent
+    async def selector(heard: list[str]):
+        if len(heard) < 2:
+            listeners = [asyncio.create_task(becalm.receive(topic)) for topic in ("mail", "news")]
+            done, _ = await asyncio.wait(listeners, return_when=asyncio.FIRST_COMPLETED)
+            becalm.continue_as_new(heard + [task.result() for task in done])
+        return sorted(heard)
+
+    fleet.start(selector, [], id="r")
+    for topic in ("mail", "news"):
+        fleet.send("r", topic, topic)
+    work(url, selector)
+    assert fleet.result("r", timeout=0) == ["mail", "news"]
+
+
+def test_a_pause_does_not_lose_an_effect_that_the_agent_starts_as_it_returns(harness):
+    tasks = []
+
+    @becalm.agent
+    async def hasty():
+        await look("around")
+        tasks.append(asyncio.create_task(send("goodbye")))
+
+    harness.fake(look, lambda *args, **kwargs: "seen")
+    harness.fake(send, lambda *args, **kwargs: None)
+    assert [call.name for call in harness.stress(hasty).run.timeline] == ["look", "send"]

@@ -174,7 +174,9 @@ def _tell_of_edit(call: Call) -> None:
 
 async def _receive(call: Call, outcome: Entry) -> Any:
     ex = call.ex
-    if ex.unclaimed.loose:
+    if ex.ending is not None and ex.ending.next_input is not None and call.frame.call is None:
+        ex.unclaimed.abandoned(call)  # The next cycle's input is fixed, so a message in this outcome is still unread.
+    elif ex.unclaimed.loose:
         ex.unclaimed.received(call)
     if call.spec.review is not None:
         _tell_of_edit(call)

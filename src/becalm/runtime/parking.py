@@ -72,6 +72,8 @@ class Parking:
 
     async def until_at_rest(self) -> None:
         while True:
+            if (ending := self._ex.ending) is not None and ending.error is None and not self._ex.shut:
+                await settle(self._ex.top)  # Or a pause could decide whether a task just started makes its call.
             patience_s = self._patience_s()
             if patience_s == 0:
                 await settle(self._ex)
