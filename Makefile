@@ -1,5 +1,7 @@
 # Each target sets up the virtual environment that it needs. Choose the interpreter with PYTHON=python3.12.
 PYTHON ?= $(firstword $(foreach name,python3.11 python3,$(shell command -v $(name))))
+# Many tests wait for processes, so twice as many run at once as there are cores, up to 8.
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: demo test lint bench
@@ -8,7 +10,9 @@ demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
 
 test: .venv/ready
-	.venv/bin/pytest --numprocesses auto --dist worksteal -rfEs $(TESTS)
+	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile becalm anew.
+	.venv/bin/python -m compileall -q src tests/support
+	.venv/bin/pytest --numprocesses $(JOBS) --dist worksteal -rfEs $(TESTS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

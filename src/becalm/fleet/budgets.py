@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Unpack
+from typing import Any, Unpack
 
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.model.errors import BadInput, NotFound
@@ -148,7 +148,7 @@ def _cap(usd: Usd | None, tokens: int | None, calls: int | None) -> Amounts:
     return Amounts(None if usd is None else picos(usd, "--usd"), tokens, calls)
 
 
-def _recorded(budget: Budget) -> dict[str, object]:
+def _recorded(budget: Budget) -> dict[str, Any]:
     usd, tokens, calls = budget.cap
     return {
         "budget": budget.name,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import urlsplit
 
 from becalm.fleet.operator import Operator, optional_reason
@@ -79,7 +80,7 @@ def set_notifier(
         if not dry_run:
             rows.save(tx, notifier)
             pages.retry_now(tx, name)
-            told = {"notifier": name, "service": service, "on": topics, "scope": scope.to_json()}
+            told: dict[str, Any] = {"notifier": name, "service": service, "on": topics, "scope": scope.to_json()}
             events.add(tx, self._actor, "notify_set", reason=reason, **told)
         return NotifierSet(**vars(_info(tx, notifier)), dry_run=dry_run, secret=None if dry_run else made)
 

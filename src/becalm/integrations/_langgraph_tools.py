@@ -10,6 +10,7 @@ from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_function
+from langchain_core.utils.pydantic import get_fields
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send
 from pydantic import ValidationError
@@ -53,7 +54,7 @@ class _GatedTool:
     async def ainvoke(self, call: dict[str, Any], config: RunnableConfig) -> Any:
         tool = describe(self._tool)
         # The state, the store and the like are passed as arguments too, but are not the model's.
-        injected = self._tool.get_input_schema().model_fields.keys() - tool.schema.get("properties", {}).keys()
+        injected = get_fields(self._tool.get_input_schema()).keys() - tool.schema.get("properties", {}).keys()
         injected |= getattr(self._tool, "_injected_args_keys", frozenset())
         own = spec_of(tool.fn) is not None
 

@@ -39,7 +39,8 @@ class Passes:
             await asyncio.wait([earlier])  # A branch of the earlier pass may still be waiting for it.
             if not earlier.cancelled():
                 return earlier.result()
-        made = self._made[place] = self.frame.ex.loop.create_future()
+        made: asyncio.Future[Made] = self.frame.ex.loop.create_future()
+        self._made[place] = made
         try:
             made.set_result(await (make() if self._outer is None else self._outer.once(key, make)))
         finally:
