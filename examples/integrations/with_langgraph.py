@@ -21,7 +21,7 @@ def refund(order: int) -> str:
     return f"Order {order} is refunded."
 
 
-model = wrap(ChatOpenAI(model="gpt-4o-mini"))
+model = ChatOpenAI(model="gpt-4o-mini")
 graph = create_agent(model, [look_up, refund], middleware=[HumanInTheLoopMiddleware({"refund": True})])
 
 pausable = wrap(graph, tools={"look_up": becalm.step})

@@ -1,5 +1,6 @@
 """What is particular to LangGraph."""
 
+import asyncio
 import json
 import operator
 from typing import Annotated, TypedDict
@@ -7,16 +8,18 @@ from typing import Annotated, TypedDict
 import httpx2
 import pytest
 from langchain.agents import create_agent
+from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolRuntime
-from langgraph.types import Command, Send, interrupt
+from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 from support.embedded import work
 from support.llm.server import answer, script
+from support.llm.wires import TOKENS
 
 import becalm
 from becalm.errors import BadInput
@@ -212,8 +215,47 @@ def test_an_interrupt_in_an_undeclared_tool_says_to_make_it_a_step(run, model):
 
 
 def test_a_model_that_is_not_wrapped_is_stopped_before_it_is_called(run, model, server):
-    assert "wrap(model)" in run(wrap(create_agent(model, []))).error
+    async def think(state):
+        await model.ainvoke(script())
+
+    assert "wrap(model)" in run(wrap(graph_of(think=think))).error
     assert server.requests == []
+
+
+def test_a_text_completion_model_is_stopped_before_it_is_called(run):
+    llm = FakeListLLM(responses=["first", "second"])
+    assert "text completion model" in run(wrap(graph_of(think=lambda state: {"said": [llm.invoke("hi")]}))).error
+    assert llm.i == 0
+
+
+def test_wrapping_an_agent_leaves_the_original_with_its_own_model(run, model):
+    original = create_agent(model, [])
+    assert run(wrap(original)).tokens == TOKENS
+    state = asyncio.run(original.ainvoke({"messages": [("user", script())]}))
+    assert state["messages"][-1].content == answer()
+
+
+def test_options_for_a_model_that_the_graph_does_not_show_are_refused(model):
+    with pytest.raises(BadInput, match="no model for uses"):
+        wrap(create_agent(wrap(model), []), uses="gateway")
+
+
+def test_an_answer_that_the_library_cannot_parse_is_charged(run, model):
+    class Order(BaseModel):
+        item: str
+
+    async def read(state):
+        prompt = json.dumps({"name": "main", "turns": [], "object": {"wrong": "lamp"}})
+        await wrap(model).with_structured_output(Order).ainvoke(prompt)
+
+    failed = run(wrap(graph_of(read=read)))
+    assert (failed.status, failed.tokens) == ("failed", TOKENS)
+
+
+def test_a_retry_policy_that_would_repeat_tools_is_refused():
+    builder = StateGraph(Chat).add_node("tools", ToolNode([choose]), retry_policy=RetryPolicy())
+    with pytest.raises(BadInput, match="would run the others again"):
+        wrap(builder.add_edge(START, "tools").compile())
 
 
 def test_a_tool_that_a_node_runs_itself_is_stopped_before_it_starts(run, sent):

@@ -106,6 +106,23 @@ def test_one_question_to_two_models_keeps_each_answer_when_they_are_asked_in_ano
     assert results == [{"gpt-4o": "gpt-4o", "gpt-4o-mini": "gpt-4o-mini"}] * 2
 
 
+def test_counting_tokens_is_free_and_no_kind_of_edited_instruction_refuses_a_run(client, twice, server):
+    versions = iter("12")
+
+    async def code():
+        version = next(versions)
+        claude = wrap_anthropic(anthropic.AsyncAnthropic(base_url=server.url, api_key="sk-for-tests"))
+        async with claude, client() as gpt:
+            await claude.messages.count_tokens(**ASK, system=version)
+            await gpt.responses.input_tokens.count(model="gpt-4o", input="Hello", instructions=version)
+            messages = [*ASK["messages"], {"role": "system", "content": version}]
+            await claude.messages.create(model="claude-haiku-4-5", messages=messages, max_tokens=5)
+            await gpt.responses.create(model="gpt-4o", input=script(), prompt={"id": "pmpt_1", "version": version})
+
+    _, run = twice(code)
+    assert (run.tokens, len(server.others), len(server.requests)) == (2 * TOKENS, 2, 2)
+
+
 def test_an_upload_is_an_effect_and_a_listing_is_a_step(client, twice, server):
     async def code():
         uploaded = await client().files.create(file=("a.jsonl", b"{}"), purpose="batch")

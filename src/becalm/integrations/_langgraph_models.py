@@ -1,7 +1,9 @@
 """A LangChain chat model's calls as steps."""
 
+import copy
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
+from types import CellType, FunctionType
 from typing import Any
 
 from genai_prices import Usage
@@ -46,6 +48,28 @@ def recorded(model: BaseChatModel, models: Models) -> BaseChatModel:
     return clone
 
 
+def model_to_record(node: Any) -> BaseChatModel | None:
+    """The model in `create_agent`'s node, unless it is wrapped. Only the node's closure holds it."""
+    fn = getattr(node, "afunc", None)
+    if not isinstance(fn, FunctionType) or fn.__module__ != "langchain.agents.factory":
+        return None
+    cell = _cells(fn).get("model")
+    model = cell and cell.cell_contents
+    return model if isinstance(model, BaseChatModel) and not is_recorded(model) else None
+
+
+def with_model(node: Any, model: BaseChatModel) -> Any:
+    """A copy of `create_agent`'s node that calls this model. The original graph keeps its own."""
+    fn, clone = node.afunc, copy.copy(node)
+    cells = _cells(fn) | {"model": CellType(model)}
+    clone.afunc = FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, tuple(cells.values()))
+    return clone
+
+
+def _cells(fn: FunctionType) -> dict[str, CellType]:
+    return dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+
+
 class _Recorded:
     """Comes before a chat model's class. Inside a model call it stands aside, as these methods call each other."""
 
@@ -87,7 +111,8 @@ class _Recorded:
             return
 
         async def send(meter: Meter, emit: Emit) -> None:
-            usage, details, totals = None, {}, _client(self) is not None
+            details: dict[str, Any] = {}
+            usage, totals = None, _client(self) is not None
             async with aclosing(stream(messages, stop=stop, **kwargs)) as live:
                 async for chunk in live:
                     details |= (chunk.generation_info or {}) | chunk.message.response_metadata

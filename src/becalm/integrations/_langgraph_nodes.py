@@ -131,6 +131,13 @@ class _Guard(BaseCallbackHandler):
                 "Build the graph with becalm.integrations.langgraph.wrap(model)."
             )
 
+    def on_llm_start(self, serialized: dict[str, Any], prompts: Any, **details: Any) -> None:
+        if guarded.get() is current.get():
+            raise UsageError(
+                "A node called a text completion model, so every resume would call it again. "
+                "Use a wrapped chat model, or call this one inside a @becalm.step."
+            )
+
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **details: Any) -> None:
         if guarded.get() is current.get():
             raise UsageError(

@@ -1,6 +1,8 @@
 """What one attempt at a model call has used, and the charge for it."""
 
+import json
 import logging
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -9,6 +11,7 @@ from genai_prices import Usage
 
 from becalm.integrations._conversations import CHARS_PER_TOKEN, Request
 from becalm.integrations._prices import STAND_IN, Prices, at
+from becalm.integrations._usage import report
 from becalm.runtime import costs, gate
 from becalm.runtime.frames import Abandoned, Call
 from becalm.runtime.helpers import spend
@@ -19,6 +22,11 @@ log = logging.getLogger("becalm")
 RETRY_COUNT = "x-stainless-retry-count"
 MIN_KEY_CHARS = 8
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+_FORMATS = {
+    "/chat/completions": ("openai", "chat"),
+    "/responses": ("openai", "responses"),
+    "/v1/messages": ("anthropic", "default"),
+}
 
 metering: ContextVar["Meter | None"] = ContextVar("becalm_meter", default=None)
 """Set while a model call is being made, so that a wrapped client inside a wrapped framework is not counted twice."""
@@ -55,7 +63,7 @@ class Meter:
     def charge(self) -> None:
         """Charge the attempt, with an estimate for whatever was not reported."""
         call, request, usage = self._call, self._request, self._usage
-        if usage is None and self._output_chars is None:
+        if not request.billed or (usage is None and self._output_chars is None):
             return
         if usage is None or not self._final:
             usage = Usage(input_tokens=request.input_tokens) if usage is None else usage
@@ -65,7 +73,7 @@ class Meter:
         if usd is None and any(budget.cap.usd is not None for budget in costs.budgets_for(call)):
             _warn_of_no_price(request.model)
             usd, call.estimated, call.unpriced = at(STAND_IN, usage), True, True
-        spend(usd=usd, tokens=int(usage.input_tokens + usage.output_tokens))
+        spend(usd=usd, tokens=int(usage.input_tokens) + int(usage.output_tokens))
         self._usage, self._output_chars, self._final = None, None, False
 
     async def retrying(self) -> None:
@@ -103,9 +111,26 @@ def without_keys(content: bytes, request: Any) -> bytes:
 
 
 async def _after_response(response: Any) -> None:
-    if metering.get() is not None and response.is_error:
+    if (meter := metering.get()) is None:
+        return
+    if response.is_success:
+        await _note_usage(response, meter)
+    elif response.is_error:
         response._content = without_keys(await response.aread(), response.request)
         response.headers.pop("set-cookie", None)  # Frameworks copy the headers into their errors.
+
+
+async def _note_usage(response: Any, meter: Meter) -> None:
+    """A library that cannot parse an answer raises without its usage, but the provider bills for it."""
+    wire = next((wire for ending, wire in _FORMATS.items() if response.request.url.path.endswith(ending)), None)
+    if wire is None:
+        return
+    meter.began()
+    if response.headers.get("content-type", "").startswith("application/json"):
+        content = await response.aread()
+        with suppress(ValueError):
+            if isinstance(data := json.loads(content), dict):
+                report(meter, *wire, data)
 
 
 async def _before_request(request: Any) -> None:

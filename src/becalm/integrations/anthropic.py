@@ -114,9 +114,10 @@ class _Wire:
         self._runner = runner
 
     def request(self, provider: str, path: str, body: dict[str, Any]) -> Request | None:
-        if not path.endswith("/v1/messages"):
+        counting = path.endswith("/v1/messages/count_tokens")
+        if not counting and not path.endswith("/v1/messages"):
             return None
-        if self._runner.unused and body.get("tools"):
+        if self._runner.unused and body.get("tools") and not counting:
             raise UsageError(
                 f"tools names {self._runner.unused[0]!r}, but those options apply only to "
                 "client.beta.messages.tool_runner. In a loop of your own, put the decorator on the function."
@@ -124,20 +125,24 @@ class _Wire:
         kinds = [tool.get("type") or "custom" for tool in body.get("tools") or ()]
         warn_of_hosted_tools(kind for kind in kinds if not kind.startswith(_RUN_BY_THE_CALLER))
         messages = [_without_cache_marks(message) for message in body.get("messages") or ()]
+        system = [message for message in messages if isinstance(message, dict) and message.get("role") == "system"]
+        said = [message for message in messages if message not in system]
         earlier = (body.get("thread") or {}).get("previous_message_id")
         return Request(
             provider=provider,
             model=str(body.get("model", "unnamed")),
-            conversation={"messages": messages} | ({"after": earlier} if earlier else {}),
-            setup={name: value for name, value in body.items() if name != "messages"},
+            conversation={"messages": said} | ({"after": earlier} if earlier else {}),
+            setup=[system, {name: value for name, value in body.items() if name != "messages"}],
             max_tokens=body.get("max_tokens"),
+            billed=not counting,
+            name="count tokens" if counting else "model",
         )
 
     def prepare(self, path: str, body: dict[str, Any]) -> "_Reader":
         return _Reader()
 
     def is_safe(self, path: str) -> bool:
-        return path.endswith("/count_tokens")
+        return False
 
 
 class _Reader:

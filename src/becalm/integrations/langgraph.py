@@ -12,7 +12,7 @@ with needs("langgraph"):
     from langgraph.prebuilt import ToolNode
     from langgraph.pregel import Pregel
 
-    from becalm.integrations._langgraph_models import is_recorded, recorded
+    from becalm.integrations._langgraph_models import is_recorded, model_to_record, recorded, with_model
     from becalm.integrations._langgraph_nodes import Node
     from becalm.integrations._langgraph_tools import describe, gated
     from becalm.integrations._models import ModelOptions, Models
@@ -24,7 +24,9 @@ Wrappable = TypeVar("Wrappable", bound=Pregel[Any, Any, Any, Any] | BaseChatMode
 
 
 def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Wrappable:
-    """A copy of a compiled graph, or of a chat model, for use inside a `@becalm.agent`. Wrap both.
+    """A copy of a compiled graph, or of a chat model, for use inside a `@becalm.agent`.
+
+    A graph from `create_agent` is wrapped with its model. Wrap any other model that a graph calls yourself.
 
     Each tool is an effect, unless the graph's `tools` has another decorator for its name.
     The other options are the model's.
@@ -42,16 +44,20 @@ def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpa
             raise BadInput("tools is an option for the graph, not for its model: wrap(graph, tools=...).")
         wrapped = recorded(target, Models(options))
     else:
-        if options:
-            raise BadInput(f"{min(options)} is not an option for a graph. Those for models go in wrap(model, ...).")
-        gate, known = Tools(tools), {tool.name: tool for tool in _tools_of(target)}
+        models, nodes = Models(options), list(_nodes_of(target))
+        if options and all(model_to_record(node) is None for node in nodes):
+            raise BadInput(f"This graph shows no model for {min(options)} to apply to. Give it to wrap(model, ...).")
+        found = (tool for node in nodes if isinstance(node, ToolNode) for tool in node.tools_by_name.values())
+        gate, known = Tools(tools), {tool.name: describe(tool) for tool in found}
         gate.check(known.values())
-        wrapped = _graph(target, gate, known)
+        wrapped = _graph(target, models, gate, known)
     result: Wrappable = wrapped
     return result
 
 
-def _graph(graph: Pregel[Any, Any, Any, Any], tools: Tools, known: dict[str, Tool]) -> Pregel[Any, Any, Any, Any]:
+def _graph(
+    graph: Pregel[Any, Any, Any, Any], models: Models, tools: Tools, known: dict[str, Tool]
+) -> Pregel[Any, Any, Any, Any]:
     if graph.checkpointer not in (None, False):
         raise BadInput(
             "The run's journal takes the place of LangGraph's checkpointer, whose state a replay would add to twice. "
@@ -63,9 +69,16 @@ def _graph(graph: Pregel[Any, Any, Any, Any], tools: Tools, known: dict[str, Too
     for name, node in graph.nodes.items():
         bound, subgraphs = node.bound, node.subgraphs
         if isinstance(bound, ToolNode):
+            if node.retry_policy or graph.retry_policy:
+                raise BadInput(
+                    f"When one tool fails, the retry_policy of the node {name} would run the others again. Remove it, "
+                    "and retry each tool by itself: wrap(graph, tools={'search': becalm.step(retry=becalm.Retry())})."
+                )
             bound = gated(bound, tools)
+        elif (model := model_to_record(bound)) is not None:
+            bound = with_model(bound, recorded(model, models))
         elif isinstance(bound, Pregel) and not _is_wrapped(bound):
-            bound = _graph(bound, tools, known)
+            bound = _graph(bound, models, tools, known)
             subgraphs = [bound]
         if name != START:
             nodes[name] = node.copy({"bound": Node(name, bound, tools, known), "subgraphs": subgraphs})
@@ -77,9 +90,9 @@ def _is_wrapped(graph: Pregel[Any, Any, Any, Any]) -> bool:
     return any(isinstance(node.bound, Node) for node in graph.nodes.values())
 
 
-def _tools_of(graph: Pregel[Any, Any, Any, Any]) -> Iterator[Tool]:
+def _nodes_of(graph: Pregel[Any, Any, Any, Any]) -> Iterator[object]:
     for node in graph.nodes.values():
-        if isinstance(node.bound, ToolNode):
-            yield from map(describe, node.bound.tools_by_name.values())
-        elif isinstance(node.bound, Pregel):
-            yield from _tools_of(node.bound)
+        if isinstance(node.bound, Pregel):
+            yield from _nodes_of(node.bound)
+        else:
+            yield node.bound

@@ -25,9 +25,10 @@ _ENDPOINTS = {
     "/completions": ("chat", ("prompt", "suffix")),
     "/responses": ("responses", ("input", "previous_response_id", "conversation", "prompt")),
     "/responses/compact": ("responses", ("input", "previous_response_id")),
+    "/responses/input_tokens": ("responses", ("input", "previous_response_id", "conversation")),
     "/embeddings": ("embeddings", ("input",)),
 }
-_SAFE = ("/moderations", "/input_tokens", "/search", "/images/", "/audio/")
+_SAFE = ("/moderations", "/search", "/images/", "/audio/")
 _RUN_BY_THE_CALLER = (
     "function",
     "custom",
@@ -53,6 +54,7 @@ class _Wire:
         if (endpoint := _endpoint(path)) is None:
             return None
         flavor, fields = endpoint
+        counting = path.endswith("/input_tokens")
         conversation = {name: _without_instructions(body[name]) for name in fields if name in body}
         instructions = [item for name in fields for item in _items(body.get(name)) if _instructs(item)]
         limits = (body.get(name) for name in ("max_completion_tokens", "max_output_tokens", "max_tokens"))
@@ -65,7 +67,8 @@ class _Wire:
             conversation=conversation,
             setup=[instructions, {name: value for name, value in body.items() if name not in fields}],
             max_tokens=0 if flavor == "embeddings" else limit and limit * (body.get("n") or 1),
-            name="embedding" if flavor == "embeddings" else "model",
+            billed=not counting,
+            name="count tokens" if counting else "embedding" if flavor == "embeddings" else "model",
         )
 
     def prepare(self, path: str, body: dict[str, Any]) -> "_Reader":
@@ -119,4 +122,6 @@ def _instructs(item: Any) -> bool:
 
 
 def _without_instructions(value: Any) -> Any:
+    if isinstance(value, dict) and "id" in value:  # A new version of a stored prompt is an edited instruction.
+        return {name: part for name, part in value.items() if name != "version"}
     return [item for item in value if not _instructs(item)] if isinstance(value, list) else value

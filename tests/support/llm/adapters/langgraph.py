@@ -18,8 +18,8 @@ async def chat(job, prompt):
     model = ChatOpenAI(model=job.model, base_url=f"{job.server}/v1", api_key=API_KEY, use_responses_api=responses)
     tools = [StructuredTool.from_function(coroutine=fn, handle_tool_error=True) for fn in job.tools]
     middleware = [HumanInTheLoopMiddleware(dict.fromkeys(job.needs_approval, True))] if job.needs_approval else []
-    graph = create_agent(wrap(model, prices=job.prices), tools, system_prompt=job.instructions, middleware=middleware)
-    graph, asked = wrap(graph, tools=job.options), {"messages": [("user", prompt)]}
+    graph = create_agent(model, tools, system_prompt=job.instructions, middleware=middleware)
+    graph, asked = wrap(graph, tools=job.options, prices=job.prices), {"messages": [("user", prompt)]}
     if not job.stream:
         return str((await graph.ainvoke(asked))["messages"][-1].text)
     async for mode, data in graph.astream(asked, stream_mode=["messages", "values"]):
