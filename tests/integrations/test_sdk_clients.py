@@ -106,6 +106,16 @@ def test_one_question_to_two_models_keeps_each_answer_when_they_are_asked_in_ano
     assert results == [{"gpt-4o": "gpt-4o", "gpt-4o-mini": "gpt-4o-mini"}] * 2
 
 
+def test_a_key_in_the_query_is_neither_stored_nor_compared(client, twice):
+    keys = iter(["first-key", "second-key"])
+
+    async def code():
+        await client().models.list(extra_query={"api-key": next(keys), "api-version": "1"})
+
+    _, run = twice(code)
+    assert run.timeline[0].args["query"] == "api-version=1"
+
+
 def test_counting_tokens_is_free_and_no_kind_of_edited_instruction_refuses_a_run(client, twice, server):
     versions = iter("12")
 

@@ -2,10 +2,12 @@
 
 import json
 import platform
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Protocol
+from urllib.parse import urlencode
 
 import httpx2
 
@@ -139,11 +141,16 @@ class RecordingClient(httpx2.AsyncClient):
         boundary = request.headers.get("content-type", "").partition("boundary=")[2].encode()
         content = request.content.replace(boundary, b"")  # It is drawn at random for each upload.
         body = without_files(_json(content)) or (f"<file {digest(content)}>" if content else None)
-        answer: dict[str, Any] = await make_call(spec, (request.url.path, str(request.url.params), body, send), {})
+        query = urlencode([pair for pair in request.url.params.multi_items() if not _CREDENTIAL.search(pair[0])])
+        answer: dict[str, Any] = await make_call(spec, (request.url.path, query, body, send), {})
         # A person who settles a doubt gives the object that the API would have returned.
         if not (isinstance(answer, dict) and answer.keys() == {"status", "headers", "body"}):
             return {"status": 200, "headers": {"content-type": "application/json"}, "body": json.dumps(answer)}
         return answer
+
+
+_CREDENTIAL = re.compile(r"key$|secret|password|signature|^(sig|code|(access[-_]?|auth[-_]?|api[-_]?)?token)$", re.I)
+"""Some gateways take their key in the query."""
 
 
 class _Body(httpx2.AsyncByteStream):

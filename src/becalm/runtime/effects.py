@@ -134,7 +134,8 @@ async def _recover(call: Call, record: Record) -> None:
     if failure.get("happened"):
         why = f"happened, but its result could not be stored. {failure['error']['message']}"
     elif call.spec.reconcile is None:
-        cause = f"raised {failure['error']['class']}: {failure['error']['message']}" if failure else "was cut off"
+        error = failure.get("error")
+        cause = f"raised {error['class']}: {error['message']}".removesuffix(": ") if error else "was cut off"
         late = call.spec.idempotent_s and (not failure or "retry_at" in failure)
         why = f"may have happened: it {cause}" + (
             ", and its idempotency key can no longer be relied on" if late else ""
