@@ -1,5 +1,6 @@
 """Fixtures for every test. A test that takes `url`, `fleet` or `cli` runs on both stores."""
 
+import gc
 import os
 from contextlib import closing
 
@@ -8,6 +9,10 @@ from support import postgres
 from support.processes import Cli, World
 
 import becalm
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Collection has imported every framework, which each full collection would otherwise walk.
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ from support.processes import TESTS
 
 import becalm
 from becalm.errors import BadInput
+from becalm.integrations._models import _warn_of_hosted_tool
 from becalm.integrations.openai_agents import wrap
 
 CHARGE = ("charge", {"cents": 50})
@@ -111,6 +112,7 @@ def test_a_model_set_for_the_whole_run_is_refused_before_it_is_called(run, serve
 
 
 def test_what_could_not_be_gated_is_refused_or_named_when_wrapping(cashier, caplog):
+    _warn_of_hosted_tool.cache_clear()  # It warns once in a process.
     with pytest.raises(BadInput, match=r"wrap\(agent\).as_tool"):
         wrap(Agent("a", tools=[cashier.as_tool("till", "Takes payments.")]))
     with pytest.raises(BadInput, match="cannot gate a ShellTool"):

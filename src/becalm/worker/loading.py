@@ -116,18 +116,18 @@ def _where(error: BaseException) -> str:
 
 def code_digest(agents: Iterable[Agent[..., Any]]) -> str:
     """Tells one deploy from another, so that a refused run is offered to other code. It never validates."""
-    loaded = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
-    files = {file for file in loaded if isinstance(file, str) and not file.startswith(_LIBRARIES)}
+    agents = list(agents)
+    packages = {agent.fn.__module__.partition(".")[0] for agent in agents}
+    files = {
+        file
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str)
+        if not file.startswith(_LIBRARIES) or name.partition(".")[0] in packages
+    }
     parts = set()
     for agent in agents:
         code = agent.fn.__code__
-        package = agent.fn.__module__.partition(".")[0]
-        files |= {code.co_filename}
-        files |= {
-            getattr(module, "__file__", None) or ""
-            for name, module in list(sys.modules.items())
-            if name.startswith(f"{package}.")
-        }
+        files.add(code.co_filename)
         parts.add(f"{agent.name} {agent.version} {agent.fn.__qualname__} {code.co_firstlineno}".encode() + code.co_code)
     for file in files:
         with suppress(OSError):
