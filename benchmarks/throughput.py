@@ -1,12 +1,13 @@
 """No-op steps a second, beside the bare database with one synced commit per step."""
 
 import argparse
+import statistics
 import time
 from functools import partial
 
 import apsw
 import psycopg
-from common import STORES, NewStore, median, report, stores, work_until_idle
+from common import STORES, NewStore, report, stores, work_until_idle
 
 import becalm
 
@@ -51,13 +52,13 @@ def bare(new_store: NewStore) -> float:
         return rate
 
 
-def steps_a_second(new_store: NewStore, runs: int, steps: int, *, budget: bool = False) -> float:
+def steps_a_second(new_store: NewStore, runs: int, steps: int, *, paying: bool = False, budget: bool = False) -> float:
     with new_store() as url:
         fleet = becalm.Fleet(url)
         if budget:
             fleet.set_budget("shared", all=True, usd=1_000_000)
         for _ in range(runs):
-            fleet.start(counter, steps, budget)
+            fleet.start(counter, steps, paying or budget)
         seconds = work_until_idle(url, counter)
         if fleet.status().runs["done"] != runs:
             raise RuntimeError("Not every run finished.")
@@ -72,15 +73,16 @@ def main() -> None:
     options = parser.parse_args()
     for kind in options.store or STORES:
         with stores(kind) as new_store:
-            floor = median(partial(bare, new_store), options.times)
-            report(f"{kind}: bare, one commit per step", f"{floor:,.0f}/s")
-            alone = median(partial(steps_a_second, new_store, 1, options.steps * 15), options.times)
-            report(f"{kind}: becalm, one run", f"{alone:,.0f}/s")
-            many = median(partial(steps_a_second, new_store, 200, options.steps), options.times)
-            report(f"{kind}: becalm, 200 runs", f"{many:,.0f}/s", f"2x bare; is {many / floor:.1f}", many >= 2 * floor)
-            capped = median(partial(steps_a_second, new_store, 200, options.steps, budget=True), options.times)
-            share = f"50% of the above; is {capped / many:.0%}"
-            report(f"{kind}: becalm, 200 runs under one budget", f"{capped:,.0f}/s", share, capped >= many / 2)
+            many = partial(steps_a_second, new_store, 200, options.steps)
+            measures = [partial(bare, new_store), many, partial(many, paying=True), partial(many, budget=True)]
+            # In turn, so that a change in the machine's speed touches all of them alike.
+            rounds = [[measure() for measure in measures] for _ in range(options.times)]
+        floor, free, paying, capped = map(statistics.median, zip(*rounds, strict=True))
+        report(f"{kind}: bare, one commit per step", f"{floor:,.0f}/s")
+        report(f"{kind}: 200 runs", f"{free:,.0f}/s", f"2x bare; is {free / floor:.1f}", free >= 2 * floor)
+        report(f"{kind}: 200 runs that report a cost", f"{paying:,.0f}/s")
+        share = f"50% of that; is {capped / paying:.0%}"
+        report(f"{kind}: the same under one budget", f"{capped:,.0f}/s", share, capped >= paying / 2)
 
 
 if __name__ == "__main__":

@@ -83,18 +83,19 @@ def decide(budget: Budget, account: Account, need: Amounts) -> Literal["go", "wa
 
 def short_of(budget: Budget, account: Account, used: Cost, need: Amounts) -> str | None:
     """The first unit that has no room for the need beside what is used."""
-    for unit, cap, amount, wanted in zip(Amounts._fields, cap_of(budget, account), used, need, strict=True):
-        if cap is not None and amount + (1 if wanted is None else wanted) > cap:
-            return unit
+    for unit, cap in enumerate(cap_of(budget, account)):
+        if cap is not None and used[unit] + (1 if (wanted := need[unit]) is None else wanted) > cap:
+            return Amounts._fields[unit]
     return None
 
 
 def passed_warning(budget: Budget, account: Account, cost: Cost) -> bool:
     """Whether this cost, just added, took a unit past the mark. A raised cap so gets a warning of its own."""
-    return any(
-        cap is not None and (spent - added) * 100 < cap * WARN_PERCENT <= spent * 100
-        for cap, spent, added in zip(cap_of(budget, account), account.spent, cost, strict=True)
-    )
+    spent = account.spent
+    for unit, cap in enumerate(cap_of(budget, account)):
+        if cap is not None and (spent[unit] - cost[unit]) * 100 < cap * WARN_PERCENT <= spent[unit] * 100:
+            return True
+    return False
 
 
 def describe(budget: Budget, account: Account) -> str:

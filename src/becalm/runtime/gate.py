@@ -1,5 +1,8 @@
 """The one place that every call passes. Each check answers "go" or "wait, because…"."""
 
+# The annotations of inner functions would otherwise be evaluated for every call.
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import count, takewhile

@@ -1,5 +1,8 @@
 """An execution's side of its journal."""
 
+# The annotations of inner functions would otherwise be evaluated for every call.
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,7 +28,7 @@ _PACKED = ("args", "result", "sent", "state", "pending")
 
 
 class Log:
-    def __init__(self, ex: "Execution") -> None:
+    def __init__(self, ex: Execution) -> None:
         self._ex = ex
         self._notes: list[bytes] = []
         self._early: list[Write] = []

@@ -20,7 +20,7 @@ from becalm.store.batch import Batch
 from becalm.store.database import Store
 from becalm.store.runs import RunRow
 from becalm.store.session import Session
-from becalm.worker import loading, watchdog
+from becalm.worker import collector, loading, watchdog
 from becalm.worker.host import Host
 
 log = logging.getLogger("becalm")
@@ -120,7 +120,7 @@ class Worker:
         courier = Courier(self._store.url)
         courier.start()
         try:
-            with watchdog.watching(self._loop):
+            with watchdog.watching(self._loop), collector.relaxed():
                 try:
                     await asyncio.wait([working, stopping, host.session.failed], return_when=asyncio.FIRST_COMPLETED)
                 finally:
