@@ -33,7 +33,8 @@ MOVE_HEADS = "UPDATE runs SET head_seq = given.seq, head_hash = given.hash FROM 
 
 def speed(new_store: NewStore, steps: int, *, ledger: bool) -> tuple[float, float]:
     """Steps a second, and steps a second of this process's CPU time."""
-    with new_store() as url:
+    with new_store() as url, tempfile.TemporaryDirectory() as keys:
+        os.environ["XDG_CONFIG_HOME"] = keys  # A database's name is used again, and its old key must not be found.
         fleet = becalm.Fleet(url)
         if ledger:
             fleet.init_ledger()

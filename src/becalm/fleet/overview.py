@@ -75,6 +75,11 @@ class FleetStatus:
 
 def status(self: Operator) -> FleetStatus:
     """Runs by status, active holds, workers, and what needs attention."""
+    return glance(self, COSTLIEST)
+
+
+def glance(self: Operator, costliest: int = 0) -> FleetStatus:
+    """Ranking runs by their cost is the slowest part, so a page that shows only the total leaves it out."""
     with self._store.read() as tx:
         in_force = hold_rows.in_force(tx)
         counts = runs.count_by_status(tx, scopes.TRUE, in_force)
@@ -87,7 +92,7 @@ def status(self: Operator) -> FleetStatus:
             team,
             {agent: count for agent, count in runs.unfinished_by_agent(tx).items() if agent not in known},
             budgets=budget_infos(tx),
-            spend=spend_within(tx, SPEND_WITHIN_S, COSTLIEST),
+            spend=spend_within(tx, SPEND_WITHIN_S, costliest),
             calls_without_cost=calls_without_cost(tx),
             notifiers=notifier_infos(tx),
         )

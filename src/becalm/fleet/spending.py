@@ -54,7 +54,7 @@ def spend_within(tx: Tx, since_s: float | None, limit: int) -> Spend:
     start = None if since_s is None else tx.now - since_s
     parts = rows.by_hour_agent_and_call(tx, start)
     hours, agents, calls = (_added_up(parts, place) for place in range(3))
-    by_run = rows.totals(tx, "run", since=start, limit=limit)
+    by_run = rows.totals(tx, "run", since=start, limit=limit) if limit else {}
     ids = {run.n: run.id for run in runs.with_numbers(tx, [int(n) for n in by_run])}
     return Spend(
         _spent(*parts.values()),

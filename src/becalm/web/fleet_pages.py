@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from becalm.fleet import pictures
 from becalm.fleet.history import history
+from becalm.fleet.overview import glance
 from becalm.model.errors import BadInput, Conflict
 from becalm.model.scope import Where, standing_scope
 from becalm.web import charts, deeds, ledger_pages
@@ -23,7 +24,7 @@ SPANS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
 
 @router.get("/")
 def overview(request: Request, fleet: AsViewer) -> Response:
-    status, latest = fleet.status(), history(fleet, limit=4)
+    status, latest = glance(fleet), history(fleet, limit=4)
     return console_page(
         request, fleet, "overview", status=status, drawn=pictures.drawn(fleet), deeds=deeds.told(latest)
     )
