@@ -52,6 +52,10 @@ def totals(
         TRUE if run is None else Sql("run = ?", (run,)),
         TRUE if since is None else Sql("hour >= ?", (int(since // 3600),)),
     )
+    if by == "run":  # There may be very many, so only those that make the list get every sum.
+        usd = "sum(usd)" if tx.types["money"].startswith("NUMERIC") else "total(usd)"
+        top = f"SELECT run FROM spend WHERE {where} GROUP BY 1 ORDER BY {usd} DESC, sum(tokens) DESC, 1 LIMIT ?"
+        where, params = both(Sql(where, params), Sql("run IN (?...)", (tx.column(top, *params, limit),)))
     sql = f"SELECT {by}, {_sums(tx)} FROM spend WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 3 DESC, 4 DESC, 1 LIMIT ?"
     return {key: _total(*sums) for key, *sums in tx.run(sql, *params, limit)}
 
