@@ -9,7 +9,7 @@ YOUNG_OBJECTS = 20_000
 """A group commit keeps thousands of objects alive for milliseconds. By default each would be examined many times."""
 
 _lock = threading.Lock()
-_saved: list[tuple[int, ...]] = []
+_saved: list[tuple[int, int, int]] = []
 
 
 @contextmanager
