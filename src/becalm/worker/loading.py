@@ -120,7 +120,7 @@ def code_digest(agents: Iterable[Agent[..., Any]]) -> str:
     packages = {agent.fn.__module__.partition(".")[0] for agent in agents}
     files = {
         file
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()
         if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str)
         if not file.startswith(_LIBRARIES) or name.partition(".")[0] in packages
     }
