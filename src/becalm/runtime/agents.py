@@ -99,7 +99,8 @@ def encode_value(value: object, where: str, fn: Callable[..., object] | None = N
 
 def defined_agents() -> list[Agent[..., Any]]:
     """Every agent in this process, oldest first. One that is a method needs its object, so it is left out."""
-    return [each for each in _defined if next(iter(inspect.signature(each.fn).parameters), None) != "self"]
+    alive = filter(None, (ref() for ref in _defined.keyrefs()))  # A snapshot: another thread may be defining one.
+    return [each for each in alive if next(iter(inspect.signature(each.fn).parameters), None) != "self"]
 
 
 @contextmanager
