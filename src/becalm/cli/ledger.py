@@ -1,6 +1,5 @@
 """The ledger's commands."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import REFUSED, Commands
-from becalm.cli.options import Cli, Reason, RunId
+from becalm.cli.options import Cli, OutputFile, Reason, RunId
 from becalm.model.errors import NotVerified
 from becalm.model.names import shell
 
@@ -100,13 +99,7 @@ def publish(cli: Cli, folder: Annotated[str, typer.Argument(metavar="DIR", help=
 
 
 @ledger.add()
-def receipt(
-    cli: Cli,
-    run: RunId,
-    to: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here, and not to stdout.")
-    ] = None,
-) -> None:
+def receipt(cli: Cli, run: RunId, to: OutputFile = None) -> None:
     """Make one file that proves offline what a run did and who approved it. It holds the run's data."""
     from becalm.ledger.files import explained
 
@@ -114,7 +107,7 @@ def receipt(
     if to is None:
         typer.echo(text, nl=False)
         return
-    with explained("write", Path(to)), open(to, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with explained("write", Path(to)), open(to, "w", opener=output.for_owner_only) as file:
         file.write(text)
     cli.emit({"run": run, "file": to}, f"Wrote {to}. Check it: becalm ledger verify {shell(to)} --key KEY")
 

@@ -50,6 +50,11 @@ def error(text: str) -> None:
     note(f"Error: {text}", "red")
 
 
+def for_owner_only(path: str, flags: int) -> int:
+    """An `opener` for a file that holds a run's data."""
+    return os.open(path, flags, 0o600)
+
+
 def json(data: object, *, one_line: bool = False) -> None:
     # ASCII, so that no character in it can drive a terminal.
     _write(jsonlib.dumps(data, default=_plain, indent=None if one_line else 2))

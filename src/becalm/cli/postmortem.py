@@ -11,7 +11,7 @@ import typer
 
 from becalm.cli import detail, output, signals
 from becalm.cli.command import REFUSED, Commands, reading_files
-from becalm.cli.options import Cli, RunId, Runs
+from becalm.cli.options import Cli, OutputFile, RunId, Runs
 from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
 
 if TYPE_CHECKING:
@@ -147,13 +147,7 @@ def _describe_replay(report: "Replayed") -> None:
 
 
 @commands.add()
-def export(
-    cli: Cli,
-    run: RunId,
-    to: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here, and not to stdout.")
-    ] = None,
-) -> None:
+def export(cli: Cli, run: RunId, to: OutputFile = None) -> None:
     """Write a run's checkpoint as a bundle that replays with no store.
 
     It holds every argument and result that the run recorded, so treat it like the store.
@@ -163,7 +157,7 @@ def export(
         sys.stdout.buffer.write(data)
         return
     try:
-        with open(to, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with open(to, "wb", opener=output.for_owner_only) as file:
             file.write(data)
     except OSError as error:
         raise BecalmError(f"Cannot write {to}: {error.strerror}.") from None
