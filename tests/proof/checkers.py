@@ -1,0 +1,289 @@
+"""One checker for each promise in docs/guarantees.md. Each takes a Record, and yields what is wrong with it."""
+
+import json
+from collections import Counter, defaultdict
+
+
+def calls_finish_and_outcomes_are_durable(record):
+    """1. A call that began is allowed to finish, and its outcome is durable before the agent sees it."""
+    yield from _calls_cut_off(record)
+    first = {}
+    for seen in record.of("saw", "repeating"):
+        if seen["is"] == "repeating":
+            first = {site: earlier for site, earlier in first.items() if earlier["run"] != seen["run"]}
+        elif seen.get("durable") is False:
+            yield f"{seen['site']} gave the agent {seen['value']} before the store had it"
+        elif not seen.get("inner") and first.setdefault(seen["site"], seen)["value"] != seen["value"]:
+            yield f"{seen['site']} gave {first[seen['site']]['value']} and then {seen['value']}"
+
+
+def nothing_is_repeated_or_lost(record):
+    """2. A pause changes nothing in a run's outcome, no recorded call runs again, and no effect is repeated."""
+    yield from _effects_doubled_or_lost(record)
+    yield from _recorded_calls_run_again(record)
+    yield from _finished_steps_run_again(record)
+    yield from _failures_made_up(record)
+
+
+def effects_are_never_retried_on_a_guess(record):
+    """3. An intent is durable first. An unknown outcome is retried only under its key, or after a look-up."""
+    journals = record.stored.journals.values()
+    keys = {entry["key"] for journal in journals for entry in journal if entry["is"] == "intent"}
+    unsure, flying, dead = defaultdict(dict), {}, set()
+    for seen in record.of("began", "ended", "looked_up", "resolving", "died"):
+        if seen["is"] == "died":
+            dead.add(seen["process"])
+        elif seen["is"] == "ended":
+            if (began := flying.pop(seen["attempt"], None)) and seen["how"] == "declined":
+                unsure[began["site"]].pop(seen["attempt"], None)
+        elif seen["is"] != "began":
+            if not (seen.get("found") or seen.get("happened")):  # A "no" speaks only for attempts that are over.
+                attempts = unsure[seen["site"]].items()
+                unsure[seen["site"]] = {id: it for id, it in attempts if id in flying and it["process"] not in dead}
+        elif seen["kind"] == "effect":
+            if seen.get("durable") is False or seen["key"] not in keys:
+                yield f"{seen['site']} began before its intent was in the store"
+            if not all(_under_the_key_of(earlier, seen) for earlier in unsure[seen["site"]].values()):
+                yield f"{seen['site']} was tried again although it may have happened"
+            flying[seen["attempt"]] = unsure[seen["site"]][seen["attempt"]] = seen
+
+
+def no_call_runs_before_validation(record):
+    """4. No new call runs until the checkpoint has been validated against the store and the running code."""
+    damaged, recorded, cycles, asked, unasked = set(), defaultdict(dict), {}, {}, {}
+    for seen in record.of("damaged", "repaired", "repeating", "executing", "asked", "saw", "began"):
+        kind, execution = seen["is"], seen.get("execution")
+        if kind == "damaged":
+            damaged.add(seen["run"])
+        elif kind == "repaired":
+            damaged.discard(seen["run"])
+        elif kind == "repeating":
+            recorded[seen["run"]].clear()
+        elif kind == "executing":
+            cycle = cycles[execution] = seen.get("cycle", 0)
+            unasked[execution] = {site: args for (of, site), args in recorded[seen["run"]].items() if of == cycle}
+        elif kind == "asked":
+            asked[execution, seen["site"]] = seen["args"]
+            if unasked[execution].get(seen["site"]) == seen["args"]:
+                unasked[execution].pop(seen["site"], None)
+        elif kind == "saw":
+            if (execution, seen["site"]) in asked:
+                recorded[seen["run"]][cycles[execution], seen["site"]] = asked[execution, seen["site"]]
+        elif seen["run"] in damaged:
+            yield f"{seen['site']} began although the journal of {seen['run']} was damaged"
+        elif unasked.get(execution):
+            yield f"{seen['site']} began before the code had asked for {min(unasked[execution])} as it was recorded"
+
+
+def quiet_stays_quiet(record):
+    """5. When `pause` reports quiet, its scope stays quiet until that hold is lifted. A hold never lifts itself."""
+    flying, dead, quiet, lifted = {}, set(), {}, set()
+    for seen in record.of("began", "ended", "died", "quiet", "lifting"):
+        if seen["is"] == "began":
+            flying[seen["attempt"]] = seen
+            for hold in (hold for hold, scope in quiet.items() if _covers(scope, seen)):
+                yield f"{seen['site']} began under {hold}, which was reported quiet"
+        elif seen["is"] == "ended":
+            flying.pop(seen["attempt"], None)
+        elif seen["is"] == "died":
+            dead.add(seen["process"])
+        elif seen["is"] == "lifting":
+            lifted.add(seen["hold"])
+            quiet.pop(seen["hold"], None)
+        elif seen["hold"] not in lifted:
+            quiet[seen["hold"]] = seen["scope"]
+            for began in flying.values():
+                if _covers(seen["scope"], began) and began["process"] not in dead and not began.get("lingers"):
+                    yield f"{seen['hold']} was reported quiet while {began['site']} was in flight"
+    for hold in record.stored.holds:
+        if hold["lifted_at"] is not None and hold["id"] not in lifted:
+            yield f"{hold['id']} lifted itself"
+
+
+def budgets_are_reserved_first(record):
+    """6. A budget is reserved before it is spent. Reaching it pauses, and never kills."""
+    budgets, spent = {}, Counter()
+    for seen in record.of("capping", "began"):
+        if seen["is"] == "capping":
+            budgets[seen["budget"]] = seen
+            continue
+        for name, budget in budgets.items():
+            for unit, cap in budget["caps"].items() if _covers(budget["scope"], seen) else ():
+                account, cost = (name, unit, budget.get("each_run") and seen["run"]), seen.get("cost", {}).get(unit, 0)
+                spent[account] += cost
+                if cost and spent[account] > cap:
+                    yield f"{seen['site']} took budget {name} to {spent[account]} of {cap} {unit}"
+    if record.stored.reservations and set(record.stored.statuses.values()) <= {"done", "failed", "cancelled"}:
+        yield "a reservation outlived its run"
+    if budgets:
+        yield from (f"{run} ended as {status} under a budget" for run, status in _killed(record))
+
+
+def only_what_was_approved_runs(record):
+    """7. A reviewed call runs only with the very arguments that were approved, once."""
+    approved, done = defaultdict(list), set()
+    for seen in record.of("approving", "unapproved", "rejected", "began", "happened"):
+        site = seen["site"]
+        if seen["is"] == "approving":
+            approved[site].append(seen["args"])
+        elif seen["is"] == "unapproved":
+            approved[site].remove(seen["args"])
+        elif seen["is"] == "rejected":
+            approved[site].clear()
+        elif seen["is"] == "began":
+            if "reviewed" in seen and seen["reviewed"] not in approved[site]:
+                yield f"{site} ran with {seen['reviewed']}, and what was approved is {approved[site]}"
+        elif approved.get(site):
+            if site in done:
+                yield f"{site} was approved, and happened twice"
+            done.add(site)
+
+
+def what_needs_a_person_is_announced(record):
+    """8. Whatever needs a person is announced at least once, across crashes."""
+    if not record.of("listening"):
+        return
+    paged = {(seen["topic"], ref) for seen in record.of("paged") for ref in seen["refs"]}
+    needed = {(seen["topic"], seen["ref"]) for seen in record.of("needed")}
+    # Other pages may be dropped once a person has dealt with their cause, but each review gets one.
+    reviews = (event for event in record.stored.events if event["kind"] == "review")
+    needed |= {("review", json.loads(event["data"])["review"]) for event in reviews}
+    for topic, ref in sorted(needed - paged):
+        yield f"nobody was told of {ref} ({topic})"
+
+
+def actions_carry_an_actor_and_cannot_be_altered(record):
+    """9. Every operator action carries an actor, and cannot be altered later without that showing."""
+    acted = Counter((seen["event"], seen["actor"]) for seen in record.of("acted"))
+    logged = Counter((event["kind"], event["actor"]) for event in record.stored.events)
+    for kind, actor in sorted(acted - logged):
+        yield f"a {kind} by {actor} is not on record in that name"
+    yield from (f"a {kind} has no actor" for kind, actor in logged if not actor)
+    for seen in record.of("audited"):
+        if not seen["sound"]:
+            yield "the ledger does not verify, although nobody altered it"
+        if not seen["noticed"]:
+            yield "the ledger verifies, although an action's actor was altered"
+
+
+def every_run_ends(record):
+    """Once the faults have stopped and people have done their part, every run ends as it was meant to."""
+    for run, status in record.stored.statuses.items():
+        if status not in ("done", "failed", "cancelled"):
+            yield f"{run} is still {status}"
+    yield from (f"{run} ended as {status}" for run, status in _killed(record))
+
+
+PROMISES = (
+    calls_finish_and_outcomes_are_durable,
+    nothing_is_repeated_or_lost,
+    effects_are_never_retried_on_a_guess,
+    no_call_runs_before_validation,
+    quiet_stays_quiet,
+    budgets_are_reserved_first,
+    only_what_was_approved_runs,
+    what_needs_a_person_is_announced,
+    actions_carry_an_actor_and_cannot_be_altered,
+)
+
+
+def check(record):
+    """What is wrong, by the name of the checker that found it. Empty if nothing is."""
+    found = {checker.__name__: list(checker(record)) for checker in (*PROMISES, every_run_ends)}
+    return {name: faults for name, faults in found.items() if faults}
+
+
+def _covers(scope, began):
+    return all(began.get(field) == value for field, value in scope.items())
+
+
+def _under_the_key_of(earlier, again):
+    return again["key"] == earlier["key"] and again["at"] - earlier["at"] < (again.get("idempotent_s") or 0)
+
+
+def _killed(record):
+    cancelled = {seen["run"] for seen in record.of("cancelling")}
+    for run, status in record.stored.statuses.items():
+        if status == "failed" or (status == "cancelled" and run not in cancelled):
+            yield run, status
+
+
+def _calls_cut_off(record):
+    flying, drained_at, cancelled, interrupting = {}, {}, set(), False
+    for seen in record.of("began", "ended", "stopping", "interrupting", "cancelling"):
+        if seen["is"] == "began":
+            flying[seen["attempt"]] = seen
+        elif seen["is"] == "stopping":
+            drained_at.setdefault(seen["process"], seen["at"] + seen["drain_s"])
+        elif seen["is"] == "interrupting":
+            interrupting = True
+        elif seen["is"] == "cancelling":
+            cancelled.add(seen["run"])
+        elif (began := flying.pop(seen["attempt"])) and seen["how"] == "cancelled":
+            asked_for = began["kind"] == "step" and (interrupting or began["run"] in cancelled or began.get("lingers"))
+            too_slow = seen["at"] >= drained_at.get(began["process"], float("inf"))
+            if not (asked_for or too_slow or began.get("cuttable")):
+                yield f"{began['site']} was cancelled in flight"
+    dead = {seen["process"] for seen in record.of("died")}
+    for began in flying.values():
+        if began["process"] not in dead and not began.get("lingers"):
+            yield f"{began['site']} began and never ended, although its process was not killed"
+
+
+def _effects_doubled_or_lost(record):
+    receipts, seen_at = defaultdict(list), {seen["site"]: seen for seen in record.of("saw")}
+    for seen in record.of("happened"):
+        receipts[seen["site"]].append(seen["receipt"])
+    yield from (f"{site} was doubled: {each}" for site, each in receipts.items() if len(each) > 1)
+    effects = {seen["site"] for seen in record.of("began") if seen["kind"] == "effect" and not seen.get("outer")}
+    for site, seen in seen_at.items():
+        if site in effects and receipts[site][:1] != ([] if seen.get("failed") else [seen["value"]]):
+            yield f"{site} was lost: the agent has {seen['value']} and the world {receipts[site]}"
+    for owed in record.of("owed"):
+        if owed["site"] not in seen_at and record.stored.statuses.get(owed["run"]) == "done":
+            yield f"{owed['site']} was lost: {owed['run']} is done without it"
+
+
+def _recorded_calls_run_again(record):
+    """An execution that lost its run while frozen may still begin what it had been cleared for."""
+    numbers, delivered = {}, defaultdict(dict)
+    for seen in record.of("executing", "saw", "began", "repeating"):
+        if seen["is"] == "executing":
+            numbers[seen["execution"]] = len(numbers)
+        elif seen["is"] == "repeating":
+            delivered[seen["run"]].clear()
+        elif seen["is"] == "saw":
+            if not seen.get("inner"):
+                delivered[seen["run"]].setdefault(seen["site"], numbers[seen["execution"]])
+        elif numbers[seen["execution"]] >= delivered[seen["run"]].get(seen["site"], len(numbers)):
+            yield f"{seen['site']} ran again after its outcome was delivered"
+
+
+def _finished_steps_run_again(record):
+    """Only a worker's death or isolation may cost a step's outcome, and a pause or a drain never."""
+    attempts, returned, unlucky = {}, defaultdict(dict), set()
+    for seen in record.of("began", "ended", "died", "cut_off", "repeating"):
+        if seen["is"] in ("died", "cut_off"):
+            unlucky.add(seen["process"])
+        elif seen["is"] == "repeating":
+            returned[seen["run"]].clear()
+        elif seen["is"] == "ended":
+            began = attempts[seen["attempt"]]
+            if seen["how"] == "returned" and began["kind"] == "step" and not began.get("cuttable"):
+                returned[began["run"]][began["site"]] = began["process"]
+        else:
+            attempts[seen["attempt"]] = seen
+            earlier = returned[seen["run"]].pop(seen["site"], None)
+            if earlier is not None and not {earlier, seen["process"]} & unlucky:
+                yield f"{seen['site']} ran again, although it had returned on a healthy worker"
+
+
+def _failures_made_up(record):
+    attempts = {seen["attempt"]: seen for seen in record.of("began")}
+    real = Counter()
+    for seen in record.of("ended"):
+        began = attempts[seen["attempt"]]
+        real[began["run"]] += seen["how"] in ("raised", "declined") or bool(began.get("cuttable"))
+    for run, journal in record.stored.journals.items():
+        if (counted := sum(entry["is"] == "failed" for entry in journal)) > real[run]:
+            yield f"{run} was charged {counted} failed attempts, and had {real[run]}"

@@ -1,0 +1,114 @@
+"""What the checkers judge: observations made outside becalm, and what the store holds at the end.
+
+An observation is a dict of JSON values. Each has `is` (its kind) and `at` (seconds on a clock that all processes
+share). A field in [brackets] may be left out. A campaign leaves out the kinds that it has no use for.
+
+A `site` names one deed in an agent's code, and is unique among all runs. An `execution` is a name that the agent's
+code makes up each time that it starts from the top. A `process` is a worker's. A `scope` is a dict of fields that a
+`began` must have for it to be covered, such as {}, {"uses": "shop"} or {"group": "1"}.
+
+From agents' own code:
+  executing  run, execution, [cycle]     It starts from the top. `cycle` counts continue_as_new.
+  asked      execution, site, args       It is about to make a top-level call.
+  saw        run, execution, site, value, [failed], [inner], [durable]
+                                         It was given an outcome. `inner` is for code inside a call, and `durable`
+                                         says whether the store had the outcome at that moment.
+  owed       run, site                   The run cannot be done without having seen this.
+
+From calls' bodies, and the upstreams:
+  began      run, execution, process, site, attempt, kind ("step" or "effect"), any fields that scopes name,
+             [key], [idempotent_s], [durable]   An effect's key, how long it is honoured, whether its intent is stored.
+             [cost]       What it spends, by unit, such as {"usd": 3, "calls": 1}. No more than it reserves.
+             [reviewed]   Its arguments, if it needs approval.
+             [cuttable]   The agent's own code, or a timeout, may give up on it.
+             [lingers]    It may outlast a park: a step around other calls, or a thread that was given up on.
+             [outer]      All that it does is make other calls.
+  ended      attempt, how                "returned", "declined" (a `not_happened` error), "raised" or "cancelled".
+  happened   site, receipt               The world changed. The effect returns the receipt.
+  looked_up  site, found
+  paged      topic, refs                 A page arrived, naming these runs, holds and reviews.
+
+From whoever injects faults, just before doing so:
+  died       process                     Also when it exits with a call in flight.
+  cut_off    process                     It is frozen or cannot reach the store, so it may lose its lease.
+  stopping   process, drain_s
+  damaged    run                         Its journal is edited while it is parked. `repaired` (run) ends that.
+
+From operators. Those in -ing come just before the action, and the others just after it has succeeded:
+  interrupting                           A pause with interrupt_steps.
+  quiet      hold, scope
+  lifting    hold
+  capping    budget, scope, caps, [each_run]   A budget is set before its runs start, or is raised to these caps.
+  approving  site, args                  `unapproved` (site, args) follows if that certainly failed.
+  rejected   site
+  resolving  site, happened
+  repeating  run                         A retry, a rewind or an accept.
+  cancelling run                         For each run that it may reach.
+  acted      event, actor                The action is due an event of this kind.
+  listening                              A notifier is set for everything, before any run starts.
+  needed     topic, ref                  This has waited for a person for longer than a page can take.
+  audited    sound, noticed              From `audit`.
+"""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+
+from becalm.errors import NotVerified
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Read with plain SQL, so that a fault in becalm's own reading hides nothing."""
+
+    statuses: dict[str, str]
+    journals: dict[str, list[dict]]
+    events: list[dict]
+    holds: list[dict]
+    reservations: int
+
+    @classmethod
+    def read(cls, tx):
+        journals = defaultdict(list)
+        for run, body in tx.run("SELECT r.id, j.body FROM journal j JOIN runs r ON r.n = j.run ORDER BY j.run, j.seq"):
+            journals[run].append(json.loads(bytes(body)))
+        return cls(
+            dict(tx.run("SELECT id, status FROM runs ORDER BY n")),
+            journals,
+            tx.rows("SELECT kind, actor, run, data FROM events ORDER BY n"),
+            tx.rows("SELECT id, lifted_at FROM holds ORDER BY number"),
+            tx.value("SELECT count(*) FROM reservations"),
+        )
+
+
+class Record:
+    def __init__(self, observations, stored):
+        self.stored = stored
+        self._by_kind = defaultdict(list)
+        for place, seen in enumerate(sorted(observations, key=lambda seen: seen["at"])):
+            self._by_kind[seen["is"]].append((place, seen))
+
+    def of(self, *kinds):
+        """The observations of these kinds, in order."""
+        return [seen for _, seen in sorted(each for kind in kinds for each in self._by_kind[kind])]
+
+
+def audit(fleet, actor):
+    """Verify the ledger, put the last action of `actor` in another's name, verify again, and undo the edit."""
+
+    def verifies():
+        try:
+            fleet.verify_ledger()
+        except NotVerified:
+            return False
+        return True
+
+    def rename(old, new):
+        with fleet._store.write() as tx:
+            tx.run("UPDATE events SET actor = ? WHERE n = (SELECT max(n) FROM events WHERE actor = ?)", new, old)
+
+    sound = verifies()
+    rename(actor, "somebody-else")
+    noticed = not verifies()
+    rename("somebody-else", actor)
+    return {"sound": sound, "noticed": noticed}
