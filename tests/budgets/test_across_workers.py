@@ -74,7 +74,7 @@ def test_a_killed_call_is_charged_its_reservation_once(cli, fleet, world):
     cli.work()
     (budget,) = fleet.budgets()
     assert (budget.spent.usd, budget.spent.calls, budget.reserved.usd) == (Decimal("0.40"), 2, 0)
-    assert fleet.show(run).spend["think"] == {"usd": Decimal("0.40"), "tokens": 0, "calls": 2, "estimated": 1}
+    assert vars(fleet.show(run).spend["think"]) == {"usd": Decimal("0.40"), "tokens": 0, "calls": 2, "estimated": 1}
 
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)

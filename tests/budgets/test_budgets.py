@@ -113,7 +113,7 @@ def test_a_cancelled_call_is_settled_once_and_the_total_equals_its_entries(fleet
     shown = fleet.show(run)
     assert shown.status == "done"
     assert budget(fleet).spent.usd == shown.usd == fleet.spend().total.usd == Decimal("0.41")
-    assert (budget(fleet).reserved.usd, shown.spend["held_open"]["estimated"]) == (0, 1)
+    assert (budget(fleet).reserved.usd, shown.spend["held_open"].estimated) == (0, 1)
 
 
 def test_a_reservation_that_its_call_never_settled_is_charged_when_the_run_leaves(fleet, url, world, monkeypatch):

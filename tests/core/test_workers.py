@@ -103,11 +103,11 @@ def test_a_frozen_worker_that_wakes_is_fenced_off_and_leaves_evidence(fleet, cli
     assert frozen.wait() == 0
     work(url, shop.buyer)
     run = fleet.show("r")
-    assert (evidence["result"], evidence["key"]) == ("paid 5", *shop.keys())
+    assert (evidence.result, evidence.key) == ("paid 5", *shop.keys())
     assert (run.status, run.calls, lines("pages")) == ("in_doubt", 0, [])
     with pytest.raises(Refused, match="did happen"):
         fleet.resolve("r", happened=False)
-    fleet.resolve("r", happened=True, result=evidence["result"])
+    fleet.resolve("r", happened=True, result=evidence.result)
     work(url, shop.buyer)
     assert (fleet.result("r", timeout=0), shop.charges(), lines("pages")) == ("paid 5", [5], ["thanks"])
 

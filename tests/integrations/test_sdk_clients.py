@@ -60,6 +60,17 @@ def test_a_chat_stream_is_metered_without_showing_a_chunk_that_the_caller_did_no
     assert (results, run.tokens) == ([answer()] * 2, TOKENS)
 
 
+def test_a_line_separator_in_a_streamed_answer_does_not_hide_its_usage(client, twice, monkeypatch):
+    monkeypatch.setattr("support.llm.server.OPENING", ["One\N{LINE SEPARATOR}", "two\N{NEXT LINE}"])
+
+    async def code():
+        stream = await client().responses.create(model="gpt-4o", input=script(), stream=True)
+        return "".join([getattr(event, "delta", "") async for event in stream])
+
+    results, run = twice(code)
+    assert (results, run.tokens) == ([answer()] * 2, TOKENS)
+
+
 def test_a_stream_that_is_closed_early_stops_and_replays_to_the_same_point(client, twice, server):
     closed = []
     server.faults[0] = [Fault(mid_stream=lambda: eventually(lambda: closed))]
@@ -74,7 +85,7 @@ def test_a_stream_that_is_closed_early_stops_and_replays_to_the_same_point(clien
 
     results, run = twice(code)
     assert (results, server.turns()) == ([OPENING[0]] * 2, [0])
-    assert run.spend["model gpt-4o"]["estimated"] == 1
+    assert run.spend["model gpt-4o"].estimated == 1
 
 
 def test_a_cut_stream_replays_its_chunks_and_then_its_error(client, twice, server):

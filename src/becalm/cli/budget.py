@@ -143,4 +143,5 @@ def remove_breaker(cli: Cli, upstream: Upstream, reason: Reason = None, dry_run:
 
 
 def _rule(found: "BreakerInfo") -> str:
-    return f"{found.percent}% of calls fail within {human(found.within_s)}, in {output.count(found.runs, 'run')}"
+    within = human(found.within_seconds)
+    return f"{found.percent}% of calls fail within {within}, in {output.count(found.runs, 'run')}"

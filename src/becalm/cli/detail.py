@@ -1,13 +1,14 @@
 """One run, for people: why is it not moving, what will it do next, and what is there to type?"""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from becalm.cli import output
 from becalm.model.names import shell
 
 if TYPE_CHECKING:
     from becalm.fleet.details import RunDetail
+    from becalm.fleet.spending import Spent
     from becalm.fleet.timeline import PendingCall, RecordedCall
 
 LONG, SHORT = 2000, 60
@@ -42,10 +43,10 @@ def describe(run: "RunDetail") -> None:
     if run.artifacts:
         output.heading("Artifacts")
         for each in run.artifacts:
-            output.say(f"  becalm artifact {shell(run.id)} {shell(each['name'])}")
+            output.say(f"  becalm artifact {shell(run.id)} {shell(each.name)}")
     if run.evidence:
         output.heading("Reported by a worker after it had lost the run")
-        rows = [[each["name"], each["key"], each["error"] or output.value(each["result"])] for each in run.evidence]
+        rows = [[each.name, each.key, each.error or output.value(each.result)] for each in run.evidence]
         output.table(["EFFECT", "KEY", "OUTCOME"], rows, indent=2)
     pending(run.pending, LONG)
     if run.next:
@@ -60,11 +61,9 @@ def call_row(call: "RecordedCall") -> list[object]:
     return [call.number, call.status, nested + output.call(call.name, call.args, SHORT), outcome if known else None]
 
 
-def spend(by_name: Mapping[str, Mapping[str, Any]]) -> None:
+def spend(by_name: Mapping[str, "Spent"]) -> None:
     output.heading("Spend")
-    rows = [
-        [name, each["calls"], each["usd"], each["tokens"], each["estimated"] or None] for name, each in by_name.items()
-    ]
+    rows = [[name, each.calls, each.usd, each.tokens, each.estimated or None] for name, each in by_name.items()]
     output.table(["CALL", "ATTEMPTS", "USD", "TOKENS", "ESTIMATED"], rows, indent=2)
 
 

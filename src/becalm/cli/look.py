@@ -98,7 +98,7 @@ def ls(
 def show(
     cli: Cli,
     run: RunId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print its calls as they end, until it does.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Print its calls as they end, until it does.")] = False,
     last: Annotated[int, typer.Option("--last", metavar="N", help="How many of its calls to list.")] = 20,
 ) -> None:
     """Why a run is not moving, what it will do next, and what to type."""

@@ -8,8 +8,8 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
-from becalm.cli.options import Cli, DryRun, Reason, Standing
-from becalm.model.errors import BadInput, NotFound
+from becalm.cli.options import Cli, DryRun, Reason, Scope
+from becalm.model.errors import NotFound
 from becalm.model.names import shell
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def set_notifier(
     target: Annotated[
         str, typer.Argument(metavar="URL", help="An Apprise URL, or https://… for a webhook. - reads standard input.")
     ],
-    scope: Standing,
+    scope: Scope,
     on: Annotated[
         list[str] | None, typer.Option("--on", metavar="EVENT", help=f"{EVENTS}. By default all of them.")
     ] = None,
@@ -61,8 +61,6 @@ def set_notifier(
 ) -> None:
     """Page a URL from now on, for every run unless a scope is given. Workers do the sending."""
     where: dict[str, Any] = dict(scope.where)
-    if where.pop("uses") is not None:
-        raise BadInput("--uses scopes only holds and budgets. To be paged for breakers alone, use --on breaker.")
     url = sys.stdin.buffer.readline(MAX_LINE).decode(errors="surrogateescape").strip() if target == "-" else target
     found = cli.fleet.set_notifier(
         name, url, *scope.ids, on=on, secret=secret, console=console, reason=reason, dry_run=dry_run, **where

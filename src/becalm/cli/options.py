@@ -96,7 +96,9 @@ def _once(flag: str, values: list[str] | None) -> str | None:
 
 
 @dataclass
-class _Scope(Options):
+class Scope(Options):
+    """What every scope has. Pass one on as `*scope.ids, **scope.where`."""
+
     runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Run ids.")] = None
     all: Annotated[bool, _scope_option("--all", help="Every run.")] = False
     agent: Annotated[list[str] | None, _scope_option("--agent", metavar="NAME", help="Runs of this agent.")] = None
@@ -116,8 +118,8 @@ class _Scope(Options):
 
 
 @dataclass
-class Runs(_Scope):
-    """The scope of a command that acts once. Pass it on as `*scope.ids, **scope.where`."""
+class Runs(Scope):
+    """The scope of a command that acts once."""
 
     status: Annotated[
         list[str] | None, _scope_option("--status", metavar="STATUS", help="Runs with any of these statuses.")
@@ -132,7 +134,7 @@ class Runs(_Scope):
 
 
 @dataclass
-class Standing(_Scope):
+class Standing(Scope):
     """The scope of something that lasts, such as a hold or a budget."""
 
     uses: Annotated[

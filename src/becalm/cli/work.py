@@ -32,14 +32,9 @@ GRACE_S = 3.0
 
 @dataclass
 class Settings(Options):
-    """Those left out keep the Worker's own defaults."""
+    """How a worker treats its runs. Those left out keep the Worker's own defaults."""
 
-    concurrency: Annotated[
-        int | None, typer.Option("--concurrency", metavar="N", help="How many runs at once.", show_default="200")
-    ] = None
     drain: Annotated[str, duration("--drain", "How long calls in flight get after SIGTERM or Ctrl-C.")] = "25s"
-    lease: Annotated[str | None, duration("--lease", "After this much silence, others may take its runs.")] = None
-    dead_after: Annotated[str | None, duration("--dead-after", "After this much silence, it counts as dead.")] = None
     max_failures: Annotated[
         int | None,
         typer.Option("--max-failures", metavar="N", help="Hold a run when a call fails N times in a row. 0 is never."),
@@ -54,11 +49,22 @@ class Settings(Options):
         return hosting.worker(agents, url=url, **given)
 
 
+@dataclass
+class FleetSettings(Settings):
+    """Also how it shares a fleet with other workers."""
+
+    concurrency: Annotated[
+        int | None, typer.Option("--concurrency", metavar="N", help="How many runs at once.", show_default="200")
+    ] = None
+    lease: Annotated[str | None, duration("--lease", "After this much silence, others may take its runs.")] = None
+    dead_after: Annotated[str | None, duration("--dead-after", "After this much silence, it counts as dead.")] = None
+
+
 @commands.add()
 def worker(
     cli: Cli,
     sources: Annotated[list[str], typer.Argument(metavar="FILE|MODULE", help="Where the agents are defined.")],
-    settings: Settings,
+    settings: FleetSettings,
     hosting: Hosting,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once no run is running or ready.")] = False,
 ) -> None:

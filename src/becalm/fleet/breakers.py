@@ -18,7 +18,7 @@ MAX_RUNS = 1000
 class BreakerInfo:
     upstream: str
     runs: int
-    within_s: float
+    within_seconds: float
     percent: int
     attempts: int
     """Like `failures`, within its window and since it last tripped."""
@@ -76,4 +76,6 @@ def remove_breaker(self: Operator, upstream: str, *, reason: str | None = None, 
 def _info(tx: Tx, breaker: Breaker) -> BreakerInfo:
     tally = rows.tally_of(tx, breaker)
     hold = next((each.id for each in holds.active(tx) if each.cause == f"breaker:{breaker.upstream}"), None)
-    return BreakerInfo(**vars(breaker), attempts=tally.attempts, failures=tally.failures, hold=hold)
+    return BreakerInfo(
+        breaker.upstream, breaker.runs, breaker.within_s, breaker.percent, tally.attempts, tally.failures, hold
+    )

@@ -9,6 +9,7 @@ from typing import Any
 from becalm.fleet import timeline
 from becalm.fleet.operator import Operator
 from becalm.fleet.overview import check_limit, served_agents, worker_infos
+from becalm.fleet.spending import Spent
 from becalm.fleet.timeline import PendingCall, RecordedCall
 from becalm.journal import codec
 from becalm.journal.chain import BrokenChain
@@ -17,7 +18,6 @@ from becalm.journal.history import History
 from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound, RunFailed, StoreUnavailable, TimedOut
-from becalm.model.money import dollars
 from becalm.model.names import check_id, shell
 from becalm.model.status import FINAL, Status
 from becalm.rules.holds import Hold, covering
@@ -27,6 +27,24 @@ from becalm.store.connection import Tx
 from becalm.store.runs import RunRow
 
 POLL_S = 0.05
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    size: int
+    saved_at: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a worker learned of an effect after it had lost the run."""
+
+    name: str
+    key: str
+    worker: str
+    result: Any
+    error: str | None
 
 
 @dataclass(frozen=True)
@@ -48,12 +66,11 @@ class RunDetail:
     holds: list[str]
     next: list[str]
     """Commands that would get it moving."""
-    spend: dict[str, dict[str, Any]]
-    """By call name: usd, tokens, calls, and how many of those were charged an estimate."""
-    artifacts: list[dict[str, Any]]
+    spend: dict[str, Spent]
+    """By call name."""
+    artifacts: list[Artifact]
     unread: dict[str, int]
-    evidence: list[dict[str, Any]]
-    """What a worker learned of an effect after it had lost the run."""
+    evidence: list[Evidence]
     in_flight: list[str]
     input: Any = None
     result: Any = None
@@ -136,23 +153,17 @@ def artifact(self: Operator, run: str, name: str) -> bytes:
 def _stored(tx: Tx, row: RunRow) -> dict[str, Any]:
     totals = spend.totals(tx, "name", run=row.n)
     worker = workers.get(tx, row.worker) if row.worker else None
+    total = Spent.of(*totals.values())
     return {
-        "usd": dollars(sum(total.cost.usd for total in totals.values())),
-        "tokens": sum(total.cost.tokens for total in totals.values()),
-        "spend": {
-            name: {**total.cost._asdict(), "usd": dollars(total.cost.usd), "estimated": total.estimated}
-            for name, total in totals.items()
-        },
-        "artifacts": artifacts.of_run(tx, row.n),
+        "usd": total.usd,
+        "tokens": total.tokens,
+        "spend": {name: Spent.of(each) for name, each in totals.items()},
+        "artifacts": [Artifact(**each) for each in artifacts.of_run(tx, row.n)],
         "unread": inbox.unread(tx, row.n),
         "evidence": [
-            {
-                "name": entry["name"],
-                "key": key,
-                "worker": entry["worker"],
-                "result": codec.display(entry.get("result")),
-                "error": timeline.error_text(entry),
-            }
+            Evidence(
+                entry["name"], key, entry["worker"], codec.display(entry.get("result")), timeline.error_text(entry)
+            )
             for key, entry in inbox.evidence(tx, row.n)
         ],
         "in_flight": [

@@ -29,6 +29,11 @@ class Spent:
     estimated: int
     """How many of those were charged an estimate, because their real cost never arrived."""
 
+    @classmethod
+    def of(cls, *totals: Total) -> "Spent":
+        cost = Cost(*map(sum, zip(*(each.cost for each in totals), strict=True)))
+        return cls(dollars(cost.usd), cost.tokens, cost.calls, sum(each.estimated for each in totals))
+
 
 @dataclass(frozen=True)
 class Spend:
@@ -57,8 +62,8 @@ def spend_within(tx: Tx, since_s: float | None, limit: int) -> Spend:
     by_run = rows.totals(tx, "run", since=start, limit=limit) if limit else {}
     ids = {run.n: run.id for run in runs.with_numbers(tx, [int(n) for n in by_run])}
     return Spend(
-        _spent(*parts.values()),
-        {ids[int(n)]: _spent(each) for n, each in by_run.items()},
+        Spent.of(*parts.values()),
+        {ids[int(n)]: Spent.of(each) for n, each in by_run.items()},
         _costliest(agents, limit),
         _costliest(calls, limit),
         {time.strftime(PERIOD_FORMATS["hour"], time.gmtime(n * 3600)): hours[n] for n in sorted(hours, reverse=True)},
@@ -69,7 +74,7 @@ def _added_up(parts: dict[tuple[int, str, str], Total], place: int) -> dict[Any,
     groups = defaultdict(list)
     for key, total in parts.items():
         groups[key[place]].append(total)
-    return {name: _spent(*totals) for name, totals in groups.items()}
+    return {name: Spent.of(*totals) for name, totals in groups.items()}
 
 
 def _costliest(spent: dict[str, Spent], limit: int) -> dict[str, Spent]:
@@ -79,8 +84,3 @@ def _costliest(spent: dict[str, Spent], limit: int) -> dict[str, Spent]:
 def calls_without_cost(tx: Tx) -> list[str]:
     capped = any(budget.cap.usd is not None for budget in budgets.all_budgets(tx))
     return rows.silent_calls(tx) if capped else []
-
-
-def _spent(*totals: Total) -> Spent:
-    cost = Cost(*map(sum, zip(*(each.cost for each in totals), strict=True)))
-    return Spent(dollars(cost.usd), cost.tokens, cost.calls, sum(each.estimated for each in totals))

@@ -14,7 +14,7 @@ from becalm.journal.entries import start_entry
 from becalm.model import inputs
 from becalm.model.errors import BadInput, Conflict, StoreError
 from becalm.model.names import check_id, check_labels, new_id, shell
-from becalm.runtime.agents import Agent, encode_value
+from becalm.runtime.agents import Agent, encode_input, encode_value, input_schema
 from becalm.store import events, holds, journals, runs
 from becalm.store.connection import Tx
 from becalm.store.events import NewEvent
@@ -56,7 +56,7 @@ def start(
     if args and input is not NOTHING:
         raise BadInput("Give the input either as arguments or as input=, not both.")
     if input is NOTHING and target.agent is not None:
-        tree, from_json = target.agent.encode_input(args), False
+        tree, from_json = encode_input(target.agent, args), False
     else:
         tree, from_json = _json_input(target, list(args) if input is NOTHING else input, guess=input is not NOTHING)
     self._store.create_if_embedded()
@@ -95,7 +95,7 @@ def start_from(
 
 def _target(self: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, str] | None) -> _Target:
     if isinstance(agent, Agent):
-        return _Target(agent.name, agent.schema, check_labels(agent.labels | check_labels(labels)), agent)
+        return _Target(agent.name, input_schema(agent), check_labels(agent.labels | check_labels(labels)), agent)
     if not isinstance(agent, str):
         raise BadInput(f"{agent!r} is not an agent. Mark it with @becalm.agent.")
     check_id(agent, "agent name")

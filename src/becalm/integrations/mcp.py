@@ -20,7 +20,7 @@ with needs("mcp"):
     from mcp import Client, MCPError, types
     from pydantic import BaseModel
 
-__all__ = ["KEY", "Session", "wrap"]
+__all__ = ["wrap"]
 
 KEY = "becalm/idempotency-key"
 """Where in a tool call's `_meta` a server finds its idempotency key."""

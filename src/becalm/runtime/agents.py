@@ -65,30 +65,40 @@ class Agent(Generic[P, R]):
             return self
         bound = copy.copy(self)
         bound.fn = MethodType(self.fn, instance)
-        vars(bound).pop("schema", None)
+        vars(bound).pop("_schema", None)
         return bound
 
     def __repr__(self) -> str:
         return f"<agent {self.name}>"
 
     @functools.cached_property
-    def schema(self) -> dict[str, Any]:
+    def _schema(self) -> dict[str, Any]:
         return inputs.schema_of(self.fn)
 
-    def encode_input(self, args: Sequence[object]) -> Tree:
-        return encode_value(inputs.bind_input(self.name, self.schema, args), f"the input of {self.name}", self.fn)
 
-    def encode_result(self, value: object) -> Tree:
-        return encode_value(value, f"the result of {self.name}", self.fn)
+# These are functions because users hold agents, and whatever they can reach on one becomes a promise.
 
-    def arguments(self, start: Entry) -> tuple[list[Any], dict[str, Any]]:
-        """What to call the function with. Raises BadInput or Refused."""
-        given: Any = codec.decode(start["input"], Context(classes=codec.classes_near(self.fn)))
-        if start["json"]:
-            given = inputs.coerce_input(self.name, self.fn, inputs.name_input(self.name, self.schema, given))
-        elif isinstance(given, list):
-            given = inputs.coerce_input(self.name, self.fn, inputs.bind_input(self.name, self.schema, given))
-        return inputs.call_arguments(self.fn, given)
+
+def input_schema(agent: Agent[..., Any]) -> dict[str, Any]:
+    return agent._schema
+
+
+def encode_input(agent: Agent[..., Any], args: Sequence[object]) -> Tree:
+    return encode_value(inputs.bind_input(agent.name, agent._schema, args), f"the input of {agent.name}", agent.fn)
+
+
+def decode_input(agent: Agent[..., Any], start: Entry) -> tuple[list[Any], dict[str, Any]]:
+    """What to call the function with. Raises BadInput or Refused."""
+    given: Any = codec.decode(start["input"], Context(classes=codec.classes_near(agent.fn)))
+    if start["json"]:
+        given = inputs.coerce_input(agent.name, agent.fn, inputs.name_input(agent.name, agent._schema, given))
+    elif isinstance(given, list):
+        given = inputs.coerce_input(agent.name, agent.fn, inputs.bind_input(agent.name, agent._schema, given))
+    return inputs.call_arguments(agent.fn, given)
+
+
+def encode_result(agent: Agent[..., Any], value: object) -> Tree:
+    return encode_value(value, f"the result of {agent.name}", agent.fn)
 
 
 def encode_value(value: object, where: str, fn: Callable[..., object] | None = None) -> Tree:

@@ -12,7 +12,7 @@ from becalm.model.errors import BadInput, Conflict, RunFailed
 from becalm.model.names import check_id, check_labels
 from becalm.model.status import FINAL
 from becalm.runtime import gate, waits
-from becalm.runtime.agents import Agent, encode_value
+from becalm.runtime.agents import Agent, encode_input, encode_value
 from becalm.runtime.calls import make_call
 from becalm.runtime.frames import Call, Wait, frame_for
 from becalm.runtime.specs import CallSpec
@@ -44,7 +44,7 @@ async def spawn(
     if len(run.ancestors) >= MAX_DEPTH:
         raise BadInput(f"Runs can be nested {MAX_DEPTH} deep. Use continue_as_new for an agent that goes on for ever.")
     if isinstance(agent, Agent):
-        name, own, input = agent.name, agent.labels, agent.encode_input(args)
+        name, own, input = agent.name, agent.labels, encode_input(agent, args)
     else:
         name, own, input = (check_id(agent, "agent name"), {}, encode_value(list(args), f"the input of {agent}"))
     # The parent's labels win, so that a child cannot step out of a hold or a budget.

@@ -12,7 +12,7 @@ from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold, covering
 from becalm.rules.tripwires import Tripwires
 from becalm.runtime import abandon, gate, hooks, leaving, outside_io
-from becalm.runtime.agents import Agent
+from becalm.runtime.agents import Agent, decode_input, encode_result
 from becalm.runtime.errors import RaisedErrors
 from becalm.runtime.frames import Abandoned, Call, Frame, current, outside
 from becalm.runtime.leaving import Ending
@@ -272,13 +272,13 @@ class Execution:
 
     async def _run_agent(self) -> None:
         try:
-            args, kwargs = self.agent.arguments(self.history.start)
+            args, kwargs = decode_input(self.agent, self.history.start)
         except (Refused, BadInput) as error:
             if isinstance(error, BadInput) and not self.history.records:
                 return self.end(Ending(error=error))
             return self.refuse(f"Run {self.run.id} was not resumed: the code no longer takes its input. {error}")
         try:
-            return self.end(Ending(result=self.agent.encode_result(await self.agent.fn(*args, **kwargs))))
+            return self.end(Ending(result=encode_result(self.agent, await self.agent.fn(*args, **kwargs))))
         except GeneratorExit:
             raise
         except BaseException as error:

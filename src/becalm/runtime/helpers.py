@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.money import Usd, picos
 from becalm.model.names import check_id
+from becalm.runtime.agents import encode_input
 from becalm.runtime.frames import Call, frame_for
 from becalm.runtime.leaving import Ending
 
@@ -79,7 +80,7 @@ def continue_as_new(*args: object) -> NoReturn:
         raise UsageError(
             f"continue_as_new cannot be used inside {frame.call.spec.name}. Return to the agent and use it there."
         )
-    frame.ex.end(Ending(next_input=frame.ex.agent.encode_input(args)))
+    frame.ex.end(Ending(next_input=encode_input(frame.ex.agent, args)))
     frame.ex.shut = True
     raise asyncio.CancelledError
 

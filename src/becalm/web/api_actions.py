@@ -43,13 +43,13 @@ def start(fleet: AsOperator, body: bodies.Start) -> Run:
 
 
 @routes.post("/pause")
-def pause(fleet: AsOperator, body: bodies.Pause) -> Pause:
+def pause(fleet: AsOperator, body: bodies.PlaceHold) -> Pause:
     """Place a hold and wait until its scope is quiet. Check `quiet`: after a timeout the hold stays."""
     return fleet.pause(*body.ids, **body.given())
 
 
 @routes.post("/resume")
-def resume(fleet: AsOperator, body: bodies.Resume) -> Resume:
+def resume(fleet: AsOperator, body: bodies.LiftHold) -> Resume:
     """Lift a hold, and wait for the live workers to validate its runs. Check `refused`."""
     if body.wait and seconds(body.ramp, "ramp") > bodies.MAX_WAIT_S:
         raise BadInput('A request waits 10m at most. For a longer ramp, add "wait": false.')

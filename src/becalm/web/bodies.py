@@ -57,7 +57,7 @@ class Start(Body):
     labels: dict[str, str] | None = None
 
 
-class Pause(Standing):
+class PlaceHold(Standing):
     reason: str
     id: str | None = None
     wait: bool = True
@@ -66,7 +66,7 @@ class Pause(Standing):
     dry_run: bool = False
 
 
-class Resume(Change):
+class LiftHold(Change):
     hold: str
     ramp: Duration = "0s"
     wait: bool = True

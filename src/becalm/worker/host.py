@@ -11,7 +11,7 @@ from becalm.model.errors import BecalmError
 from becalm.model.names import shell, visible
 from becalm.rules.tripwires import Tripwires
 from becalm.runtime import leaving
-from becalm.runtime.agents import Agent
+from becalm.runtime.agents import Agent, input_schema
 from becalm.runtime.execution import Execution
 from becalm.runtime.frames import outside
 from becalm.runtime.specs import CallSpec
@@ -53,7 +53,7 @@ class Host:
         self._sealing = Sealing(url, self.session)
 
     async def register(self) -> None:
-        schemas = {name: agent.schema for name, agent in self.agents.items()}
+        schemas = {name: input_schema(agent) for name, agent in self.agents.items()}
 
         def publish(batch: Batch) -> None:
             for name, agent in self.agents.items():

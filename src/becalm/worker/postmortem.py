@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from becalm.fleet import timeline
 from becalm.fleet.bundles import Bundle
+from becalm.fleet.spending import Spent
 from becalm.fleet.timeline import PendingCall
 from becalm.journal import codec
 from becalm.model.money import dollars
@@ -44,7 +45,7 @@ class Replayed:
     error: str | None
     usd: Decimal
     tokens: int
-    spend: dict[str, dict[str, Any]]
+    spend: dict[str, Spent]
     where: list[str]
     """The agent's stack, outermost first."""
 
@@ -119,7 +120,10 @@ def _report(ex: Execution, bundle: Bundle, refusal: str | None, stack: Stack) ->
         None if error is None else f"{type(error).__name__}: {error}",
         dollars(sum(each["usd"] for each in bundle.spend.values())),
         sum(each["tokens"] for each in bundle.spend.values()),
-        {name: {**each, "usd": dollars(each["usd"])} for name, each in bundle.spend.items()},
+        {
+            name: Spent(dollars(each["usd"]), each["tokens"], each["calls"], each["estimated"])
+            for name, each in bundle.spend.items()
+        },
         [f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in stack],
     )
 
