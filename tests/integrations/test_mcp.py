@@ -1,11 +1,15 @@
 """What is particular to MCP."""
 
+from typing import Annotated, Any
+
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.server.mcpserver import Context, MCPServer
+from pydantic import WithJsonSchema
 from support.embedded import work
 
 import becalm
+from becalm.errors import BadInput
 from becalm.integrations.mcp import KEY, wrap
 
 
@@ -53,6 +57,30 @@ def test_an_idempotent_tool_is_tried_again_under_its_key_only_if_the_server_is_t
 
     assert run(serving(act, idempotent_hint=True), call, trust_annotations=trusted).status == status
     assert keys == [keys[0]] * tries
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": ["string", "integer"], "minimum": 0}, "all", -1),
+        ({"type": ["string", "integer"], "maxLength": 3}, 5000, "too long"),
+        ({"type": "integer", "minimum": 0.5}, 1, 0),
+        ({"type": "array", "maxItems": 1.0}, [1], [1, 2]),
+    ],
+)
+def test_a_reviewers_edit_meets_the_bounds_in_the_tools_schema_that_fit_its_type(run, fleet, schema, good, bad):
+    def act(amount: Annotated[Any, WithJsonSchema(schema)]) -> str:
+        return repr(amount)
+
+    async def use(session):
+        return (await session.call_tool("act", {"amount": 2})).content[-1].text
+
+    server, options = serving(act), {"tools": {"act": becalm.effect(review=becalm.Review(editable=["amount"]))}}
+    (pending,) = run(server, use, **options).pending
+    with pytest.raises(BadInput, match="does not fit"):
+        fleet.approve(pending.ref, edit={"amount": bad})
+    fleet.approve(pending.ref, edit={"amount": good})
+    assert run(server, use, **options).result == repr(good)
 
 
 def test_a_replay_needs_no_server(run, fleet, tmp_path):

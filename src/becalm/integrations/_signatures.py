@@ -1,6 +1,7 @@
 """A Python signature for a tool's JSON Schema, so that rules, reviewers and edits see its arguments by name."""
 
 import keyword
+import math
 from collections.abc import Mapping
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Literal, Union
@@ -11,16 +12,15 @@ REST = "other_arguments"
 MAX_DEPTH = 8
 
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None, "object": dict[str, Any]}
+_RANGE = {"minimum": "ge", "maximum": "le", "exclusiveMinimum": "gt", "exclusiveMaximum": "lt"}
 _BOUNDS = {
-    "minimum": "ge",
-    "maximum": "le",
-    "exclusiveMinimum": "gt",
-    "exclusiveMaximum": "lt",
-    "minLength": "min_length",
-    "maxLength": "max_length",
-    "minItems": "min_length",
-    "maxItems": "max_length",
+    "integer": _RANGE,
+    "number": _RANGE,
+    "string": {"minLength": "min_length", "maxLength": "max_length"},
+    "array": {"minItems": "min_length", "maxItems": "max_length"},
 }
+"""By type, since a bound in a schema of several types says nothing of the others."""
+_ROUNDED_UP = ("ge", "lt", "min_length")
 
 
 class _Absent:
@@ -58,5 +58,18 @@ def _annotation(part: Any, root: Mapping[str, Any], depth: int) -> Any:
         return Literal[tuple(part["enum"])]
     items: Any = _annotation(part.get("items"), root, depth + 1)
     plain = list[items] if kind == "array" else _TYPES.get(str(kind), Any)
-    bounds = {option: part[key] for key, option in _BOUNDS.items() if type(part.get(key)) in (int, float)}
-    return Annotated[plain, Field(**bounds)] if bounds and plain not in (Any, None) else plain
+    bounds = _bounds(part, str(kind))
+    return Annotated[plain, Field(**bounds)] if bounds else plain
+
+
+def _bounds(part: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    names = _BOUNDS.get(kind, {})
+    given = {names[key]: bound for key, bound in part.items() if key in names and _is_number(bound)}
+    if kind == "number":
+        return given
+    # For the others pydantic takes only an int, and a schema may say 10.0 or 0.5.
+    return {option: math.ceil(bound) if option in _ROUNDED_UP else math.floor(bound) for option, bound in given.items()}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
