@@ -12,9 +12,10 @@ from urllib.parse import urlencode
 import httpx2
 
 from becalm.integrations._conversations import Request, digest, without_files
-from becalm.integrations._meter import RETRY_COUNT, Meter, gate_retries, metering, without_keys
+from becalm.integrations._meter import Meter, metering
 from becalm.integrations._models import Models
 from becalm.integrations._prices import provider_at
+from becalm.integrations._sdk_hooks import RETRY_COUNT, gate_retries, without_keys
 from becalm.integrations._streams import Emit, Stream
 from becalm.model.errors import NotHappened
 from becalm.runtime.calls import make_call
@@ -25,6 +26,8 @@ Send = Callable[[], Awaitable[httpx2.Response]]
 # Others, such as cookies, could hold secrets.
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "retry-after", "x-should-retry", "x-ratelimit-",
                  "anthropic-ratelimit-")  # fmt: skip
+_CREDENTIAL = re.compile(r"key$|secret|password|signature|^(sig|code|(access[-_]?|auth[-_]?|api[-_]?)?token)$", re.I)
+"""Some gateways take their key in the query."""
 
 # An SDK asks this before its first request, and Python starts `uname` for it once. In a run, that would be
 # reported as the agent's own I/O.
@@ -149,10 +152,6 @@ class RecordingClient(httpx2.AsyncClient):
         return answer
 
 
-_CREDENTIAL = re.compile(r"key$|secret|password|signature|^(sig|code|(access[-_]?|auth[-_]?|api[-_]?)?token)$", re.I)
-"""Some gateways take their key in the query."""
-
-
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, chunks: Stream) -> None:
         self._chunks = chunks
@@ -189,7 +188,7 @@ async def _streamed(send: Send, reader: Reader, meter: Meter, emit: Emit) -> Non
     async with aclosing(await _begin(send, meter)) as response:
         emit(_head(response))
         async for event in _events(response):
-            data = _json("".join(line[5:] for line in event.splitlines() if line.startswith("data:")))
+            data = _json("".join(line[5:] for line in event.split("\n") if line.startswith("data:")))
             if data is None or reader.event(data, meter):
                 emit(event)
 

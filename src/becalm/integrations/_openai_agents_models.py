@@ -14,9 +14,10 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from becalm.integrations._conversations import Request
-from becalm.integrations._meter import Meter, gate_retries
+from becalm.integrations._meter import Meter
 from becalm.integrations._models import Models
 from becalm.integrations._prices import provider_at
+from becalm.integrations._sdk_hooks import gate_retries
 from becalm.integrations._streams import Emit
 from becalm.integrations._usage import chars_in
 

@@ -22,9 +22,10 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
 from becalm.integrations._conversations import Request
-from becalm.integrations._meter import Meter, gate_retries
+from becalm.integrations._meter import Meter
 from becalm.integrations._models import Models, warn_of_hosted_tools
 from becalm.integrations._prices import provider_at
+from becalm.integrations._sdk_hooks import gate_retries
 from becalm.integrations._streams import Emit, Stream
 from becalm.integrations._usage import chars_in
 

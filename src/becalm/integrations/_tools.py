@@ -21,6 +21,7 @@ ToolOptions = Mapping[str, Callable[[Any], Any]]
 """By tool name, the decorator that it would have: `becalm.step`, `becalm.effect(review=True)` and so on."""
 Run = Callable[[dict[str, Any]], Awaitable[Any]]
 
+_NOT_APPROVED = "A reviewer did not approve this call, so it did not run."
 _undeclared_effect: ContextVar[str | None] = ContextVar("becalm_undeclared_effect", default=None)
 
 
@@ -102,7 +103,7 @@ class Tools:
                 spec = replace(spec, review=_always(spec.review)) if review else spec
                 return Outcome(await make_call(spec, (), dict(arguments)), edit=edit)
         except Rejected as rejected:
-            return Outcome(rejection=rejection(rejected))
+            return Outcome(rejection=f"{_NOT_APPROVED} The reason: {rejected.reason}")
 
     async def approve(self, tool: Tool, arguments: Mapping[str, Any]) -> Outcome:
         """Only ask for approval, for a framework that will then run the tool. It must apply the outcome's edit."""
@@ -129,13 +130,8 @@ class Tools:
         if spec.uses is None and self._uses is not None:
             spec = replace(spec, uses=self._uses)
         if spec.kind == "effect":
-            not_happened = (*spec.not_happened, *tool.tells_model)
-            return replace(spec, not_happened=not_happened)
+            spec = replace(spec, not_happened=(*spec.not_happened, *tool.tells_model))
         return spec
-
-
-def rejection(rejected: Rejected) -> str:
-    return f"A reviewer did not approve this call, so it did not run. The reason: {rejected.reason}"
 
 
 def require_pausable(what: str) -> None:

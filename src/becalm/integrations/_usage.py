@@ -1,14 +1,13 @@
 """Reading the usage in a provider's own JSON."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from genai_prices.data_snapshot import get_snapshot
 
-if TYPE_CHECKING:
-    from becalm.integrations._meter import Meter
+from becalm.integrations._meter import Meter
 
 
-def report(meter: "Meter", provider: str, flavor: str, data: dict[str, Any], *, final: bool = True) -> None:
+def report(meter: Meter, provider: str, flavor: str, data: dict[str, Any], *, final: bool = True) -> None:
     """genai-prices knows where each format counts cached tokens. Usage that it cannot read is estimated."""
     try:
         model, usage = (

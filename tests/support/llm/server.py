@@ -132,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, events, request, fault):
         self._begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
         for name, data in events:
-            text = data if isinstance(data, str) else json.dumps(data)
+            text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
             event = ((f"event: {name}\n" if name else "") + f"data: {text}\n\n").encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             if fault.mid_stream and f'"{OPENING[0]}"' in text:
