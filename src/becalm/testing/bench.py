@@ -9,13 +9,13 @@ from typing import Any
 
 from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
-from becalm.model.errors import BadInput
-from becalm.runtime.agents import Agent, defined_agents
+from becalm.runtime.agents import Agent
 from becalm.runtime.frames import outside
 from becalm.store import clock
 from becalm.testing.bodies import Bodies
 from becalm.testing.idling import skip_waits
 from becalm.testing.mortal import MortalWorker
+from becalm.worker import loading
 from becalm.worker.host import Host
 
 LEASE = "24h"
@@ -46,15 +46,10 @@ class Bench:
         self._agents: dict[str, Agent[..., Any]] = {}
 
     def serve(self, agent: Agent[..., Any]) -> None:
-        if not isinstance(agent, Agent):
-            raise BadInput(f"{agent!r} is not an agent. Mark it with @becalm.agent.")
-        self._agents[agent.name] = agent
+        self._agents[loading.require_agent(agent).name] = agent
 
     def worker(self) -> BenchWorker:
-        # Any agent in the process may be spawned. Of two with one name, the one nearest to those in use counts.
-        modules = {agent.fn.__module__ for agent in self._agents.values()}
-        nearest = sorted(defined_agents(), key=lambda agent: agent.fn.__module__ in modules)
-        return BenchWorker(({each.name: each for each in nearest} | self._agents).values(), self.url, self._bodies)
+        return BenchWorker(loading.with_neighbours(self._agents.values()), self.url, self._bodies)
 
     def advance(self, seconds: float) -> None:
         with self.fleet._store.write() as tx:

@@ -11,9 +11,9 @@ from becalm.runtime.agents import Agent
 from becalm.runtime.decorators import Recorded, spec_of
 from becalm.testing import trials
 from becalm.testing.bench import Bench
-from becalm.testing.blocking import blocking
 from becalm.testing.bodies import Bodies, Fake
 from becalm.testing.findings import Report
+from becalm.worker.blocking import blocking_method
 
 R = TypeVar("R")
 
@@ -62,7 +62,7 @@ class Harness:
         """Move the store's clock forward. What falls due happens at the next `work`."""
         self._bench.advance(seconds(duration, "advance"))
 
-    @blocking
+    @blocking_method
     async def run(
         self, agent: Agent[..., Any], *args: object, id: str | None = None, labels: Mapping[str, str] | None = None
     ) -> RunDetail:
@@ -70,14 +70,14 @@ class Harness:
         self._bench.serve(agent)
         return await self.work.aio(self.fleet.start(agent, *args, id=id, labels=labels).id)
 
-    @blocking
+    @blocking_method
     async def work(self, run: str) -> RunDetail:
         """Work until every run has ended or parked, and return this one with its exact result."""
         self.fleet.ls(run)  # A wrong id fails before anything runs.
         await self._bench.worker().live(until_idle=True)
         return self._bench.show(run)
 
-    @blocking
+    @blocking_method
     async def stress(
         self,
         agent: Agent[..., Any],

@@ -5,7 +5,7 @@ import importlib.util
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -25,12 +25,23 @@ _LIBRARIES = (
 def gather(given: Agent[..., Any] | Iterable[Agent[..., Any] | ModuleType | str] | None) -> Agents:
     found: list[Agent[..., Any]] = defined_agents() if given is None else []
     for each in [given] if isinstance(given, Agent | str | ModuleType) else given or ():
-        if not isinstance(each, Agent | ModuleType | str):
-            raise BadInput(f"{each!r} is not an agent. Mark it with @becalm.agent.")
-        found += [each] if isinstance(each, Agent) else _agents_of(each)
+        found += _agents_of(each) if isinstance(each, ModuleType | str) else [require_agent(each)]
     if not found:
         raise BadInput("There is no agent to work for. Mark an async function with @becalm.agent.")
     return by_name(found)
+
+
+def require_agent(given: object) -> Agent[..., Any]:
+    if not isinstance(given, Agent):
+        raise BadInput(f"{given!r} is not an agent. Mark it with @becalm.agent.")
+    return given
+
+
+def with_neighbours(agents: Collection[Agent[..., Any]]) -> list[Agent[..., Any]]:
+    """These and every other agent in the process, since any may be spawned. Of two with one name, the nearer counts."""
+    modules = {agent.fn.__module__ for agent in agents}
+    nearest_last = sorted(defined_agents(), key=lambda agent: agent.fn.__module__ in modules)
+    return list({agent.name: agent for agent in (*nearest_last, *agents)}.values())
 
 
 def one_agent(target: str) -> tuple[Agent[..., Any], Agents]:
