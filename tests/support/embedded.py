@@ -13,10 +13,14 @@ def work(url, *agents, **options):
     asyncio.run(becalm.Worker(agents, url=url, **options).run(until_idle=True))
 
 
-@contextmanager
 def working(url, *agents, **options):
-    """Keep a worker running in a thread."""
-    worker, errors = becalm.Worker(agents, url=url, **options), []
+    return in_a_thread(becalm.Worker(agents, url=url, **options))
+
+
+@contextmanager
+def in_a_thread(worker):
+    """Keep a worker running for the length of the block."""
+    errors = []
 
     def run():
         try:

@@ -5,12 +5,10 @@ import os
 import secrets
 import signal
 import sys
-import threading
-from contextlib import contextmanager
 
 import pytest
 from support import temporal
-from support.embedded import advance_clock, work
+from support.embedded import advance_clock, in_a_thread, work
 from support.processes import PATIENCE_S, eventually, reaches
 from support.till import buyer, patient, served_once
 from temporalio import workflow
@@ -47,25 +45,8 @@ def queue():
 
 @pytest.fixture
 def hosted(server, url, queue):
-    @contextmanager
-    def hosted(*agents, **options):
-        worker, errors = TemporalWorker(agents, url=url, address=server.address, task_queue=queue, **options), []
-
-        def run():
-            try:
-                asyncio.run(worker.run())
-            except Exception as error:
-                errors.append(error)
-
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        try:
-            yield worker
-        finally:
-            worker.stop()
-            thread.join(PATIENCE_S)
-            if errors:
-                raise errors[0]
+    def hosted(*agents):
+        return in_a_thread(TemporalWorker(agents, url=url, address=server.address, task_queue=queue))
 
     return hosted
 
