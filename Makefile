@@ -4,7 +4,7 @@ PYTHON ?= $(firstword $(foreach name,python3.11 python3,$(shell command -v $(nam
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench fuzz
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
@@ -28,6 +28,10 @@ bench: .venv-bench/ready
 bench-%: .venv/ready
 	.venv/bin/python benchmarks/$*.py $(ARGS)
 
+# Guided by coverage, as in `make fuzz ARGS="receipts bundles --seconds 120"`.
+fuzz: .venv-fuzz/ready
+	PYTHONPATH=tests .venv-fuzz/bin/python -m fuzz $(ARGS)
+
 .venv-demo/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/python $(PIP) --editable .
@@ -36,6 +40,11 @@ bench-%: .venv/ready
 .venv-bench/ready: pyproject.toml constraints.txt benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python $(PIP) --editable '.[postgres]' pytest --requirement benchmarks/peers/requirements.txt
+	touch $@
+
+.venv-fuzz/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-fuzz
+	.venv-fuzz/bin/python $(PIP) --editable '.[ledger]' atheris==3.0.0
 	touch $@
 
 .venv/ready: pyproject.toml constraints.txt
