@@ -155,6 +155,28 @@ def test_asyncio_outside_runs_is_as_it_was(harness):
     assert asyncio.run(test()) == (set, set, asyncio.Task)
 
 
+def test_a_task_factory_that_the_application_sets_later_serves_its_own_tasks_and_hides_none_of_a_runs(harness):
+    made, spawned = [], []
+
+    def factory(loop, coro, **options):
+        made.append(coro)
+        return asyncio.Task(coro, loop=loop, **options)
+
+    @becalm.agent
+    async def spawner():
+        spawned.append(asyncio.create_task(asyncio.Event().wait()))
+        await becalm.receive("go")
+
+    async def test():
+        await harness.run.aio(spawner)
+        asyncio.get_running_loop().set_task_factory(factory)
+        await harness.run.aio(spawner)
+        await asyncio.create_task(own := asyncio.sleep(0))
+        return [task.cancelled() for task in spawned], own in made
+
+    assert asyncio.run(test()) == ([True, True], True)
+
+
 def test_a_waiting_run_keeps_no_task_no_memory_and_no_slot(fleet, url, world):
     class Ballast:
         pass

@@ -17,34 +17,38 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
     if not hasattr(loop, "_becalm_hooks"):
         sets.keep_coroutines_in_order()
         hooks = _Hooks(loop)
-        loop.set_task_factory(hooks.create_task)
         for name in ("call_soon", "call_at", "call_later", "run_in_executor"):
             setattr(loop, name, getattr(hooks, name))
         setattr(loop, "_becalm_hooks", hooks)  # noqa: B010
+    if not isinstance(factory := loop.get_task_factory(), _TaskFactory):  # The application may set one at any time.
+        loop.set_task_factory(_TaskFactory(factory))
+
+
+class _TaskFactory:
+    def __init__(self, theirs: Any) -> None:
+        self._theirs = theirs
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> "asyncio.Task[Any]":
+        context = options.get("context")
+        frame = current.get() if context is None else context.get(current)
+        task: asyncio.Task[Any]
+        if frame is not None:
+            # Another factory may start tasks eagerly, which would make a run's order depend on the host.
+            task = sets.RunTask(frame, coro, loop=loop, **options)
+            frame.tasks[task] = asyncio.current_task(loop)
+            task.add_done_callback(frame.tasks.pop, context=outside())
+        elif self._theirs is None:
+            task = asyncio.Task(coro, loop=loop, **options)
+        else:
+            task = self._theirs(loop, coro, **options)
+        return task
 
 
 class _Hooks:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._factory: Any = loop.get_task_factory()
         self._call_soon, self._call_at, self._call_later = loop.call_soon, loop.call_at, loop.call_later
         self._run_in_executor = loop.run_in_executor
-
-    def create_task(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> "asyncio.Task[Any]":
-        context = options.get("context")
-        frame = current.get() if context is None else context.get(current)
-        task: asyncio.Task[Any]
-        # Another factory may start tasks eagerly, which would make a run's order depend on the host.
-        if frame is not None:
-            task = sets.RunTask(frame, coro, loop=loop, **options)
-        elif self._factory is None:
-            task = asyncio.Task(coro, loop=loop, **options)
-        else:
-            task = self._factory(loop, coro, **options)
-        if frame is not None:
-            frame.tasks[task] = asyncio.current_task(loop)
-            task.add_done_callback(frame.tasks.pop, context=outside())
-        return task
 
     def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> asyncio.Handle:
         frame = current.get() if context is None else context.get(current)
