@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import sys
-import sysconfig
 import traceback
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -14,12 +13,9 @@ from typing import Any
 
 from becalm.model.errors import BadInput
 from becalm.runtime.agents import Agent, by_name, defined_agents, keeping_agents
+from becalm.runtime.stacks import is_library
 
 Agents = dict[str, Agent[..., Any]]
-_LIBRARIES = (
-    str(Path(__file__).parent.parent),
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-)
 
 
 def gather(given: Agent[..., Any] | Iterable[Agent[..., Any] | ModuleType | str] | None) -> Agents:
@@ -117,11 +113,7 @@ def _load_file(path: Path) -> ModuleType:
 
 
 def _where(error: BaseException) -> str:
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((*_LIBRARIES, "<"))
-    ]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
     return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
 
 
@@ -133,7 +125,7 @@ def code_digest(agents: Iterable[Agent[..., Any]]) -> str:
         file
         for name, module in sys.modules.copy().items()
         if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str)
-        if not file.startswith(_LIBRARIES) or name.partition(".")[0] in packages
+        if not is_library(file) or name.partition(".")[0] in packages
     }
     parts = set()
     for agent in agents:

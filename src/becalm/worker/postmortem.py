@@ -2,9 +2,8 @@
 
 import asyncio
 import inspect
-import os
 import traceback
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -17,13 +16,13 @@ from becalm.fleet.spending import Spent
 from becalm.fleet.timeline import PendingCall
 from becalm.journal import codec
 from becalm.model.money import dollars
+from becalm.runtime import stacks
 from becalm.runtime.agents import Agent
 from becalm.runtime.execution import Execution
 from becalm.runtime.frames import settle
 from becalm.worker.checking import as_forecast
 
 PATIENCE_S, POLL_S = 5.0, 0.005
-_PLUMBING = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(asyncio.__file__) + os.sep)
 
 Stack = list[tuple[FrameType, int]]
 
@@ -161,17 +160,10 @@ def _stack(ex: Execution) -> Stack:
         while task is not None and task is not ex.root:
             tasks.append(task)
             task = ex.top.tasks.get(task)
-        frames = [(frame, frame.f_lineno) for task in (ex.root, *tasks[::-1]) if task for frame in _suspended(task)]
+        frames = [(frame, frame.f_lineno) for task in (ex.root, *tasks[::-1]) for frame in stacks.suspended(task)]
     own = ex.agent.fn.__code__.co_filename
     return [
         (frame, line)
         for frame, line in frames
-        if frame.f_code.co_filename == own or not frame.f_code.co_filename.startswith(_PLUMBING)
+        if frame.f_code.co_filename == own or not stacks.is_plumbing(frame.f_code.co_filename)
     ]
-
-
-def _suspended(task: "asyncio.Task[Any]") -> Iterator[FrameType]:
-    awaited: Any = task.get_coro()
-    while (frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None)) is not None:
-        yield frame
-        awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "gi_yieldfrom", None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from becalm.runtime.frames import outside
-from becalm.runtime.outside_io import users_line
+from becalm.runtime.stacks import users_line
 
 log = logging.getLogger("becalm")
 

@@ -1,0 +1,51 @@
+"""Finding the user's own code on a stack."""
+
+import asyncio
+import os
+import sysconfig
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+_BECALM = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PLUMBING = (_BECALM, os.path.dirname(asyncio.__file__) + os.sep)
+_LIBRARIES = (_BECALM, "<", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
+_LOOP_ENTRIES = ("BaseEventLoop._run_once", "Runner.run")
+"""Beyond these is whoever started the event loop. uvloop has no frames of its own."""
+
+
+def is_plumbing(filename: str) -> bool:
+    return filename.startswith(_PLUMBING)
+
+
+def is_library(filename: str) -> bool:
+    return filename.startswith(_LIBRARIES)
+
+
+def users_line(frame: FrameType | None) -> str | None:
+    """The innermost line on this stack that is not a library's."""
+    while frame is not None:
+        if not is_library(frame.f_code.co_filename):
+            return _line_of(frame)
+        if frame.f_code.co_qualname in _LOOP_ENTRIES:
+            break
+        frame = frame.f_back
+    return None
+
+
+def suspended_line(task: "asyncio.Task[Any] | None") -> str | None:
+    """The innermost line that is not a library's, of those where this task waits."""
+    users = [frame for frame in suspended(task) if not is_library(frame.f_code.co_filename)]
+    return _line_of(users[-1]) if users else None
+
+
+def suspended(task: "asyncio.Task[Any] | None") -> Iterator[FrameType]:
+    """The frames in which a task waits, outermost first."""
+    awaited: Any = None if task is None else task.get_coro()
+    while (frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None)) is not None:
+        yield frame
+        awaited = getattr(awaited, "cr_await", None) or getattr(awaited, "gi_yieldfrom", None)
+
+
+def _line_of(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
