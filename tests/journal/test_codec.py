@@ -10,6 +10,7 @@ from decimal import Decimal
 
 import pydantic
 import pytest
+from support.samples import Cents
 
 from becalm.journal import codec
 from becalm.journal.codec import Context, canonical, classes_near, decode, display, dumps, encode, render
@@ -158,6 +159,18 @@ def test_a_tree_cannot_call_or_import_what_it_names(tag, module, name):
     with pytest.raises(Refused):
         decode({"$": tag, "class": name, "$module": module, "fields": {}, "value": "x"})
     assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize("tag", ["tuple", "set", "frozenset", "deque", "counter", "complex", "timedelta"])
+def test_a_tree_cannot_have_a_small_value_unrolled_into_a_large_one(tag):
+    with pytest.raises(Refused, match="stored as range"):
+        decode({"$": tag, "value": encode(range(3), "it"), "maxlen": None})
+
+
+def test_a_tree_cannot_have_an_exponent_worked_out():
+    for tree in ({"$": "fraction", "value": ["1e9"]}, encode(Cents(1), "it") | {"value": encode(Decimal("1e9"), "it")}):
+        with pytest.raises(Refused):
+            decode(tree)
 
 
 def test_canonical_ignores_order_but_not_type_or_text():

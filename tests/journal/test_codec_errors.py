@@ -123,3 +123,9 @@ def test_no_error_is_too_odd_to_record():
 @pytest.mark.parametrize("tree", [None, {}, {"class": "Queue", "$module": "queue", "message": "a"}])
 def test_a_damaged_tree_still_gives_an_error(tree):
     assert isinstance(decode_error(tree), Exception)
+
+
+@pytest.mark.parametrize("bases", [0, None, "ab", [1]])
+def test_an_error_from_a_damaged_tree_can_be_recorded_again(bases):
+    tree = {**encode_error(Declined(code=51)), "$module": "gone", "bases": bases}
+    assert str(replayed(decode_error(tree))) == "declined: 51"

@@ -39,9 +39,20 @@ class Decoder:
         tag = tree["$"]
         if method := _METHODS.get(tag):
             return method(self, tree)
-        if restore := _SIMPLE.get(tag):
-            return restore(self.value(tree["value"]))
+        if tag in _SIMPLE:
+            simple, restore = _SIMPLE[tag]
+            return restore(self.inner(tree, simple))
         raise Refused(f"Cannot load a recorded value with the unknown tag {tag!r}. Upgrade becalm.")
+
+    def inner(self, tree: Tree, expected: type) -> Any:
+        """The value under a tag. Its type is checked, since a tuple of a range or a network would fill the memory."""
+        value = self.value(tree["value"])
+        if type(value) is not expected:
+            raise Refused(
+                f"Cannot load a recorded {tree['$']}: it is stored as {type(value).__name__}, "
+                f"not {expected.__name__}. Roll the code back, or rewind the run."
+            )
+        return value
 
     def cls(self, tree: Tree) -> Any:
         key = (tree["$"], tree["$module"], tree["class"])
@@ -53,11 +64,11 @@ class Decoder:
         return {self.value(from_text(key)): self.value(item) for key, item in tree["items"].items()}
 
     def deque(self, tree: Tree) -> object:
-        return collections.deque(self.value(tree["value"]), tree["maxlen"])
+        return collections.deque(self.inner(tree, list), tree["maxlen"])
 
     def defaultdict(self, tree: Tree) -> object:
         factory = None if tree["factory"] is None else FACTORIES[tree["factory"]]
-        return collections.defaultdict(factory, self.value(tree["value"]))
+        return collections.defaultdict(factory, self.inner(tree, dict))
 
     def moment(self, tree: Tree) -> object:
         cls = datetime.datetime if tree["$"] == "datetime" else datetime.time
@@ -114,9 +125,9 @@ class Decoder:
         )
 
     def subclass(self, tree: Tree) -> object:
-        cls, plain = self.cls(tree), self.value(tree["value"])
+        cls = self.cls(tree)
         base: Any = instances.native_base(cls)
-        return self.with_attributes(base.__new__(cls, plain), tree)
+        return self.with_attributes(base.__new__(cls, self.inner(tree, base)), tree)
 
     def namedtuple(self, tree: Tree) -> object:
         cls = self.cls(tree)
@@ -203,13 +214,13 @@ def _gained(cls: type, name: str) -> Refused:
     )
 
 
-_SIMPLE: dict[str, Callable[[Any], object]] = {
-    "int": lambda text: int(text, 16),
-    "float": float,
-    "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
-    **{tag: leaf.restore for tag, leaf in LEAF_BY_TAG.items()},
+_SIMPLE: dict[str, tuple[type, Callable[[Any], object]]] = {
+    "int": (str, lambda text: int(text, 16)),
+    "float": (str, float),
+    "tuple": (list, tuple),
+    "set": (list, set),
+    "frozenset": (list, frozenset),
+    **{tag: (leaf.simple, leaf.restore) for tag, leaf in LEAF_BY_TAG.items()},
 }
 _METHODS: dict[str, Callable[[Decoder, Tree], object]] = {
     "dict": Decoder.mapping,

@@ -165,7 +165,7 @@ def _stand_in(tree: Tree, bases: tuple[type, ...]) -> type:
         "__module__": tree["$module"],
         "__qualname__": tree["class"],
         "__str__": lambda _: message,
-        _STANDS_IN: tree.get("bases", []),
+        _STANDS_IN: [dict(base) for base in tree.get("bases", ())],
     }
     return type(tree["class"].rpartition(".")[2], bases, namespace)
 

@@ -81,6 +81,8 @@ class History:
                 self.position,
                 self.generations.get(entry["call"], 0),
             )
+            if record.parent in self.records and record in self.ancestors(record):
+                raise BrokenChain("its journal has a call inside itself")
         else:
             record.position, record.optional = self.position, False
         if "usd" in entry:

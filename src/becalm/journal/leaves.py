@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 class Leaf(NamedTuple):
     tag: str
     cls: type
+    simple: type
+    """What `simplify` returns and `restore` takes."""
     simplify: Callable[[Any], object]
     restore: Callable[[Any], object]
 
@@ -35,11 +37,17 @@ class Placeholder:
 
 
 def _as_text(tag: str, cls: type) -> Leaf:
-    return Leaf(tag, cls, str, cls)
+    return Leaf(tag, cls, str, str, cls)
 
 
 def _as_arguments(tag: str, cls: type, *names: str) -> Leaf:
-    return Leaf(tag, cls, lambda value: [getattr(value, name) for name in names], lambda parts: cls(*parts))
+    def restore(parts: list[object]) -> object:
+        # With fewer, a constructor may do something else: Fraction("1e999999999") works out every digit.
+        if len(parts) != len(names):
+            raise ValueError(f"a {tag} has {len(names)} parts, not {len(parts)}")
+        return cls(*parts)
+
+    return Leaf(tag, cls, list, lambda value: [getattr(value, name) for name in names], restore)
 
 
 def _base64(data: bytes) -> str:
@@ -47,20 +55,22 @@ def _base64(data: bytes) -> str:
 
 
 LEAVES = (
-    Leaf("bytes", bytes, _base64, base64.b64decode),
-    Leaf("bytearray", bytearray, _base64, lambda text: bytearray(base64.b64decode(text))),
-    Leaf("date", datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    Leaf("bytes", bytes, str, _base64, base64.b64decode),
+    Leaf("bytearray", bytearray, str, _base64, lambda text: bytearray(base64.b64decode(text))),
+    Leaf("date", datetime.date, str, datetime.date.isoformat, datetime.date.fromisoformat),
     Leaf(
         "timezone",
         datetime.timezone,
+        list,
         lambda zone: list(zone.__getinitargs__()),
         lambda parts: datetime.timezone(*parts),
     ),
-    Leaf("zoneinfo", zoneinfo.ZoneInfo, lambda zone: zone.key, zoneinfo.ZoneInfo),
-    Leaf("counter", collections.Counter, dict, collections.Counter),
+    Leaf("zoneinfo", zoneinfo.ZoneInfo, str, lambda zone: zone.key, zoneinfo.ZoneInfo),
+    Leaf("counter", collections.Counter, dict, dict, collections.Counter),
     Leaf(
         "ordereddict",
         collections.OrderedDict,
+        list,
         lambda mapping: [list(pair) for pair in mapping.items()],
         collections.OrderedDict,
     ),

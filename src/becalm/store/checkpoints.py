@@ -28,7 +28,7 @@ class Checkpoint:
         try:
             parsed = entries.parse(bodies)
             history = History(parsed)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise BrokenChain(f"its journal cannot be read ({type(error).__name__})") from None
         if history.start is not parsed[0]:
             raise BrokenChain("its journal does not begin with the run's latest input")
@@ -74,5 +74,5 @@ def _timers_running_since(links: journals.Links) -> float | None:
     try:
         (entry,) = entries.parse([links[-1][1]])
         return float(entry["at"]) if entry["is"] == "park" and entry.get("timers_run") else None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None  # Validation will refuse it.
