@@ -138,6 +138,37 @@ def test_a_witnesss_signature_and_a_mirror_without_the_key_list_are_accepted(loc
     assert outsider.verify_ledger(folder, key=str(tmp_path / "key.txt")).size == 1
 
 
+def test_only_a_keys_first_signature_is_checked(local, outsider, tmp_path):
+    key = local.publish_ledger(folder := tmp_path / "public").public_key
+    text, _, line = (folder / "checkpoint").read_text().partition("\n\n")
+    forged = line[:-20] + line[-20:-4][::-1] + line[-4:]
+    (folder / "checkpoint").write_text(f"{text}\n\n{forged}{line}")
+    with pytest.raises(NotVerified, match="not signed by"):
+        outsider.verify_ledger(folder, key=key)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_key_files_may_be_saved_again_on_windows(local, tmp_path, encoding):
+    first = local.publish_ledger(folder := tmp_path / "public").public_key
+    local.rotate_ledger_key()
+    local.publish_ledger(folder)
+    (tmp_path / "key.txt").write_text(first)
+    for path in (tmp_path / "key.txt", folder / "keys.json", key_file(local)):
+        path.write_text(f"{path.read_text()} \n\n", encoding, newline="\r\n")
+    assert local.verify_ledger(folder, key=str(tmp_path / "key.txt")).size == local.verify_ledger().size == 2
+
+
+def test_no_damaged_line_of_a_private_key_is_passed_over(local):
+    local.rotate_ledger_key()
+    good = key_file(local).read_text() + f"takes-over {'ab' * 32}\n"
+    key_file(local).write_text(good)
+    assert local.ledger().pinned
+    for bad in (good[:-3], good.replace("former", "formed"), good.replace("takes-", "take-"), good + good):
+        key_file(local).write_text(bad)
+        with pytest.raises(BecalmError, match="not a ledger's private key"):
+            local.ledger()
+
+
 def test_verifying_a_file_needs_a_key_from_elsewhere(local, outsider, tmp_path):
     key = local.publish_ledger(folder := tmp_path / "public").public_key
     for given in (None, "", key[:-1], key.replace("+", "+0", 1), str(key_file(local)), "x" * 10_000, "\0"):

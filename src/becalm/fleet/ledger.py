@@ -216,7 +216,7 @@ def _path(given: PathLike) -> Path:
 
 def _public_key(given: str) -> PublicKey:
     data = files.read(Path(given), 1024) if os.path.isfile(given) else None
-    return PublicKey.parse((given if data is None else data.decode(errors="replace")).strip())
+    return PublicKey.parse((given if data is None else files.as_text(data)).strip())
 
 
 def _own_key(self: Operator, keyring: Keyring) -> PublicKey:

@@ -1,6 +1,7 @@
 """Reading files that may be anything, and writing files that must never be seen half written."""
 
 import fcntl
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -25,6 +26,11 @@ def read(path: Path, limit: int) -> bytes | None:
                 return file.read(min(limit, found.st_size) + 1)
         finally:
             os.close(descriptor)
+
+
+def as_text(data: bytes) -> str:
+    """Editors add a byte order mark, and PowerShell's `>` writes UTF-16."""
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def write(path: Path, data: bytes, mode: int = 0o666) -> None:

@@ -20,6 +20,7 @@ log = logging.getLogger("becalm")
 
 VARIABLE = "BECALM_LEDGER_KEY"
 MAX_BYTES = 1 << 20
+SECRET_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Key:
 
     @classmethod
     def new(cls, path: Path, origin: str) -> "Key":
-        return cls(path, PrivateKey(origin, secrets.token_bytes(32)))
+        return cls(path, PrivateKey(origin, secrets.token_bytes(SECRET_BYTES)))
 
     @property
     def public(self) -> PublicKey:
@@ -43,11 +44,29 @@ class Key:
     def seal(self) -> SealKey:
         return SealKey(sha256(b"becalm seal key\0" + self.private.seed).digest())
 
-    def save(self, path: Path) -> None:
+    @classmethod
+    def parse(cls, path: Path, text: str) -> "Key | None":
+        """None unless every word is understood: a line that was passed over would fail far from its cause."""
+        try:
+            first, *rest = words = text.split()
+            fields = list(zip(rest[::2], rest[1::2], strict=True))
+            former = tuple(PublicKey.parse(value) for name, value in fields if name == "former")
+            seals = [SealKey(bytes.fromhex(value)) for name, value in fields if name == "takes-over"]
+        except ValueError:
+            return None
+        if (private := PrivateKey.parse(first)) is None or any(len(seal.secret) != SECRET_BYTES for seal in seals):
+            return None
+        key = cls(path, private, former, seals[0] if seals else None)
+        return key if key.text().split() == words else None
+
+    def text(self) -> str:
         lines = [self.private.text(), *(f"former {key}" for key in self.former)]
         lines += [f"takes-over {self.takes_over.secret.hex()}"] if self.takes_over else []
+        return "".join(f"{line}\n" for line in lines)
+
+    def save(self, path: Path) -> None:
         with files.locked(path.parent):
-            files.write(path, "".join(f"{line}\n" for line in lines).encode(), 0o600)
+            files.write(path, self.text().encode(), 0o600)
             files.sync(path.parent)
 
     def last_signed(self) -> Head | None:
@@ -97,18 +116,11 @@ def load(path: Path) -> Key | None:
     data = files.read(path, MAX_BYTES)
     if data is None:
         return None
-    try:
-        first, *lines = data.decode().strip().splitlines()
-        fields = [line.split(" ") for line in lines]
-        former = tuple(PublicKey.parse(value) for name, value in fields if name == "former")
-        seals = [SealKey(bytes.fromhex(value)) for name, value in fields if name == "takes-over"]
-        if (private := PrivateKey.parse(first)) is not None:
-            return Key(path, private, former, seals[0] if seals else None)
-    except ValueError:
-        pass
-    raise BecalmError(
-        f"{path} is not a ledger's private key. Restore it, or move it away and then: becalm ledger rotate --lost"
-    )
+    if (key := Key.parse(path, files.as_text(data))) is None:
+        raise BecalmError(
+            f"{path} is not a ledger's private key. Restore it, or move it away and then: becalm ledger rotate --lost"
+        )
+    return key
 
 
 @cache

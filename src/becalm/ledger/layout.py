@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from becalm.ledger import files
-from becalm.ledger.entries import fields_of
 from becalm.ledger.notes import MAX_NOTE, Head
 from becalm.ledger.stored import Stored
 from becalm.ledger.tree import HASH, HEIGHT, WIDTH, Tree, width_of
@@ -60,7 +59,7 @@ class Folder:
     def keyring(self) -> Keyring:
         listed = files.read(self.path / KEYS, MAX_KEYS * 2000)
         # A mirror made by another tool has only the standard files.
-        return Keyring([]) if listed is None else Keyring.of(fields_of(b'{"keys":%s}' % listed).get("keys"))
+        return Keyring([]) if listed is None else Keyring.parse(listed)
 
     def tile(self, level: int, number: int, width: int) -> bytes:
         data, has = self._read(level, number, width, HASH)

@@ -49,18 +49,24 @@ class PublicKey:
         return sha256(self.name.encode() + b"\n" + _ED25519 + self.raw).digest()[:4]
 
     def signed(self, note: bytes) -> bool:
-        """Signatures by others, such as witnesses, are passed over."""
+        """Only this key's first signature counts, so that a note of many forged ones costs one check."""
         verifier = ed25519().Ed25519PublicKey.from_public_bytes(self.raw)
         from cryptography.exceptions import InvalidSignature
 
-        text, start = text_of(note), _DASH + self.name.encode() + b" "
-        for line in note[len(text) + 1 :].split(b"\n")[:-1]:
-            with suppress(ValueError, InvalidSignature):
-                signature = b64decode(line[len(start) :], validate=True)
-                if line.startswith(start) and signature[:4] == self.id:
-                    verifier.verify(signature[4:], text)
-                    return True
+        if (signature := self._signature_in(note)) is not None:
+            with suppress(InvalidSignature):
+                verifier.verify(signature, text_of(note))
+                return True
         return False
+
+    def _signature_in(self, note: bytes) -> bytes | None:
+        """Signatures by others, such as witnesses, are passed over."""
+        start, id = _DASH + self.name.encode() + b" ", self.id
+        for line in note[len(text_of(note)) + 1 :].split(b"\n")[:-1]:
+            with suppress(ValueError):
+                if line.startswith(start) and (signature := b64decode(line[len(start) :], validate=True))[:4] == id:
+                    return signature[4:]
+        return None
 
 
 @dataclass(frozen=True, repr=False)

@@ -35,6 +35,14 @@ class Keyring:
             pass
         raise NotVerified("The ledger's list of keys is damaged.")
 
+    @classmethod
+    def parse(cls, file: bytes) -> "Keyring":
+        try:
+            listed = json.loads(file)
+        except (ValueError, RecursionError):
+            listed = None
+        return cls.of(listed)
+
     def listed(self) -> list[dict[str, str | None]]:
         return [{"key": str(key), "handover": None if note is None else note.decode()} for key, note in self.keys]
 
