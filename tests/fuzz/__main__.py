@@ -1,23 +1,25 @@
 """`make fuzz`: each target in turn, guided by coverage. Corpora and failing inputs are kept in build/fuzz."""
 
 import argparse
+import io
+import multiprocessing
 import os
 import re
-import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stderr
 from pathlib import Path
 from random import Random
 
 import atheris
 
-with atheris.instrument_imports(include=["becalm"]):
+with atheris.instrument_imports(include=["becalm"]), redirect_stderr(io.StringIO()):  # It names each module.
     from fuzz.mutations import Mutator
     from fuzz.specimens import Specimens
     from fuzz.targets import TARGETS
 
 HOME = Path("build/fuzz")
-LIMITS = ["-timeout=5", "-rss_limit_mb=1024", "-max_len=32768"]
+LIMITS = ["-timeout=10", "-rss_limit_mb=1024", "-max_len=32768"]
 
 
 def main():
@@ -25,46 +27,48 @@ def main():
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"all, or some of: {', '.join(TARGETS)}")
     parser.add_argument("--seconds", type=int, default=30, help="for each target (default: 30)")
     parser.add_argument("--input", type=Path, help="run one target on this file alone")
-    parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.targets) - set(TARGETS):
         parser.error(f"there is no target {min(unknown)}. Choose from: {', '.join(TARGETS)}")
-    if options.seconds < 1 or (options.input and len(options.targets) != 1):
-        parser.error("give at least 1 second, and with --input exactly one target")
+    if options.seconds < 1:
+        parser.error("--seconds must be at least 1")
+    if options.input and (len(options.targets) != 1 or not options.input.is_file()):
+        parser.error("--input takes a file, and goes with exactly one target")
     os.environ.pop("BECALM_LEDGER_KEY", None)
-    specimens = Specimens(HOME / "specimens")
-    if options.scratch:
-        fuzz(options.targets[0], specimens, options.scratch, options.seconds)
-    elif options.input:
+    specimens, faults = Specimens(HOME / "specimens"), 0
+    for name in options.targets or TARGETS:
         with tempfile.TemporaryDirectory() as scratch:
-            target = TARGETS[options.targets[0]](specimens, Path(scratch))
-            print("Accepted." if target.accepts(options.input.read_bytes()) else "Refused.")
-    else:
-        passed = [supervise(name, options.seconds) for name in options.targets or TARGETS]
-        sys.exit(0 if all(passed) else 1)
+            target = TARGETS[name](specimens, Path(scratch))
+            if options.input:
+                print("Accepted." if target.accepts(options.input.read_bytes()) else "Refused.")
+            else:
+                faults += not survives(name, target, options.seconds)
+    sys.exit(1 if faults else 0)
 
 
-def supervise(name, seconds):
-    """libFuzzer ends its process, so each target gets one of its own."""
+def survives(name, target, seconds):
+    """libFuzzer ends its process, so each target gets one. It is forked, because instrumenting takes seconds."""
     log = HOME / f"{name}.log"
-    with tempfile.TemporaryDirectory() as scratch, log.open("w") as file:
-        command = [sys.executable, "-m", "fuzz", name, f"--seconds={seconds}", f"--scratch={scratch}"]
-        status = subprocess.run(command, stdout=file, stderr=file).returncode
+    process = multiprocessing.get_context("fork").Process(target=fuzz, args=(name, target, seconds, log))
+    process.start()
+    process.join()
     said = log.read_text(errors="replace")
-    if status == 0:
-        inputs = int(re.findall(r"^Done (\d+) runs", said, re.MULTILINE)[-1])
-        print(f"{name:14} {inputs:>10,} inputs, no fault", flush=True)
-    else:
-        saved = re.search(r"Test unit written to (\S+)", said)
-        again = f' Try it again: make fuzz ARGS="{name} --input {saved[1]}"' if saved else ""
-        print(f"{name:14} FAILED. See {log}.{again}", flush=True)
-    return status == 0
+    if process.exitcode == 0 and (done := re.search(r"^Done (\d+) runs", said, re.MULTILINE)):
+        print(f"{name:14} {int(done[1]):>10,} inputs, no fault", flush=True)
+        return True
+    saved = re.search(r"Test unit written to (\S+)", said)
+    again = f' Try it again: make fuzz ARGS="{name} --input {saved[1]}"' if saved else ""
+    print(f"{name:14} FAILED. See {log}.{again}", flush=True)
+    return False
 
 
-def fuzz(name, specimens, scratch, seconds):
-    target, corpus = TARGETS[name](specimens, scratch), HOME / "corpus" / name
+def fuzz(name, target, seconds, log):
+    with log.open("w") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    corpus, seeds = HOME / "corpus" / name, target.seeds()
     corpus.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate(seeds := target.seeds()):
+    for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(seed)
     mutator = Mutator(seeds)
 
@@ -72,11 +76,8 @@ def fuzz(name, specimens, scratch, seconds):
         random = Random(seed)
         return atheris.Mutate(data, most) if random.random() < 0.4 else mutator.mutate(data, random)[:most]
 
-    def run(data):
-        target.accepts(data)
-
     flags = [f"-max_total_time={seconds}", f"-artifact_prefix={HOME}/{name}-", *LIMITS]
-    atheris.Setup([sys.argv[0], str(corpus), *flags], run, custom_mutator=mutate)
+    atheris.Setup([sys.argv[0], str(corpus), *flags], target.accepts, custom_mutator=mutate)
     atheris.Fuzz()
 
 

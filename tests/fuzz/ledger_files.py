@@ -120,7 +120,5 @@ class PrivateKeys(Target):
 
     def check(self, parsed, data):
         """No line may be passed over: without one, old receipts or seals would fail later and far from the cause."""
-        parsed.save(again := self.scratch / "saved")
-        given = data.decode(json.detect_encoding(data))
-        assert sorted(again.read_text().lower().split()) == sorted(given.lower().split())
+        assert parsed.text().split() == data.decode(json.detect_encoding(data)).split()
         assert parsed.takes_over is None or len(parsed.takes_over.secret) == len(parsed.seal.secret)
