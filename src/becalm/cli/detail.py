@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from becalm.cli import output
 from becalm.model.names import shell
+from becalm.model.status import in_words
 
 if TYPE_CHECKING:
     from becalm.fleet.details import RunDetail
@@ -81,7 +82,7 @@ def outcome(run: "RunDetail") -> None:
     """The result on stdout, or on stderr why there is none."""
     if run.status == "done":
         return output.say(output.value(run.result))
-    output.note(f"Run {run.id} is {run.status}.")
+    output.note(f"Run {run.id} is {in_words(run.status)}.")
     if run.because:
         output.note(run.because)
     for command in [f"becalm show {shell(run.id)}", *run.next]:

@@ -13,7 +13,7 @@ from becalm.cli.command import Commands
 from becalm.cli.options import Cli, RunId, Runs
 from becalm.model.errors import StoreUnavailable
 from becalm.model.names import shell
-from becalm.model.status import FINAL
+from becalm.model.status import FINAL, in_words
 
 if TYPE_CHECKING:
     from becalm.fleet.details import RunDetail
@@ -119,7 +119,7 @@ def _follow(cli: Cli, run: "RunDetail", last: int) -> None:
                 tell("  " + "  ".join(map(output.cell, detail.call_row(call))))
         told = {(call.id, call.status, call.at) for call in run.timeline}
         if standing != (standing := (run.status, run.because)):
-            tell(f"{run.id} is {run.status}. {run.because or ''}".strip())
+            tell(f"{run.id} is {in_words(run.status)}. {run.because or ''}".strip())
         if run.status in FINAL:
             return tell("")
         run = _look_again(cli, run)

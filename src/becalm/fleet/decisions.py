@@ -14,6 +14,7 @@ from becalm.journal.history import History
 from becalm.journal.record import Record
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
+from becalm.model.status import in_words
 from becalm.model.scope import Scope, Where, passing_scope
 from becalm.runtime.agents import encode_value
 from becalm.store import checkpoints, events, inbox, runs, scopes, workers
@@ -101,7 +102,7 @@ def retry(
         return (
             None
             if run.status in ("refused", "in_doubt")
-            else f"It is {run.status}, and only a failed run can be retried."
+            else f"It is {in_words(run.status)}, and only a failed run can be retried."
         )
 
     scope = passing_scope(ids, where)
@@ -116,7 +117,7 @@ def accept(
 
     def decide(run: RunRow, history: Callable[[], History]) -> Entry | str:
         if run.status in ("done", "cancelled"):
-            return f"It is {run.status}."
+            return f"It is {in_words(run.status)}."
         known = any(record.name == name for record in history().records.values())
         return {"is": "accept", "name": name} if known else f"It has no recorded call named {name}."
 
@@ -142,7 +143,7 @@ def rewind(
         if run.worker is not None:
             return f"It is running. Pause it first: becalm pause {shell(run.id)} --reason TEXT"
         if run.status in ("done", "cancelled"):
-            return f"It is {run.status}."
+            return f"It is {in_words(run.status)}."
         journal = history()
         return {"is": "rewind"} if to is None else _set_aside_after(journal, to)
 

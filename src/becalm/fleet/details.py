@@ -19,7 +19,7 @@ from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound, RunFailed, StoreUnavailable, TimedOut
 from becalm.model.names import check_id, shell
-from becalm.model.status import FINAL, Status
+from becalm.model.status import FINAL, Status, in_words
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.agents import Agent
 from becalm.store import artifacts, checkpoints, holds, inbox, runs, spend, workers
@@ -129,7 +129,7 @@ def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: 
             cause = codec.decode_error(end["error"]) if end else None
             raise RunFailed(f"Run {row.id} failed: {row.because}" if end else f"Run {row.id} was cancelled.") from cause
         if deadline is not None and time.monotonic() >= deadline:
-            raise TimedOut(f"Run {row.id} is still {row.status}. See why: becalm show {shell(row.id)}")
+            raise TimedOut(f"Run {row.id} is still {in_words(row.status)}. See why: becalm show {shell(row.id)}")
         time.sleep(POLL_S)
         with suppress(StoreUnavailable):  # The run outlasts an outage, so the wait does too.
             row, end = _standing(self, run)

@@ -7,3 +7,8 @@ Status = Literal[
 ]
 STATUSES: tuple[Status, ...] = get_args(Status)
 FINAL: tuple[Status, ...] = ("done", "failed", "cancelled")
+
+
+def in_words(status: Status) -> str:
+    """The status as it reads after "The run is"."""
+    return {"review": "waiting for review", "in_doubt": "in doubt"}.get(status, status)
