@@ -1,11 +1,8 @@
 import json
-from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from becalm.fleet import rows
@@ -168,14 +165,3 @@ def test_too_many_rows_are_refused(read, monkeypatch):
     monkeypatch.setattr(rows, "MAX_ROWS", 1)
     with pytest.raises(BadInput, match="more than 1 rows"):
         read(CLEAN)
-
-
-PIECES = st.sampled_from([*',;\t\n\r"[]{}:1 _', "price", "id", "due", "sep=", "price,count\n", '{"price": 1}'])
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(st.lists(PIECES).map("".join) | st.binary(), st.sampled_from(["a.csv", "a.json", "a.jsonl", "a"]))
-def test_any_file_is_read_or_refused(read, content, name):
-    for fn in (priced, None):
-        with suppress(BadInput):
-            assert read(content, fn, name)

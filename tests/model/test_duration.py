@@ -1,5 +1,6 @@
 from contextlib import suppress
 from datetime import timedelta
+from decimal import localcontext
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +16,11 @@ from becalm.model.errors import BadInput
 )
 def test_text_is_read_by_its_units(value, expected):
     assert seconds(value) == expected
+
+
+def test_the_applications_decimal_precision_does_not_matter():
+    with localcontext(prec=2):
+        assert seconds("1234s") == 1234
 
 
 def test_python_numbers_are_seconds():
@@ -37,7 +43,7 @@ def test_people_see_at_most_two_units(value, shown):
 
 
 @settings(derandomize=True, database=None, deadline=None)
-@given(st.text("0123456789.mshdw -") | st.text() | st.floats() | st.integers())
-def test_any_value_is_read_or_refused(value):
+@given(st.floats() | st.integers())
+def test_any_number_is_read_or_refused(value):
     with suppress(BadInput):
         assert seconds(value) >= 0

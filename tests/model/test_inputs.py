@@ -171,6 +171,28 @@ def test_the_bad_field_is_named_with_the_function_or_without(value, field):
         coerce_input("agent", taking(Order), {"value": value})
 
 
+class All(BaseModel):
+    terms: list["Rule"]
+    kind: Literal["all"]
+
+
+class Either(BaseModel):
+    terms: list["Rule"]
+    kind: Literal["either"]
+
+
+Rule = Annotated[All | Either, Field(discriminator="kind")]
+
+
+def test_a_deep_tree_of_unions_is_not_walked_once_for_each_choice():
+    schema, rule = schema_of(taking(Rule)), {"terms": [], "kind": "all"}
+    for _ in range(40):
+        rule = {"terms": [rule], "kind": "either"}
+    check_input("agent", schema, {"value": rule})
+    with pytest.raises(BadInput, match=r"value\.kind"):
+        check_input("agent", schema, {"value": rule | {"kind": "neither"}})
+
+
 ANNOTATIONS = [
     *(int, float, bool, str, bytes, Decimal, date, datetime, timedelta, Path, SecretStr, Size),
     *(Order, Aliased, Chosen, Strict, Typed, Plain, Pair, list[Aliased], Order | Plain | None),

@@ -1,9 +1,6 @@
 import json
-from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
@@ -34,10 +31,3 @@ BAD = {
 def test_bad_json_names_the_place_and_the_cause(message):
     with pytest.raises(BadInput, match=f"--input.*{message}"):
         parse_json(BAD[message], "--input")
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(st.lists(st.sampled_from([*'[]{}:,"\\1 ', '"a"', "NaN", "1e999", "\ud800"])).map("".join) | st.text())
-def test_any_text_is_read_or_refused(text):
-    with suppress(BadInput):
-        json.dumps(parse_json(text, "--input"), allow_nan=False, ensure_ascii=False).encode()

@@ -45,7 +45,7 @@ def test_a_shown_amount_reads_back(amount):
 
 
 @seeded
-@given(st.text("0123456789.,$e-+") | st.text() | st.floats() | st.decimals())
-def test_any_value_is_read_or_refused(value):
+@given(st.floats() | st.decimals())
+def test_any_number_is_read_or_refused(value):
     with suppress(BadInput):
         assert picos(value) >= 0

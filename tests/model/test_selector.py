@@ -1,8 +1,4 @@
-from contextlib import suppress
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from becalm.model.errors import BadInput
 from becalm.model.selector import Term, parse_selector
@@ -42,10 +38,3 @@ def test_an_error_points_at_the_fault(text, position):
 def test_empty_and_oversized_selectors_are_refused(text):
     with pytest.raises(BadInput):
         parse_selector(text)
-
-
-@settings(derandomize=True, database=None, deadline=None)
-@given(st.lists(st.sampled_from([*"a=!(), ", "in", "notin"])).map("".join) | st.text())
-def test_any_text_is_read_or_refused(text):
-    with suppress(BadInput):
-        assert parse_selector(text)

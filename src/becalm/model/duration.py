@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from decimal import Decimal
+from fractions import Fraction
 
 from becalm.model.errors import BadInput
 from becalm.model.names import brief
@@ -43,7 +43,8 @@ def _parse(text: str, what: str) -> float:
         raise BadInput(f"The {what} {brief(text)} is negative. {_ADVICE}")
     if not text or _PART.sub("", text):
         raise BadInput(f"The {what} {brief(text)} cannot be read. {_ADVICE}")
-    return float(sum(Decimal(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)) / 1000)
+    # Not Decimal, whose precision the application may have lowered.
+    return float(sum(Fraction(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)) / 1000)
 
 
 def human(seconds: float) -> str:

@@ -210,7 +210,8 @@ def _check_object(value: object, schema: Schema, root: Schema) -> None:
     for name in schema.get("required", ()):
         if name not in value:
             raise Misfit("this field is required. Add it.", f".{name}")
-    for name, item in value.items():
+    # Plain fields go first. They tell a union's members apart, or each member would walk the whole tree below.
+    for name, item in sorted(value.items(), key=lambda field: isinstance(field[1], dict | list)):
         if others is False and name not in fields:
             raise Misfit(f"there is no such field.{suggestion(str(name), fields)}", f".{name}")
         _check_part(item, fields.get(name, others), root, f".{name}")
