@@ -2,15 +2,8 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import NamedTuple
 
 from becalm.model.errors import Refused
-
-
-class Link(NamedTuple):
-    seq: int
-    body: bytes
-    hash: bytes
 
 
 class BrokenChain(Refused):
@@ -41,7 +34,7 @@ def verify(
     for expected, (seq, body, stored) in enumerate(links, base):
         if seq != expected:
             raise BrokenChain(f"entry {expected} of its journal is missing")
-        previous = sha256(previous + body).digest()
+        previous = link(previous, body)
         if previous != stored:
             raise BrokenChain(f"entry {seq} of its journal does not match its hash")
     last = base + len(links) - 1
