@@ -4,7 +4,7 @@ PYTHON ?= $(firstword $(foreach name,python3.11 python3,$(shell command -v $(nam
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench fuzz
+.PHONY: demo test lint soak bench fuzz
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
@@ -19,6 +19,10 @@ lint: .venv/ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Faults among real processes, as in `make soak ARGS="--store sqlite --faults 200 --seed 7"`.
+soak: .venv/ready
+	PYTHONPATH=tests .venv/bin/python -m proof.soak $(ARGS)
 
 # Beside the peers. Rewrites the table and the chart in docs/.
 bench: .venv-bench/ready

@@ -39,14 +39,16 @@ def free_port():
 
 
 class Server:
-    def __init__(self, folder):
+    def __init__(self, folder, *initdb_options):
         self.bin, self.folder, self.port = programs(), Path(folder), free_port()
         # initdb refuses to run as root.
         self.user = pwd.getpwnam("nobody") if os.getuid() == 0 else None
-        if self.user:
-            os.chown(folder, self.user.pw_uid, self.user.pw_gid)
         self.data = self.folder / "data"
-        self._run("initdb", "-D", self.data, "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        self.data.mkdir(exist_ok=True)
+        for each in (self.folder, self.data) if self.user else ():
+            os.chown(each, self.user.pw_uid, self.user.pw_gid)
+        usual = ("-U", "tester", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        self._run("initdb", "-D", self.data, *usual, *initdb_options)
         self._databases = 0
         self._idle = []
 

@@ -1,0 +1,168 @@
+"""The faults. Each returns the kinds of the calls that it struck in flight, or None if it did not come about."""
+
+import random
+import signal
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from support.processes import eventually
+
+from proof.soak import agents
+
+LEASE_S = 0.4
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    inject: object
+    weight: int = 1
+
+
+def within(seconds, look):
+    """Whether `look` comes true in this time. A fault that does not is left uncounted, and fails nothing."""
+    deadline = time.monotonic() + seconds
+    while not look():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def outlast_the_lease():
+    time.sleep(random.uniform(1.5, 4) * LEASE_S)
+
+
+def kill(post):
+    return post.kill()
+
+
+def terminate(post):
+    struck = post.in_flight()
+    post.stop()
+    return struck
+
+
+def kill_in_the_drain(post):
+    post.ask_to_stop()
+    time.sleep(random.uniform(0, 0.1))
+    return post.kill()
+
+
+def freeze(post):
+    post.signal(signal.SIGSTOP)
+    return _thaw_late(post)
+
+
+def _thaw_late(post):
+    eventually(post.is_frozen, "a worker to freeze")
+    struck = post.in_flight()
+    outlast_the_lease()
+    post.signal(signal.SIGCONT)
+    return struck
+
+
+def aimed(moment, strike, post):
+    aim = agents.aim_file(post.name, moment)
+    aim.touch()
+    within(2, post.is_frozen)
+    try:
+        aim.unlink()
+    except FileNotFoundError:  # The worker took it.
+        eventually(post.is_frozen, "a worker to freeze")
+        return strike(post)
+    return None
+
+
+def cut(post):
+    struck = post.in_flight()
+    post.link.cut()
+    return struck
+
+
+def isolate(post):
+    struck = post.in_flight()
+    post.link.go_down()
+    outlast_the_lease()
+    post.link.come_back()
+    return struck
+
+
+def mute(post):
+    struck = post.in_flight()
+    post.link.mute()
+    outlast_the_lease()
+    return struck
+
+
+def spoil_a_commit(how, post):
+    return post.in_flight() if _spring(post.link, how) else None
+
+
+def _spring(link, how):
+    trap = link.trap("pg_advisory_xact_lock", how)
+    sprung = trap.sprung.wait(2)
+    time.sleep(random.uniform(0, 0.1))
+    trap.release.set()
+    return sprung
+
+
+def lose_a_reply_to_the_operator(soak):
+    return soak.world.in_flight() if _spring(soak.operators_link, "lose reply") else None
+
+
+def crash_the_server(soak):
+    struck = soak.world.in_flight()
+    soak.store.crash()
+    return struck
+
+
+def kill_in_the_server(soak):
+    struck = soak.world.in_flight()
+    return struck if soak.store.kill_a_process() else None
+
+
+def hold_the_lock(soak):
+    with soak.store.locked():
+        struck = soak.world.in_flight()
+        time.sleep(random.choice((0.2, 0.6, 1, 2.5)))  # Up to longer than a worker waits before it tries again.
+    return struck
+
+
+def fill_the_disk(soak):
+    before = soak.store.writes_without_room()
+    with soak.store.full():
+        struck = soak.world.in_flight()
+        refused = within(2, lambda: soak.store.writes_without_room() > before)
+        time.sleep(random.uniform(0, 2 * LEASE_S))
+    return struck if refused else None
+
+
+FULL_DISK = Fault("full disk", fill_the_disk, 2)
+SIGNALS = [
+    Fault("SIGKILL at a random time", kill, 4),
+    *(Fault(f"SIGKILL {moment}", partial(aimed, moment, kill), 2) for moment in agents.MOMENTS),
+    Fault("SIGKILL during a drain", kill_in_the_drain),
+    Fault("SIGTERM", terminate, 3),
+    Fault("SIGSTOP at a random time", freeze, 2),
+    *(Fault(f"SIGSTOP {moment}", partial(aimed, moment, _thaw_late)) for moment in agents.MOMENTS),
+]
+NETWORK = [
+    Fault("connections cut", cut, 2),
+    Fault("cut off past the lease", isolate, 2),
+    Fault("connections left half open", mute),
+    Fault("commit lost", partial(spoil_a_commit, "lose commit")),
+    Fault("commit delayed", partial(spoil_a_commit, "delay commit")),
+    Fault("commit's reply lost", partial(spoil_a_commit, "lose reply"), 2),
+]
+OF_WORKERS = {"sqlite": SIGNALS, "postgres": SIGNALS + NETWORK}
+OF_THE_STORE = {
+    "sqlite": [Fault("write lock held", hold_the_lock), FULL_DISK],
+    "postgres": [
+        Fault("server stopped immediately", crash_the_server, 2),
+        Fault("server process killed", kill_in_the_server, 2),
+        Fault("reply to the operator lost", lose_a_reply_to_the_operator),
+        FULL_DISK,
+    ],
+}
