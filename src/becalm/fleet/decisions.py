@@ -14,8 +14,8 @@ from becalm.journal.history import History
 from becalm.journal.record import Record
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
-from becalm.model.status import in_words
 from becalm.model.scope import Scope, Where, passing_scope
+from becalm.model.status import in_words
 from becalm.runtime.agents import encode_value
 from becalm.store import checkpoints, events, inbox, runs, scopes, workers
 from becalm.store.connection import Tx
