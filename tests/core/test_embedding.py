@@ -2,12 +2,15 @@
 
 import asyncio
 import inspect
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
 from support import shop
+from support.embedded import work
 from support.world import lines
 
 import becalm
@@ -130,3 +133,32 @@ def test_a_worker_refuses_a_file_that_defines_one_agent_twice(tmp_path, monkeypa
 def test_a_worker_says_that_a_dot_is_no_module(tmp_path):
     with pytest.raises(BadInput, match="not a module"):
         becalm.Worker(".", url=tmp_path / "fleet.db")
+
+
+def test_annotations_may_name_what_is_defined_later_or_only_for_type_checkers(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = """
+        import dataclasses, typing
+        import becalm
+
+        if typing.TYPE_CHECKING:
+            from nowhere import Client
+
+        @becalm.step(ignore="client")
+        async def count(client: Client, item: Item) -> Item:
+            return Item(item.stock + 1)
+
+        @becalm.agent
+        async def stocktaker(item: Item, client: Client | None = None) -> int:
+            return (await count(client, item)).stock
+
+        @dataclasses.dataclass
+        class Item:
+            stock: int
+    """
+    lazily = "" if sys.version_info >= (3, 14) else "from __future__ import annotations"
+    (tmp_path / "lazily_annotated.py").write_text(lazily + textwrap.dedent(source))
+    fleet = becalm.Fleet(tmp_path / "fleet.db")
+    fleet.start("stocktaker", input={"item": {"stock": "1"}}, id="r")
+    work(tmp_path / "fleet.db", "lazily_annotated")
+    assert fleet.result("r", timeout=0) == 2

@@ -13,6 +13,7 @@ from typing import Any
 
 from becalm.journal.trees import Tree
 from becalm.model.errors import Refused
+from becalm.model.signatures import annotations_of
 
 Fits = Callable[[type], bool]
 
@@ -210,6 +211,6 @@ def _field_types(cls: type) -> list[object]:
 def _hints(owner: Any) -> list[object]:
     """Annotations that are text are skipped: they can name only classes that a module lists."""
     try:
-        return list(inspect.get_annotations(owner).values())
+        return list(annotations_of(owner).values())
     except (NameError, TypeError, ValueError):
         return []

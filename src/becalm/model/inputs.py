@@ -18,6 +18,7 @@ from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, visible
 from becalm.model.parameters import ARGS, KWARGS, Parameter, by_name, by_position, fold, match_name, sole_parameter
 from becalm.model.schemas import Misfit, Schema, branches, check, plainly_fits, scalar
+from becalm.model.signatures import signature_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -53,7 +54,7 @@ def _outline(fn: Callable[..., object]) -> list[Parameter]:
 
 @lru_cache(maxsize=1024)
 def _parameters(fn: Callable[..., object]) -> tuple[inspect.Parameter, ...]:
-    return tuple(inspect.signature(fn).parameters.values())
+    return tuple(signature_of(fn).parameters.values())
 
 
 @lru_cache(maxsize=1024)

@@ -9,6 +9,7 @@ from becalm.model import inputs
 from becalm.model.errors import BadInput
 from becalm.model.names import visible
 from becalm.model.schemas import Misfit, Schema, check
+from becalm.model.signatures import signature_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -20,11 +21,11 @@ def coerce(annotation: object, value: object, what: str, scope: Callable[..., ob
 
 
 def coerce_result(fn: Callable[..., object], value: object) -> object:
-    return coerce(inspect.signature(fn).return_annotation, value, "the result", fn)
+    return coerce(signature_of(fn).return_annotation, value, "the result", fn)
 
 
 def coerce_parameter(fn: Callable[..., object], name: str, value: object) -> object:
-    return coerce(inspect.signature(fn).parameters[name].annotation, value, name, fn)
+    return coerce(signature_of(fn).parameters[name].annotation, value, name, fn)
 
 
 def schema_for(annotation: object) -> Schema:

@@ -16,6 +16,7 @@ from becalm.journal.entries import Entry
 from becalm.model import inputs
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.names import check_id, check_labels
+from becalm.model.signatures import signature_of
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -110,7 +111,7 @@ def encode_value(value: object, where: str, fn: Callable[..., object] | None = N
 def defined_agents() -> list[Agent[..., Any]]:
     """Every agent in this process, oldest first. One that is a method needs its object, so it is left out."""
     alive = filter(None, (ref() for ref in _defined.keyrefs()))  # A snapshot: another thread may be defining one.
-    return [each for each in alive if next(iter(inspect.signature(each.fn).parameters), None) != "self"]
+    return [each for each in alive if next(iter(signature_of(each.fn).parameters), None) != "self"]
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 from becalm.journal import codec
 from becalm.journal.codec import Context, Tree
 from becalm.model.errors import Unstorable
+from becalm.model.signatures import signature_of
 from becalm.runtime.specs import CallSpec
 
 _SCALARS = frozenset({str, bool, type(None)})
@@ -124,7 +125,7 @@ def by_name(
         parameter = spec.signature.parameters.get(name)
         spread = parameter is not None and parameter.kind is parameter.VAR_KEYWORD and isinstance(value, dict)
         flat |= value if spread and isinstance(value, dict) else {name: value}
-    parameters = list(inspect.signature(fn).parameters.values())
+    parameters = list(signature_of(fn).parameters.values())
     taken = {p.name for p in parameters[:skip] if p.kind is p.POSITIONAL_OR_KEYWORD}
     wanted = flat.keys() if any(p.kind is p.VAR_KEYWORD for p in parameters) else {p.name for p in parameters}
     return {name: value for name, value in flat.items() if name in wanted and name not in taken}

@@ -10,6 +10,7 @@ from becalm.journal import codec
 from becalm.journal.record import Kind
 from becalm.model.errors import BadInput
 from becalm.model.money import Usd
+from becalm.model.signatures import signature_of
 from becalm.runtime.policies import Retry, Review
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class CallSpec:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.fn)
+        return signature_of(self.fn)
 
     @cached_property
     def plain_names(self) -> tuple[str, ...] | None:
