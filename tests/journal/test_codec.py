@@ -142,7 +142,8 @@ def test_a_moved_class_is_found_and_compares_the_same(deploy, head):
 
 @each_kind
 def test_a_new_field_needs_a_default(deploy, head):
-    tree = encode(deploy(head + " grams: int").Parcel(grams=1), "it")
+    head = head.replace("Parcel", "Crate")  # Other tests' parcels can be found until they are collected.
+    tree = encode(deploy(head + " grams: int").Crate(grams=1), "it")
     deploy(head + " grams: int\n fragile: bool = True")
     assert decode(tree).fragile is True
     deploy(head + " grams: int\n fragile: bool")
