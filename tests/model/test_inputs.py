@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, SecretStr, WithJsonSchema
 
 from becalm.model.errors import BadInput
-from becalm.model.inputs import bind_input, call_arguments, check_input, coerce_input, name_input, schema_of
+from becalm.model.inputs import call_arguments, check_input, coerce_input, name_input, schema_of
+from becalm.model.parameters import by_position
 
 
 class Size(enum.IntEnum):
@@ -85,7 +86,7 @@ def test_a_list_of_any_length_can_be_the_only_argument(items):
 
 def test_python_callers_get_no_guessing():
     with pytest.raises(BadInput, match="given 2 arguments"):
-        bind_input("agent", schema_of(taking(list[str])), ["a", "b"])
+        by_position("agent", schema_of(taking(list[str])), ["a", "b"])
 
 
 @pytest.mark.parametrize(

@@ -5,18 +5,17 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from becalm.model.conversion import DAY_NUMBER, DOTTED_THOUSANDS, ambiguous_date, ambiguous_number
 from becalm.model.errors import BadInput
-from becalm.model.inputs import DAY_NUMBER, DOTTED_THOUSANDS, ambiguous_date, ambiguous_number
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, suggestion
 from becalm.model.parameters import ARGS, KWARGS, by_name, match_name, of_kind, sole_parameter
-from becalm.model.schemas import Misfit, Schema, branches, scalar
+from becalm.model.schemas import SCALAR_TYPES, Misfit, Schema, branches, scalar
 
 # Three digits after the comma could as well be thousands.
 DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})")
 
 _THREE_DECIMALS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
-_SCALAR_KINDS = ("integer", "number", "boolean")
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ def _typed(cell: str, kinds: frozenset[str], delimiter: str) -> object:
 
 def _scalar(cell: str, kinds: frozenset[str]) -> object:
     value: object = cell
-    for kind in _SCALAR_KINDS:
+    for kind in SCALAR_TYPES:
         if kind in kinds:
             with suppress(Misfit):
                 value = scalar(kind, cell)

@@ -19,6 +19,7 @@ from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound, RunFailed, StoreUnavailable, TimedOut
 from becalm.model.names import check_id, shell
+from becalm.model.parameters import by_position
 from becalm.model.status import FINAL, Status, in_words
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.agents import Agent
@@ -178,7 +179,7 @@ def _journal(
     given, end = codec.display(history.start["input"]), history.end if row.status in FINAL else None
     if schema is not None and not isinstance(given, dict):
         with suppress(BadInput):
-            given = (inputs.name_input if history.start["json"] else inputs.bind_input)(row.agent, schema, given)
+            given = (inputs.name_input if history.start["json"] else by_position)(row.agent, schema, given)
     return {
         "input": given,
         "result": codec.display((end or {}).get("result")),

@@ -14,6 +14,7 @@ from becalm.journal.entries import start_entry
 from becalm.model import inputs
 from becalm.model.errors import BadInput, Conflict, StoreError
 from becalm.model.names import check_id, check_labels, new_id, shell
+from becalm.model.parameters import by_position
 from becalm.runtime.agents import Agent, encode_input, encode_value, input_schema
 from becalm.store import events, holds, journals, runs
 from becalm.store.connection import Tx
@@ -116,7 +117,7 @@ def _json_input(target: _Target, given: Any, *, guess: bool) -> tuple[Tree, bool
     where = f"the input of {target.name}"
     if target.schema is None:
         return encode_value(given, where), guess
-    named = (inputs.name_input if guess else inputs.bind_input)(target.name, target.schema, given)
+    named = (inputs.name_input if guess else by_position)(target.name, target.schema, given)
     tree = encode_value(named, where)
     if target.agent is not None:
         inputs.coerce_input(target.name, target.agent.fn, named)

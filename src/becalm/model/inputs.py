@@ -5,32 +5,21 @@ the run started. `*args` is a list under its parameter's name, and `**kwargs` a 
 """
 
 import inspect
-import json
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import date
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+from becalm.model.conversion import Ambiguous, convert
 from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, visible
 from becalm.model.parameters import ARGS, KWARGS, Parameter, by_name, by_position, fold, match_name, sole_parameter
-from becalm.model.schemas import Misfit, Schema, branches, check, plainly_fits, scalar
+from becalm.model.schemas import SCALAR_TYPES, Misfit, Schema, branches, check, plainly_fits, scalar
 from becalm.model.signatures import signature_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
-
-# A thousand in much of the world, though pydantic reads it as 1.
-DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.000")
-# A spreadsheet's count of days, or 20300131, though pydantic reads both as seconds since 1970.
-DAY_NUMBER = re.compile(r"[0-9]{1,8}(?:\.[0-9]+)?")
-
-
-class Ambiguous(Misfit):
-    """Text that pydantic would convert, but perhaps not to what its writer meant."""
 
 
 def schema_of(fn: Callable[..., object]) -> dict[str, Any]:
@@ -62,11 +51,6 @@ def _adapters(fn: Callable[..., object]) -> "dict[str, TypeAdapter[Any]]":
     from becalm.model.annotations import adapter_for
 
     return {parameter.name: adapter_for(fn, parameter) for parameter in _parameters(fn)}
-
-
-def bind_input(agent: str, schema: Schema, args: Sequence[object]) -> dict[str, object]:
-    """Name positional arguments exactly as a Python call would."""
-    return by_position(agent, schema, args)
 
 
 def name_input(agent: str, schema: Schema, given: object) -> dict[str, object]:
@@ -184,38 +168,6 @@ def _or_as_json(value: object, validate: Callable[[Any], object]) -> object:
             raise (inner if inner.path else misfit) from None
 
 
-def convert(adapter: "TypeAdapter[Any]", value: object) -> object:
-    from pydantic import ValidationError
-
-    try:
-        result = adapter.validate_python(value)
-    except ValidationError as error:
-        first = error.errors(include_url=False)[0]
-        # Strict types take a date or a tuple in its JSON form only from JSON text.
-        if first["type"].endswith("_type") or first["type"] == "is_instance_of":
-            with suppress(ValueError, TypeError):
-                return adapter.validate_json(json.dumps(value))
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
-        got = "Add it." if first["type"] == "missing" else f"Got {brief(first['input'])}."
-        raise Misfit(f"{first['msg'].rstrip('.')}. {got}", path) from None
-    except Exception as error:
-        raise Misfit(f"its validator raised {type(error).__name__}: {error}") from error
-    if type(result) is int and isinstance(value, str) and DOTTED_THOUSANDS.fullmatch(value):
-        raise ambiguous_number(value)
-    if isinstance(result, date) and isinstance(value, str) and DAY_NUMBER.fullmatch(value):
-        raise ambiguous_date(value)
-    return result
-
-
-def ambiguous_date(text: str) -> Misfit:
-    return Ambiguous(f"{brief(text)} can be read as several dates. Write it like 2030-01-31.")
-
-
-def ambiguous_number(text: str) -> Misfit:
-    small, large = text.partition(".")[0], text.replace(".", "")
-    return Ambiguous(f"{brief(text)} can be read two ways. Write {small} or {large}.")
-
-
 def call_arguments(fn: Callable[..., object], named: Mapping[str, object]) -> tuple[list[object], dict[str, object]]:
     """Return the positional and keyword arguments with which to call the function."""
     agent = getattr(fn, "__name__", "function")
@@ -249,13 +201,8 @@ def _same(one: object, other: object, schema: Schema) -> bool:
     if isinstance(one, str) == isinstance(other, str):
         return one == other and isinstance(one, bool) == isinstance(other, bool)
     text, value = (one, other) if isinstance(one, str) else (other, one)
-    for kind in {str(branch.get("type")) for branch in branches(schema, schema)} & {
-        "integer",
-        "number",
-        "boolean",
-        "array",
-        "object",
-    }:
+    kinds = {str(branch.get("type")) for branch in branches(schema, schema)}
+    for kind in kinds & {*SCALAR_TYPES, "array", "object"}:
         with suppress(Misfit, BadInput):
             if (parse_json(str(text), "the text") if kind in ("array", "object") else scalar(kind, text)) == value:
                 return True

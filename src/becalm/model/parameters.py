@@ -47,6 +47,7 @@ def sole_parameter(schema: Schema, json_type: str) -> tuple[Parameter, Schema] |
 
 
 def by_position(agent: str, schema: Schema, args: Sequence[object]) -> dict[str, object]:
+    """Name positional arguments exactly as a Python call would."""
     names = [parameter["name"] for parameter in of_kind(schema, *POSITIONAL)]
     named = dict(zip(names, args, strict=False))
     if len(args) > len(names):

@@ -18,6 +18,8 @@ Schema = dict[str, Any]
 UNCHECKED = "x-becalm-unchecked"
 FINITE = "x-becalm-finite"
 DEFAULTED = "x-becalm-defaulted"
+SCALAR_TYPES = ("integer", "number", "boolean")
+"""The JSON types that text can be converted to."""
 
 _JSON_TYPES = (str, int, float, bool, type(None), list, dict)
 _SCALARS: dict[str, tuple[type, str]] = {
@@ -126,7 +128,7 @@ def check(value: object, schema: Schema, root: Schema) -> None:
         _check_union(value, members, root)
     elif "enum" in schema or "const" in schema:
         _check_choice(value, schema)
-    elif kind in ("integer", "number", "boolean"):
+    elif kind in SCALAR_TYPES:
         _check_bounds(scalar(kind, value), schema)
         if FINITE in schema:
             scalar("decimal", value)
@@ -158,7 +160,7 @@ def _check_union(value: object, members: list[Schema], root: Schema) -> None:
 def _check_choice(value: object, schema: Schema) -> None:
     choices = schema["enum"] if "enum" in schema else [schema["const"]]
     kind = schema.get("type")
-    if value in choices or (kind in ("integer", "number", "boolean") and scalar(kind, value) in choices):
+    if value in choices or (kind in SCALAR_TYPES and scalar(kind, value) in choices):
         return
     more = ", ..." if len(choices) > 20 else ""
     raise _expected(f"one of {', '.join(map(brief, choices[:20]))}{more}", value)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from becalm.model import inputs
+from becalm.model.conversion import convert
 from becalm.model.errors import BadInput
 from becalm.model.names import visible
 from becalm.model.schemas import Misfit, Schema, check
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def coerce(annotation: object, value: object, what: str, scope: Callable[..., object] = lambda: None) -> object:
     """Convert the value to the annotation's type, or raise BadInput. Names are looked up in `scope`'s module."""
-    return _fit(partial(inputs.convert, _adapter(annotation, scope)), value, what)
+    return _fit(partial(convert, _adapter(annotation, scope)), value, what)
 
 
 def coerce_result(fn: Callable[..., object], value: object) -> object:

@@ -16,6 +16,7 @@ from becalm.journal.entries import Entry
 from becalm.model import inputs
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.names import check_id, check_labels
+from becalm.model.parameters import by_position
 from becalm.model.signatures import signature_of
 
 P = ParamSpec("P")
@@ -85,7 +86,7 @@ def input_schema(agent: Agent[..., Any]) -> dict[str, Any]:
 
 
 def encode_input(agent: Agent[..., Any], args: Sequence[object]) -> Tree:
-    return encode_value(inputs.bind_input(agent.name, agent._schema, args), f"the input of {agent.name}", agent.fn)
+    return encode_value(by_position(agent.name, agent._schema, args), f"the input of {agent.name}", agent.fn)
 
 
 def decode_input(agent: Agent[..., Any], start: Entry) -> tuple[list[Any], dict[str, Any]]:
@@ -94,7 +95,7 @@ def decode_input(agent: Agent[..., Any], start: Entry) -> tuple[list[Any], dict[
     if start["json"]:
         given = inputs.coerce_input(agent.name, agent.fn, inputs.name_input(agent.name, agent._schema, given))
     elif isinstance(given, list):
-        given = inputs.coerce_input(agent.name, agent.fn, inputs.bind_input(agent.name, agent._schema, given))
+        given = inputs.coerce_input(agent.name, agent.fn, by_position(agent.name, agent._schema, given))
     return inputs.call_arguments(agent.fn, given)
 
 

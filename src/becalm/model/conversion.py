@@ -1,0 +1,54 @@
+"""Converts one value to an annotation's type, without guessing at text that can be read two ways."""
+
+import json
+import re
+from contextlib import suppress
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+from becalm.model.names import brief
+from becalm.model.schemas import Misfit
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+# A thousand in much of the world, though pydantic reads it as 1.
+DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.000")
+# A spreadsheet's count of days, or 20300131, though pydantic reads both as seconds since 1970.
+DAY_NUMBER = re.compile(r"[0-9]{1,8}(?:\.[0-9]+)?")
+
+
+class Ambiguous(Misfit):
+    """Text that pydantic would convert, but perhaps not to what its writer meant."""
+
+
+def convert(adapter: "TypeAdapter[Any]", value: object) -> object:
+    from pydantic import ValidationError
+
+    try:
+        result = adapter.validate_python(value)
+    except ValidationError as error:
+        first = error.errors(include_url=False)[0]
+        # Strict types take a date or a tuple in its JSON form only from JSON text.
+        if first["type"].endswith("_type") or first["type"] == "is_instance_of":
+            with suppress(ValueError, TypeError):
+                return adapter.validate_json(json.dumps(value))
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
+        got = "Add it." if first["type"] == "missing" else f"Got {brief(first['input'])}."
+        raise Misfit(f"{first['msg'].rstrip('.')}. {got}", path) from None
+    except Exception as error:
+        raise Misfit(f"its validator raised {type(error).__name__}: {error}") from error
+    if type(result) is int and isinstance(value, str) and DOTTED_THOUSANDS.fullmatch(value):
+        raise ambiguous_number(value)
+    if isinstance(result, date) and isinstance(value, str) and DAY_NUMBER.fullmatch(value):
+        raise ambiguous_date(value)
+    return result
+
+
+def ambiguous_date(text: str) -> Misfit:
+    return Ambiguous(f"{brief(text)} can be read as several dates. Write it like 2030-01-31.")
+
+
+def ambiguous_number(text: str) -> Misfit:
+    small, large = text.partition(".")[0], text.replace(".", "")
+    return Ambiguous(f"{brief(text)} can be read two ways. Write {small} or {large}.")
