@@ -140,6 +140,12 @@ def test_a_damaged_checkpoint_is_neither_exported_nor_replayed(here, fleet, at_t
 
 
 @sqlite_only
+def test_a_bundle_replays_after_a_tool_has_sorted_its_keys(here, fleet, at_the_till, tmp_path):
+    (tmp_path / "sorted.json").write_text(json.dumps(json.loads(fleet.export("r")), sort_keys=True))
+    assert here.json("replay", "sorted.json", here.agents) == here.json("replay", "r", here.agents)
+
+
+@sqlite_only
 def test_a_bad_bundle_is_refused_with_its_cause(here, at_the_till, tmp_path, subtests):
     here("export", "r", "-o", "bundle.json")
     assert (tmp_path / "bundle.json").stat().st_mode & 0o077 == 0
@@ -155,6 +161,7 @@ def test_a_bad_bundle_is_refused_with_its_cause(here, at_the_till, tmp_path, sub
         (good[:30] + '"x":' + "[" * 100_000, 4, "damaged"),
         (json.dumps({**content, "version": 2}), 1, "version 2"),
         ('{"hello": 1}', 1, "not a becalm bundle"),
+        ('{"version": 3}', 1, "not a becalm bundle"),
         ("", 1, "not a becalm bundle"),
     ]:
         with subtests.test(cause):

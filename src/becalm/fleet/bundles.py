@@ -18,7 +18,8 @@ from becalm.store.runs import RunRow
 
 FORMAT, VERSION = "becalm-bundle", 1
 MAX_BYTES = 512 * 2**20
-_OPENING = re.compile(rb'\s*\{\s*"format"\s*:\s*"becalm-bundle"')
+# Any of its keys may come first, since tools and databases that hold JSON reorder them.
+_OPENING = re.compile(rb'\s*\{\s*"(format|version|run|spend|decisions|journal|digest)"')
 _PEEK_BYTES = 256
 _ROW = ("id", "agent", "labels", "ancestors", "status", "because", "cancel", "calls", "base_seq", "head_seq")
 
@@ -74,6 +75,8 @@ def from_file(path: Path) -> Bundle:
         content = json.loads(data)
     except (ValueError, RecursionError):
         raise _damaged(path, "it is cut short, or is no longer JSON") from None
+    if content.get("format") != FORMAT:
+        raise _not_a_bundle(path)
     if (version := content.get("version")) != VERSION and type(version) is int:
         raise BadInput(
             f"{path} is a version {version} bundle, and this release reads version {VERSION}. "
@@ -99,7 +102,7 @@ def _read(path: Path) -> bytes:
             start = file.read(_PEEK_BYTES)
             # PowerShell's `>` writes UTF-16 with a byte order mark, which `json` reads.
             if not _OPENING.match(start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")):
-                raise BadInput(f"{path} is not a becalm bundle. Make one with: becalm export RUN > FILE")
+                raise _not_a_bundle(path)
             data = b"" if path.stat().st_size > MAX_BYTES else start + file.read(MAX_BYTES)
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
@@ -135,6 +138,10 @@ def _bundle(content: dict[str, Any]) -> Bundle:
 def _digest(content: dict[str, Any]) -> str:
     """Covers what the chain does not. It shows damage, and is no signature."""
     return sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _not_a_bundle(path: Path) -> BadInput:
+    return BadInput(f"{path} is not a becalm bundle. Make one with: becalm export RUN > FILE")
 
 
 def _damaged(path: Path, why: str) -> Refused:
