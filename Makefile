@@ -1,5 +1,8 @@
 # Each target sets up the virtual environment that it needs. Choose the interpreter with PYTHON=python3.12.
-PYTHON ?= $(firstword $(foreach name,python3.11 python3,$(shell command -v $(name))))
+# Each is tried, because python3 may be too old and pyenv has a command for every version, active or not.
+USABLE = $(shell for name in python3.11 python3.12 python3.13 python3; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+PYTHON ?= $(or $(USABLE),$(error becalm needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python))
 # Many tests wait for processes, so twice as many run at once as there are cores, up to 8.
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
