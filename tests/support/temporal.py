@@ -63,6 +63,8 @@ def running(folder):
 @contextmanager
 def behind_tls(server, folder):
     """A front for the server that demands a client certificate. Gives its address, the certificate and its key."""
+    if not shutil.which("openssl"):
+        missing("OpenSSL's command", "apt-get install openssl, or brew install openssl")
     certificate, key = folder / "certificate.pem", folder / "key.pem"
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     make += " -addext basicConstraints=critical,CA:FALSE"
