@@ -9,9 +9,9 @@ else:
     # Loaded on first use, so that the command starts quickly and a worker has its signal handlers early.
     def __getattr__(name):
         public = import_module("becalm._public")
-        globals().update({each: getattr(public, each) for each in (*public.__all__, "__all__")})
-        if name not in globals():
+        if name not in (*public.__all__, "__all__"):
             raise AttributeError(f"module 'becalm' has no attribute {name!r}")
+        globals()[name] = getattr(public, name)
         return globals()[name]
 
     def __dir__():

@@ -1,7 +1,9 @@
 """The names that `becalm` offers."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 import becalm.errors as errors
-from becalm.fleet.fleet import Fleet
 from becalm.model.errors import Rejected
 from becalm.runtime.agents import agent
 from becalm.runtime.artifacts import save_artifact
@@ -10,9 +12,21 @@ from becalm.runtime.decorators import effect, step
 from becalm.runtime.helpers import continue_as_new, idempotency_key, patched, replaying, spend, state
 from becalm.runtime.policies import Retry, Review
 from becalm.runtime.waits import ask, now, receive, sleep, uuid
-from becalm.web import web_app
-from becalm.worker.single import run
-from becalm.worker.worker import Worker
+
+if TYPE_CHECKING:
+    from becalm.fleet.fleet import Fleet
+    from becalm.web import web_app
+    from becalm.worker.single import run
+    from becalm.worker.worker import Worker
+else:
+    # A module that only defines agents does not pay for these.
+    _HOMES = {"Fleet": "fleet.fleet", "web_app": "web", "run": "worker.single", "Worker": "worker.worker"}
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(name)
+        return getattr(import_module(f"becalm.{_HOMES[name]}"), name)
+
 
 __all__ = [
     "Child",

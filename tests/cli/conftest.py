@@ -15,11 +15,13 @@ class Here:
     agents = cli_agents.__name__
 
     def __init__(self, url, folder):
-        self.url, self.folder, self._app = url, folder, build()
+        self.url, self.folder = url, folder
 
     def __call__(self, *args, status=0, input=None):
         env = {"BECALM_URL": self.url, "BECALM_ACTOR": "tester"}
-        done = CliRunner().invoke(self._app, list(map(str, args)), input=input, env=env, catch_exceptions=False)
+        words = list(map(str, args))
+        app = build(next((word for word in words if word != "--json"), None))
+        done = CliRunner().invoke(app, words, input=input, env=env, catch_exceptions=False)
         allowed = status if isinstance(status, tuple) else (status,)
         assert done.exit_code in allowed, f"Exit {done.exit_code}:\n{done.stdout}\n{done.stderr}"
         return done

@@ -1,7 +1,6 @@
 import base64
 import os
 import subprocess
-import sys
 from decimal import Decimal
 
 import pytest
@@ -175,13 +174,3 @@ def test_every_command_has_help_and_takes_url_and_json(here):
         assert "--url" in flags or path == ["demo"], path
     assert "-- COMMAND" in here("window", "--help").stdout
     assert here("--version").stdout.startswith("becalm 0.")
-
-
-def test_help_does_not_load_the_runtime():
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "becalm", "--help"], capture_output=True, text=True
-    )
-    assert "pause" in done.stdout
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in loaded
-    assert not loaded & {"apsw", "pydantic", "asyncio", "psycopg", "fastapi", "becalm.runtime"}

@@ -1,47 +1,33 @@
-"""Putting the commands together. A module listed here has a `commands = Commands(panel)`."""
+"""Putting the commands together. Each module in the index has a `commands = Commands()`."""
 
 import importlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from becalm.cli import index
 from becalm.cli.options import Json, Url
 
-MODULES = [
-    "demo",
-    "work",
-    "start",
-    "look",
-    "pause",
-    "window",
-    "reviews",
-    "repair",
-    "postmortem",
-    "budget",
-    "notify",
-    "serve",
-    "ledger",
-    "store",
-    "doctor",
-]  # fmt: skip
 
-HELP = """Pause a fleet of AI agents and resume it, with nothing done twice and nothing lost.
-
-Exit status: 0 done, 1 error, 2 usage, 3 timed out, 4 refused or not verified."""
+class _Root(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        formatter.write(index.help_page())
 
 
-def build() -> typer.Typer:
+def build(command: str | None = None) -> typer.Typer:
+    """Only what `command` needs, if there is such a command: Typer takes a while over each option."""
     app = typer.Typer(
-        help=HELP,
+        cls=_Root,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        rich_markup_mode="rich",
+        rich_markup_mode=None,
         context_settings={"help_option_names": ["--help", "-h"]},
     )
     app.callback()(_before_any_command)
-    for name in MODULES:
-        importlib.import_module(f"becalm.cli.{name}").commands.attach(app)
+    for name in [command] if command in index.MODULES else index.MODULES:
+        importlib.import_module(f"becalm.cli.{index.MODULES[name]}").commands.attach(app, name)
     return app
 
 
@@ -56,8 +42,6 @@ def _print_version(wanted: bool) -> None:
 def _before_any_command(
     url: Url = None,
     json: Json = False,
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     """`Cli` reads these options from the context."""

@@ -1,4 +1,4 @@
-"""`budget`, `spend` and `breaker`."""
+"""`budget` and `spend`."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,18 +8,15 @@ import typer
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, Standing, duration
-from becalm.model.duration import human
 from becalm.model.names import shell
 
 if TYPE_CHECKING:
-    from becalm.fleet.breakers import BreakerInfo
     from becalm.fleet.budgets import BudgetInfo
     from becalm.fleet.spending import Spend, Spent
 
-commands = Commands("Costs and incidents")
+commands = Commands()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The budget's name.")]
-Upstream = Annotated[str, typer.Argument(metavar="UPSTREAM", help="As calls name it in `uses`.")]
 
 
 def list_budgets(cli: Cli) -> None:
@@ -48,7 +45,7 @@ def set_budget(
 ) -> None:
     """Set a budget, or replace one and keep what it has counted.
 
-    To change only a cap, leave out the scope: becalm budget set nightly --usd 10
+    To change only a cap, leave out the scope.
     """
     caps: dict[str, Any] = {"usd": usd, "tokens": tokens, "calls": calls, "each_run": each_run, "per": per}
     found = cli.fleet.set_budget(name, *scope.ids, reason=reason, dry_run=dry_run, **caps, **scope.where)
@@ -102,46 +99,3 @@ def spend_table(found: "Spend", hours: Mapping[str, "Spent"], indent: int = 0) -
         for name, spent in part.items()
     ]
     output.table(["BY", "NAME", "USD", "TOKENS", "CALLS", "ESTIMATED"], rows, indent=indent)
-
-
-def list_breakers(cli: Cli) -> None:
-    """List breakers, with how each upstream's latest calls went."""
-    found = cli.fleet.breakers()
-    rows = [[each.upstream, _rule(each), f"{each.failures:,} of {each.attempts:,}", each.hold] for each in found]
-    header = ["UPSTREAM", "TRIPS WHEN", "FAILED", "HOLD"]
-    cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no breakers."))
-
-
-breaker = commands.group("breaker", "Hold an upstream when its calls fail across the fleet.", default=list_breakers)
-
-
-@breaker.add("set")
-def set_breaker(
-    cli: Cli,
-    upstream: Upstream,
-    runs: Annotated[int, typer.Option("--runs", metavar="N", help="How many different runs must see a failure.")] = 5,
-    within: Annotated[str, duration("--within", "How far back it looks.")] = "1m",
-    percent: Annotated[int, typer.Option("--percent", metavar="N", help="The share of calls that must fail.")] = 50,
-    reason: Reason = None,
-    dry_run: DryRun = False,
-) -> None:
-    """Set an upstream's breaker. Like any hold, the one that it places stays until `resume`."""
-    found = cli.fleet.set_breaker(upstream, runs=runs, within=within, percent=percent, reason=reason, dry_run=dry_run)
-    cli.emit(found, f"{'Would set' if dry_run else 'Set'} a breaker that holds {upstream} when {_rule(found)}.")
-
-
-breaker.add("ls")(list_breakers)
-
-
-@breaker.add("rm")
-def remove_breaker(cli: Cli, upstream: Upstream, reason: Reason = None, dry_run: DryRun = False) -> None:
-    """Remove a breaker. Its hold stays until it is lifted."""
-    found = cli.fleet.remove_breaker(upstream, reason=reason, dry_run=dry_run)
-    cli.emit(found, f"{'Would remove' if dry_run else 'Removed'} the breaker for {upstream}.")
-    if found.hold:
-        output.note(f"Its hold is still in place: becalm resume {shell(found.hold)}")
-
-
-def _rule(found: "BreakerInfo") -> str:
-    within = human(found.within_seconds)
-    return f"{found.percent}% of calls fail within {within}, in {output.count(found.runs, 'run')}"

@@ -1,6 +1,6 @@
 """How a function becomes a command, and how an error becomes an exit status.
 
-    commands = Commands("Look")
+    commands = Commands()
 
     @commands.add()
     def ls(cli: Cli, scope: Runs, limit: Annotated[int, typer.Option(help="...")] = 100) -> None:
@@ -8,8 +8,8 @@
         found = cli.fleet.ls(*scope.ids, limit=limit, **scope.where)
         cli.emit(found, lambda: output.table(["ID"], [[run.id] for run in found]))
 
-`commands.group("budget", "Help.")` returns a `Commands` for subcommands. Command modules are imported
-for `--help`, so they import the rest of becalm inside their functions.
+`commands.group("budget", "Help.")` returns a `Commands` for subcommands. A command exists once it is
+in `index.py`. Command modules import the rest of becalm inside their functions, so that each loads only its own.
 """
 
 import inspect
@@ -20,6 +20,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
 from becalm.cli import output
 from becalm.cli.options import Options
@@ -31,17 +32,33 @@ ERROR, USAGE, TIMED_OUT, REFUSED = 1, 2, 3, 4
 BROKEN_PIPE = 141
 
 
+class Command(TyperCommand):
+    """Plain help, with options under the heading that they name as their `rich_help_panel`."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for each in self.get_params(ctx):
+            shown, help = each.get_help_record(ctx) or ("", "")
+            if each.param_type_name == "argument":
+                sections["Arguments"].append((each.metavar or shown, help))  # Typer would add its Python type.
+            else:
+                sections.setdefault(getattr(each, "rich_help_panel", None) or "Options", []).append((shown, help))
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
+
 class Commands:
-    def __init__(self, panel: str | None = None) -> None:
-        self._panel = panel
-        self._steps: list[Callable[[typer.Typer], object]] = []
+    def __init__(self) -> None:
+        self._attachers: dict[str, Callable[[typer.Typer], object]] = {}
 
     def add(self, name: str | None = None, **settings: Any) -> Callable[[F], F]:
         """`settings` are those of `Typer.command`."""
 
         def register(fn: F) -> F:
-            options = {"rich_help_panel": self._panel, **settings}
-            self._steps.append(lambda app: app.command(name or fn.__name__, **options)(_as_command(fn)))
+            word, options = name or fn.__name__, {"cls": Command, **settings}
+            self._attachers[word] = lambda app: app.command(word, **options)(_as_command(fn))
             return fn
 
         return register
@@ -54,15 +71,15 @@ class Commands:
             group = typer.Typer(help=help, no_args_is_help=default is None)
             if default is not None:
                 group.callback(invoke_without_command=True, help=help)(_as_command(default))
-            inner.attach(group)
-            app.add_typer(group, name=name, rich_help_panel=self._panel)
+            for word in inner._attachers:
+                inner.attach(group, word)
+            app.add_typer(group, name=name)
 
-        self._steps.append(attach)
+        self._attachers[name] = attach
         return inner
 
-    def attach(self, app: typer.Typer) -> None:
-        for step in self._steps:
-            step(app)
+    def attach(self, app: typer.Typer, name: str) -> None:
+        self._attachers[name](app)
 
 
 def exit_status(error: BecalmError) -> int:
@@ -101,7 +118,7 @@ def _as_command(fn: Callable[..., None]) -> Callable[..., None]:
         spread += [field.replace(name=f"{name}_{field.name}") for field in fields] if fields else [parameters[name]]
     command.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in spread])  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in spread}
-    command.__doc__ = "\n\n".join(part.replace("\n", " ") for part in (inspect.getdoc(fn) or "").split("\n\n"))
+    command.__doc__ = fn.__doc__
     return command
 
 

@@ -14,14 +14,14 @@ from becalm.cli.options import Cli
 if TYPE_CHECKING:
     from becalm.demo.stage import Stage
 
-commands = Commands("Try it")
+commands = Commands()
 
 
 @commands.add()
 def demo(
     cli: Cli,
     folder: Annotated[
-        Path | None, typer.Argument(help="The files to index.", show_default="Python's standard library")
+        Path | None, typer.Argument(metavar="FOLDER", help="The files to index. By default Python's standard library.")
     ] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Afterwards, leave a live fleet in the console.")] = False,
     port: Annotated[int, typer.Option("--port", min=0, max=65535, help="For --serve. 0 picks a free one.")] = 0,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from becalm.fleet.ledger import LedgerInfo, Verified
     from becalm.ledger.listing import LedgerEntry
 
-commands = Commands("Set up and maintain")
+commands = Commands()
 ledger = commands.group("ledger", "Keep a signed, public log of who paused, approved or changed what.")
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from becalm.fleet.details import RunDetail
     from becalm.fleet.overview import FleetStatus, HoldInfo, WorkerInfo
 
-commands = Commands("Look")
+commands = Commands()
 
 FOLLOW_S = 0.2
 FOLLOWED_CALLS = 1000

@@ -15,7 +15,7 @@ from becalm.model.names import shell
 if TYPE_CHECKING:
     from becalm.fleet.notifying import NotifierInfo
 
-commands = Commands("Costs and incidents")
+commands = Commands()
 
 MAX_LINE = 8192
 EVENTS = "budget, budget_warning, tripwire, breaker, crashes, lost_commits, review, in_doubt, refused or failed"

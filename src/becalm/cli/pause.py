@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from becalm.fleet.pausing import InFlight, Pause
     from becalm.fleet.resuming import Resume
 
-commands = Commands("Pause and resume")
+commands = Commands()
 
 NAMED = 20
 SIGNALLED = 128

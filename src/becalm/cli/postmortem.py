@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from becalm.worker.checking import Checked
     from becalm.worker.postmortem import Replayed
 
-commands = Commands("Check and replay")
+commands = Commands()
 
 EXPLAINED = 10
 

@@ -12,7 +12,7 @@ from becalm.model.errors import BadInput
 if TYPE_CHECKING:
     from becalm.fleet.selection import Changed
 
-commands = Commands("Decide")
+commands = Commands()
 
 
 @commands.add()

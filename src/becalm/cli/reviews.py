@@ -13,7 +13,7 @@ from becalm.model.names import shell, visible
 if TYPE_CHECKING:
     from becalm.fleet.reviews import ReviewInfo
 
-commands = Commands("Decide")
+commands = Commands()
 
 ReviewId = Annotated[str, typer.Argument(metavar="REVIEW", help="As `reviews` lists it.")]
 IfVersion = Annotated[

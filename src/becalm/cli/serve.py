@@ -8,7 +8,7 @@ from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, Reason
 
-commands = Commands("Set up and maintain")
+commands = Commands()
 
 
 @commands.add()

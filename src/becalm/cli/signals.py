@@ -11,11 +11,6 @@ from typing import NoReturn
 STOPS = (signal.SIGTERM, signal.SIGINT)
 
 
-def command_in(args: Sequence[str]) -> str | None:
-    words = (word for before, word in zip(["", *args], args, strict=False) if before != "--url")
-    return next((word for word in words if not word.startswith("-")), None)
-
-
 def on_stop(handler: Callable[[int], None]) -> None:
     for number in STOPS:
         signal.signal(number, lambda received, _: handler(received))

@@ -10,7 +10,7 @@ from becalm.cli.options import Cli, RunId, json_value
 from becalm.model.errors import BadInput
 from becalm.model.names import parse_labels
 
-commands = Commands("Run agents")
+commands = Commands()
 
 Input = Annotated[
     str | None,

@@ -1,16 +1,16 @@
-"""Looking after the store: `init`, `prune` and `workers`."""
+"""Looking after the store: `init`, `doctor`, `prune` and `workers`."""
 
 from typing import Annotated
 
 import typer
 
 from becalm.cli import output
-from becalm.cli.command import Commands
+from becalm.cli.command import ERROR, Commands
 from becalm.cli.look import workers_table
 from becalm.cli.options import Cli, DryRun, Reason, Runs, duration
 from becalm.cli.repair import report
 
-commands = Commands("Set up and maintain")
+commands = Commands()
 
 
 @commands.add()
@@ -23,6 +23,18 @@ def init(cli: Cli) -> None:
         cli.emit(done, f"The store {done.store} is up to date.")
     else:
         cli.emit(done, f"Upgraded the store {done.store} from format {done.previous_format} to {done.format}.")
+
+
+@commands.add()
+def doctor(cli: Cli) -> None:
+    """Check the store, its durability, and the workers.
+
+    Exits 1 if there is a problem. Warnings alone exit 0.
+    """
+    found = cli.fleet.doctor()
+    rows = [(each.check, each.status, each.detail) for each in found.findings]
+    cli.emit(found, lambda: output.table(("CHECK", "STATUS", "DETAIL"), rows))
+    raise typer.Exit(0 if found.ok else ERROR)
 
 
 @commands.add()

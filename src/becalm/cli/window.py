@@ -8,17 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import typer
-from typer.core import TyperCommand
 
 from becalm.cli import output, signals
-from becalm.cli.command import ERROR, REFUSED, Commands
+from becalm.cli.command import ERROR, REFUSED, Command, Commands
 from becalm.cli.options import Cli, Standing
 from becalm.cli.pause import SIGNALLED, Ramp, Request, place_hold, report_resume, resume_progress, summary
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BadInput, StoreUnavailable
 from becalm.model.names import shell
 
-commands = Commands("Pause and resume")
+commands = Commands()
 
 FORWARDED = (*signals.STOPS, signal.SIGHUP)
 RETRY_S = 0.25
@@ -43,7 +42,7 @@ class Window:
     holds: list[str] = field(default_factory=list)
 
 
-class _WithCommand(TyperCommand):
+class _WithCommand(Command):
     """Click would add the words after `--` to the run ids."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from becalm.worker.loading import Agents
     from becalm.worker.worker import Worker
 
-commands = Commands("Run agents")
+commands = Commands()
 log = logging.getLogger("becalm")
 
 GRACE_S = 3.0
@@ -54,7 +54,7 @@ class FleetSettings(Settings):
     """Also how it shares a fleet with other workers."""
 
     concurrency: Annotated[
-        int | None, typer.Option("--concurrency", metavar="N", help="How many runs at once.", show_default="200")
+        int | None, typer.Option("--concurrency", metavar="N", help="How many runs at once. By default 200.")
     ] = None
     lease: Annotated[str | None, duration("--lease", "After this much silence, others may take its runs.")] = None
     dead_after: Annotated[str | None, duration("--dead-after", "After this much silence, it counts as dead.")] = None

@@ -1,6 +1,5 @@
 """What every operator action is given, and how an action becomes a method with an `.aio` form."""
 
-import asyncio
 import functools
 import inspect
 import os
@@ -35,6 +34,8 @@ class Method(Generic[P, R]):
 
     async def aio(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """The same, without blocking the event loop."""
+        import asyncio  # A command never needs it, and it is slow to load.
+
         return await asyncio.to_thread(self._call, *args, **kwargs)
 
 

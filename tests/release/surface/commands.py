@@ -84,7 +84,7 @@ def _flags(name, command):
 def _tour(hook):
     shutil.copy(Path(stored_agents.__file__).with_name("format-1.db"), "fleet.db")
     Path("rows.csv").write_text("item\ndesk\n")
-    fleet, app = becalm.Fleet("fleet.db"), build()
+    fleet = becalm.Fleet("fleet.db")
     stranger = becalm.Fleet("other.db")
     stranger.init()
 
@@ -102,7 +102,7 @@ def _tour(hook):
     for line in TOUR.strip().replace("\n", "|").split("|"):
         words = shlex.split(line)
         words = [fill_ins[word](words[0]) if word in fill_ins else word for word in words]
-        done = CliRunner().invoke(app, ["--json", "--url", "fleet.db", *words], catch_exceptions=False)
+        done = CliRunner().invoke(build(words[0]), ["--json", "--url", "fleet.db", *words], catch_exceptions=False)
         yield words, done.exit_code, done.stdout
 
 

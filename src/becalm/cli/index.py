@@ -1,0 +1,79 @@
+"""Every command, and where it is defined. `becalm --help` prints this and loads nothing else."""
+
+SECTIONS = {
+    "Try it": [("demo", "demo", "Watch a real fleet come through a deploy, a kill and more.")],
+    "Run agents": [
+        ("worker", "work", "Work on runs until stopped."),
+        ("run", "work", "Start one run and work on it here, until it ends or parks."),
+        ("start", "start", "Queue runs for the workers."),
+        ("send", "start", "Leave a message for a run."),
+    ],
+    "Look": [
+        ("status", "look", "Runs by status, holds, workers, and what needs a person."),
+        ("ls", "look", "List runs, newest first."),
+        ("show", "look", "Why a run is not moving, what it will do next, and what to type."),
+        ("holds", "look", "List holds, with how long each took."),
+        ("artifact", "look", "Print a draft or a file that a run saved."),
+    ],
+    "Pause and resume": [
+        ("pause", "pause", "Place a hold, and wait until its scope is quiet."),
+        ("resume", "pause", "Lift a hold, and wait until each checkpoint is validated."),
+        ("window", "window", "Pause, run a command once the scope is quiet, and resume."),
+    ],
+    "Decide": [
+        ("reviews", "reviews", "List what waits for approval or for an answer."),
+        ("approve", "reviews", "Let a call run once, with exactly these arguments."),
+        ("reject", "reviews", "Refuse a call or decline a question."),
+        ("answer", "reviews", "Answer a question that an agent asked."),
+        ("resolve", "repair", "Say whether an effect in doubt happened."),
+        ("retry", "repair", "Let failed runs go on from their error."),
+        ("cancel", "repair", "End runs and their children."),
+        ("accept", "repair", "Let a recorded outcome stand, although its arguments changed."),
+        ("rewind", "repair", "Set aside the steps that new code does not make."),
+    ],
+    "Check and replay": [
+        ("check", "postmortem", "Find the unfinished runs that new code cannot continue."),
+        ("replay", "postmortem", "Replay a run up to the call that it was about to make."),
+        ("export", "postmortem", "Write a run's checkpoint as a bundle that replays with no store."),
+    ],
+    "Costs and incidents": [
+        ("budget", "budget", "Cap what runs may spend. Reaching a cap pauses them."),
+        ("spend", "budget", "Where the money went: by agent, call, run and hour."),
+        ("breaker", "breaker", "Hold an upstream when its calls fail across the fleet."),
+        ("notify", "notify", "Page people, or call a webhook, when a run needs somebody."),
+    ],
+    "Set up and maintain": [
+        ("init", "store", "Create the store, or upgrade it."),
+        ("doctor", "store", "Check the store, its durability, and the workers."),
+        ("workers", "store", "List the workers, or forget one that is dead."),
+        ("prune", "store", "Delete finished runs and their journals."),
+        ("serve", "serve", "Serve the console, the HTTP API and Prometheus metrics."),
+        ("token", "serve", "Issue, list and revoke tokens for the console and the API."),
+        ("ledger", "ledger", "Keep a signed, public log of who did what."),
+    ],
+}
+"""Under each heading: the command, its module in this package, and what it is for."""
+
+MODULES = {command: module for section in SECTIONS.values() for command, module, _ in section}
+
+_PAGE = """Usage: becalm [--url URL] [--json] COMMAND [ARGS]...
+
+Pause a fleet of AI agents and resume it, with nothing done twice and nothing lost.
+
+{sections}
+
+Options:
+  --url URL   The store. By default BECALM_URL, else .becalm/fleet.db.
+  --json      Print JSON.
+  --version   Print the version.
+  -h, --help  Print this. For a command's own: becalm COMMAND --help
+
+Exit status: 0 done, 1 error, 2 usage, 3 timed out, 4 refused or not verified."""
+
+
+def help_page() -> str:
+    sections = (
+        "\n".join([f"{heading}:", *(f"  {command:<10}  {purpose}" for command, _, purpose in section)])
+        for heading, section in SECTIONS.items()
+    )
+    return _PAGE.format(sections="\n\n".join(sections))
