@@ -76,6 +76,16 @@ def test_a_step_that_outlasts_several_leases_keeps_its_run(fleet, cli, url, worl
     assert len(lines("at-step")) == 3
 
 
+def test_a_lease_shorter_than_the_stores_poll_is_renewed(fleet, url, world, monkeypatch):
+    monkeypatch.setattr(type(fleet._store.dialect), "poll_s", 3600)
+    fleet.start(shop.browser, "a", "step", id="r")
+    with working(url, shop.browser, concurrency=1, lease="200ms"):  # It is full, so it makes no claims either.
+        world.arrival("step")
+        since = fleet.workers()[0].seen_at
+        eventually(lambda: fleet.workers()[0].seen_at > since + 0.4)
+        world.open("step")
+
+
 def test_a_dead_neighbours_runs_are_taken_over_without_waiting_for_its_lease(fleet, cli, url, world):
     fleet.start(shop.buyer, "reconciled", 5, "before-charge", id="r")
     neighbour = cli.worker("--lease", "10m", file="support.shop")

@@ -60,8 +60,10 @@ class Writer:
 
     def run(self) -> None:
         while not self.stopped and not self.retiring:
+            # A short lease falls due sooner than the next poll.
+            wait_s = min(self._store.dialect.poll_s, max(0.0, self.report_due - time.monotonic()))
             try:
-                writes = self.work.get(timeout=self._store.dialect.poll_s)
+                writes = self.work.get(timeout=wait_s)
             except queue.Empty:
                 writes = None
             if self.stopped:
