@@ -17,7 +17,7 @@ from becalm.journal.trees import MAX_BYTES, MAX_DEPTH, Tree, canonical, over_the
 # Python refuses to print or parse a decimal integer of more than 4,300 digits.
 MAX_PLAIN_INT_BITS = 14_000
 _WORTH_REMEMBERING_BYTES = 4096
-_USE_DATA = "Use plain data, a dataclass or a pydantic model, or name the parameter in ignore=."
+_USE_DATA = "Use plain data, a dataclass or a pydantic model. If it is an argument, you can list it in ignore=."
 
 
 class Obstacle(Exception):
