@@ -1,0 +1,234 @@
+"""The reference pages have all of the public surface, and nothing that is not in it."""
+
+import importlib
+import re
+import tomllib
+from collections import defaultdict
+from functools import reduce
+
+import pytest
+from docs.reference import facts, first_column, rows, spans, spelt
+from fastapi.testclient import TestClient
+
+import becalm
+from becalm.testing import Harness
+from docs import pages
+
+PYTHON, FLEET, COMMANDS, HTTP, RESULTS = (
+    f"docs/{name}.md" for name in ("python", "fleet", "commands", "http", "results")
+)
+FLAG = re.compile(r"(?<![\w-])--?[a-z][a-z-]*")
+
+
+def grouped(pairs):
+    groups = defaultdict(set)
+    for key, *rest in pairs:
+        groups[key].add(rest[0] if len(rest) == 1 else tuple(rest))
+    return groups
+
+
+def python_entries():
+    """Each entry as it is written, by its full name."""
+    written = first_column(PYTHON, "Name") | first_column(FLEET, "Name", "Method")
+    names = {each: re.match(r"(?:await )?([\w.]+)", each)[1] for each in written}
+    return {
+        "becalm." + re.sub("^Harness", "testing.Harness", name.removeprefix("becalm.")): (name, each)
+        for each, name in names.items()
+    }
+
+
+def test_python_has_every_public_name():
+    names = {name for (name,) in facts(r"(becalm[\w.]+)(?<!\.aio)")} - {"becalm.errors"}
+    entries = python_entries()
+    rows_by_entry = {spans(row[0])[0]: " ".join(row) for row in rows(pages.read(PYTHON), "Name")}
+
+    def is_attribute_in_its_owners_row(name):
+        owner, _, attribute = name.rpartition(".")
+        row = rows_by_entry.get(entries[owner][1], "") if owner in entries else ""
+        return re.search(rf"`{attribute}`|[( ]{attribute}[=,]", row)
+
+    assert set(entries) - names == set()
+    assert [name for name in names - set(entries) if not is_attribute_in_its_owners_row(name)] == []
+    for (member,) in facts(r"becalm[\w.]+\(\)\.(\w+)") | facts(r"pytest fixture (\w+)"):
+        assert f"`{member}`" in pages.read(PYTHON)
+
+
+def test_python_gives_the_real_signatures():
+    for (module,) in facts(r"(becalm\.integrations\.\w+)\.wrap"):
+        importlib.import_module(module)
+    with Harness() as harness:
+        worker = becalm.Worker(becalm.agent(name="unused")(nothing), url="unused.db")
+        instances = {"Fleet": harness.fleet, "Harness": harness, "Worker": worker, "Child": becalm.Child("id")}
+        for full_name, (name, written) in python_entries().items():
+            owner, *path = name.split(".")
+            found = (
+                getattr(instances[owner], *path)
+                if owner in instances
+                else reduce(getattr, full_name.split(".")[1:], becalm)
+            )
+            if written != name or not isinstance(found, type):
+                assert written == spelt(name, found)
+
+
+async def nothing():
+    pass
+
+
+def test_python_explains_every_option_that_no_signature_shows():
+    hidden = {option for (option,) in facts(r"becalm[\w.]+\((\w+)\) by name")}
+    every = {option for (option,) in facts(r"becalm[\w.]+\((\w+)\) .*")}
+
+    assert hidden <= first_column(PYTHON, "Option") | first_column(FLEET, "Option") <= every
+
+
+def test_python_gives_the_errors_their_bases():
+    table = [row for row in rows(pages.read(PYTHON), "Name") if row[0].startswith("`errors.")]
+
+    assert {(*spans(row[0]), base) for row in table for base in spans(row[1])} == facts(
+        r"becalm\.(errors\.\w+) is a (\w+)"
+    )
+
+
+def test_python_names_the_extras():
+    extras = tomllib.loads(pages.read("pyproject.toml"))["project"]["optional-dependencies"]
+
+    assert first_column(PYTHON, "Extra") == set(extras) - {"dev"}
+
+
+def linked_types(cell):
+    return re.findall(r"\[`(\w+)`\]\((?:results\.md)?#", cell)
+
+
+def test_fleet_names_the_result_of_each_method():
+    written = {
+        (re.match(r"`Fleet\.(\w+)", row[0])[1], f"list[{name}]" if row[1].startswith("list of") else name)
+        for row in rows(pages.read(FLEET), "Method")
+        for name in linked_types(row[1])
+    }
+
+    assert written == facts(r"becalm\.Fleet\.(\w+) -> (.*)")
+
+
+def result_fields():
+    """Each result's fields, with their types."""
+    found = defaultdict(set)
+    for section in pages.read(RESULTS).split("\n### ")[1:]:
+        name = section.split()[0]
+        for base in linked_types(section):
+            found[name] |= found[base]
+        for row in rows(section, "Field"):
+            fields, types = spans(row[0]), spans(row[1])
+            found[name] |= set(zip(fields, types * len(fields) if len(types) == 1 else types, strict=True))
+    return found
+
+
+def test_results_has_every_field_with_its_type():
+    written = result_fields()
+
+    assert {(field,) for field, _ in written.pop("Event")} == facts(r"result Event\.(\w+)")
+    assert written == grouped(facts(r"result (\w+)\.(\w+): (.*)"))
+
+
+def test_results_has_every_word_that_a_field_can_be():
+    sections = grouped((section.split()[0], section) for section in pages.read(RESULTS).split("\n### ")[1:])
+    words = facts(r"result (?!Run\.|RunDetail\.|BudgetSet\.)(\w+)\.\w+ may be (\w+)")
+
+    assert [(name, word) for name, word in words if f"`{word}`" not in "".join(sections[name])] == []
+    assert {(status,) for status in first_column("docs/concepts.md", "Status")} == facts(
+        r"result Run\.status may be (\w+)"
+    )
+
+
+def command_rows():
+    """Each command's synopsis and JSON, by its name."""
+    options = " ".join(first_column(COMMANDS, "Worker option"))
+    return {
+        re.match(r"[a-z]+( [a-z]+)?", synopsis)[0]: (synopsis.replace("WORKER OPTIONS", options), row[2])
+        for row in rows(pages.read(COMMANDS), "Command")
+        for synopsis in spans(row[0])
+    }
+
+
+def test_commands_has_every_command_with_its_flags():
+    flags = grouped(facts(r"\$ becalm ([a-z ]+) (-[a-z-]+).*"))
+    everywhere, scope = {"--url", "--json"}, set(FLAG.findall(" ".join(first_column(COMMANDS, "Part"))))
+
+    assert set(command_rows()) == set(flags)
+    for name, (synopsis, _) in command_rows().items():
+        assert ("SCOPE" in synopsis) == ("--all" in flags[name]), name
+        assert set(FLAG.findall(synopsis)) == flags[name] - everywhere - (scope if "SCOPE" in synopsis else set()), name
+    assert scope <= set().union(*flags.values())
+
+
+def test_commands_gives_the_real_defaults_and_required_flags():
+    written = command_rows()
+    defaults = {
+        (name, flag, value)
+        for name, (synopsis, _) in written.items()
+        for flag, value in re.findall(r"\[(--[a-z-]+) ([a-z0-9.]+)\]", synopsis)
+    }
+    for option, default, _ in rows(pages.read(COMMANDS), "Worker option"):
+        defaults |= facts(rf"\$ becalm (worker) ({FLAG.search(option)[0]}) VALUE = ({re.escape(default)})")
+
+    assert defaults == facts(r"\$ becalm ([a-z ]+) (--[a-z-]+) VALUE = (.*)")
+    for name, flag in facts(r"\$ becalm ([a-z ]+) (--[a-z-]+) VALUE, required"):
+        assert f" {flag} " in written[name][0], name
+
+
+def test_commands_has_every_field_that_each_prints():
+    fields, printed = result_fields(), grouped(facts(r"\$ becalm ([a-z ]+) prints \[?(\w+)\]?"))
+    for name, (_, cell) in command_rows().items():
+        types = linked_types(cell)
+
+        assert {field for each in types for field, _ in fields[each]} | set(spans(cell)) - set(types) == printed[
+            name
+        ], name
+
+
+@pytest.mark.parametrize(
+    ("page", "header", "pattern"),
+    [
+        (COMMANDS, "Variable", r"variable (.*)"),
+        ("docs/monitoring.md", "Metric", r"metric (\w+) \w+"),
+        ("docs/monitoring.md", "Path", r"probe (.*)"),
+        ("docs/notifications.md", "`--on` (by default all)", r"notify --on (.*)"),
+    ],
+)
+def test_a_table_has_every_name_of_its_kind(page, header, pattern):
+    assert {(name,) for name in first_column(page, header)} == facts(pattern)
+
+
+def routes():
+    return {spans(row[0])[0].replace(" ", " /api/v1"): row[1:] for row in rows(pages.read(HTTP), "Route")}
+
+
+def test_http_has_every_route_with_its_fields_and_its_answer():
+    assert {(route, spans(row[1])[0]) for route, row in routes().items()} == facts(r"((?:GET|POST) \S+) is (\w+)")
+    for route, (_, _, takes, answer) in routes().items():
+        takes = takes.replace("a scope", "`ids=[]`, `all=false`, `agent`, `labels`").replace(
+            "paging", "`limit=100`, `cursor`"
+        )
+        written = {(span.replace("=", " = "),) for span in spans(re.sub(r"\*\*`(\w+)`\*\*", r"`\1, required`", takes))}
+        assert written == facts(rf"{re.escape(route)} [?.](.*)"), route
+        types = ["Page"] if answer.startswith("page of") else linked_types(answer)
+        assert {(name,) for name in types} == facts(rf"{re.escape(route)} -> (\w+)"), route
+
+
+def test_http_gives_the_least_role_that_each_route_accepts(tmp_path):
+    roles = ("viewer", "reviewer", "operator")
+    fleet = becalm.Fleet(tmp_path / "fleet.db")
+    fleet.init()
+    tokens = {role: {"authorization": f"Bearer {fleet.create_token(role, role=role).token}"} for role in roles}
+    with TestClient(becalm.web_app(tmp_path / "fleet.db"), base_url="http://127.0.0.1") as client:
+        for route, (role, *_) in routes().items():
+            method, path = route.split()
+            body = {} if method == "POST" else None
+            statuses = (client.request(method, path, headers=tokens[each], json=body).status_code for each in roles)
+
+            assert next(each for each, status in zip(roles, statuses, strict=True) if status != 403) == role, route
+
+
+def test_http_has_the_status_of_every_error():
+    written = {(status, spans(kind)[0]) for status, kind, _ in rows(pages.read(HTTP), "Status")}
+
+    assert facts(r"becalm\.errors\.\w+ answers (\d+) (\w+)") <= written
