@@ -8,7 +8,7 @@ from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, duration
 from becalm.model.duration import human
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
     from becalm.fleet.breakers import BreakerInfo
@@ -58,4 +58,4 @@ def remove_breaker(cli: Cli, upstream: Upstream, reason: Reason = None, dry_run:
 
 def _rule(found: "BreakerInfo") -> str:
     within = human(found.within_seconds)
-    return f"{found.percent}% of calls fail within {within}, in {output.count(found.runs, 'run')}"
+    return f"{found.percent}% of calls fail within {within}, in {counted(found.runs, 'run')}"

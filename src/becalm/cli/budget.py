@@ -8,7 +8,7 @@ import typer
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, Standing, duration
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
     from becalm.fleet.budgets import BudgetInfo
@@ -50,7 +50,7 @@ def set_budget(
     caps: dict[str, Any] = {"usd": usd, "tokens": tokens, "calls": calls, "each_run": each_run, "per": per}
     found = cli.fleet.set_budget(name, *scope.ids, reason=reason, dry_run=dry_run, **caps, **scope.where)
     done = "Would set" if dry_run else "Set"
-    covers = output.count(found.covered, "unfinished run")
+    covers = counted(found.covered, "unfinished run")
     cli.emit(found, f"{done} budget {name} on {found.scope} ({covers}): {found.summary}.")
     _name_holds(found)
 
@@ -69,7 +69,7 @@ def remove_budget(cli: Cli, name: Name, reason: Reason = None, dry_run: DryRun =
 def _name_holds(found: "BudgetInfo") -> None:
     if found.holds:
         cause = shell(f"budget:{found.name}")
-        output.note(f"It still has {output.count(len(found.holds), 'hold')} in place: becalm resume {cause}")
+        output.note(f"It still has {counted(len(found.holds), 'hold')} in place: becalm resume {cause}")
 
 
 def budgets_table(budgets: Sequence["BudgetInfo"], indent: int = 0) -> None:

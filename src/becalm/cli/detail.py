@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from becalm.cli import output
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
 from becalm.model.status import in_words
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def describe(run: "RunDetail") -> None:
             "Result": output.value(run.result, LONG) if run.status == "done" else None,
             "Error": run.error,
             "Trace": (run.trace or "").strip(),
-            "Spent": f"{output.usd(run.usd)}, {output.count(run.tokens, 'token')}" if run.usd or run.tokens else None,
+            "Spent": f"{output.usd(run.usd)}, {counted(run.tokens, 'token')}" if run.usd or run.tokens else None,
             "Unread": ", ".join(f"{count} on {topic}" for topic, count in run.unread.items()),
         }
     )

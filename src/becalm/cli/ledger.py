@@ -1,9 +1,9 @@
 """The ledger's commands."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,7 +12,7 @@ from becalm.cli import output
 from becalm.cli.command import REFUSED, Commands
 from becalm.cli.options import Cli, OutputFile, Reason, RunId
 from becalm.model.errors import NotVerified
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
     from becalm.fleet.ledger import LedgerInfo, Verified
@@ -101,14 +101,11 @@ def publish(cli: Cli, folder: Annotated[str, typer.Argument(metavar="DIR", help=
 @ledger.add()
 def receipt(cli: Cli, run: RunId, to: OutputFile = None) -> None:
     """Make one file that proves offline what a run did and who approved it. It holds the run's data."""
-    from becalm.ledger.files import explained
-
-    text = cli.fleet.receipt(run)
+    data = cli.fleet.receipt(run).encode()
     if to is None:
-        typer.echo(text, nl=False)
+        sys.stdout.buffer.write(data)
         return
-    with explained("write", Path(to)), open(to, "w", opener=output.for_owner_only) as file:
-        file.write(text)
+    output.private_file(to, data)
     cli.emit({"run": run, "file": to}, f"Wrote {to}. Check it: becalm ledger verify {shell(to)} --key KEY")
 
 
@@ -135,7 +132,7 @@ def _show(cli: Cli, info: "LedgerInfo", what: str) -> None:
 
 def _show_verified(found: "Verified", *, of_store: bool) -> None:
     if found.run is None:
-        journals = f" and {output.count(found.journals, 'sealed journal' if found.sealed else 'journal')}"
+        journals = f" and {counted(found.journals, 'sealed journal' if found.sealed else 'journal')}"
         output.say(f"Verified {_entries(found.size)}{journals if of_store else ''} with {found.public_key}")
         return
     output.say(f"Verified the receipt of run {found.run} with {found.public_key}")
@@ -159,15 +156,9 @@ def _table(entries: Sequence["LedgerEntry"]) -> None:
 
 
 def _summary(entry: "LedgerEntry") -> str:
-    named = (
-        "hold",
-        "budget",
-        "holder",
-        "agent",
-        "name",
-        "owner",
-        *(("version", "code") if "code" in entry.data else ()),
-    )
+    named = ["hold", "budget", "holder", "agent", "name", "owner"]
+    if "code" in entry.data:  # Otherwise `version` is a review's.
+        named += ["version", "code"]
     return " ".join(f"{name}={entry.data[name]}" for name in named if entry.data.get(name) is not None)
 
 
@@ -181,4 +172,4 @@ def _entries(count: int) -> str:
 
 def _warn_unsigned(count: int) -> None:
     if count:
-        output.warn(f"{output.count(count, 'newer event')} will be signed when a worker or command has the key.")
+        output.warn(f"{counted(count, 'newer event')} will be signed when a worker or command has the key.")

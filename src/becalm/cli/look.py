@@ -12,12 +12,14 @@ from becalm.cli import budget, detail, notify, output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, RunId, Runs
 from becalm.model.errors import StoreUnavailable
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
 from becalm.model.status import FINAL, in_words
 
 if TYPE_CHECKING:
     from becalm.fleet.details import RunDetail
-    from becalm.fleet.overview import FleetStatus, HoldInfo, WorkerInfo
+    from becalm.fleet.hold_listing import HoldInfo
+    from becalm.fleet.overview import FleetStatus
+    from becalm.fleet.team import WorkerInfo
 
 commands = Commands()
 
@@ -56,11 +58,11 @@ def _status(fleet: "FleetStatus") -> None:
         if fleet.runs[status]
     ]
     attention += [
-        [f"No live worker knows {agent} ({output.count(count, 'run')})", "becalm worker FILE"]
+        [f"No live worker knows {agent} ({counted(count, 'run')})", "becalm worker FILE"]
         for agent, count in fleet.agents_without_worker.items()
     ]
     attention += [
-        [f"{output.count(count, 'hold')} placed by {cause}", f"becalm resume {shell(cause)}"]
+        [f"{counted(count, 'hold')} placed by {cause}", f"becalm resume {shell(cause)}"]
         for cause, count in causes.items()
     ]
     attention += [

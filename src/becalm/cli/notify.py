@@ -10,7 +10,8 @@ from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
 from becalm.cli.options import Cli, DryRun, Reason, Scope
 from becalm.model.errors import NotFound
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
+from becalm.notify.alerts import TOPICS
 
 if TYPE_CHECKING:
     from becalm.fleet.notifying import NotifierInfo
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 commands = Commands()
 
 MAX_LINE = 8192
-EVENTS = "budget, budget_warning, tripwire, breaker, crashes, lost_commits, review, in_doubt, refused or failed"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The notifier's name.")]
 
@@ -48,7 +48,7 @@ def set_notifier(
     ],
     scope: Scope,
     on: Annotated[
-        list[str] | None, typer.Option("--on", metavar="EVENT", help=f"{EVENTS}. By default all of them.")
+        list[str] | None, typer.Option("--on", metavar="EVENT", help=f"{', '.join(TOPICS)}. By default all of them.")
     ] = None,
     secret: Annotated[
         str | None, typer.Option("--secret", metavar="whsec_…", help="Signs a webhook. By default one is made.")
@@ -78,7 +78,7 @@ notify.add("ls")(list_notifiers)
 def remove_notifier(cli: Cli, name: Name, reason: Reason = None, dry_run: DryRun = False) -> None:
     """Remove a notifier, and its unsent pages."""
     found = cli.fleet.remove_notifier(name, reason=reason, dry_run=dry_run)
-    unsent = f", with {output.count(found.unsent, 'unsent page')}" if found.unsent else ""
+    unsent = f", with {counted(found.unsent, 'unsent page')}" if found.unsent else ""
     cli.emit(found, f"{'Would remove' if dry_run else 'Removed'} notifier {name}{unsent}.")
 
 
@@ -100,7 +100,7 @@ def troubles(notifiers: Sequence["NotifierInfo"]) -> list[list[str]]:
     """What is wrong with deliveries, each with what to type."""
     return [
         [
-            f"{output.count(each.unsent if each.stopped else each.failing, 'page')} to {each.name} "
+            f"{counted(each.unsent if each.stopped else each.failing, 'page')} to {each.name} "
             f"failed to be delivered. {each.error}",
             f"becalm notify set {shell(each.name)} URL" if each.stopped else f"becalm notify test {shell(each.name)}",
         ]

@@ -3,7 +3,6 @@
 Text is escaped here and never wrapped, cut or read as markup, so ids and commands can be copied.
 """
 
-import dataclasses
 import json as jsonlib
 import os
 import shutil
@@ -16,7 +15,9 @@ from typing import Any, Self
 
 import typer
 
+from becalm.fleet.results import plain
 from becalm.model.duration import human
+from becalm.model.errors import BecalmError
 from becalm.model.names import visible
 
 PLAIN_PROGRESS_S = 2.0
@@ -50,14 +51,18 @@ def error(text: str) -> None:
     note(f"Error: {text}", "red")
 
 
-def for_owner_only(path: str, flags: int) -> int:
-    """An `opener` for a file that holds a run's data."""
-    return os.open(path, flags, 0o600)
+def private_file(path: str, data: bytes) -> None:
+    """For a run's data, so only its owner may read it."""
+    try:
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+    except OSError as error:
+        raise BecalmError(f"Cannot write {path}: {error.strerror}. Check the path and its permissions.") from None
 
 
 def json(data: object, *, one_line: bool = False) -> None:
     # ASCII, so that no character in it can drive a terminal.
-    _write(jsonlib.dumps(data, default=_plain, indent=None if one_line else 2))
+    _write(jsonlib.dumps(data, default=plain, indent=None if one_line else 2))
 
 
 def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:
@@ -103,7 +108,7 @@ def usd(amount: Decimal) -> str:
 
 def value(data: object, limit: int | None = None) -> str:
     """A user's value as JSON on one line."""
-    text = jsonlib.dumps(data, default=_plain, ensure_ascii=False)
+    text = jsonlib.dumps(data, default=plain, ensure_ascii=False)
     return text if limit is None or len(text) <= limit else f"{text[: limit - 1]}…"
 
 
@@ -121,10 +126,6 @@ def ago(moment: float | None) -> str | None:
 
 def span(seconds: float | None) -> str | None:
     return None if seconds is None else human(seconds)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class Progress:
@@ -163,15 +164,3 @@ def _write(text: str, *, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
     typer.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
-
-
-def _plain(data: object) -> object:
-    if isinstance(data, Decimal):
-        return format(data, "f")
-    if dataclasses.is_dataclass(data):
-        return {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
-    if isinstance(data, Mapping):
-        return dict(data)
-    if isinstance(data, set | frozenset):
-        return sorted(data)
-    raise TypeError(f"{type(data).__name__} has no JSON form.")

@@ -10,7 +10,7 @@ from becalm.cli.command import REFUSED, TIMED_OUT, Commands
 from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, duration
 from becalm.model.duration import human
 from becalm.model.errors import StoreUnavailable
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
     from becalm.fleet.pausing import InFlight, Pause
@@ -90,7 +90,7 @@ def place_hold(cli: Cli, scope: Standing, request: Request, *, wait: bool = True
 
 def summary(state: "Pause") -> str:
     if state.hold is None:
-        return f"Would hold {output.count(state.covered, 'run')}, {state.covered - state.parked:,} of them running."
+        return f"Would hold {counted(state.covered, 'run')}, {state.covered - state.parked:,} of them running."
     parked, resume = f"{state.parked:,} of {state.covered:,} parked", f"becalm resume {shell(state.hold)}"
     if state.quiet:
         return f"Quiet in {human(state.seconds)}: {parked} under hold {state.hold}.\nTo lift it: {resume}"
@@ -157,11 +157,11 @@ def resume(
         )
     which = f"{len(state.lifted):,} holds of {state.hold}" if len(state.lifted) > 1 else f"hold {state.hold}"
     if dry_run:
-        cli.emit(state, f"Would lift {which}, which covers {output.count(state.queued, 'parked run')}.")
+        cli.emit(state, f"Would lift {which}, which covers {counted(state.queued, 'parked run')}.")
     elif no_wait:
         cli.emit(state, f"Lifted {which}.")
     else:
-        resumed = f"{output.count(state.resumed, 'run')} resumed in {human(state.seconds)}"
+        resumed = f"{counted(state.resumed, 'run')} resumed in {human(state.seconds)}"
         cli.emit(state, f"Lifted {which}: {resumed}.")
     raise typer.Exit(report_resume(cli, state, waited=not no_wait and not dry_run))
 
@@ -175,12 +175,12 @@ def report_resume(cli: Cli, state: "Resume", *, waited: bool = True) -> int:
     for other in state.holds:
         output.note(f"Hold {other} still applies: becalm resume {shell(other)}")
     if state.refused:
-        output.note(f"Refused: {output.count(len(state.refused), 'run')}. Nothing ran for them. See why:", "red")
+        output.note(f"Refused: {counted(len(state.refused), 'run')}. Nothing ran for them. See why:", "red")
         output.note("\n".join(f"  becalm show {shell(run)}" for run in state.refused[:NAMED]))
     if len(state.refused) > NAMED:
         output.note(f"  and {len(state.refused) - NAMED:,} more: becalm ls --status refused")
     if state.queued and waited:
-        left = f"Queued: {output.count(state.queued, 'run')}"
+        left = f"Queued: {counted(state.queued, 'run')}"
         if state.timed_out:
             output.note(f"{left}, which the workers had not validated in time. See: becalm status")
         elif _no_live_worker(cli):

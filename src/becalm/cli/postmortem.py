@@ -13,6 +13,7 @@ from becalm.cli import detail, output, signals
 from becalm.cli.command import REFUSED, Commands, reading_files
 from becalm.cli.options import Cli, OutputFile, RunId, Runs
 from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
+from becalm.model.names import counted
 
 if TYPE_CHECKING:
     from becalm.fleet.bundles import Bundle
@@ -59,8 +60,8 @@ def _describe_check(checked: "Checked", source: str) -> None:
         output.say(f"Run {finding.id} would resume, and then fail: {finding.because}")
     for agent, runs in checked.missing.items():
         some = " ".join(runs[:EXPLAINED]) + (" …" if len(runs) > EXPLAINED else "")
-        output.say(f"Not checked, because {source} has no agent {agent}: {output.count(len(runs), 'run')} ({some})")
-    total = output.count(len(checked.ok) + len(checked.refused), "run")
+        output.say(f"Not checked, because {source} has no agent {agent}: {counted(len(runs), 'run')} ({some})")
+    total = counted(len(checked.ok) + len(checked.refused), "run")
     output.say(f"Checked {total}: {len(checked.ok):,} would resume, {len(checked.refused):,} would be refused.")
 
 
@@ -128,14 +129,14 @@ def _describe_replay(report: "Replayed") -> None:
         {
             "Run": f"{report.id} ({report.status})",
             "Agent": report.agent,
-            "Replayed": f"{output.count(report.calls, 'recorded call')}, and ran none",
+            "Replayed": f"{counted(report.calls, 'recorded call')}, and ran none",
             "Stopped": stops[report.stopped],
             "Where": "\n".join(report.where),
             "Because": None if report.because == report.error else report.because,
             "State": output.value(report.state) if report.state else None,
             "Result": output.value(report.result) if report.stopped == "returned" else None,
             "Error": report.error,
-            "Spent": f"{output.usd(report.usd)}, {output.count(report.tokens, 'token')}",
+            "Spent": f"{output.usd(report.usd)}, {counted(report.tokens, 'token')}",
         }
     )
     if report.usd or report.tokens:
@@ -156,11 +157,7 @@ def export(cli: Cli, run: RunId, to: OutputFile = None) -> None:
     if to is None:
         sys.stdout.buffer.write(data)
         return
-    try:
-        with open(to, "wb", opener=output.for_owner_only) as file:
-            file.write(data)
-    except OSError as error:
-        raise BecalmError(f"Cannot write {to}: {error.strerror}.") from None
+    output.private_file(to, data)
     cli.emit({"run": run, "file": to, "size": len(data)}, f"Wrote {to}.")
 
 

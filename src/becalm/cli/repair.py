@@ -8,6 +8,7 @@ from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, RunId, Runs, json_value
 from becalm.model.errors import BadInput
+from becalm.model.names import counted
 
 if TYPE_CHECKING:
     from becalm.fleet.selection import Changed
@@ -89,4 +90,4 @@ def report(cli: Cli, changed: "Changed", verb: str, past: str) -> None:
     cli.emit(changed, lambda: output.table(None, [[run] for run in changed.runs]))
     for run, why in changed.skipped.items():
         output.note(f"Skipped {run}. {why}")
-    output.note(f"{f'Would {verb}' if changed.dry_run else past} {output.count(len(changed.runs), 'run')}.")
+    output.note(f"{f'Would {verb}' if changed.dry_run else past} {counted(len(changed.runs), 'run')}.")

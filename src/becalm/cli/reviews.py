@@ -1,6 +1,6 @@
 """Reviews: `reviews`, `approve`, `reject` and `answer`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -8,7 +8,7 @@ from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, Reason, Runs, json_value
 from becalm.model.errors import BadInput
-from becalm.model.names import shell, visible
+from becalm.model.names import counted, shell, visible
 
 if TYPE_CHECKING:
     from becalm.fleet.reviews import ReviewInfo
@@ -48,14 +48,12 @@ def approve(
     reason: Reason = None,
 ) -> None:
     """Let a call run once, with exactly these arguments. An edit voids the approvals given before it."""
-    changes = None if edit is None else json_value(edit, "--edit")
+    changes: Any = None if edit is None else json_value(edit, "--edit")
     if edit is not None and not isinstance(changes, dict):
         raise BadInput("""--edit takes an object of new values, such as '{"cents": 500}'. Nothing was approved.""")
-    done = cli.fleet.approve(
-        review, changes if isinstance(changes, dict) else None, reason=reason, if_version=if_version
-    )
+    done = cli.fleet.approve(review, changes, reason=reason, if_version=if_version)
     missing = done.quorum - len(done.approvals)
-    rest = f" It needs {output.count(missing, 'more approval')}." if missing else ""
+    rest = f" It needs {counted(missing, 'more approval')}." if missing else ""
     cli.emit(done, f"Approved {done.call} in {done.run}.{rest}")
 
 

@@ -8,7 +8,7 @@ from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
 from becalm.cli.options import Cli, RunId, json_value
 from becalm.model.errors import BadInput
-from becalm.model.names import parse_labels
+from becalm.model.names import counted, parse_labels
 
 commands = Commands()
 
@@ -52,7 +52,7 @@ def start(
         done = cli.fleet.start_from(agent, file, labels=labels, dry_run=dry_run)
     cli.emit(done, lambda: output.table(None, [[each] for each in done.started]))
     already = f" {len(done.existing):,} had been started already." if done.existing else ""
-    return output.note(f"{'Would start' if dry_run else 'Started'} {output.count(len(done.started), 'run')}.{already}")
+    return output.note(f"{'Would start' if dry_run else 'Started'} {counted(len(done.started), 'run')}.{already}")
 
 
 @commands.add(context_settings={"ignore_unknown_options": True})  # So that a message can be a negative number.

@@ -15,7 +15,7 @@ from becalm.cli.options import Cli, Standing
 from becalm.cli.pause import SIGNALLED, Ramp, Request, place_hold, report_resume, resume_progress, summary
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BadInput, StoreUnavailable
-from becalm.model.names import shell
+from becalm.model.names import counted, shell
 
 commands = Commands()
 
@@ -162,6 +162,6 @@ def _describe(report: Window) -> None:
             "Hold": f"{report.hold} (lifted)",
             "To quiet": output.span(report.seconds_to_quiet),
             "Held": output.span(report.seconds_held),
-            "To resume": f"{output.span(report.seconds_to_resume)} ({output.count(report.resumed, 'run')})",
+            "To resume": f"{output.span(report.seconds_to_resume)} ({counted(report.resumed, 'run')})",
         }
     )

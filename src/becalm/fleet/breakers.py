@@ -45,7 +45,7 @@ def set_breaker(
     if breaker.within_s < 1:
         raise BadInput("--within must be at least 1s.")
     reason = optional_reason(reason)
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         if not dry_run:
             rows.save(tx, breaker)
             events.add(tx, self._actor, "breaker_set", reason=reason, **vars(breaker))
@@ -61,7 +61,7 @@ def breakers(self: Operator) -> list[BreakerInfo]:
 def remove_breaker(self: Operator, upstream: str, *, reason: str | None = None, dry_run: bool = False) -> BreakerInfo:
     """Remove a breaker, and return it as it stood. Its hold stays until it is lifted."""
     upstream, reason = check_id(upstream, "upstream"), optional_reason(reason)
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         known = rows.all_breakers(tx)
         if upstream not in known:
             hint = suggestion(upstream, known)

@@ -82,7 +82,7 @@ def set_budget(
         raise BadInput(f"{brief(per)} is not a period. Use --per hour, day or month.")
     caps_only = not (ids or each_run or per or any(value not in (None, False) for value in where.values()))
     scope = None if caps_only else standing_scope(ids, where)
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         if scope is None and (old := rows.named(tx, name)):
             budget = replace(old, cap=Amounts(*(b if a is None else a for a, b in zip(cap, old.cap, strict=True))))
         else:
@@ -103,7 +103,7 @@ def budgets(self: Operator) -> list[BudgetInfo]:
 def remove_budget(self: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> BudgetInfo:
     """Remove a budget and what it has counted, and return it as it stood. Its holds stay until they are lifted."""
     name, reason = check_id(name, "budget name"), optional_reason(reason)
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         if (budget := rows.named(tx, name)) is None:
             hint = suggestion(name, (each.name for each in rows.all_budgets(tx)))
             raise NotFound(f"There is no budget {shell(name)}.{hint} See what there is: becalm budget ls")

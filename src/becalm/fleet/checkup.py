@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from becalm.fleet.operator import Operator
-from becalm.fleet.overview import served_agents, worker_infos
+from becalm.fleet.team import served_agents, worker_infos
 from becalm.model.errors import StoreError
 from becalm.model.names import shell
 from becalm.store import checkup, runs

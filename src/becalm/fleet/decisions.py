@@ -1,23 +1,19 @@
 """Decisions about a run's journal. Each is stored, and the run's next execution applies it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
-from becalm.fleet import stopping, timeline
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.selection import Changed, select
-from becalm.fleet.starting import NOTHING
 from becalm.journal.chain import BrokenChain
 from becalm.journal.entries import Entry
 from becalm.journal.history import History
-from becalm.journal.record import Record
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
 from becalm.model.scope import Scope, Where, passing_scope
 from becalm.model.status import in_words
-from becalm.runtime.agents import encode_value
-from becalm.store import checkpoints, events, inbox, runs, scopes, workers
+from becalm.store import checkpoints, events, inbox, runs, scopes
 from becalm.store.connection import Tx
 from becalm.store.events import NewEvent
 from becalm.store.runs import RunRow
@@ -25,67 +21,6 @@ from becalm.store.scopes import Sql
 
 _AT_ONCE = 200
 _CHANGEABLE = scopes.either(runs.UNFINISHED, runs.FAILED)
-
-
-@dataclass(frozen=True)
-class Resolved:
-    run: str
-    call: str
-    name: str
-    happened: bool
-    dry_run: bool = False
-
-
-def resolve(
-    self: Operator,
-    run: str,
-    *,
-    happened: bool,
-    result: object = NOTHING,
-    call: str | None = None,
-    reason: str | None = None,
-    dry_run: bool = False,
-) -> Resolved:
-    """Say whether an effect in doubt happened. If it did, the agent gets `result`; if not, it runs again."""
-    reason = optional_reason(reason)
-    if type(happened) is not bool:
-        raise BadInput(f"Say whether it happened with True or False, not {happened!r}.")
-    if result is not NOTHING and not happened:
-        raise BadInput("An effect that did not happen has no result. Leave out --result.")
-    given = {} if result is NOTHING else {"result": encode_value(result, "the result")}
-    with self._store.write() as tx:
-        row = runs.get(tx, check_id(run, "run id"))
-        history = _history(tx, row)
-        record, reworded = _in_doubt(row, history, call)
-        if not happened and record.outcome is None:
-            _check_could_have_failed(tx, row, record)
-        entry = {
-            "is": "resolved",
-            "ref": record.ref,
-            "happened": happened,
-            "reworded": reworded,
-            "by": self._actor.name,
-            **given,
-        }
-        if not dry_run:
-            inbox.add_decisions(tx, [(row.n, entry)])
-            events.add(
-                tx,
-                self._actor,
-                "resolve",
-                run=row.id,
-                reason=reason,
-                call=record.ref,
-                name=record.name,
-                happened=happened,
-                **given,
-            )
-            history.apply(entry)
-            if row.cancel == "now" and not history.unsure():
-                stopping.end_as_cancelled(self, tx, [row])
-            else:
-                runs.requeue(tx, [row.n])
-        return Resolved(row.id, record.ref, record.name, happened, dry_run)
 
 
 def retry(
@@ -99,11 +34,9 @@ def retry(
     def decide(run: RunRow, history: Callable[[], History]) -> Entry | str | None:
         if run.status == "failed":
             return {"is": "retry"}
-        return (
-            None
-            if run.status in ("refused", "in_doubt")
-            else f"It is {in_words(run.status)}, and only a failed run can be retried."
-        )
+        if run.status in ("refused", "in_doubt"):
+            return None
+        return f"It is {run.status}, and only a failed run can be retried."
 
     scope = passing_scope(ids, where)
     return _decide(self, "retry", scope, scopes.TRUE if scope.status else runs.FAILED, decide, reason, dry_run, {})
@@ -150,6 +83,13 @@ def rewind(
     return _decide(self, "rewind", passing_scope(ids, where), _CHANGEABLE, decide, reason, dry_run, {"to": to})
 
 
+def decided_history(tx: Tx, run: RunRow) -> History:
+    try:
+        return checkpoints.load(tx, [run])[0].decided_history()
+    except BrokenChain as error:
+        raise Refused(f"The checkpoint of {run.id} is damaged ({error}), and nothing overrides that.") from None
+
+
 def _set_aside_after(history: History, number: int) -> Entry | str:
     later = [record for record in history.records.values() if record.number > number]
     # The calls inside a finished step that is kept stay with it.
@@ -182,11 +122,11 @@ def _decide(
     skipped: dict[str, str] = {}
     damaged = False
     for at in range(0, len(numbers), _AT_ONCE):  # In parts, so that workers can commit in between.
-        with self._store.read() if dry_run else self._store.write() as tx:
+        with self._changing(dry_run) as tx:
             made: list[tuple[RunRow, Entry | None]] = []
             for run in runs.with_numbers(tx, numbers[at : at + _AT_ONCE])[::-1]:
                 try:
-                    decision = decide(run, lambda run=run, tx=tx: _history(tx, run))  # type: ignore[misc]
+                    decision = decide(run, partial(decided_history, tx, run))
                 except Refused as error:
                     decision, damaged = str(error), True
                 if isinstance(decision, str):
@@ -214,46 +154,3 @@ def _store(
     stuck = ("refused",) if kind == "accept" else ("refused", "failed", "in_doubt", "waiting", "review")
     runs.requeue(tx, [run.n for run, _ in made if run.status in stuck])
     events.add_all(tx, self._actor, [NewEvent(kind, run.id, reason, {"agent": run.agent, **data}) for run, _ in made])
-
-
-def _history(tx: Tx, run: RunRow) -> History:
-    try:
-        return checkpoints.load(tx, [run])[0].decided_history()
-    except BrokenChain as error:
-        raise Refused(f"The checkpoint of {run.id} is damaged ({error}), and nothing overrides that.") from None
-
-
-def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, bool]:
-    """The effect that is meant, and whether the doubt is that a new call repeats it in other words."""
-    if run.worker is not None:
-        raise Conflict(f"Run {run.id} is running, so nothing is in doubt yet. See: becalm show {shell(run.id)}")
-    doubts = dict.fromkeys(history.unsure(), False)
-    for each in timeline.still_pending(history):
-        if each["waits"] == "doubt" and (record := history.find(each["ref"])) is not None:
-            reworded = history.records.get(each["call"]) is not record
-            if record.unsure or (
-                record.same_deed is None and record.is_deed
-                if reworded
-                else run.status == "in_doubt" and record.known is not None
-            ):
-                doubts[record] = reworded
-            if call == each["call"]:
-                call = record.ref
-    meant = [record for record in doubts if call in (None, record.ref, record.name, str(record.number))]
-    if len(meant) == 1:
-        return meant[0], doubts[meant[0]]
-    if not doubts:
-        raise Conflict(f"Run {run.id} has no effect in doubt. See: becalm show {shell(run.id)}")
-    choices = "".join(f"\n  --call {record.ref}  {history.describe(record, 60)}" for record in doubts)
-    raise BadInput(f"Say which effect of {run.id} you mean:{choices}")
-
-
-def _check_could_have_failed(tx: Tx, run: RunRow, record: Record) -> None:
-    key, way_on = (record.intent or {}).get("key"), f"becalm resolve {shell(run.id)} --happened --result JSON"
-    if inbox.returned(tx, run.n, key) or (record.failure or {}).get("happened"):
-        raise Refused(f"{record.name} returned, so it did happen. See becalm show {shell(run.id)}, then: {way_on}")
-    for worker in workers.ghosts_of(tx, run.n) if record.unsure else ():
-        raise Refused(
-            f"{record.name} may still be in flight on {worker}, which lost its lease but is not known to be dead. "
-            f"Once you are sure that it has stopped: becalm workers forget {shell(worker)}"
-        )

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from becalm.fleet import timeline
+from becalm.fleet import sealed, timeline
 from becalm.fleet.operator import Operator
-from becalm.fleet.overview import check_limit, served_agents, worker_infos
+from becalm.fleet.selection import check_limit
 from becalm.fleet.spending import Spent
+from becalm.fleet.team import served_agents, worker_infos
 from becalm.fleet.timeline import PendingCall, RecordedCall
 from becalm.journal import codec
 from becalm.journal.chain import BrokenChain
@@ -17,7 +18,7 @@ from becalm.journal.entries import Entry
 from becalm.journal.history import History
 from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
-from becalm.model.errors import BadInput, NotFound, RunFailed, StoreUnavailable, TimedOut
+from becalm.model.errors import BadInput, NotFound, Refused, RunFailed, StoreUnavailable, TimedOut
 from becalm.model.names import check_id, shell
 from becalm.model.parameters import by_position
 from becalm.model.status import FINAL, Status, in_words
@@ -85,10 +86,11 @@ class RunDetail:
 def show(self: Operator, run: str, *, last: int = 50, before: int | None = None) -> RunDetail:
     """Everything about a run, with its `last` calls numbered below `before`."""
     check_limit(last)
+    keys = sealed.own_keys(self._store)
     with self._store.read() as tx:
         in_force = holds.in_force(tx)
         row = runs.get(tx, check_id(run, "run id"), in_force)
-        (checkpoint,) = checkpoints.load(tx, [row])
+        (checkpoint,) = checkpoints.load(tx, sealed.checked(tx, keys, [row]))
         held = [] if row.status in FINAL else covering(in_force, row.subject)
         schema, _ = runs.published_agent(tx, row.agent)
         ghosts, served = workers.ghosts_of(tx, row.n), row.agent in served_agents(worker_infos(tx))
@@ -117,7 +119,7 @@ def show(self: Operator, run: str, *, last: int = 50, before: int | None = None)
 
 
 def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: Agent[..., Any] | None = None) -> Any:
-    """Wait for a run to end and return its exact result. Raises RunFailed, or TimedOut.
+    """Wait for a run to end and return its exact result. Raises RunFailed, TimedOut or Refused.
 
     `agent` is needed only if the result's class is defined inside a function.
     """
@@ -137,9 +139,17 @@ def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: 
 
 
 def _standing(self: Operator, run: str) -> tuple[RunRow, Entry | None]:
+    """The run, and the entry that it ended with if it is done or has failed."""
     with self._store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
-        return row, checkpoints.ending(tx, row) if row.status in ("done", "failed") else None
+        if row.status not in ("done", "failed"):
+            return row, None
+        try:
+            if (end := checkpoints.ending(tx, *sealed.checked(tx, sealed.own_keys(self._store), [row]))) is None:
+                raise BrokenChain("its journal has no ending")
+        except BrokenChain as error:
+            raise Refused(f"Run {row.id} is {row.status}, but {error}. Restore its rows from a backup.") from None
+        return row, end
 
 
 def artifact(self: Operator, run: str, name: str) -> bytes:

@@ -7,6 +7,8 @@ from becalm.fleet import (
     checkup,
     decisions,
     details,
+    doubts,
+    hold_listing,
     housekeeping,
     messages,
     notifying,
@@ -16,6 +18,7 @@ from becalm.fleet import (
     spending,
     starting,
     stopping,
+    team,
 )
 from becalm.fleet import ledger as attesting
 from becalm.fleet import reviews as reviewing
@@ -37,8 +40,8 @@ class Fleet(Operator):
 
     status = action(overview.status)
     ls = action(overview.ls)
-    holds = action(overview.holds)
-    workers = action(overview.workers)
+    holds = action(hold_listing.holds)
+    workers = action(team.workers)
     show = action(details.show)
     result = action(details.result)
     artifact = action(details.artifact)
@@ -60,7 +63,7 @@ class Fleet(Operator):
     remove_notifier = action(notifying.remove_notifier)
     try_notifier = action(notifying.try_notifier)
 
-    resolve = action(decisions.resolve)
+    resolve = action(doubts.resolve)
     retry = action(decisions.retry)
     accept = action(decisions.accept)
     rewind = action(decisions.rewind)
@@ -84,5 +87,5 @@ class Fleet(Operator):
     publish_ledger = action(attesting.publish_ledger)
     receipt = action(attesting.receipt)
 
-    forget_worker = action(housekeeping.forget_worker)
+    forget_worker = action(team.forget_worker)
     prune = action(housekeeping.prune)

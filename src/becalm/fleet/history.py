@@ -1,7 +1,7 @@
 """Who did what."""
 
 from becalm.fleet.operator import Operator
-from becalm.fleet.overview import check_limit
+from becalm.fleet.selection import check_limit
 from becalm.model.names import check_id
 from becalm.store import console, events
 from becalm.store.events import Event

@@ -6,15 +6,12 @@ from typing import Unpack
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.selection import Changed
 from becalm.model.duration import Duration, seconds
-from becalm.model.errors import NotFound, Refused
-from becalm.model.names import check_id, shell
 from becalm.model.scope import Where, passing_scope
-from becalm.store import events, runs, scopes, workers
+from becalm.store import events, runs, scopes
 from becalm.store.events import NewEvent
 from becalm.store.migrations import FORMAT
 
 PRUNE_AT_ONCE = 200
-ANSWERING_S = 0.75
 
 
 @dataclass(frozen=True)
@@ -30,22 +27,6 @@ def init(self: Operator) -> Initialised:
     return Initialised(self._store.dialect.shown, FORMAT, self._store.init() or None)
 
 
-def forget_worker(self: Operator, worker: str, *, reason: str | None = None) -> None:
-    """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
-    reason = optional_reason(reason)
-    with self._store.write() as tx:
-        found = workers.get(tx, check_id(worker, "worker id"))
-        if found is None:
-            raise NotFound(f"There is no worker {shell(worker)}. See what there is: becalm workers")
-        if tx.now - found.seen_at < min(ANSWERING_S, found.lease_s) and not found.is_gone():
-            raise Refused(
-                f"Worker {worker} is alive: it answered within the last second. "
-                f"Stop process {found.pid} on {found.host} first."
-            )
-        workers.bury(tx, worker)
-        events.add(tx, self._actor, "forget", reason=reason, worker=worker)
-
-
 def prune(
     self: Operator,
     *ids: str,
@@ -55,11 +36,8 @@ def prune(
     **where: Unpack[Where],
 ) -> Changed:
     """Delete runs that finished longer ago than `older_than`, with their journals. Their ids can then be used again."""
-    scope, age_s, reason = (
-        passing_scope(ids, where, required=False),
-        seconds(older_than, "--older-than"),
-        optional_reason(reason),
-    )
+    scope = passing_scope(ids, where, required=False)
+    age_s, reason = seconds(older_than, "--older-than"), optional_reason(reason)
     with self._store.read() as tx:
         old = scopes.both(runs.prunable(tx.now - age_s), scopes.selected(scope, (), tx.now))
         if dry_run:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from becalm.fleet.budgets import BudgetInfo, Usage, budget_infos
 from becalm.fleet.operator import Operator
-from becalm.fleet.overview import WorkerInfo, worker_infos
+from becalm.fleet.team import WorkerInfo, worker_infos
 from becalm.model.status import STATUSES
 from becalm.rules.holds import Hold
 from becalm.store import console, holds, runs, scopes, spend

@@ -72,7 +72,7 @@ def set_notifier(
     scope = passing_scope(ids, {"all": all, "agent": agent, "labels": labels}, required=False)
     service = senders.service_of(url, signed=secret is not None)
     secret, made = None if secret is None else senders.check_secret(secret), None
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         old = rows.named(tx, name)
         if service == senders.WEBHOOK and not (secret := secret or (old.secret if old else None)):
             secret = made = senders.new_secret()
@@ -94,7 +94,7 @@ def notifiers(self: Operator) -> list[NotifierInfo]:
 def remove_notifier(self: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> NotifierInfo:
     """Remove a notifier and its unsent pages, and return it as it stood."""
     reason = optional_reason(reason)
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         info = _info(tx, _named(tx, name))
         if not dry_run:
             rows.remove(tx, name)

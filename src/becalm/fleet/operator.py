@@ -4,10 +4,12 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from becalm.model.actor import Actor, declared_actor
 from becalm.model.names import check_text
+from becalm.store.connection import Tx
 from becalm.store.database import Store
 
 P = ParamSpec("P")
@@ -18,6 +20,10 @@ class Operator:
     def __init__(self, url: str | os.PathLike[str] | None = None, *, actor: str | None = None) -> None:
         self._store = Store(url)
         self._actor: Actor = declared_actor(actor)
+
+    def _changing(self, dry_run: bool) -> AbstractContextManager[Tx]:
+        """A dry run only reads, so it takes no lock and cannot change anything."""
+        return self._store.read() if dry_run else self._store.write()
 
 
 class Method(Generic[P, R]):

@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 
 from becalm.fleet import pausing
+from becalm.fleet.hold_listing import HoldInfo, hold_infos, named_hold
 from becalm.fleet.operator import Operator
-from becalm.fleet.overview import HoldInfo, hold_infos
 from becalm.fleet.pausing import InFlight
 from becalm.fleet.selection import Run
-from becalm.model.errors import NotFound
-from becalm.model.names import check_id, shell
 from becalm.model.scope import Scope
 from becalm.model.status import FINAL, STATUSES
-from becalm.rules.holds import Hold
 from becalm.store import console, holds, runs, scopes
 from becalm.store.connection import Tx
 from becalm.store.console import Tally
@@ -59,7 +56,7 @@ def of_scope(self: Operator, scope: Scope) -> Picture:
 
 def of_hold(self: Operator, id: str) -> HoldPicture:
     with self._store.read() as tx:
-        hold = _named(tx, id)
+        hold = named_hold(tx, id)
         in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
         in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
         in_flight.sort(key=lambda call: -(call.seconds or 0))
@@ -68,13 +65,7 @@ def of_hold(self: Operator, id: str) -> HoldPicture:
 
 def placed_at(self: Operator, id: str) -> float:
     with self._store.read() as tx:
-        return _named(tx, id).placed_at
-
-
-def _named(tx: Tx, id: str) -> Hold:
-    if (hold := holds.named(tx, check_id(id, "hold id"))) is None:
-        raise NotFound(f"There is no hold {shell(id)}. See what there is: becalm holds")
-    return hold
+        return named_hold(tx, id).placed_at
 
 
 def _picture(tx: Tx, scope: Scope) -> Picture:

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from becalm.fleet import grants
+from becalm.fleet.hold_listing import named_hold, quiet_at
 from becalm.fleet.operator import Operator, optional_reason
-from becalm.fleet.overview import quiet_at
 from becalm.model.duration import Duration, seconds
-from becalm.model.errors import NotFound, StoreUnavailable
+from becalm.model.errors import StoreUnavailable
 from becalm.model.money import Usd
-from becalm.model.names import check_id, shell
 from becalm.rules.holds import Hold
 from becalm.store import claims, holds, runs, scopes, workers
 from becalm.store.connection import Row, Tx
@@ -62,7 +61,7 @@ def resume(
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         quiet = {each.number: quiet_at(tx, each) for each in found}
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         lifted = [each for each in holds.active(tx) if each.number in quiet]
         if lifted:
             grants.make_room(tx, self._actor, hold, lifted, grant, reason, dry_run=dry_run)
@@ -88,11 +87,7 @@ def resume(
 
 def _named(tx: Tx, name: str) -> list[Hold]:
     """The hold with this id, or the active holds with this cause."""
-    if of_cause := [hold for hold in holds.active(tx) if hold.cause and hold.cause == name]:
-        return of_cause
-    if (hold := holds.named(tx, check_id(name, "hold id"))) is None:
-        raise NotFound(f"There is no hold {shell(name)}. See what there is: becalm holds")
-    return [hold]
+    return [hold for hold in holds.active(tx) if hold.cause and hold.cause == name] or [named_hold(tx, name)]
 
 
 def _wait(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from becalm.fleet.operator import Operator, optional_reason
-from becalm.fleet.overview import check_limit
+from becalm.fleet.selection import check_limit
 from becalm.journal import codec
 from becalm.model.errors import Conflict, NotFound
 from becalm.model.names import check_id, check_text, shell
@@ -67,7 +67,8 @@ def reviews(
     `after` is the last id of the previous page.
     """
     scope, found = passing_scope(ids, where, required=False), list[ReviewInfo]()
-    check_limit(limit)
+    if limit is not None:
+        check_limit(limit)
     with self._store.read() as tx:
         for id in scope.ids:
             runs.get(tx, id)

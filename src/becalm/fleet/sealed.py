@@ -1,7 +1,8 @@
-"""Checking seals where no worker does, so that a rehearsal refuses what a worker would."""
+"""Checking seals where no worker does, so that nothing is shown or rehearsed that a worker would refuse."""
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 
 from becalm.journal.seals import SealKey
 from becalm.ledger import keyfile
@@ -20,12 +21,20 @@ def own_keys(store: Store) -> list[SealKey]:
     try:
         key = keyfile.find(store)
     except BecalmError as error:
-        log.warning("Seals were not checked. %s", visible(str(error)))
+        _warn_once(visible(str(error)))
         return []
     return [] if key is None else [each for each in (key.seal, key.takes_over) if each is not None]
 
 
+@cache
+def _warn_once(why: str) -> None:
+    """`show --follow` and the console ask again and again."""
+    log.warning("Seals were not checked. %s", why)
+
+
 def checked(tx: Tx, keys: Sequence[SealKey], rows: Sequence[RunRow]) -> list[RunRow]:
+    if not keys:
+        return list(rows)
     sealed_by = seals.sealed_by(tx)
     key = next((each for each in keys if each.id == sealed_by), None)
     return [row.checked(key) if seals.is_needed(row) else row for row in rows]

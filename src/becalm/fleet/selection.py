@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 
+from becalm.model.errors import BadInput
+from becalm.model.names import brief
 from becalm.model.scope import Scope
 from becalm.model.status import Status
 from becalm.store import holds, runs, scopes
 from becalm.store.connection import Tx
 from becalm.store.runs import RunRow
 from becalm.store.scopes import Sql
+
+MAX_LIMIT = 10**9
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Changed:
     skipped: dict[str, str] = field(default_factory=dict)
     """Runs in the scope that it could not change, and why."""
     dry_run: bool = False
+
+
+def check_limit(limit: int, most: int = MAX_LIMIT) -> None:
+    if type(limit) is not int or not 0 <= limit <= most:
+        raise BadInput(f"A limit is a whole number from 0 to {most:,}, not {brief(limit)}.")
 
 
 def select(tx: Tx, scope: Scope, also: Sql = scopes.TRUE, *, limit: int | None = None) -> list[RunRow]:

@@ -7,10 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 from becalm.fleet.operator import Operator
+from becalm.fleet.selection import check_limit
 from becalm.model.duration import Duration, seconds
-from becalm.model.errors import BadInput
 from becalm.model.money import dollars
-from becalm.model.names import brief
 from becalm.rules.budgets import PERIOD_FORMATS, Cost
 from becalm.store import budgets, runs
 from becalm.store import spend as rows
@@ -48,8 +47,7 @@ class Spend:
 
 def spend(self: Operator, *, since: Duration | None = None, limit: int = 20) -> Spend:
     """What runs have spent, with the `limit` costliest runs, agents and calls. `since` goes back to a whole hour."""
-    if type(limit) is not int or not 0 <= limit <= MAX_LIMIT:
-        raise BadInput(f"A limit is a whole number from 0 to {MAX_LIMIT:,}, not {brief(limit)}.")
+    check_limit(limit, MAX_LIMIT)
     since_s = None if since is None else seconds(since, "--since")
     with self._store.read() as tx:
         return spend_within(tx, since_s, limit)

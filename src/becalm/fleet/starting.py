@@ -20,6 +20,7 @@ from becalm.store import events, holds, journals, runs
 from becalm.store.connection import Tx
 from becalm.store.events import NewEvent
 from becalm.store.runs import NewRun
+from becalm.store.sqlite import SQLite
 
 NOTHING: Any = object()
 
@@ -83,8 +84,11 @@ def start_from(
     target = _target(self, agent, labels)
     rows = read_rows(Path(file), target.name, target.schema)
     trees = {row.id: encode_value(row.input, f"the input on line {row.line}") for row in rows}
-    self._store.create_if_embedded()
-    with self._store.write() as tx:
+    if not dry_run:
+        self._store.create_if_embedded()
+    elif isinstance(self._store.dialect, SQLite) and not self._store.dialect.path.exists():
+        return Started(list(trees), [], dry_run)
+    with self._changing(dry_run) as tx:
         existing = runs.with_ids(tx, list(trees))
         _check_same(tx, target, existing, trees)
         known = {run.id for run in existing}

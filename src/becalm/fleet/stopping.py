@@ -29,7 +29,7 @@ def cancel(
     With `clean_up` the agent gets CancelledError, and may make calls while it unwinds.
     """
     scope, reason = passing_scope(ids, where), optional_reason(reason)
-    with self._store.read() if dry_run else self._store.write() as tx:
+    with self._changing(dry_run) as tx:
         named = select(tx, scope, runs.UNFINISHED)
         family = {run.n: run for run in (*named, *runs.descendants(tx, [run.id for run in named]))}
         chosen = [run for _, run in sorted(family.items()) if run.status not in FINAL]
@@ -56,23 +56,9 @@ def _end_parked(self: Operator, tx: Tx, parked: Sequence[RunRow]) -> None:
     for run in (run for run in parked if run.n in doubts):
         because = f"{doubts[run.n]} may have happened, and the run cannot end until that is known."
         event = None if run.status == "in_doubt" else "in_doubt"
-        _leave(
-            self,
-            tx,
-            [
-                (
-                    run,
-                    Leave(
-                        "in_doubt",
-                        because,
-                        unsure=True,
-                        pokes_seen=sys.maxsize,
-                        event=event,
-                        data={"names": [doubts[run.n]]},
-                    ),
-                )
-            ],
-        )
+        data = {"names": [doubts[run.n]]}
+        in_doubt = Leave("in_doubt", because, unsure=True, pokes_seen=sys.maxsize, event=event, data=data)
+        _leave(self, tx, [(run, in_doubt)])
 
 
 def _open_effect(tx: Tx, run: RunRow) -> str | None:

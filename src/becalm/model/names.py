@@ -23,6 +23,10 @@ _BLANK_GLYPH = re.compile(
 )
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def check_id(text: str, what: str) -> str:
     """Return the text if it can serve as an id or a name."""
     _check_length(text, what, MAX_NAME)

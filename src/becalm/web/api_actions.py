@@ -2,7 +2,7 @@
 
 from becalm.fleet.breakers import BreakerInfo
 from becalm.fleet.budgets import BudgetInfo, BudgetSet
-from becalm.fleet.decisions import Resolved
+from becalm.fleet.doubts import Resolved
 from becalm.fleet.messages import Sent
 from becalm.fleet.notifying import NotifierInfo, NotifierSet, Trial
 from becalm.fleet.pausing import Pause

@@ -9,18 +9,21 @@ from becalm.fleet.breakers import BreakerInfo
 from becalm.fleet.budgets import BudgetInfo
 from becalm.fleet.checkup import Checkup
 from becalm.fleet.details import RunDetail
+from becalm.fleet.hold_listing import HoldInfo
 from becalm.fleet.ledger import Verified
 from becalm.fleet.notifying import NotifierInfo
-from becalm.fleet.overview import MAX_LIMIT, FleetStatus, HoldInfo, WorkerInfo
+from becalm.fleet.overview import FleetStatus
 from becalm.fleet.reviews import ReviewInfo
 from becalm.fleet.selection import Run
 from becalm.fleet.spending import Spend
+from becalm.fleet.team import WorkerInfo
 from becalm.ledger.listing import LedgerEntry
 from becalm.store.events import Event
 from becalm.web.access import AsOperator, AsViewer
 from becalm.web.ledger_pages import verify_in_turn
+from becalm.web.paging import Cursor, Limit, Page, number_in, page_of, page_of_holds, sliced
 from becalm.web.replies import as_download
-from becalm.web.routing import Cursor, Limit, Page, Routes, T, number_in, page_of
+from becalm.web.routing import Routes
 
 routes = Routes("Look")
 
@@ -73,13 +76,13 @@ def export(fleet: AsViewer, run: str) -> Response:
 @routes.get("/holds")
 def holds(fleet: AsViewer, limit: Limit = 100, cursor: Cursor = None) -> Page[HoldInfo]:
     """The active holds, then the lifted ones, newest first."""
-    return _sliced(fleet.holds(lifted=min((number_in(cursor) or 0) + limit + 1, MAX_LIMIT)), limit, cursor)
+    return page_of_holds(fleet, limit, cursor)
 
 
 @routes.get("/workers")
 def workers(fleet: AsViewer, limit: Limit = 100, cursor: Cursor = None) -> Page[WorkerInfo]:
     """The workers that the store knows."""
-    return _sliced(fleet.workers(), limit, cursor)
+    return sliced(fleet.workers(), limit, cursor)
 
 
 @routes.get("/reviews")
@@ -106,7 +109,7 @@ def review(fleet: AsViewer, review: str) -> ReviewInfo:
 @routes.get("/budgets")
 def budgets(fleet: AsViewer, limit: Limit = 100, cursor: Cursor = None) -> Page[BudgetInfo]:
     """Budgets, with what each has spent and reserved."""
-    return _sliced(fleet.budgets(), limit, cursor)
+    return sliced(fleet.budgets(), limit, cursor)
 
 
 @routes.get("/spend")
@@ -118,13 +121,13 @@ def spend(fleet: AsViewer, since: Since = None, limit: Limit = 20) -> Spend:
 @routes.get("/breakers")
 def breakers(fleet: AsViewer, limit: Limit = 100, cursor: Cursor = None) -> Page[BreakerInfo]:
     """Breakers, with how each upstream's latest calls went."""
-    return _sliced(fleet.breakers(), limit, cursor)
+    return sliced(fleet.breakers(), limit, cursor)
 
 
 @routes.get("/notifiers")
 def notifiers(fleet: AsViewer, limit: Limit = 100, cursor: Cursor = None) -> Page[NotifierInfo]:
     """Notifiers, without their credentials, and how their deliveries are going."""
-    return _sliced(fleet.notifiers(), limit, cursor)
+    return sliced(fleet.notifiers(), limit, cursor)
 
 
 @routes.get("/doctor")
@@ -165,8 +168,3 @@ def verify_ledger(fleet: AsViewer) -> Verified:
 def receipt(fleet: AsViewer, run: str) -> Response:
     """Download a file that proves offline what a run did and who approved it."""
     return as_download(f"{run}.receipt.json", fleet.receipt(run).encode())
-
-
-def _sliced(everything: list[T], limit: int, cursor: str | None) -> Page[T]:
-    start = number_in(cursor) or 0
-    return page_of(everything[start:], limit, lambda _: start + limit)

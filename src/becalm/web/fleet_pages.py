@@ -13,8 +13,8 @@ from becalm.web import charts, deeds, ledger_pages
 from becalm.web.access import AsOperator, AsViewer
 from becalm.web.forms import Form
 from becalm.web.links import go_to
+from becalm.web.paging import number_in, page_of, page_of_holds
 from becalm.web.rendering import PER_PAGE, console_page
-from becalm.web.routing import number_in, page_of
 
 router = APIRouter(include_in_schema=False)
 
@@ -32,9 +32,7 @@ def overview(request: Request, fleet: AsViewer) -> Response:
 
 @router.get("/holds")
 def holds(request: Request, fleet: AsViewer, cursor: str | None = None) -> Response:
-    start = min(number_in(cursor) or 0, 10**6)
-    found = page_of(fleet.holds(lifted=start + PER_PAGE + 1)[start:], PER_PAGE, lambda _: start + PER_PAGE)
-    return console_page(request, fleet, "holds", holds=found)
+    return console_page(request, fleet, "holds", holds=page_of_holds(fleet, PER_PAGE, cursor))
 
 
 @router.get("/holds/{hold:path}")

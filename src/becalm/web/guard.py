@@ -46,7 +46,7 @@ def allowed_hosts(given: Sequence[str]) -> frozenset[str]:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, hosts: frozenset[str], open_paths: Sequence[str] = OPEN) -> None:
+    def __init__(self, app: ASGIApp, hosts: frozenset[str], open_paths: Sequence[str]) -> None:
         self._app, self._hosts, self._open = app, hosts, open_paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.measures import Measures, measures
+from becalm.fleet.team import State
 from becalm.rules.holds import HoldKind
 from becalm.web.access import AsViewer
 
@@ -40,7 +41,7 @@ class _FleetCollector(Collector):
         tally, states = now.tally, Counter[str](worker.state for worker in now.workers)
         oldest_s = tally.now - (tally.oldest_review_at or tally.now)
         yield _by("becalm_runs", "Runs in the store.", "status", now.runs)
-        workers = {state: states[state] for state in ("live", "draining", "silent", "dead")}
+        workers = {state: states[state] for state in get_args(State)}
         yield _by("becalm_workers", "Workers that the store knows.", "state", workers)
         yield GaugeMetricFamily("becalm_reviews_open", "Reviews that wait for a person.", tally.reviews)
         yield GaugeMetricFamily("becalm_oldest_review_age_seconds", "Age of the oldest open review, or 0.", oldest_s)

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from becalm.fleet import pictures
 from becalm.fleet.fleet import Fleet
 from becalm.model.duration import human
-from becalm.model.names import visible
+from becalm.model.names import counted, visible
 from becalm.model.status import FINAL, STATUSES
 from becalm.web import values
 from becalm.web.access import person_of
@@ -60,10 +60,6 @@ def _usd(amount: Decimal) -> str:
     return f"${amount:,.{1 - amount.adjusted() if 0 < amount * 100 < 1 else 2}f}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 _templates = Environment(
     loader=PackageLoader("becalm.web"),
     autoescape=True,
@@ -83,7 +79,7 @@ _templates.filters.update(
     roughly=_roughly,
     human=human,
     usd=_usd,
-    counted=_counted,
+    counted=counted,
     number="{:,}".format,
     words=lambda name: name.replace("_", " "),
 )

@@ -11,9 +11,9 @@ from becalm.web import inputs
 from becalm.web.access import AsReviewer, AsViewer
 from becalm.web.forms import Form
 from becalm.web.links import go_to
+from becalm.web.paging import page_of
 from becalm.web.rendering import PER_PAGE, console_page
 from becalm.web.replies import as_text
-from becalm.web.routing import page_of
 
 router = APIRouter(include_in_schema=False)
 

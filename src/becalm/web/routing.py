@@ -2,11 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Generic, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response, Security
+from fastapi import APIRouter, HTTPException, Request, Response, Security
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
@@ -15,31 +14,9 @@ from becalm.model.jsontext import parse_json
 from becalm.web.problems import Problem
 from becalm.web.replies import as_json
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _DOWNLOAD = {"response_class": Response, "responses": {200: {"content": {"application/octet-stream": {}}}}}
-
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Cursor = Annotated[str | None, Query(description="The `next` of the previous page.")]
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    items: list[T]
-    next: str | None
-    """Pass it as `cursor` for the following page. None on the last."""
-
-
-def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], object]) -> Page[T]:
-    """`found` has one more than `limit` if there is a further page."""
-    return Page(list(found[:limit]), str(cursor_of(found[limit - 1])) if len(found) > limit else None)
-
-
-def number_in(cursor: str | None) -> int | None:
-    if cursor is not None and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise BadInput("That is not a cursor of this list. Pass the `next` of the previous page.")
-    return None if cursor is None else int(cursor)
 
 
 class _StrictRequest(Request):

@@ -1,0 +1,116 @@
+"""Saying whether an effect in doubt happened."""
+
+from dataclasses import dataclass
+
+from becalm.fleet import stopping, timeline
+from becalm.fleet.decisions import decided_history
+from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.starting import NOTHING
+from becalm.journal.history import History
+from becalm.journal.record import Record
+from becalm.model.errors import BadInput, Conflict, Refused
+from becalm.model.names import check_id, shell
+from becalm.runtime.agents import encode_value
+from becalm.store import events, inbox, runs, workers
+from becalm.store.connection import Tx
+from becalm.store.runs import RunRow
+
+
+@dataclass(frozen=True)
+class Resolved:
+    run: str
+    call: str
+    name: str
+    happened: bool
+    dry_run: bool = False
+
+
+def resolve(
+    self: Operator,
+    run: str,
+    *,
+    happened: bool,
+    result: object = NOTHING,
+    call: str | None = None,
+    reason: str | None = None,
+    dry_run: bool = False,
+) -> Resolved:
+    """Say whether an effect in doubt happened. If it did, the agent gets `result`; if not, it runs again."""
+    reason = optional_reason(reason)
+    if type(happened) is not bool:
+        raise BadInput(f"Say whether it happened with True or False, not {happened!r}.")
+    if result is not NOTHING and not happened:
+        raise BadInput("An effect that did not happen has no result. Leave out --result.")
+    given = {} if result is NOTHING else {"result": encode_value(result, "the result")}
+    with self._changing(dry_run) as tx:
+        row = runs.get(tx, check_id(run, "run id"))
+        history = decided_history(tx, row)
+        record, reworded = _in_doubt(row, history, call)
+        if not happened and record.outcome is None:
+            _check_could_have_failed(tx, row, record)
+        entry = {
+            "is": "resolved",
+            "ref": record.ref,
+            "happened": happened,
+            "reworded": reworded,
+            "by": self._actor.name,
+            **given,
+        }
+        if not dry_run:
+            inbox.add_decisions(tx, [(row.n, entry)])
+            events.add(
+                tx,
+                self._actor,
+                "resolve",
+                run=row.id,
+                reason=reason,
+                call=record.ref,
+                name=record.name,
+                happened=happened,
+                **given,
+            )
+            history.apply(entry)
+            if row.cancel == "now" and not history.unsure():
+                stopping.end_as_cancelled(self, tx, [row])
+            else:
+                runs.requeue(tx, [row.n])
+        return Resolved(row.id, record.ref, record.name, happened, dry_run)
+
+
+def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, bool]:
+    """The effect that is meant, and whether the doubt is that a new call repeats it in other words."""
+    if run.worker is not None:
+        raise Conflict(f"Run {run.id} is running, so nothing is in doubt yet. See: becalm show {shell(run.id)}")
+    doubts = dict.fromkeys(history.unsure(), False)
+    for each in timeline.still_pending(history):
+        if each["waits"] == "doubt" and (record := history.find(each["ref"])) is not None:
+            reworded = history.records.get(each["call"]) is not record
+            if record.unsure or _needs_a_verdict(run, record, reworded):
+                doubts[record] = reworded
+            if call == each["call"]:
+                call = record.ref
+    meant = [record for record in doubts if call in (None, record.ref, record.name, str(record.number))]
+    if len(meant) == 1:
+        return meant[0], doubts[meant[0]]
+    if not doubts:
+        raise Conflict(f"Run {run.id} has no effect in doubt. See: becalm show {shell(run.id)}")
+    choices = "".join(f"\n  --call {record.ref}  {history.describe(record, 60)}" for record in doubts)
+    raise BadInput(f"Say which effect of {run.id} you mean:{choices}")
+
+
+def _needs_a_verdict(run: RunRow, record: Record, reworded: bool) -> bool:
+    """For an effect whose own outcome is known."""
+    if reworded:
+        return record.same_deed is None and record.is_deed
+    return run.status == "in_doubt" and record.known is not None
+
+
+def _check_could_have_failed(tx: Tx, run: RunRow, record: Record) -> None:
+    key, way_on = (record.intent or {}).get("key"), f"becalm resolve {shell(run.id)} --happened --result JSON"
+    if inbox.returned(tx, run.n, key) or (record.failure or {}).get("happened"):
+        raise Refused(f"{record.name} returned, so it did happen. See becalm show {shell(run.id)}, then: {way_on}")
+    for worker in workers.ghosts_of(tx, run.n) if record.unsure else ():
+        raise Refused(
+            f"{record.name} may still be in flight on {worker}, which lost its lease but is not known to be dead. "
+            f"Once you are sure that it has stopped: becalm workers forget {shell(worker)}"
+        )
