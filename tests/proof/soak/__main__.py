@@ -21,26 +21,26 @@ SHOWN = 10
 
 def soak_on(store, options):
     # Not the user's own temporary folder, which PostgreSQL's user may be unable to enter.
-    folder, began = tempfile.mkdtemp(prefix="becalm-soak-", dir="/tmp"), time.monotonic()
+    folder, wrong = tempfile.mkdtemp(prefix="becalm-soak-", dir="/tmp"), None
     os.environ.update(WORLD=folder, BECALM_LEDGER_KEY=f"{folder}/ledger-key", NO_PROXY="127.0.0.1")
-    with ExitStack() as stack:
-        soak = Soak(stack, store, seed=options.seed, agents=options.agents)
-        wrong = soak.run(options.faults)
-        if wrong:
-            soak.store.keep_a_copy()
-    report = {
-        "store": store,
-        "seed": options.seed,
-        "seconds": round(time.monotonic() - began),
-        "faults": {name: _tally(struck) for name, struck in soak.injected.items()},
-        "left_out": [] if faults.FULL_DISK.name in soak.injected else [faults.FULL_DISK.name],
-        "work": _work(soak.world),
-        "wrong": wrong,
-        "kept": folder if wrong else None,
-    }
-    if not wrong:
-        shutil.rmtree(folder)
-    return report
+    try:
+        with ExitStack() as stack:
+            soak, began = Soak(stack, store, seed=options.seed, agents=options.agents), time.monotonic()
+            if wrong := soak.run(options.faults):
+                soak.store.keep_a_copy()
+        return {
+            "store": store,
+            "seed": options.seed,
+            "seconds": round(time.monotonic() - began),
+            "faults": {name: _tally(struck) for name, struck in soak.injected.items()},
+            "left_out": [] if faults.FULL_DISK.name in soak.injected else [faults.FULL_DISK.name],
+            "work": _work(soak.world),
+            "wrong": wrong,
+            "kept": folder if wrong else None,
+        }
+    finally:
+        if not wrong:
+            shutil.rmtree(folder)
 
 
 def _tally(struck):

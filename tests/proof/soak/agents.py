@@ -39,6 +39,7 @@ def this_process():
     return world.name_of(os.getpid())
 
 
+@cache
 def aim_file(process, moment):
     return world.folder() / f"aim {process} {moment}"
 

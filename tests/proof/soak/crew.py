@@ -11,7 +11,7 @@ from proof.soak import worker, world
 
 # Forked from a process that has imported becalm, a worker starts in milliseconds.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([worker.__name__])
+FORKS.set_forkserver_preload(["proof.soak.warm"])
 # Starting a process asks after all the others, and a status that two threads ask for at once is lost.
 _asking = threading.Lock()
 
@@ -21,19 +21,20 @@ class Post:
 
     def __init__(self, soak, link):
         self._soak, self.link = soak, link
-        self._process = self.name = self.release = None
+        self._process = self.name = self.lease_s = None
 
-    def fill(self, release, **options):
+    def fill(self, release, lease_s, concurrency):
         """Start a worker, unless one is running."""
         if self._process is not None and self._status() is not None:
             self._clear(expected=worker.STORE_WAS_AWAY)
         if self._process is None:
+            options = {"lease": lease_s, "concurrency": concurrency}
             with _asking:
                 self._process = FORKS.Process(
                     target=worker.work, args=(dict(os.environ), self.link.url, release, options)
                 )
                 self._process.start()
-            self.name, self.release = world.name_of(self._process.pid), release
+            self.name, self.lease_s = world.name_of(self._process.pid), lease_s
 
     def in_flight(self):
         return self._soak.world.in_flight(self.name)

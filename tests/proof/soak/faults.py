@@ -9,8 +9,7 @@ from functools import partial
 from support.processes import eventually
 
 from proof.soak import agents
-
-LEASE_S = 0.4
+from proof.soak.tempo import stretched, within
 
 
 @dataclass(frozen=True)
@@ -20,18 +19,8 @@ class Fault:
     weight: int = 1
 
 
-def within(seconds, look):
-    """Whether `look` comes true in this time. A fault that does not is left uncounted, and fails nothing."""
-    deadline = time.monotonic() + seconds
-    while not look():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
-
-
-def outlast_the_lease():
-    time.sleep(random.uniform(1.5, 4) * LEASE_S)
+def outlast_the_lease(post):
+    time.sleep(random.uniform(1.5, 3.5) * post.lease_s)
 
 
 def kill(post):
@@ -58,7 +47,7 @@ def freeze(post):
 def _thaw_late(post):
     eventually(post.is_frozen, "a worker to freeze")
     struck = post.in_flight()
-    outlast_the_lease()
+    outlast_the_lease(post)
     post.signal(signal.SIGCONT)
     return struck
 
@@ -84,7 +73,7 @@ def cut(post):
 def isolate(post):
     struck = post.in_flight()
     post.link.go_down()
-    outlast_the_lease()
+    outlast_the_lease(post)
     post.link.come_back()
     return struck
 
@@ -92,7 +81,7 @@ def isolate(post):
 def mute(post):
     struck = post.in_flight()
     post.link.mute()
-    outlast_the_lease()
+    outlast_the_lease(post)
     return struck
 
 
@@ -102,7 +91,7 @@ def spoil_a_commit(how, post):
 
 def _spring(link, how):
     trap = link.trap("pg_advisory_xact_lock", how)
-    sprung = trap.sprung.wait(2)
+    sprung = trap.sprung.wait(stretched(2))
     time.sleep(random.uniform(0, 0.1))
     trap.release.set()
     return sprung
@@ -135,7 +124,7 @@ def fill_the_disk(soak):
     with soak.store.full():
         struck = soak.world.in_flight()
         refused = within(2, lambda: soak.store.writes_without_room() > before)
-        time.sleep(random.uniform(0, 2 * LEASE_S))
+        time.sleep(random.uniform(0, 0.8))
     return struck if refused else None
 
 

@@ -1,4 +1,4 @@
-"""A webhook on loopback, which takes the pages."""
+"""A webhook on loopback, which takes pages to the desk."""
 
 import json
 import threading
@@ -10,12 +10,10 @@ from proof.soak import world
 
 
 class Pager(ThreadingHTTPServer):
-    """`waiting` gives the (topic, ref) of all that waits for a person, for a page that is too long to list it."""
-
-    def __init__(self, waiting):
+    def __init__(self, desk):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/"
-        self.paged, self._waiting = set(), waiting
+        self._desk = desk
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def close(self):
@@ -25,10 +23,10 @@ class Pager(ThreadingHTTPServer):
     def take(self, page):
         topic, data = page["type"].removeprefix("becalm."), page["data"]
         refs = [*data["runs"], *data["holds"], *data["reviews"]]
-        if data["count"] > len(data["runs"]):
-            refs += [ref for its_topic, ref in self._waiting() if its_topic == topic]
+        if data["count"] > len(data["runs"]):  # It is too long to list them all, so a person looks.
+            refs += [ref for its_topic, ref in self._desk.waiting() if its_topic == topic]
         world.note("paged", topic=topic, refs=refs)
-        self.paged |= {(topic, ref) for ref in refs}
+        self._desk.paged.update([(topic, ref) for ref in refs])
 
 
 class _Handler(BaseHTTPRequestHandler):

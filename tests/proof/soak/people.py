@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 import becalm
-from becalm.errors import Conflict, Refused, StoreUnavailable
+from becalm.errors import BecalmError, Conflict, Refused, StoreUnavailable
 from proof.soak import agents, world
 
 TEAMS = 6
@@ -98,6 +98,7 @@ class Desk(Person):
     def __init__(self, url, budgets, world):
         super().__init__(url, "desk")
         self._budgets, self._world = budgets, world
+        self.paged = set()
 
     def waiting(self):
         """The (topic, ref) of all that waits for a person."""
@@ -105,10 +106,10 @@ class Desk(Person):
         doubts = [("in_doubt", run.id) for run in self.fleet.ls(status="in_doubt")]
         return [*holds, *doubts, *(("review", review.id) for review in self.fleet.reviews())]
 
-    def deal_with(self, paged):
+    def answer_pages(self):
         deal = {"in_doubt": self._resolve, "review": self._decide, "budget": self._make_room, "crashes": self.lift}
         for topic, ref in self.insist(self.waiting):
-            if (topic, ref) in paged:
+            if (topic, ref) in self.paged:
                 deal[topic](ref)
 
     def _resolve(self, run):
@@ -125,7 +126,12 @@ class Desk(Person):
             resolve(happened=False, dry_run=True)
         receipt = self._world.receipt(site)
         world.note("resolving", site=site, happened=receipt is not None)
-        resolve(**{"happened": True, "result": receipt} if receipt else {"happened": False})
+        self.paged.discard(("in_doubt", run))  # Its next doubt needs a page of its own.
+        try:
+            resolve(**{"happened": True, "result": receipt} if receipt else {"happened": False})
+        except BecalmError:
+            self.paged.add(("in_doubt", run))
+            raise
         world.note("acted", event="resolve", actor=self.actor)
 
     def _decide(self, id):

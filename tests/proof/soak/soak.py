@@ -13,8 +13,10 @@ from proof.soak import faults, people, world
 from proof.soak.crew import Post
 from proof.soak.pager import Pager
 from proof.soak.stores import STORES, Disk
+from proof.soak.tempo import stretched, within
 
 WORKERS = 4
+LEASE_S, CALM_LEASE_S = 0.4, 30
 RELEASES = ("first", "second")
 MAX_TRIES = 100
 PATIENCE_S = 120
@@ -41,7 +43,7 @@ class Soak:
         self._dispatcher = people.Dispatcher(url, budgets, seed=seed, agents=agents, pace_s=self._pace_s)
         self._pauser = people.Pauser(url, seed=seed, pace_s=self._pace_s)
         self._desk = people.Desk(url, budgets, self.world)
-        self._pager = stack.enter_context(closing(Pager(self._desk.waiting)))
+        self._pager = stack.enter_context(closing(Pager(self._desk)))
         self._posts = [Post(self, stack.enter_context(self.store.link())) for _ in range(WORKERS)]
         for post in self._posts:
             stack.callback(post.kill)
@@ -53,7 +55,7 @@ class Soak:
         fleet.init_ledger()
         fleet.set_notifier("pager", self._pager.url)
         world.note("listening")
-        with self._repeating((0.3, lambda: self._desk.deal_with(self._pager.paged))):
+        with self._repeating((0.3, self._desk.answer_pages)):
             self._storm(count)
             self._calm()
         return self._judge()
@@ -70,14 +72,14 @@ class Soak:
             self._wait_until(lambda: self.faults_so_far() >= count and all(self.injected.values()))
 
     def _strike_worker(self, post, dice):
-        post.fill(self._release, lease=faults.LEASE_S, concurrency=self._agents // (WORKERS - 1) + 1)
+        post.fill(self._release, stretched(LEASE_S), self._agents // (WORKERS - 1) + 1)
         if post.in_flight():
             time.sleep(dice.uniform(0, 10 * self._pace_s))
-            faults.within(1, post.in_flight)
+            within(1, post.in_flight)
             self._inject(self._of_workers, post, dice)
 
     def _strike_store(self, dice):
-        if faults.within(1, self.world.in_flight):
+        if within(1, self.world.in_flight):
             self._inject(self._of_the_store, self, dice)
 
     def _inject(self, among, target, dice):
@@ -93,11 +95,11 @@ class Soak:
             self.problems.append(f"{fault.name} never came about")
 
     def _calm(self):
-        """A worker of each release takes over, with the usual lease, and the desk goes on answering pages."""
+        """A worker of each release takes over, with a long lease, and the desk goes on answering pages."""
         for post in self._posts:
             post.kill()
         for post, release in zip(self._posts, RELEASES, strict=False):
-            post.fill(release, concurrency=self._agents)
+            post.fill(release, CALM_LEASE_S, self._agents)
         unfinished = ["queued", "running", "waiting", "paused", "review", "in_doubt", "refused"]
         self._wait_until(lambda: not self._desk.insist(self._desk.fleet.ls, status=unfinished, limit=1))
         for post in self._posts:
@@ -117,8 +119,8 @@ class Soak:
         return wrong | ({"processes": self.problems} if self.problems else {})
 
     def _wait_until(self, look):
-        calls, moved_at = 0, time.monotonic()
-        while not self.problems and not look():
+        calls, moved_at, known = 0, time.monotonic(), len(self.problems)
+        while len(self.problems) == known and not look():
             if len(self.world.of("began")) > calls:
                 calls, moved_at = len(self.world.of("began")), time.monotonic()
             elif time.monotonic() > moved_at + PATIENCE_S:
@@ -133,7 +135,7 @@ class Soak:
 
         def repeat(rest_s, chore):
             try:
-                while not stopped.wait(rest_s):
+                while not stopped.wait(stretched(rest_s)):
                     chore()
             except Exception:
                 self.problems.append(traceback.format_exc())

@@ -1,18 +1,12 @@
-"""What a worker's process does. The process that forks them has imported this module, and so all that they need."""
+"""What a worker's process does."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
 import sys
 
-import requests  # noqa: F401
-import standardwebhooks  # noqa: F401
-
 import becalm
-import becalm.store.postgres
-import becalm.worker.worker
 from becalm.errors import StoreUnavailable
 from becalm.store import workers
 from proof.soak import agents, world
@@ -20,8 +14,6 @@ from proof.soak import agents, world
 DRAIN_S = 600
 STORE_WAS_AWAY = 75
 """The exit status of a worker that could not reach the store to start."""
-
-gc.freeze()
 
 
 class Warnings(logging.Handler):

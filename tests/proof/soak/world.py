@@ -18,6 +18,10 @@ def folder():
     return Path(os.environ["WORLD"])
 
 
+def _file():
+    return f"{os.environ['WORLD']}/observations"
+
+
 def name_of(pid):
     """A process's name. Its id alone would not do, because a long soak sees ids used again."""
     return f"{pid}@{process.start_of(pid)}"
@@ -26,17 +30,17 @@ def name_of(pid):
 def note(kind, /, **fields):
     # SIGKILL can cut a write short, so each line begins with a newline as well.
     line = f"\n{json.dumps({'is': kind, 'at': time.monotonic(), **fields})}\n"
-    with (folder() / "observations").open("ab", buffering=0) as file:
+    with open(_file(), "ab", buffering=0) as file:
         file.write(line.encode())
 
 
 def size():
-    return (folder() / "observations").stat().st_size
+    return os.path.getsize(_file())
 
 
 def receipt_for(key, since):
     """Ask the upstream what it did under this key, after the file had reached this size."""
-    with (folder() / "observations").open("rb") as file:
+    with open(_file(), "rb") as file:
         file.seek(since)
         for line in file:
             if key.encode() in line and (seen := _parse(line)) and seen["is"] == "happened":
@@ -54,7 +58,7 @@ class World:
     """Follows the file, for the process that runs the soak."""
 
     def __init__(self):
-        (folder() / "observations").touch()
+        Path(_file()).touch()
         self._lock, self._read_to = threading.Lock(), 0
         self._observations, self._by_kind = [], defaultdict(list)
         self._flying, self._receipts = {}, {}
@@ -85,7 +89,7 @@ class World:
         return self._receipts.get(site)
 
     def _catch_up(self):
-        with self._lock, (folder() / "observations").open("rb") as file:
+        with self._lock, open(_file(), "rb") as file:
             file.seek(self._read_to)
             whole_lines, _, _ = file.read().rpartition(b"\n")
             self._read_to += len(whole_lines)
