@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langgraph._internal import _future
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
@@ -23,6 +24,10 @@ from becalm.runtime.calls import make_call
 from becalm.runtime.frames import Frame, current, frame_for
 from becalm.runtime.passes import Passes
 from becalm.runtime.waits import ask, builtin, finish
+
+# From Python 3.12 LangGraph starts its nodes' tasks without the loop's task factory, so a run would not know them as
+# its own: it could neither cancel them nor hold back an effect that rests on a stream which they read.
+_future.EAGER_NOT_SUPPORTED = True
 
 guarded: ContextVar[Frame | None] = ContextVar("becalm_guarded", default=None)
 """The frame of the node that is running. In the calls that it makes, users may do as they like."""
