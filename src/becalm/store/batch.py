@@ -1,6 +1,6 @@
 """One group commit: the writes of all of a worker's runs, each checked against its claim's fence."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,11 +12,11 @@ from becalm.rules.holds import Hold
 from becalm.store import breakers, budgets, claims, holds, journals, seals
 from becalm.store.books import Books, Charge
 from becalm.store.claims import Leave
-from becalm.store.connection import Tx, columns
+from becalm.store.connection import Query, Tx, columns
 from becalm.store.runs import RunRow
 
 _CLAIM = columns("n int, fence int")
-_HEAD = columns("n int, fence int, seq int, hash bytes, calls int, seal bytes")
+_HEAD = columns("n int, seq int, hash bytes, calls int, seal bytes")
 
 LOST: Any = object()
 """The result of a write whose claim has passed to someone else."""
@@ -89,6 +89,16 @@ class Write:
     """Called on the event loop with the result, a turn sooner than a task that awaits it could run."""
 
 
+def lost_claims(writes: Sequence[Write]) -> Query:
+    """The (run, fence) of each of their claims that has passed to someone else.
+
+    Only an exclusive transaction takes a claim away, so the answer holds until the commit.
+    """
+    sql = """SELECT n, fence FROM given
+             WHERE fence IS DISTINCT FROM (SELECT r.fence FROM runs r WHERE r.n = given.n AND r.worker IS NOT NULL)"""
+    return Query(sql, (), _CLAIM, [(write.claim.run.n, write.claim.run.fence) for write in writes if write.claim])
+
+
 class Batch:
     def __init__(self, tx: Tx, rules: Rules) -> None:
         self.tx = tx
@@ -96,7 +106,7 @@ class Batch:
         self.heads: dict[Claim, tuple[int, bytes, int]] = {}
         """Where each claim stands once this has committed."""
         self._rules = rules
-        self._rows: list[tuple[Claim, tuple[int, int, bytes, bytes]]] = []
+        self._rows: list[tuple[int, int, bytes, bytes]] = []
 
     @property
     def rules(self) -> Rules:
@@ -107,19 +117,27 @@ class Batch:
         """Use this key in this commit and in all later ones."""
         self._rules = replace(self.rules, seal_key=key)
 
-    def apply(self, writes: Sequence[Write]) -> list[Any]:
-        lost = self._lost(writes)
-        self._fetch_accounts(writes)
-        results = [LOST if write.claim in lost else self._apply(write) for write in writes]
-        lost |= self._append()
+    def apply(self, writes: Sequence[Write], lost: Collection[tuple[int, int]]) -> list[Any]:
+        """`lost` is the answer to `lost_claims`."""
+        if not lost:
+            return self._apply_all(writes)
+        kept = [write for write in writes if not write.claim or (write.claim.run.n, write.claim.run.fence) not in lost]
+        results = dict(zip(kept, self._apply_all(kept), strict=True))
+        return [results.get(write, LOST) for write in writes]
+
+    def _apply_all(self, writes: Sequence[Write]) -> list[Any]:
+        if self._rules.budgets:
+            self._fetch_accounts(writes)
+        results = list(map(self._apply, writes))
+        self._append()
         self.books.flush()
         if self._rules.breakers:
-            self._count_attempts(writes, lost)
-        standing = [
-            (write, write.claim)
-            for write in writes
-            if (write.validated or write.leave) and write.claim and write.claim not in lost
-        ]
+            self._count_attempts(writes)
+        if standing := [(write, write.claim) for write in writes if (write.validated or write.leave) and write.claim]:
+            self._note_standing(standing)
+        return results
+
+    def _note_standing(self, standing: Sequence[tuple[Write, Claim]]) -> None:
         if validated := [claim.run.n for write, claim in standing if write.validated]:
             claims.note_validated(self.tx, validated)
         if leaving := [(claim.run, *self._head(claim)[:2], write.leave) for write, claim in standing if write.leave]:
@@ -128,11 +146,6 @@ class Batch:
                 books = Books(self.tx)
                 books.settle_lost([run for run, *_ in leaving])
                 books.flush()
-        return (
-            [LOST if write.claim in lost else result for write, result in zip(writes, results, strict=True)]
-            if lost
-            else results
-        )
 
     def _apply(self, write: Write) -> Any:
         result, bodies, claim, made = None, write.bodies, write.claim, write.calls
@@ -145,14 +158,14 @@ class Batch:
             seq, hash, calls = self._head(claim)
             for body in bodies:
                 seq, hash = seq + 1, chain.link(hash, body)
-                self._rows.append((claim, (claim.run.n, seq, body, hash)))
+                self._rows.append((claim.run.n, seq, body, hash))
             self.heads[claim] = (seq, hash, calls + made)
         return result
 
-    def _count_attempts(self, writes: Sequence[Write], lost: set[Claim]) -> None:
+    def _count_attempts(self, writes: Sequence[Write]) -> None:
         attempts: dict[str, list[tuple[str, bool]]] = {}
         for write in writes:
-            if write.charge and write.charge.watched and write.claim and write.claim not in lost:
+            if write.charge and write.charge.watched and write.claim:
                 upstream, failed = write.charge.watched
                 attempts.setdefault(upstream, []).append((write.claim.run.id, failed))
         for upstream in attempts.keys() & self.rules.breakers.keys():
@@ -161,39 +174,22 @@ class Batch:
     def _head(self, claim: Claim) -> tuple[int, bytes, int]:
         return self.heads.get(claim) or (claim.seq, claim.hash, claim.calls)
 
-    def _lost(self, writes: Sequence[Write]) -> set[Claim]:
-        """Check first the fences of writes that do more than append; moving the heads checks the rest."""
-        asking = {w.claim for w in writes if w.claim and (w.action or w.charge or w.leave or w.validated)}
-        if not asking:
-            return set()
-        select = """SELECT r.n, r.fence FROM given CROSS JOIN runs r
-                    WHERE r.n = given.n AND r.fence = given.fence AND r.worker IS NOT NULL"""
-        held = set(self.tx.bulk(select, _CLAIM, [(claim.run.n, claim.run.fence) for claim in asking]))
-        return {claim for claim in asking if (claim.run.n, claim.run.fence) not in held}
-
     def _fetch_accounts(self, writes: Sequence[Write]) -> None:
-        if self._rules.budgets:
-            self.books.fetch(
-                [
-                    budget.bucket(write.claim.run.id, self.tx.now)
-                    for write in writes
-                    for budget in (write.charge.budgets if write.charge else write.budgets)
-                    if write.claim and budget.each_run
-                ]
-            )
+        self.books.fetch(
+            [
+                budget.bucket(write.claim.run.id, self.tx.now)
+                for write in writes
+                for budget in (write.charge.budgets if write.charge else write.budgets)
+                if write.claim and budget.each_run
+            ]
+        )
 
-    def _append(self) -> set[Claim]:
+    def _append(self) -> None:
         update = """UPDATE runs SET head_seq = given.seq, head_hash = given.hash, calls = given.calls,
-                        seal = coalesce(given.seal, runs.seal) FROM given
-                    WHERE runs.n = given.n AND runs.fence = given.fence AND runs.worker IS NOT NULL
-                    RETURNING runs.n, runs.fence"""
+                        seal = coalesce(given.seal, runs.seal) FROM given WHERE runs.n = given.n"""
         # A worker whose key is not the store's leaves the seal alone: its runs were given open ones.
-        key = self.rules.seal_key if self.rules.has_the_key else None
-        heads = [(c.run.n, c.run.fence, *head, key and key.seal(c.run.id, head[1])) for c, head in self.heads.items()]
-        moved = self.tx.bulk(update, _HEAD, heads)
-        lost: set[Claim] = set()
-        if len(moved) < len(self.heads):
-            held = set(moved)
-            lost = {claim for claim in self.heads if (claim.run.n, claim.run.fence) not in held}
-        journals.append(self.tx, [row for claim, row in self._rows if claim not in lost])
-        return lost
+        rules = self.rules
+        key = rules.seal_key if rules.has_the_key else None
+        heads = [(c.run.n, *head, key and key.seal(c.run.id, head[1])) for c, head in self.heads.items()]
+        self.tx.bulk(update, _HEAD, heads)
+        journals.append(self.tx, self._rows)

@@ -3,12 +3,15 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 Mode = Literal["read", "shared", "exclusive"]
 """A "shared" writer touches only rows that its claims own. Everything else is "exclusive"."""
 
 Row = dict[str, Any]
+Rows = list[tuple[Any, ...]]
+FleetRow = tuple[int, int, int, float]
+"""The store's format, version, rules and time."""
 Columns = tuple[tuple[str, str], ...]
 
 
@@ -17,11 +20,24 @@ def columns(text: str) -> Columns:
     return tuple((name, type) for name, type in (part.split() for part in text.split(",")))
 
 
+class Query(NamedTuple):
+    """A statement that is asked as a transaction begins, which saves it a round trip of its own."""
+
+    sql: str
+    params: Sequence[object] = ()
+    shape: Columns = ()
+    """If it has one, `given` in the statement is a table of these rows."""
+    given: Sequence[Sequence[object]] = ()
+    locking: bool = False
+    """Whether it locks the rows that it finds."""
+
+
 class Tx(ABC):
     """A connection, in a transaction.
 
     SQL takes `?` for a parameter and `IN (?...)` for a list. Any failure that may pass, such as a busy,
-    full or unreachable database, is raised as StoreUnavailable.
+    full or unreachable database, is raised as StoreUnavailable. The failure of a statement that returns
+    nothing may be raised by a later one, or by the commit.
     """
 
     types: ClassVar[Mapping[str, str]]
@@ -35,9 +51,11 @@ class Tx(ABC):
     began: float
     """This process's monotonic time at `now`."""
     woke: bool
+    answers: list[Rows]
+    """To the queries that it began with."""
 
-    def begin(self, mode: Mode) -> None:
-        self.format, self.version, self.rules, self.now = self._begin(mode)
+    def begin(self, mode: Mode, queries: Sequence[Query] = ()) -> None:
+        (self.format, self.version, self.rules, self.now), self.answers = self._begin(mode, queries)
         self.began, self.woke = time.monotonic(), False
 
     def wake_workers(self) -> None:
@@ -60,7 +78,7 @@ class Tx(ABC):
         return [row[0] for row in self.run(sql, *params)]
 
     @abstractmethod
-    def run(self, sql: str, *params: object) -> list[tuple[Any, ...]]: ...
+    def run(self, sql: str, *params: object) -> Rows: ...
 
     @abstractmethod
     def rows(self, sql: str, *params: object) -> list[Row]: ...
@@ -68,7 +86,7 @@ class Tx(ABC):
     @abstractmethod
     def bulk(
         self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object
-    ) -> list[tuple[Any, ...]]:
+    ) -> Rows:
         """Run a statement in which `given` is a table of these rows."""
 
     @abstractmethod
@@ -88,7 +106,7 @@ class Tx(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _begin(self, mode: Mode) -> tuple[int, int, int, float]: ...
+    def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]: ...
 
     @abstractmethod
     def _notify(self) -> None: ...

@@ -4,13 +4,13 @@ import os
 import re
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
 from becalm.store import commits, migrations
-from becalm.store.connection import Dialect, Mode, Tx
+from becalm.store.connection import Dialect, Mode, Query, Tx
 from becalm.store.sqlite import SQLite
 
 DEFAULT_PATH = ".becalm/fleet.db"
@@ -62,8 +62,8 @@ class Store:
                 raise
 
     @contextmanager
-    def transaction(self, mode: Mode) -> Iterator[Tx]:
-        tx = self._begin(mode)
+    def transaction(self, mode: Mode, queries: Sequence[Query] = ()) -> Iterator[Tx]:
+        tx = self._begin(mode, queries)
         try:
             migrations.check_format(tx.format, self.dialect.shown)
             self._exists = True
@@ -101,7 +101,7 @@ class Store:
                     ) from None
                 time.sleep(RETRY_S)
 
-    def _begin(self, mode: Mode) -> Tx:
+    def _begin(self, mode: Mode, queries: Sequence[Query]) -> Tx:
         if self._pid != os.getpid():
             _inherited.extend(self._idle)
             self._start_pool()
@@ -110,13 +110,13 @@ class Store:
         except IndexError:
             tx, reused = self.dialect.connect(create=False, patience_s=self._patience_s), False
         try:
-            tx.begin(mode)
+            tx.begin(mode, queries)
         except BaseException as error:
             tx.close()
             # An idle connection to a server dies unnoticed when the server restarts.
             if reused and isinstance(error, StoreUnavailable) and self.dialect.remote:
                 self.close()
-                return self._begin(mode)
+                return self._begin(mode, queries)
             raise
         return tx
 

@@ -7,14 +7,16 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
-from becalm.store.connection import Columns, Dialect, Mode, Row, Tx
+from becalm.store.connection import Columns, Dialect, FleetRow, Mode, Query, Row, Rows, Tx
 from becalm.store.sqlite import no_store
 
 try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq.abc import PGresult
 
     from becalm.store.postgres_link import CHANNEL, SILENCE_S, Link, end_stalled_holders, relay
+    from becalm.store.postgres_pipeline import Pipeline
 except ImportError:
     raise StoreError("PostgreSQL needs an extra. Install it: pip install 'becalm[postgres]'") from None
 
@@ -22,8 +24,7 @@ LOCK_KEY = 0x62656361_6C6D
 FROZEN_WRITER_S = 5
 """The server ends a transaction that idles this long, so a frozen process cannot keep the fleet's lock."""
 STALLED_MESSAGE_S = 10.0
-PREPARE_AFTER = 50
-"""Only the statements of a group commit run this often, and planning is half of their cost."""
+MAX_QUEUED = 32
 CONNECTION_DEFAULTS = {
     "application_name": "becalm",
     "connect_timeout": "5",
@@ -32,9 +33,17 @@ CONNECTION_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "15000",
 }
+_LASTING = (psycopg.errors.InsufficientPrivilege, psycopg.errors.ProgramLimitExceeded)
+_EXPECTED = (
+    *_LASTING,
+    psycopg.OperationalError,
+    psycopg.InterfaceError,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.ReadOnlySqlTransaction,
+)
 _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "money": "numeric"}
 # Every hold adds a condition to a query, and compiling a thousand of them takes the server minutes.
-_SETTINGS = "SET LOCAL search_path = becalm; SET LOCAL jit = off"
+_SETTINGS = "SELECT set_config('search_path', 'becalm', true), set_config('jit', 'off', true)"
 _FLEET = """SELECT format, version, rules, extract(epoch FROM clock_timestamp())::float8 + clock_offset,
                    pg_backend_pid() FROM fleet"""
 
@@ -82,85 +91,90 @@ class _Connection(Tx):
 
     def __init__(self, db: Link, shown: str, patience_s: float) -> None:
         self._db, self._shown, self._patience_s = db, shown, patience_s
-        self._cursor = psycopg.RawCursor(db)
+        self._pipeline = Pipeline(db)
         # An operator's transaction may have many rows to prepare, and those who wait for it are as patient.
         idle_s = max(FROZEN_WRITER_S, patience_s / 2)
-        # An advisory lock queues fairly, where a stream of shared row locks could starve `pause`.
         write = (
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; "
-            f"SET LOCAL lock_timeout = {int(patience_s * 1000)}; "
-            f"SET LOCAL idle_in_transaction_session_timeout = {int(idle_s * 1000)}; "
-            "SELECT CASE WHEN current_setting('synchronous_commit') = 'off' "
-            "THEN set_config('synchronous_commit', 'on', true) END, "
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
+            f"""{_SETTINGS}, set_config('lock_timeout', '{int(patience_s * 1000)}', true),
+                set_config('idle_in_transaction_session_timeout', '{int(idle_s * 1000)}', true),
+                CASE WHEN current_setting('synchronous_commit') = 'off'
+                THEN set_config('synchronous_commit', 'on', true) END""",
         )
+        # An advisory lock queues fairly, where a stream of shared row locks could starve `pause`.
         self._begins = {
-            "read": f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}",
-            "shared": f"{write} pg_advisory_xact_lock_shared({LOCK_KEY})",
-            "exclusive": f"{write} pg_advisory_xact_lock({LOCK_KEY})",
+            "read": ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", _SETTINGS),
+            "shared": (*write, f"SELECT pg_advisory_xact_lock_shared({LOCK_KEY})"),
+            "exclusive": (*write, f"SELECT pg_advisory_xact_lock({LOCK_KEY})"),
         }
 
-    def _execute(self, sql: str, params: Sequence[object] | None = None) -> "psycopg.RawCursor[Any]":
-        try:
-            return self._cursor.execute(sql.encode(), params, binary=bool(params))
-        except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ProgramLimitExceeded) as error:
-            raise StoreError(f"The store at {self._shown} cannot be used: {_first_line(error)}") from None
-        except psycopg.errors.LockNotAvailable:
-            end_stalled_holders(self._db.options, LOCK_KEY, STALLED_MESSAGE_S)
-            raise StoreUnavailable(f"The store at {self._shown} is locked by another process just now.") from None
-        except (
-            psycopg.OperationalError,
-            psycopg.InterfaceError,
-            psycopg.errors.IdleInTransactionSessionTimeout,
-            psycopg.errors.ReadOnlySqlTransaction,
-        ) as error:
-            raise StoreUnavailable(
-                f"The store at {self._shown} cannot be used just now: {_first_line(error)}"
-            ) from None
-
-    def run(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
+    def _queue(self, sql: str, params: Sequence[object] = ()) -> None:
         # A list goes as untyped text, so that the server takes its type from the column.
-        given = [_array(param) if isinstance(param, list) else param for param in params]
-        cursor = self._execute(_numbered(sql), given)
-        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+        self._pipeline.add(_numbered(sql), [_array(param) if isinstance(param, list) else param for param in params])
+
+    def _ask(self, sql: str, params: Sequence[object] = ()) -> list[PGresult]:
+        self._queue(sql, params)
+        return self._exchange()
+
+    def _exchange(self) -> list[PGresult]:
+        try:
+            return self._pipeline.exchange()
+        except _EXPECTED as error:
+            raise self._translate(error) from None
+
+    def _translate(self, error: psycopg.Error) -> StoreError:
+        if isinstance(error, _LASTING):
+            return StoreError(f"The store at {self._shown} cannot be used: {_first_line(error)}")
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            end_stalled_holders(self._db.options, LOCK_KEY, STALLED_MESSAGE_S)
+            return StoreUnavailable(f"The store at {self._shown} is locked by another process just now.")
+        return StoreUnavailable(f"The store at {self._shown} cannot be used just now: {_first_line(error)}")
+
+    def run(self, sql: str, *params: object) -> Rows:
+        self._queue(sql, params)
+        # A statement that returns nothing travels with the next one, at the latest with the commit.
+        if _returns_nothing(sql) and len(self._pipeline.queued) < MAX_QUEUED:
+            return []
+        return next(map(self._pipeline.rows, self._exchange()), [])
 
     def rows(self, sql: str, *params: object) -> list[Row]:
-        found = self.run(sql, *params)
-        names = [column.name for column in self._cursor.description or ()]
-        return [dict(zip(names, row, strict=True)) for row in found]
+        (result,) = self._ask(sql, params)
+        names = [(result.fname(place) or b"").decode() for place in range(result.nfields)]
+        return [dict(zip(names, row, strict=True)) for row in self._pipeline.rows(result)]
 
     def bulk(
         self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object
-    ) -> list[tuple[Any, ...]]:
-        if not given:
-            return []
-        return self.run(_with_given(sql, shape), *map(list, zip(*given, strict=True)), *params)
+    ) -> Rows:
+        return self.run(_with_given(sql, shape), *_by_column(shape, given), *params) if given else []
 
-    def _begin(self, mode: Mode) -> tuple[int, int, int, float]:
+    def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]:
         try:
-            format, version, rules, now, self._db.backend = self._open(mode, _FLEET)
+            (format, version, rules, now, self._db.backend), answers = self._open(mode, _FLEET, queries)
         except psycopg.errors.UndefinedTable:
             raise no_store(self._shown) from None
         except psycopg.errors.UndefinedColumn:
             raise self._not_a_store() from None
         # A pooler makes up the process id that it reports, and may lose a prepared statement between transactions.
-        if self._db.prepare_threshold is None and self._db.backend == self._db.pgconn.backend_pid:
-            self._db.prepare_threshold = PREPARE_AFTER
-        return format, version, rules, now
+        self._pipeline.may_prepare = self._db.backend == self._db.pgconn.backend_pid
+        return (format, version, rules, now), answers
 
-    def _open(self, mode: Mode, query: str) -> tuple[Any, ...]:
-        """Begin, and get the query's one row in the same round trip."""
+    def _open(self, mode: Mode, first: str, queries: Sequence[Query] = ()) -> tuple[tuple[Any, ...], list[Rows]]:
+        """Begin, and in the same round trip get the first query's one row and the answers to the others."""
         self._db.backend, self._db.silence_s = None, self._patience_s + SILENCE_S
-        cursor = self._execute(f"{self._begins[mode]}; {query}")
+        for statement in (*self._begins[mode], first):
+            self._pipeline.add(statement)
+        for sql, params, shape, given, locking in queries:
+            sql = _with_given(sql, shape) if shape else sql
+            self._queue(f"{sql} FOR UPDATE" if locking else sql, [*_by_column(shape, given), *params])
+        found, *answers = map(self._pipeline.rows, self._exchange()[-1 - len(queries) :])
         self._db.silence_s = SILENCE_S
-        while cursor.nextset():
-            pass
-        found: list[tuple[Any, ...]] = cursor.fetchall()
         if len(found) != 1:
             raise self._not_a_store()
-        return found[0]
+        return found[0], answers
 
     def begin_migration(self) -> int:
-        self._db.backend, encoding = self._open("exclusive", "SELECT pg_backend_pid(), getdatabaseencoding()::text")
+        about = "SELECT pg_backend_pid(), getdatabaseencoding()::text"
+        (self._db.backend, encoding), _ = self._open("exclusive", about)
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(
                 f"The database at {self._shown} has the encoding {encoding}, which cannot hold all text. "
@@ -168,7 +182,7 @@ class _Connection(Tx):
             )
         schema = self.value("SELECT oid FROM pg_namespace WHERE nspname = 'becalm'")
         if schema is None:
-            self._execute("CREATE SCHEMA becalm")
+            self._ask("CREATE SCHEMA becalm")
         elif self.value("SELECT count(*) FROM pg_class WHERE relnamespace = ?", schema):
             try:
                 return int(self.value("SELECT format FROM fleet"))
@@ -180,20 +194,25 @@ class _Connection(Tx):
         return StoreError(f"The schema 'becalm' at {self._shown} is not a becalm store, and was left as it is.")
 
     def script(self, sql: str) -> None:
-        self._execute(sql)
+        self._exchange()  # What is queued goes first: a pipeline takes no script.
+        try:
+            self._db.execute(sql.encode())
+        except _EXPECTED as error:
+            raise self._translate(error) from None
 
     def commit(self) -> None:
-        self._execute("COMMIT")
+        self._ask("COMMIT")
 
     def rollback(self) -> None:
+        self._pipeline.queued.clear()
         if not self._db.closed and self._db.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
-            self._execute("ROLLBACK")
+            self._ask("ROLLBACK")
 
     def close(self) -> None:
         self._db.close()
 
     def _notify(self) -> None:
-        self._execute(f"NOTIFY {CHANNEL}")
+        self._queue(f"NOTIFY {CHANNEL}")
 
 
 def _misread(given: dict[str, Any]) -> bool:
@@ -214,8 +233,20 @@ def _with_given(sql: str, shape: Columns) -> str:
     return f"WITH given({','.join(name for name, _ in shape)}) AS (SELECT * FROM unnest({arrays})) {sql}"
 
 
-def _array(values: list[object]) -> str:
-    return "{" + ",".join(map(_element, values)) + "}"
+@lru_cache(maxsize=512)
+def _returns_nothing(sql: str) -> bool:
+    return "RETURNING" not in sql and re.search(r"\b(INSERT INTO|UPDATE \w+ SET|DELETE FROM)\b", sql) is not None
+
+
+def _by_column(shape: Columns, given: Sequence[Sequence[object]]) -> list[str]:
+    return list(map(_array, zip(*given, strict=True))) if given else ["{}"] * len(shape)
+
+
+def _array(values: Sequence[Any]) -> str:
+    types = set(map(type, values))
+    if types == {bytes}:
+        return '{"\\\\x' + '","\\\\x'.join(map(bytes.hex, values)) + '"}'
+    return "{" + ",".join(map(str if types == {int} else _element, values)) + "}"
 
 
 def _element(value: object) -> str:

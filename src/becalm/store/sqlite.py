@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
 import apsw
 
 from becalm.model.errors import StoreError, StoreUnavailable
-from becalm.store.connection import Columns, Dialect, Mode, Row, Tx
+from becalm.store.connection import Columns, Dialect, FleetRow, Mode, Query, Row, Rows, Tx
 
 APPLICATION_ID = 0x42434C4D  # "BCLM"
 BULK_ROWS = 256
@@ -119,13 +120,13 @@ class _Connection(Tx):
             return self._not_a_store()
         return StoreError(f"The store at {self._path} cannot be used: {error}. Check the file: becalm doctor")
 
-    def _fetch(self, sql: str, params: Sequence[Any]) -> list[tuple[Any, ...]]:
+    def _fetch(self, sql: str, params: Sequence[Any]) -> Rows:
         try:
             return self._db.execute(sql, params).fetchall()
         except (*_PASSING, *_LASTING) as error:
             raise self._translate(error) from None
 
-    def run(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
+    def run(self, sql: str, *params: object) -> Rows:
         return self._fetch(*_lists(sql, params))
 
     def rows(self, sql: str, *params: object) -> list[Row]:
@@ -140,20 +141,23 @@ class _Connection(Tx):
 
     def bulk(
         self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object
-    ) -> list[tuple[Any, ...]]:
-        found: list[tuple[Any, ...]] = []
+    ) -> Rows:
+        found: Rows = []
         for start in range(0, len(given), BULK_ROWS):
             chunk = given[start : start + BULK_ROWS]
-            values = [value for row in chunk for value in row]
-            found += self._fetch(_with_given(sql, shape, len(chunk)), [*values, *params])
+            found += self._fetch(_with_given(sql, shape, len(chunk)), [*chain.from_iterable(chunk), *params])
         return found
 
-    def _begin(self, mode: Mode) -> tuple[int, int, int, float]:
+    def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]:
         begin = "BEGIN" if mode == "read" else "BEGIN IMMEDIATE"
         ((format, version, rules, offset),) = self._fetch(
             f"{begin}; SELECT format, version, rules, clock_offset FROM fleet", ()
         )
-        return format, version, rules, time.time() + offset
+        answers = [
+            self.bulk(sql, shape, given, *params) if shape else self._fetch(sql, params)
+            for sql, params, shape, given, _ in queries
+        ]
+        return (format, version, rules, time.time() + offset), answers
 
     def begin_migration(self) -> int:
         self.run("BEGIN IMMEDIATE")

@@ -13,7 +13,7 @@ from becalm.model.scope import Scope
 from becalm.rules.tripwires import MAX_CRASHES
 from becalm.store import holds, process, runs
 from becalm.store.books import Books
-from becalm.store.connection import Tx
+from becalm.store.connection import Query, Tx
 from becalm.store.scopes import Sql
 
 LEASE_S = 10.0
@@ -70,16 +70,13 @@ def register(tx: Tx, worker: WorkerRow, batch: int) -> bool:
     return bool(added)
 
 
-def renew(tx: Tx, id: str, batch: int) -> bool:
-    """Renew the lease with this commit. False unless it follows the worker's last one and its runs are its own."""
-    sql = "UPDATE workers SET batch = ?, seen_at = ? WHERE id = ? AND batch = ? AND expired = 0 RETURNING 1"
-    return bool(tx.run(sql, batch, tx.now, id, batch - 1))
+def standing(id: str) -> Query:
+    """The worker's latest commit, and whether its runs were taken. An earlier try that is still open holds the row."""
+    return Query("SELECT batch, expired FROM workers WHERE id = ?", (id,), locking=True)
 
 
-def rejoin(tx: Tx, id: str, batch: int) -> bool:
-    """False if an earlier try at this commit has landed meanwhile."""
-    sql = "UPDATE workers SET batch = ?, seen_at = ?, expired = 0 WHERE id = ? AND batch = ? RETURNING 1"
-    return bool(tx.run(sql, batch, tx.now, id, batch - 1))
+def renew(tx: Tx, id: str, batch: int) -> None:
+    tx.run("UPDATE workers SET batch = ?, seen_at = ?, expired = 0 WHERE id = ?", batch, tx.now, id)
 
 
 def hold_for_lost_commits(tx: Tx) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.store import claims, workers
-from becalm.store.batch import Batch, Rules, Write
+from becalm.store.batch import Batch, Rules, Write, lost_claims
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.workers import WorkerRow
@@ -79,12 +79,13 @@ class Writer:
         """Commit exactly once, however often the store fails meanwhile."""
         self._batch += 1
         exclusive = any(write.exclusive for write in writes or ())
+        queries = (workers.standing(self._worker.id), lost_claims(writes or ()))
         tried: News | None = None
         failures = 0
         while not self.stopped:
             began = time.monotonic()
             try:
-                with self._store.transaction("exclusive" if exclusive else "shared") as tx:
+                with self._store.transaction("exclusive" if exclusive else "shared", queries) as tx:
                     tried, landed = self._attempt(tx, writes, tried)
             except StoreUnavailable as error:
                 self._lose_contact(error)
@@ -104,20 +105,21 @@ class Writer:
     def _attempt(self, tx: Tx, writes: list[Write] | None, tried: News | None) -> tuple[News, bool]:
         if tx.version < self._version:  # This tells even where the worker's own row was lost too.
             raise _Forgotten
-        lost_all = False
-        if not workers.renew(tx, self._worker.id, self._batch):
-            row = workers.get(tx, self._worker.id)
-            if row is not None and row.batch == self._batch and tried is not None:
-                return tried, True  # The commit landed, and only its reply was lost.
-            if row is not None and row.batch < self._batch - 1:
-                raise _Forgotten
-            if not (
-                workers.rejoin(tx, row.id, self._batch) if row else workers.register(tx, self._worker, self._batch)
-            ):
+        standing, lost = tx.answers
+        last, expired = standing[0] if standing else (None, self._batch > 1)
+        if last == self._batch and tried is not None:
+            return tried, True  # The commit landed, and only its reply was lost.
+        if last is None:
+            if not workers.register(tx, self._worker, self._batch):
                 raise StoreUnavailable("A commit reached the store late.")  # The next try recognises it.
-            lost_all, self._published = self._batch > 1, None
+        elif last == self._batch - 1:
+            workers.renew(tx, self._worker.id, self._batch)
+        else:
+            raise _Forgotten
+        if expired:
+            self._published = None
         batch = Batch(tx, self._rules.refreshed(tx))
-        results = None if writes is None else batch.apply(writes)
+        results = None if writes is None else batch.apply(writes, set(lost))
         if time.monotonic() >= self.report_due:
             self.report_due = time.monotonic() + self._beat_s
             report = self._report()
@@ -127,7 +129,7 @@ class Writer:
                 workers.publish(tx, self._worker.id, report)
                 self._published = report
         news = self._news(tx, batch.rules)
-        news.results, news.lost_all, news.heads = results, lost_all, batch.heads
+        news.results, news.lost_all, news.heads = results, bool(expired), batch.heads
         news.settled = batch.books.settled
         return news, False
 

@@ -1,0 +1,98 @@
+"""Several statements in one round trip. psycopg's own pipeline costs more per statement than the trip that it saves."""
+
+from collections import Counter
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ExecStatus, Format
+from psycopg.pq.abc import PGresult
+from psycopg.waiting import Ready, Wait
+
+PREPARE_AFTER = 10
+"""Planning is half the cost of a group commit's statements."""
+MAX_PREPARED, MAX_COUNTED = 100, 1000
+_FAILED, _FINISHED, _BINARY = ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_SYNC, Format.BINARY
+
+
+class _Statement(NamedTuple):
+    sql: bytes
+    types: tuple[int, ...] = ()
+
+
+class Pipeline:
+    """Statements wait here until `exchange`. One that fails skips the rest."""
+
+    def __init__(self, db: psycopg.Connection[Any]) -> None:
+        self.may_prepare = False
+        self.queued: list[tuple[_Statement, Sequence[Any], Sequence[int] | None]] = []
+        self._db, self._values = db, Transformer(db)
+        self._uses: Counter[_Statement] = Counter()
+        self._prepared: dict[_Statement, bytes] = {}
+
+    def add(self, sql: str, params: Sequence[object] = ()) -> None:
+        values, types, formats = self._dump(params) if params else ((), (), None)
+        self.queued.append((_Statement(sql.encode(), types), values, formats))
+
+    def exchange(self) -> list[PGresult]:
+        """Run what is queued, and return the results of those statements that have columns."""
+        try:
+            results: list[PGresult] = self._db.wait(self._exchange())
+        except BaseException:
+            self._db.close()  # It may be in the middle of a message, and its transaction is lost in any case.
+            raise
+        return results
+
+    def rows(self, result: PGresult) -> list[tuple[Any, ...]]:
+        if not result.ntuples:
+            return []
+        self._values.set_pgresult(result)
+        return self._values.load_rows(0, result.ntuples, tuple)
+
+    def _dump(self, params: Sequence[object]) -> tuple[Sequence[Any], tuple[int, ...], Sequence[int] | None]:
+        values = self._values.dump_sequence(params, [PyFormat.AUTO] * len(params))
+        return values, self._values.types or (), self._values.formats
+
+    def _exchange(self) -> Generator[Wait, Ready | int, list[PGresult]]:
+        wire, queued, self.queued = self._db.pgconn, self.queued, []
+        wire.enter_pipeline_mode()
+        for statement, values, formats in queued:
+            if self.may_prepare and statement not in self._prepared:
+                self._prepare_if_frequent(statement)
+            if (name := self._prepared.get(statement)) is not None:
+                wire.send_query_prepared(name, values, formats, _BINARY)
+            else:
+                wire.send_query_params(statement.sql, values, statement.types, formats, _BINARY)
+        wire.pipeline_sync()
+        while wire.flush():
+            if (yield Wait.RW) & Ready.R:
+                wire.consume_input()
+        results = yield from self._results()
+        wire.exit_pipeline_mode()
+        return results
+
+    def _results(self) -> Generator[Wait, Ready | int, list[PGresult]]:
+        wire, results, result = self._db.pgconn, [], None
+        while True:
+            while wire.is_busy():
+                if (yield Wait.R):
+                    wire.consume_input()
+            previous, result = result, wire.get_result()
+            if result is None:  # One follows each statement's result.
+                if previous is None:
+                    raise psycopg.OperationalError("the connection was lost")
+            elif result.status == _FAILED:
+                raise psycopg.errors.error_from_result(result)
+            elif result.status == _FINISHED:
+                return results
+            elif result.nfields:
+                results.append(result)
+
+    def _prepare_if_frequent(self, statement: _Statement) -> None:
+        if len(self._uses) >= MAX_COUNTED:
+            self._uses.clear()
+        self._uses[statement] += 1
+        if self._uses[statement] > PREPARE_AFTER and len(self._prepared) < MAX_PREPARED:
+            name = self._prepared[statement] = b"becalm_%d" % len(self._prepared)
+            self._db.pgconn.send_prepare(name, statement.sql, statement.types)
