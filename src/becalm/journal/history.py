@@ -67,20 +67,11 @@ class History:
         return describe_call(record.name, self.parts.unpack(record.args), limit)
 
     def _record(self, entry: Entry) -> Record:
-        record = self.records.get(entry["call"])
+        id = entry["call"]
+        record = self.records.get(id)
         if record is None:
             self._numbered += 1
-            record = self.records[entry["call"]] = Record(
-                entry["call"],
-                entry.get("parent", ""),
-                entry["name"],
-                entry.get("kind", "step"),
-                entry["nth"],
-                entry["args"],
-                self._numbered,
-                self.position,
-                self.generations.get(entry["call"], 0),
-            )
+            record = self.records[id] = Record(entry, self._numbered, self.position, self.generations.get(id, 0))
             if record.parent in self.records and record in self.ancestors(record):
                 raise BrokenChain("its journal has a call inside itself")
         else:

@@ -1,6 +1,5 @@
 """What a journal says about one call."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from becalm.journal.codec import Tree
@@ -10,22 +9,8 @@ from becalm.journal.entries import Entry
 Kind = Literal["step", "effect", "handover", "wait"]
 
 
-@dataclass(slots=True, eq=False)
 class Record:
-    id: str
-    parent: str
-    """The id of the enclosing call, or "" at the top level."""
-    name: str
-    kind: Kind
-    nth: int
-    """How many calls of this name came before it in the enclosing call."""
-    args: Tree
-    number: int
-    """Its place among the run's calls, from 1, as `show` prints it."""
-    position: int
-    """Where its latest entry stands in the journal."""
-    generation: int
-    """How often a rewind has set aside a call with this id."""
+    # Defaults live on the class, because most calls never touch most of them.
     outcome: Entry | None = None
     began: Entry | None = None
     """Set for a wait that has a start time, and for a step that has made calls of its own."""
@@ -51,6 +36,22 @@ class Record:
     accepted: bool = False
     usd: int = 0
     tokens: int = 0
+
+    def __init__(self, first: Entry, number: int, position: int, generation: int) -> None:
+        self.id: str = first["call"]
+        self.parent: str = first.get("parent", "")
+        """The id of the enclosing call, or "" at the top level."""
+        self.name: str = first["name"]
+        self.kind: Kind = first.get("kind", "step")
+        self.nth: int = first["nth"]
+        """How many calls of this name came before it in the enclosing call."""
+        self.args: Tree = first["args"]
+        self.number = number
+        """Its place among the run's calls, from 1, as `show` prints it."""
+        self.position = position
+        """Where its latest entry stands in the journal."""
+        self.generation = generation
+        """How often a rewind has set aside a call with this id."""
 
     @property
     def ref(self) -> str:

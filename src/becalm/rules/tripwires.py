@@ -16,15 +16,16 @@ class Tripwires:
     max_failures: int | None = MAX_FAILURES
     max_repeats: int | None = None
 
-    def tripped(self, name: str, digest: str, streak: Streak | None) -> str | None:
-        """Why the next call of this name must not run, if it must not. The text holds no arguments."""
-        if streak is None:
-            return None
-        if streak.digest is None and self.max_failures and streak.count >= self.max_failures:
-            error = (streak.last or {}).get("error", {}).get("class", "an error")
-            what = f"{name} failed {streak.count} times in a row, last with {error}"
-        elif streak.digest == digest and self.max_repeats and streak.count >= self.max_repeats:
-            what = f"{name} ran {streak.count} times in a row with the same arguments"
-        else:
-            return None
-        return f"{what}, at a cost of {show_usd(streak.usd)}"
+    def trips(self, call_id: str, streak: Streak) -> bool:
+        """Whether this call must not run, after this streak of calls of its name."""
+        if streak.digest is None:
+            return bool(self.max_failures and streak.count >= self.max_failures)
+        return bool(self.max_repeats and streak.count >= self.max_repeats and call_id.startswith(streak.digest))
+
+
+def describe(name: str, streak: Streak, usd: int) -> str:
+    """The text holds no arguments."""
+    if streak.digest is None:
+        error = streak.last.get("error", {}).get("class", "an error")
+        return f"{name} failed {streak.count} times in a row, last with {error}, at a cost of {show_usd(usd)}"
+    return f"{name} ran {streak.count} times in a row with the same arguments, at a cost of {show_usd(usd)}"

@@ -27,7 +27,7 @@ class Arguments:
         for name, value in _bind(spec, args, kwargs):
             if name in spec.ignore:
                 self.ignored[name] = value
-            elif type(value) in _SCALARS or (type(value) is int and -_SMALL < value < _SMALL):
+            elif (type(value) is int and abs(value) < _SMALL) or type(value) in _SCALARS:
                 self.trees[name] = value
             else:
                 self._add(name, value)
@@ -61,7 +61,9 @@ class Arguments:
 
     def values(self, trees: Mapping[str, Tree]) -> dict[str, object]:
         """A private copy of these recorded arguments, with the live secrets and ignored arguments."""
-        values = dict(self.ignored)
+        values = {**self.ignored, **trees}
+        if trees is self.trees and not self.contexts:  # Nothing in them can be changed.
+            return values
         for name, tree in trees.items():
             if type(tree) is dict or type(tree) is list:
                 context = self.contexts.get(name)
@@ -69,8 +71,7 @@ class Arguments:
                 # Secrets are handed back in order, and equal dicts can differ in order.
                 if context and context.secrets and codec.canonical(live) == codec.canonical(tree):
                     tree = live
-                tree = codec.decode(tree, context)
-            values[name] = tree
+                values[name] = codec.decode(tree, context)
         return values
 
     def changed(self, values: Mapping[str, object], trees: Mapping[str, Tree]) -> str | None:
@@ -95,7 +96,7 @@ class Arguments:
 def _bind(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     names = spec.plain_names
     if names is not None and not kwargs and len(args) == len(names):
-        return zip(names, args, strict=False)
+        return zip(names, args)  # noqa: B905 (a keyword makes it twice as slow)
     try:
         bound = spec.signature.bind(*args, **kwargs).arguments
     except TypeError as error:

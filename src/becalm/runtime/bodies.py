@@ -6,7 +6,6 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,11 +22,12 @@ THREAD_POLL_S = 0.01
 MAX_TRACE = 4000
 
 
-@dataclass(slots=True)
 class Attempt:
     value: object = None
     error: BaseException | None = None
-    interrupted: bool = False
+    timed_out = False
+    """The error is that of the call's own timeout."""
+    interrupted = False
     """becalm cancelled it, so whatever it returned or raised does not count."""
     fault: str | None = None
 
@@ -66,7 +66,8 @@ async def run(call: Call, body: Callable[[], Any], is_async: bool) -> Attempt:
     except BaseException as error:
         if ex.closed:
             raise asyncio.CancelledError from None
-        result.error = _plain(call, error)
+        result.timed_out = isinstance(error, TimeoutError) and call.deadline is not None and call.deadline.expired()
+        result.error = _too_slow(call) if result.timed_out else _plain(call, error)
     finally:
         call.in_body, call.deadline = False, None
     current.reset(token)
@@ -87,13 +88,14 @@ async def _threaded(frame: Frame, name: str, body: Callable[[], Any]) -> Any:
     return await value if inspect.iscoroutine(value) else value
 
 
+def _too_slow(call: Call) -> TimeoutError:
+    return TimeoutError(f"{call.spec.name} did not finish within {human(call.spec.timeout_s or 0)}.")
+
+
 def _plain(call: Call, error: BaseException) -> BaseException:
     """An error that is safe to raise in the agent."""
-    name, timeout_s = call.spec.name, call.spec.timeout_s
-    if isinstance(error, TimeoutError) and call.deadline and call.deadline.expired() and timeout_s is not None:
-        return TimeoutError(f"{name} did not finish within {human(timeout_s)}.")
     if isinstance(error, asyncio.CancelledError | SystemExit | KeyboardInterrupt):
-        return RuntimeError(f"{name} raised {error!r}.").with_traceback(error.__traceback__)
+        return RuntimeError(f"{call.spec.name} raised {error!r}.").with_traceback(error.__traceback__)
     return error
 
 

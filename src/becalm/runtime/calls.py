@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import Any
 
 from becalm.journal import codec
+from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
@@ -38,8 +39,11 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     arguments = Arguments(spec, args, kwargs)
     if (passes := passing.get()) is not None and passes.frame is frame:
         key = sha256(f"{spec.name} ".encode() + arguments.canonical).digest()
-        return await _receive(*await passes.once(key, partial(_made, frame, spec, arguments)))
-    return await _receive(*await _made(frame, spec, arguments))
+        call, outcome = await passes.once(key, partial(_made, frame, spec, arguments))
+    else:
+        call, outcome = await _made(frame, spec, arguments)
+    tree = _receive(call, outcome)
+    return await _decoded(call, tree) if type(tree) is dict or type(tree) is list else tree
 
 
 async def _made(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Entry]:
@@ -172,7 +176,8 @@ def _tell_of_edit(call: Call) -> None:
         edit.update(call.record.decision.get("edit", {}))
 
 
-async def _receive(call: Call, outcome: Entry) -> Any:
+def _receive(call: Call, outcome: Entry) -> Tree:
+    """The recorded result. Raises the recorded error."""
     ex = call.ex
     if ex.ending is not None and ex.ending.next_input is not None and call.frame.call is None:
         ex.unclaimed.abandoned(call)  # The next cycle's input is fixed, so a message in this outcome is still unread.
@@ -185,9 +190,11 @@ async def _receive(call: Call, outcome: Entry) -> Any:
         error = UsageError(fault) if fault else codec.decode_error(outcome["error"], call.arguments.result_context())
         ex.errors.note(error, call.id, outcome)
         raise error
-    tree = outcome["result"]
-    if type(tree) is not dict and type(tree) is not list:
-        return tree
+    return outcome["result"]
+
+
+async def _decoded(call: Call, tree: Tree) -> Any:
+    ex = call.ex
     try:
         return codec.decode(ex.history.parts.unpack(tree), call.arguments.result_context())
     except Refused as error:

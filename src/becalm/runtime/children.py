@@ -96,7 +96,7 @@ async def _result(call: Call) -> None:
         return await ex.session.transact(lambda batch: _ending(batch, id), exclusive=False)
 
     fields = await gate.until(call, look)
-    await ex.log.finish(call, call.entry("outcome", at=round(ex.session.now(), 3), **fields))
+    ex.log.finish(call, call.entry("outcome", at=ex.now(), **fields))
 
 
 def _ending(batch: Batch, id: str) -> Entry | Wait:

@@ -77,7 +77,7 @@ def settle(call: Call, ending: Ending) -> None:
     if (owed := charge(call, ending, entry)) is not None:
         if "usd" in entry:
             call.ex.log.note(entry)
-        call.ex.log.submit(Write(call.ex.claim, charge=owed))
+        call.ex.log.send(Write(call.ex.claim, charge=owed))
 
 
 def left_of_estimate(step: Call) -> int:
@@ -89,7 +89,7 @@ def left_of_estimate(step: Call) -> int:
 
 def give_back(step: Call, reservation: Reservation) -> None:
     unused = Charge(step.spec.name, Cost(), (), reservation, sets_price=False)
-    step.ex.log.submit(Write(step.ex.claim, charge=unused))
+    step.ex.log.send(Write(step.ex.claim, charge=unused))
 
 
 def release_around(frame: Frame) -> None:

@@ -29,7 +29,7 @@ async def perform(call: Call) -> None:
         while not await _advance(call):
             call.started_at = None
     except (Rejected, UsageError) as error:
-        await call.ex.log.finish(call, call.entry("outcome", **bodies.error_fields(call, error)))
+        call.ex.log.finish(call, call.entry("outcome", **bodies.error_fields(call, error)))
 
 
 async def _advance(call: Call) -> bool:
@@ -51,7 +51,7 @@ async def _advance(call: Call) -> bool:
     may_retry = failure is None or "retry_at" in failure
     if failure is not None and _has_failed_for_good(record):
         fields = {name: failure[name] for name in ("error", "trace", "causes") if name in failure}
-        await call.ex.log.finish(call, call.entry("outcome", noted=True, **fields))
+        call.ex.log.finish(call, call.entry("outcome", noted=True, **fields))
         return True
     if may_retry and failure is not None and (not record.unsure or _key_holds(call, record)):
         await gate.back_off(call, failure["retry_at"])
@@ -99,7 +99,7 @@ async def _try(call: Call, trees: Mapping[str, Tree]) -> bool:
     charge = costs.charge(call, ending_of(attempt), entry)
     if entry["is"] == "outcome":
         ex.unclaimed.leaving(call)
-        await ex.log.finish(call, entry, charge)
+        ex.log.finish(call, entry, charge)
         return True
     try:
         await ex.log.append(entry, charge)
@@ -111,16 +111,15 @@ async def _try(call: Call, trees: Mapping[str, Tree]) -> bool:
 
 def _entry_for(call: Call, attempt: Attempt) -> Entry:
     spec, record, error = call.spec, call.record, attempt.error
-    now = round(call.ex.session.now(), 3)
+    now = call.ex.now()
     if error is None:
         try:
             entry = call.entry("outcome", result=bodies.encode_result(call, attempt.value), at=now)
         except Unstorable as unstorable:
             return call.entry("failed", at=now, unknown=True, happened=True, **bodies.error_fields(call, unstorable))
         return entry | {"fault": attempt.fault} if attempt.fault else entry
-    unknown = not isinstance(error, (NotHappened, *spec.not_happened))
-    if isinstance(error, TimeoutError) and str(error).startswith(f"{spec.name} did not finish"):
-        unknown = True  # becalm's own timeout proves nothing, even if `not_happened` names a base class of it.
+    # becalm's own timeout proves nothing, even if `not_happened` names a base class of it.
+    unknown = attempt.timed_out or not isinstance(error, (NotHappened, *spec.not_happened))
     entry = call.entry("failed", at=now, unknown=unknown, **bodies.error_fields(call, error))
     retry = spec.retry or (UNDER_THE_SAME_KEY if unknown and spec.idempotent_s else None)
     if (wait_s := backoff_s(retry, 1 + (record.failures if record else 0), error)) is not None:
@@ -197,7 +196,5 @@ async def _finish_with_known(call: Call, record: Record, known: Entry) -> bool:
                 call, record, f"{call.spec.name} happened, but the result given for it does not fit. {error}"
             )
             return False
-    await ex.log.finish(
-        call, call.entry("outcome", result=ex.history.parts.unpack(result), at=round(ex.session.now(), 3))
-    )
+    ex.log.finish(call, call.entry("outcome", result=ex.history.parts.unpack(result), at=ex.now()))
     return True

@@ -197,6 +197,10 @@ class Execution:
     async def turn_away(self, frame: Frame, name: str) -> None:
         await self._teardown.turn_away(frame, name)
 
+    def now(self) -> float:
+        """The store's time, as the journal keeps it: to the millisecond."""
+        return int(self.session.now() * 1000) / 1000
+
     def state_tree(self) -> Tree:
         return leaving.state_tree(self.state)
 

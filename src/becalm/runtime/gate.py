@@ -10,8 +10,10 @@ from typing import Literal, TypeVar
 
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
+from becalm.journal.streaks import Streak
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope, Subject
+from becalm.rules import tripwires
 from becalm.rules.budgets import Amounts, Budget
 from becalm.rules.holds import Hold, covering
 from becalm.runtime import costs
@@ -90,7 +92,9 @@ async def admit(call: Call, trees: Mapping[str, Tree], intent: Entry | None = No
     if (wait := check(call)) is not None:
         await ex.parking.wait(call, wait)
         return False
-    if not call.frame.in_effect and await _trips(call):
+    streak = ex.history.streaks.latest.get(call.spec.name)
+    if streak and not call.frame.in_effect and ex.tripwires.trips(call.id, streak):
+        await _trip(call, streak)
         return False
     budgets = costs.budgets_for(call) if ex.budgets and not call.frame.in_effect else ()
     if intent is None and not budgets:
@@ -155,15 +159,11 @@ def _concerns(run: Subject, seen: Rules, now: Rules) -> bool:
     return now.budgets != seen.budgets or bool(covering(new, run))
 
 
-async def _trips(call: Call) -> bool:
+async def _trip(call: Call, streak: Streak) -> None:
     ex, name = call.ex, call.spec.name
-    streak = ex.history.streaks.get(name)
-    if streak is None or (streak.digest is not None and ex.tripwires.max_repeats is None):
-        return False
-    what = ex.tripwires.tripped(name, call.id.partition("-")[0], streak)
-    if what is None:
-        return False
-    detail = {"agent": ex.run.agent, "name": name, "count": streak.count, "usd": streak.usd}
+    usd = ex.history.streaks.spent_during(streak)
+    what = tripwires.describe(name, streak, usd)
+    detail = {"agent": ex.run.agent, "name": name, "count": streak.count, "usd": usd}
 
     def action(batch: Batch) -> tuple[None, Entry | None]:
         if any(hold.kind == "tripwire" for hold in covering(batch.rules.holds, ex.subject)):
@@ -172,7 +172,6 @@ async def _trips(call: Call) -> bool:
         return None, {"is": "tripped", "name": name}
 
     await ex.log.decide(action, exclusive=True)
-    return True
 
 
 def _stopping(call: Call, holds: Iterable[Hold]) -> Hold | None:

@@ -37,19 +37,21 @@ class Log:
         """Add an entry that need not be durable until a later one is."""
         self._add(entry)
         if len(self._notes) >= MAX_NOTES and self._ex.live:
-            self.submit(Write(self._ex.claim))
+            self.send(Write(self._ex.claim))
 
     async def append(self, entry: Entry, charge: Charge | None = None) -> None:
         self._add(entry)
         await self.commit(Write(self._ex.claim, charge=charge))
 
-    async def finish(self, call: Call, outcome: Entry, charge: Charge | None = None) -> None:
-        """Record an outcome and, once it is durable, deliver it and close the call. Returns at once."""
+    def finish(self, call: Call, outcome: Entry, charge: Charge | None = None) -> None:
+        """Record an outcome and, once it is durable, deliver it and close the call."""
         self._refuse_if_sealed()
         order_of(call.frame).reserve(call)
         self._add(outcome)
         call.recording = True
-        self.submit(Write(self._ex.claim, calls=1, charge=charge, then=partial(self._recorded, call, outcome)))
+        write = Write(self._ex.claim, (), 1, charge)
+        write.then = partial(self._recorded, call, outcome)
+        self.send(write)
 
     def _recorded(self, call: Call, outcome: Entry, result: object) -> None:
         if result is LOST:
@@ -69,7 +71,7 @@ class Log:
                 inbox.add_evidence(batch.tx, ex.run.n, key, evidence)
                 return None, ()
 
-            ex.session.submit(Write(None, action=action, exclusive=True))
+            ex.session.send(Write(None, action=action, exclusive=True))
 
     async def decide(
         self,
@@ -112,10 +114,17 @@ class Log:
         """An entry made ready for `decide`."""
         return entry if len(codec.dumps(entry)) < PACK_FROM_BYTES else self.pack(entry)
 
+    def send(self, write: Write) -> None:
+        self._ex.session.send(self._with_notes(write))
+
     def submit(self, write: Write) -> asyncio.Future[Any]:
+        return self._ex.session.submit(self._with_notes(write))
+
+    def _with_notes(self, write: Write) -> Write:
         write.bodies, self._notes = [*self._notes, *write.bodies] if write.bodies else self._notes, []
-        write.exclusive = write.exclusive or bool(write.charge and write.charge.exclusive)
-        return self._ex.session.submit(write)
+        if write.charge is not None and write.charge.exclusive:
+            write.exclusive = True
+        return write
 
     async def commit(self, write: Write) -> Any:
         self._refuse_if_sealed()
@@ -134,7 +143,7 @@ class Log:
     def go_live(self) -> None:
         early, self._early = self._early, []
         for write in early:
-            self.submit(write)
+            self.send(write)
 
     def discard_notes(self) -> None:
         self._notes = []

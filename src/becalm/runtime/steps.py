@@ -20,7 +20,7 @@ async def perform(call: Call) -> None:
             if not await gate.admit(call, trees):
                 continue
         except (Rejected, UsageError) as error:
-            return await ex.log.finish(call, call.entry("outcome", **bodies.error_fields(call, error)))
+            return ex.log.finish(call, call.entry("outcome", **bodies.error_fields(call, error)))
         if call.abandoned:
             costs.settle(call, "unused")
             raise Abandoned
@@ -39,7 +39,7 @@ async def perform(call: Call) -> None:
         charge = costs.charge(call, ending_of(attempt), entry)
         if entry["is"] == "outcome":
             ex.unclaimed.leaving(call)
-            return await ex.log.finish(call, entry, charge)
+            return ex.log.finish(call, entry, charge)
         await ex.log.append(entry, charge)
         call.started_at = None
 
@@ -49,7 +49,7 @@ def ending_of(attempt: Attempt) -> costs.Ending:
 
 
 def _entry_for(call: Call, attempt: Attempt) -> Entry:
-    now = round(call.ex.session.now(), 3)
+    now = call.ex.now()
     error = UsageError(attempt.fault) if attempt.fault else attempt.error
     if error is None:
         try:

@@ -35,16 +35,12 @@ def builtin(
     return CallSpec(signature, name, kind, builtin=perform, ignore=frozenset(ignore), keep=keep)
 
 
-async def finish(call: Call, value: object) -> None:
-    await call.ex.log.finish(
-        call, call.entry("outcome", result=bodies.encode_result(call, value), at=round(call.ex.session.now(), 3))
-    )
+def finish(call: Call, value: object) -> None:
+    call.ex.log.finish(call, call.entry("outcome", result=bodies.encode_result(call, value), at=call.ex.now()))
 
 
-async def fail(call: Call, error: Exception) -> None:
-    await call.ex.log.finish(
-        call, call.entry("outcome", error=codec.encode_error(error), at=round(call.ex.session.now(), 3))
-    )
+def fail(call: Call, error: Exception) -> None:
+    call.ex.log.finish(call, call.entry("outcome", error=codec.encode_error(error), at=call.ex.now()))
 
 
 async def took_over(call: Call) -> bool:
@@ -55,7 +51,7 @@ async def took_over(call: Call) -> bool:
             return False
         await gate.clear(call)
     known = {name: value for name, value in call.record.known.items() if name in ("result", "message")}
-    await call.ex.log.finish(call, call.entry("outcome", **call.ex.history.parts.unpack(known)))
+    call.ex.log.finish(call, call.entry("outcome", **call.ex.history.parts.unpack(known)))
     return True
 
 
@@ -76,7 +72,7 @@ async def _sleep(call: Call) -> None:
         return None if ex.session.now() >= until else Wait("timer", f"It sleeps until {when}.", until)
 
     await gate.until(call, look)
-    await finish(call, None)
+    finish(call, None)
 
 
 async def now() -> datetime:
@@ -87,7 +83,7 @@ async def now() -> datetime:
 
 async def _now(call: Call) -> None:
     await gate.clear(call)
-    await finish(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
+    finish(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
 
 
 async def uuid() -> uuids.UUID:
@@ -98,7 +94,7 @@ async def uuid() -> uuids.UUID:
 
 async def _uuid(call: Call) -> None:
     await gate.clear(call)
-    await finish(call, uuids.uuid4())
+    finish(call, uuids.uuid4())
 
 
 async def receive(topic: str, *, timeout: Duration | None = None) -> Any:
@@ -162,14 +158,14 @@ async def _ask(call: Call) -> None:
     given: dict[str, Any] = call.arguments.ignored
     if takes_a_secret(given["type"]):
         problem = "ask cannot take a secret, because answers are stored and shown. Read it inside a call instead."
-        return await fail(call, UsageError(problem))
+        return fail(call, UsageError(problem))
     note = None
     while True:
         try:
             if (decision := await approval.decided(call)) is not None:
-                return await finish(call, coerce(given["type"], decision["answer"], "the answer"))
+                return finish(call, coerce(given["type"], decision["answer"], "the answer"))
         except Rejected as error:
-            return await fail(call, error)
+            return fail(call, error)
         except (BadInput, Unstorable) as error:
             note = f"An earlier answer did not fit. {error}"
         request = {

@@ -78,15 +78,15 @@ class Write:
     claim: Claim | None
     bodies: Sequence[bytes] = ()
     calls: int = 0
+    charge: Charge | None = None
     action: Action | None = None
     exclusive: bool = False
-    charge: Charge | None = None
     leave: Leave | None = None
     validated: bool = False
     budgets: Sequence[Budget] = ()
     """Budgets whose accounts the action will need."""
     then: Callable[[Any], None] | None = None
-    """Called on the event loop with the result, a turn sooner than a task that awaits it could run."""
+    """Called on the event loop with the result, once the write is durable."""
 
 
 def lost_claims(writes: Sequence[Write]) -> Query:

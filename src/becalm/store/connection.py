@@ -84,9 +84,7 @@ class Tx(ABC):
     def rows(self, sql: str, *params: object) -> list[Row]: ...
 
     @abstractmethod
-    def bulk(
-        self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object
-    ) -> Rows:
+    def bulk(self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object) -> Rows:
         """Run a statement in which `given` is a table of these rows."""
 
     @abstractmethod

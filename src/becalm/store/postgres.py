@@ -142,9 +142,7 @@ class _Connection(Tx):
         names = [(result.fname(place) or b"").decode() for place in range(result.nfields)]
         return [dict(zip(names, row, strict=True)) for row in self._pipeline.rows(result)]
 
-    def bulk(
-        self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object
-    ) -> Rows:
+    def bulk(self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object) -> Rows:
         return self.run(_with_given(sql, shape), *_by_column(shape, given), *params) if given else []
 
     def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]:

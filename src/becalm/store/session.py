@@ -18,10 +18,10 @@ from becalm.store.workers import WorkerRow
 from becalm.store.writer import News, Writer
 
 T = TypeVar("T")
-_Waiter = tuple[asyncio.Future[Any], Callable[[Any], None] | None]
 
 LOCK_PATIENCE_S = 2.0
 READ_RETRY_S = 0.2
+BUSY_WRITES, GIVE_WAY_S = 16, 0.003
 
 
 class Session:
@@ -41,8 +41,7 @@ class Session:
         self._writer = Writer(self._store, worker, self._tell, report)
         self._reader = ThreadPoolExecutor(1, "becalm-read")
         self._gathered: list[Write] = []
-        self._waiting: list[_Waiter] = []
-        self._committing: list[_Waiter] | None = None
+        self._committing: list[Write] | None = None
         self._clock = self._leased_until = 0.0
         self._next_settlement: asyncio.Future[None] | None = None
         self._thread = threading.Thread(target=self._write, name="becalm-write", daemon=True)
@@ -64,13 +63,17 @@ class Session:
             self._next_settlement = self._loop.create_future()
         return self._next_settlement
 
-    def submit(self, write: Write) -> asyncio.Future[Any]:
-        """Gives the action's result, or LOST, once the write is durable."""
+    def send(self, write: Write) -> None:
+        """Have the write go in the next commit."""
         if not self._gathered and self._committing is None:
             self._loop.call_soon(self._flush, context=self._context)
-        done = self._loop.create_future()
         self._gathered.append(write)
-        self._waiting.append((done, write.then))
+
+    def submit(self, write: Write) -> asyncio.Future[Any]:
+        """Gives the action's result, or LOST, once the write is durable."""
+        done = self._loop.create_future()
+        write.then = lambda result: None if done.cancelled() else done.set_result(result)
+        self.send(write)
         return done
 
     async def transact(self, action: Callable[[Batch], T], *, exclusive: bool = True) -> T:
@@ -116,7 +119,13 @@ class Session:
     def _flush(self) -> None:
         if self._gathered and self._committing is None:
             self._writer.work.put(self._gathered)
-            self._committing, self._gathered, self._waiting = self._waiting, [], []
+            self._committing, self._gathered = self._gathered, []
+
+    def _flush_and_give_way(self) -> None:
+        """Let the writer reach its sync before the loop takes the GIL for long, so that the two overlap."""
+        self._writer.syncing.clear()
+        self._flush()
+        self._writer.syncing.wait(GIVE_WAY_S)
 
     def _write(self) -> None:
         try:
@@ -147,12 +156,12 @@ class Session:
             self._leased_until = news.leased_until
         self._on_news(news)
         if news.results is not None:
-            for (done, then), result in zip(self._committing or (), news.results, strict=True):
-                if not done.cancelled():
-                    done.set_result(result)
-                if then is not None:
-                    then(result)
-            self._committing = None
+            committed, self._committing = self._committing or [], None
+            if self._gathered and len(committed) >= BUSY_WRITES:
+                self._flush_and_give_way()
+            for write, result in zip(committed, news.results, strict=True):
+                if write.then is not None:
+                    write.then(result)
             self._flush()
         if news.settled and self._next_settlement is not None:
             self._next_settlement.set_result(None)

@@ -139,9 +139,7 @@ class _Connection(Tx):
         except (*_PASSING, *_LASTING) as error:
             raise self._translate(error) from None
 
-    def bulk(
-        self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object
-    ) -> Rows:
+    def bulk(self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object) -> Rows:
         found: Rows = []
         for start in range(0, len(given), BULK_ROWS):
             chunk = given[start : start + BULK_ROWS]

@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -48,6 +49,8 @@ class Writer:
     ) -> None:
         self.work: queue.SimpleQueue[list[Write] | None] = queue.SimpleQueue()
         """Batches to commit, or None to look for news at once."""
+        self.syncing = threading.Event()
+        """Set when a batch needs nothing more of Python until it has committed."""
         self.leased_until = 0.0
         self.away: str | None = None
         self.stopped = self.retiring = False
@@ -87,6 +90,7 @@ class Writer:
             try:
                 with self._store.transaction("exclusive" if exclusive else "shared", queries) as tx:
                     tried, landed = self._attempt(tx, writes, tried)
+                    self.syncing.set()
             except StoreUnavailable as error:
                 self._lose_contact(error)
                 time.sleep(RETRY_S[min(failures, len(RETRY_S) - 1)])

@@ -5,7 +5,7 @@ A boundary is wherever the world or the journal has just changed: a body starts,
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
@@ -34,10 +34,10 @@ class Upsetter(Bodies):
         upsetter = self
 
         class WatchedSession(Session):
-            def submit(self, write: Write) -> asyncio.Future[Any]:
+            def send(self, write: Write) -> None:
                 if (place := upsetter._place_of(write)) is not None and upsetter._reached(place):
-                    super().submit(upsetter._upsetting_write())  # It lands in the same commit.
-                return super().submit(write)
+                    super().send(upsetter._upsetting_write())  # It lands in the same commit.
+                super().send(write)
 
         self._worker, worker._session = worker, WatchedSession
         self._dying = self._dead = False
