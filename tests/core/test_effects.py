@@ -95,11 +95,11 @@ def test_a_key_that_runs_out_while_the_intent_waits_for_the_store_is_not_used(fl
 
     apply = Batch.apply
 
-    def late(batch, writes):
+    def late(batch, writes, lost):
         if lines("requests") and any(write.claim and write.action for write in writes):
             batch.tx.run("UPDATE fleet SET clock_offset = 3601")
             batch.tx.now = time.time() + 3601
-        return apply(batch, writes)
+        return apply(batch, writes, lost)
 
     monkeypatch.setattr(Batch, "apply", late)
     assert becalm.run(agent_for(charge), url=url).status == "in_doubt"

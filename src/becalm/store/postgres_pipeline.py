@@ -13,6 +13,7 @@ from psycopg.waiting import Ready, Wait
 PREPARE_AFTER = 10
 """Planning is half the cost of a group commit's statements."""
 MAX_PREPARED, MAX_COUNTED = 100, 1000
+_UNPLANNED = (b"BEGIN", b"COMMIT")
 _FAILED, _FINISHED, _BINARY = ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_SYNC, Format.BINARY
 
 
@@ -58,7 +59,7 @@ class Pipeline:
         wire, queued, self.queued = self._db.pgconn, self.queued, []
         wire.enter_pipeline_mode()
         for statement, values, formats in queued:
-            if self.may_prepare and statement not in self._prepared:
+            if self.may_prepare and statement not in self._prepared and not statement.sql.startswith(_UNPLANNED):
                 self._prepare_if_frequent(statement)
             if (name := self._prepared.get(statement)) is not None:
                 wire.send_query_prepared(name, values, formats, _BINARY)

@@ -90,7 +90,7 @@ def spoil_a_commit(how, post):
 
 
 def _spring(link, how):
-    trap = link.trap("pg_advisory_xact_lock", how)
+    trap = link.trap("READ COMMITTED", how)
     sprung = trap.sprung.wait(stretched(2))
     time.sleep(random.uniform(0, 0.1))
     trap.release.set()
