@@ -42,6 +42,9 @@ class Hold:
             return 0.0
         return 1.0 if self.ramp_s <= 0 else min(1.0, (now - self.lifted_at) / self.ramp_s)
 
+    def is_ramping(self, now: float) -> bool:
+        return self.lifted_at is not None and self.released_share(now) < 1
+
 
 def cause_of(kind: str, detail: dict[str, Any]) -> str | None:
     return f"{kind}:{detail[_NAMED_BY[kind]]}" if kind in _NAMED_BY else None

@@ -44,9 +44,8 @@ class Waker:
 
     def idle(self, tx: Tx) -> bool:
         batch = Batch(tx, self._host.session.rules)
-        ramping = any(hold.lifted_at is not None and hold.released_share(tx.now) < 1 for hold in batch.rules.holds)
         return not (
-            ramping
+            any(hold.is_ramping(tx.now) for hold in batch.rules.holds)
             or runs.exists(tx, runs.RUNNING)
             or runs.exists(tx, self._host.ready(batch, scopes.TRUE))
             or placements.ended(tx, self._queue, 1)
