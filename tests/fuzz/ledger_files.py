@@ -12,8 +12,10 @@ from becalm.ledger.layout import Folder
 from becalm.ledger.receipts import Receipt
 
 
-def signed_part(note):
-    return note.partition(b"\n\n")[0]
+def carries(note, good):
+    """Whether the note has the good one's text and signature. Base64's last character has bits to spare."""
+    text, _, signatures = note.partition(b"\n\n")
+    return text == good.partition(b"\n\n")[0] and good.split()[-1].rstrip(b"=")[:-1] in signatures
 
 
 class Verifying(Target):
@@ -53,15 +55,15 @@ class Checkpoints(PublishedFile):
     path = "checkpoint"
 
     def is_unchanged(self, data):
-        return signed_part(data) == signed_part(self.good)
+        return carries(data, self.good)
 
 
 class KeyLists(PublishedFile):
     path = "keys.json"
 
     def is_unchanged(self, data):
-        handover = signed_part(json.loads(self.good)[-1]["handover"].encode())
-        return handover in [signed_part(note or b"") for _, note in Folder(self.scratch).keyring().keys]
+        handover = json.loads(self.good)[-1]["handover"].encode()
+        return any(carries(note or b"", handover) for _, note in Folder(self.scratch).keyring().keys)
 
 
 class LeafTiles(PublishedFile):
