@@ -71,7 +71,9 @@ class Receipt:
             raise BadInput(f"There is no file or folder {path}. Give a published folder or a receipt.")
         given = entries.fields_of(data)
         if given.get("format") != FORMAT:
-            raise NotVerified(f"{path} is not a receipt. One is made by: becalm ledger receipt RUN")
+            raise NotVerified(
+                f"{path} is not a receipt, or is a damaged one. One is made by: becalm ledger receipt RUN"
+            )
         try:
             head = Head.parse(given["checkpoint"].encode(), f"The checkpoint in {path}")
             journal = [body.encode(errors="surrogatepass") for body in given["journal"]]
