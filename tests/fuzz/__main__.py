@@ -76,8 +76,16 @@ def fuzz(name, target, seconds, log):
         random = Random(seed)
         return atheris.Mutate(data, most) if random.random() < 0.4 else mutator.mutate(data, random)[:most]
 
+    def run(data):
+        try:
+            target.accepts(data)
+        except (Exception, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # Such as a panic in Rust, for which atheris would not keep the input.
+            raise AssertionError(repr(error)) from error
+
     flags = [f"-max_total_time={seconds}", f"-artifact_prefix={HOME}/{name}-", *LIMITS]
-    atheris.Setup([sys.argv[0], str(corpus), *flags], target.accepts, custom_mutator=mutate)
+    atheris.Setup([sys.argv[0], str(corpus), *flags], run, custom_mutator=mutate)
     atheris.Fuzz()
 
 

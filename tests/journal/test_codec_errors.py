@@ -129,3 +129,12 @@ def test_a_damaged_tree_still_gives_an_error(tree):
 def test_an_error_from_a_damaged_tree_can_be_recorded_again(bases):
     tree = {**encode_error(Declined(code=51)), "$module": "gone", "bases": bases}
     assert str(replayed(decode_error(tree))) == "declined: 51"
+
+
+@pytest.mark.parametrize("title", [{}, None, "\ud800"], ids=ascii)
+def test_a_validation_error_with_a_damaged_title_is_still_a_value_error(title):
+    error = raised(lambda: Order(count=0, note=""))
+    tree = encode_error(error)
+    tree["validation"]["title"] = title
+    copy = decode_error(tree)
+    assert isinstance(copy, ValueError) and str(copy) == str(error)

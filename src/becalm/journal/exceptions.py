@@ -183,7 +183,9 @@ def _build(cls: Any, tree: Tree, context: Context) -> BaseException:
         error = BaseExceptionGroup.__new__(cls, tree["group"]["title"], members)
     elif _is_validation_error(cls):
         lines = [{name: piece(item) for name, item in line.items()} for line in tree["validation"]["lines"]]
-        error = cls.from_exception_data(tree["validation"]["title"], [_line_error(line) for line in lines])
+        # Pydantic takes any title, and then panics past `except Exception` when it prints one that is not UTF-8.
+        title = tree["validation"]["title"].encode().decode()
+        error = cls.from_exception_data(title, [_line_error(line) for line in lines])
     else:
         error = _allocate(cls)
         vars(BaseException)["args"].__set__(error, tuple(piece(each) for each in tree.get("args", ())))
