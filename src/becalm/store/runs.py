@@ -1,6 +1,7 @@
 """Run rows: creating, finding and waking them."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -178,10 +179,18 @@ def count(tx: Tx, where: Sql) -> int:
 
 
 def count_by_status(tx: Tx, where: Sql, holds: Sequence[Hold]) -> dict[str, int]:
-    status = scopes.status(holds, tx.now)
-    moving = f"SELECT {status.text}, count(*) FROM runs r WHERE {UNFINISHED.text} AND ({where.text}) GROUP BY 1"
-    ended = f"SELECT r.status, count(*) FROM runs r WHERE {FINISHED.text} AND ({where.text}) GROUP BY 1"
-    return dict(tx.run(moving, *status.params, *where.params) + tx.run(ended, *where.params))
+    """Working out the status that people see is slow, so it is done only where it can differ from the stored one."""
+    counts = Counter(
+        dict(tx.run(f"SELECT r.status, count(*) FROM runs r WHERE {where.text} GROUP BY 1", *where.params))
+    )
+    status, held = scopes.status(holds, tx.now), scopes.held(holds, tx.now)
+    due = Sql("r.status = 'waiting' AND r.ready_at <= ?", (tx.now,))
+    for part in (scopes.both(Sql("r.status = 'queued'"), held, where), scopes.both(due, where)):
+        sql = f"SELECT r.status, {status.text}, count(*) FROM runs r WHERE {part.text} GROUP BY 1, 2"
+        for stored, shown, count in tx.run(sql, *status.params, *part.params):
+            counts[stored] -= count
+            counts[shown] += count
+    return +counts
 
 
 def unfinished_by_agent(tx: Tx) -> dict[str, int]:
