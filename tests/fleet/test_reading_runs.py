@@ -8,6 +8,11 @@ import becalm
 from becalm.errors import Refused
 
 
+@pytest.fixture(autouse=True)
+def own_key_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+
+
 @becalm.agent
 async def pricer(item: str) -> str:
     return await quote(item) + " (firm)"
@@ -45,3 +50,21 @@ def test_a_run_marked_done_without_an_ending_is_refused_and_not_called_cancelled
     sql(fleet, "UPDATE runs SET status = 'done'")
     with pytest.raises(Refused, match="has no ending"):
         fleet.result("a")
+
+
+def test_a_refused_run_is_not_told_to_send_the_message_that_it_once_waited_for(fleet, url, world):
+    @becalm.agent(name="listener")
+    async def before() -> None:
+        await quote("lamp")
+        await becalm.receive("go")
+
+    @becalm.agent(name="listener")
+    async def after() -> None:
+        await quote("desk")
+
+    fleet.start(before, id="a")
+    work(url, before)
+    assert "becalm send a go JSON" in fleet.show("a").next
+    fleet.send("a", "go", None)
+    work(url, after)
+    assert fleet.show("a").next == ["becalm check FILE a", "becalm worker FILE"]

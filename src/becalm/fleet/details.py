@@ -223,7 +223,7 @@ def _next(row: RunRow, held: list[Hold], ghosts: list[str], served: bool, pendin
     if row.status in FINAL:
         return [f"becalm retry {run}"] if row.status == "failed" else []
     commands = [f"becalm workers forget {shell(worker)}" for worker in ghosts]
-    for call in pending if row.status not in ("running", "queued") else ():
+    for call in pending if row.status not in ("running", "queued", "refused") else ():
         ref = shell(call.ref or "")
         if call.waits == "doubt" and row.status == "in_doubt":
             which = f" --call {ref}" if sum(each.waits == "doubt" for each in pending) > 1 else ""
