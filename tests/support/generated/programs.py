@@ -35,10 +35,12 @@ HOWS = {
     "timeout": ("wait_for", "timeout"),
     "outer_step": ("plain", "flaky"),
 }
-MISHAPS = ("none",) * 6 + ("declined_once", "declined", "dropped", "reply_lost")
+UNKNOWN = ("dropped", "reply_lost")
+"""After these, the caller cannot tell whether the effect happened."""
+MISHAPS = ("none",) * 6 + ("declined_once", "declined", *UNKNOWN)
 MAY_SKIP = {"either", "race", "failing_group", "timeout"}
 """What is inside these need not happen."""
-PARKING = {"sleep", "receive", "spawn"}
+PARKING = {"sleep", "receive", "spawn", "reviewed", "ask", "timed"}
 """An effect cannot contain these."""
 
 
@@ -64,28 +66,33 @@ class Node:
 
 @lru_cache(maxsize=1024)
 def program(seed):
-    """Its parts are the cycles, with a `continue_as_new` between them."""
-    rng, numbers = random.Random(seed), count(1)
+    return draw(random.Random(seed), seed)
+
+
+def draw(rng, name, *, depth=3, leaves=LEAVES, forks=FORKS, hows=HOWS, mishaps=MISHAPS):
+    """A program whose sites begin with `name`. Its parts are the cycles, with a `continue_as_new` between them."""
+    numbers = count(1)
 
     def grow(depth, in_effect=False, kind=None):
         if kind is None:
-            kinds = FORKS if rng.random() < (0, 0.35, 0.7, 1)[depth] else LEAVES
+            kinds = forks if rng.random() < (0, 0.35, 0.7, 1)[depth] else leaves
             kinds = {name: weight for name, weight in kinds.items() if not (in_effect and name in PARKING)}
             (kind,) = rng.choices(list(kinds), list(kinds.values()))
-        site, how = f"{seed}.{next(numbers)}", rng.choice(HOWS.get(kind, ("",)))
+        site, how = f"{name}.{next(numbers)}", rng.choice(hows.get(kind, ("",)))
         seconds = rng.choice(PATIENCE if kind in ("timeout", "insist") else DELAYS)
         if kind == "sleep" and rng.random() < 0.3:
             seconds = HOUR
-        mishap = rng.choice(MISHAPS[:-2] if in_effect else MISHAPS) if kind == "effect" else "none"
+        possible = [mishap for mishap in mishaps if not (in_effect and mishap in UNKNOWN)]
+        mishap = rng.choice(possible) if kind == "effect" else "none"
         parts = ()
         if kind == "insist":
             parts = (grow(0, in_effect, "effect" if in_effect or rng.random() < 0.7 else "receive"),)
-        elif kind in FORKS:
+        elif kind in forks:
             width = rng.randint(1, 2) if kind in ("timeout", "spawn") or "outer" in kind else rng.randint(2, 3)
             parts = tuple(grow(depth - 1, in_effect or kind == "outer_effect") for _ in range(width))
         return Node(site, kind, how, seconds, mishap, parts)
 
-    return Node(f"{seed}.0", "sequence", parts=tuple(grow(3) for _ in range(rng.choice((1, 1, 1, 2)))))
+    return Node(f"{name}.0", "sequence", parts=tuple(grow(depth) for _ in range(rng.choice((1, 1, 1, 2)))))
 
 
 def seed_of(site):
