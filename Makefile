@@ -7,7 +7,7 @@ PYTHON ?= $(or $(USABLE),$(error becalm needs Python 3.11 or later. Install it, 
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint soak bench fuzz
+.PHONY: demo test lint simulate soak bench fuzz
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
@@ -26,6 +26,10 @@ lint: .venv/ready
 # Faults among real processes, as in `make soak ARGS="--store sqlite --faults 200 --seed 7"`.
 soak: .venv/ready
 	PYTHONPATH=tests .venv/bin/python -m proof.soak $(ARGS)
+
+# As in `make simulate ARGS="--seeds 0:100000 --jobs 2"`, or ARGS="--seed 17" for the trace of one.
+simulate: .venv/ready
+	PYTHONPATH=tests .venv/bin/python -m proof.sim $(ARGS)
 
 # Beside the peers. Rewrites the table and the chart in docs/.
 bench: .venv-bench/ready

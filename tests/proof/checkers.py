@@ -209,8 +209,8 @@ def _killed(record):
 
 
 def _calls_cut_off(record):
-    flying, drained_at, cancelled, interrupting = {}, {}, set(), False
-    for seen in record.of("began", "ended", "stopping", "interrupting", "cancelling"):
+    flying, drained_at, cancelled, cut_off, interrupting = {}, {}, set(), set(), False
+    for seen in record.of("began", "ended", "stopping", "interrupting", "cancelling", "cut_off"):
         if seen["is"] == "began":
             flying[seen["attempt"]] = seen
         elif seen["is"] == "stopping":
@@ -219,10 +219,13 @@ def _calls_cut_off(record):
             interrupting = True
         elif seen["is"] == "cancelling":
             cancelled.add(seen["run"])
+        elif seen["is"] == "cut_off":
+            cut_off.add(seen["process"])
         elif (began := flying.pop(seen["attempt"])) and seen["how"] == "cancelled":
             asked_for = began["kind"] == "step" and (interrupting or began["run"] in cancelled or began.get("lingers"))
             too_slow = seen["at"] >= drained_at.get(began["process"], float("inf"))
-            if not (asked_for or too_slow or began.get("cuttable")):
+            fenced = began.get("outer") and began["process"] in cut_off  # Having lost its run, it passes no gate.
+            if not (asked_for or too_slow or fenced or began.get("cuttable")):
                 yield f"{began['site']} was cancelled in flight"
     dead = {seen["process"] for seen in record.of("died")}
     for began in flying.values():

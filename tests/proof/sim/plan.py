@@ -1,0 +1,107 @@
+"""A seed becomes a plan. Each turns on a few features only, so that those few meet often."""
+
+from dataclasses import dataclass, replace
+
+from support.generated import programs
+from support.generated.programs import MAY_SKIP, Node
+
+LEAVES = programs.LEAVES | {"reviewed": 5, "ask": 1.5, "timed": 3, "patch": 3}
+HOWS = programs.HOWS | {"reviewed": ("effect", "quorum", "step"), "timed": ("step", "effect", "key", "message")}
+UPSETS = {
+    "pause": 3,
+    "pause_upstream": 2,
+    "interrupt_steps": 1,
+    "drain": 2,
+    "kill": 4,
+    "freeze": 2,
+    "isolate": 1,
+    "outage": 1,
+    "fail_commits": 2,
+    "lose_replies": 2,
+    "delay_reply": 1,
+    "deploy": 2,
+    "damage": 1,
+    "cancel": 0.5,
+}
+SILENCING = {"freeze", "isolate", "outage", "delay_reply"}
+"""These keep a live worker from renewing its lease."""
+FEATURES = {
+    "budget": 0.3,
+    "pages": 0.2,
+    "ledger": 0.05,
+    "remote": 0.8,
+    "machines": 0.25,
+    "mishaps": 0.6,
+    "tripwire": 0.1,
+    "fragile": 0.1,
+    "last_replay": 0.3,
+}
+BIG = 0.004
+
+
+@dataclass(frozen=True)
+class Plan:
+    features: list[str]
+    upsets: list[str]
+    programs: list[Node]
+    workers: int
+    concurrency: int
+    lease_s: float
+    dead_after_s: float
+    drain_s: float
+    commit_s: float
+
+    @classmethod
+    def draw(cls, rng):
+        big = rng.random() < BIG
+        features = [name for name, chance in FEATURES.items() if rng.random() < (0.6 if big else chance)]
+        kinds = rng.choices(list(UPSETS), list(UPSETS.values()), k=12 if big else rng.randint(1, 4))
+        upsets = rng.choices(kinds, k=20 if big else rng.randint(1, 5))
+        silences = not SILENCING.isdisjoint(upsets)
+        return cls(
+            features,
+            upsets,
+            _programs(rng, 5 if big else rng.choice((1, 1, 1, 2)), big, features, "deploy" in upsets),
+            workers=3 if big else 2 if silences or rng.random() < 0.2 else 1,
+            concurrency=rng.choice((1, 2, 200, 200)),
+            lease_s=rng.choice((0.3, 0.6)) if silences or "machines" in features else 10,
+            # A worker that wakes after it was given up for dead is beyond the promises.
+            dead_after_s=1.5 if "machines" in features and not silences and rng.random() < 0.5 else 600,
+            drain_s=rng.choice((0.02, 25, 25)),
+            commit_s=rng.choice((0.0002, 0.002, 0.01)),
+        )
+
+    def sites(self):
+        """Each node by its site, with the nodes around it in the same run, outermost first."""
+
+        def walk(node, around):
+            yield node.site, (node, around)
+            for part in node.parts:
+                yield from walk(part, (node,) if node.kind == "spawn" else (*around, node))
+
+        return dict(each for program in self.programs for each in walk(program, ()))
+
+
+def owed(root):
+    """The calls that a run of this program cannot do without."""
+    nodes = (node for part in root.parts for node in part.walk(skipping={*MAY_SKIP, "spawn"}))
+    return [node.site for node in nodes if node.kind in ("step", "effect", "receive", "reviewed", "spawn")]
+
+
+def _programs(rng, count, big, features, deploys):
+    def some(weights, always):
+        return {kind: weight for kind, weight in weights.items() if kind in always or rng.random() < 0.4}
+
+    leaves, forks = some(LEAVES, ("step", "effect")), some(programs.FORKS, ("sequence",))
+    if not deploys:
+        leaves.pop("patch", None)
+    mishaps = programs.MISHAPS[3:] if "mishaps" in features else ("none",)
+    drawn = []
+    for name in "abcde"[:count]:
+        depth = 3 if big or (count == 1 and rng.random() < 0.25) else 2
+        program = programs.draw(rng, name, depth=depth, leaves=leaves, forks=forks, hows=HOWS, mishaps=mishaps)
+        if "fragile" in features:
+            last = Node(f"{name}.last", "sequence", parts=(program.parts[-1], Node(f"{name}.fragile", "fragile")))
+            program = replace(program, parts=(*program.parts[:-1], last))
+        drawn.append(program)
+    return drawn

@@ -1,0 +1,258 @@
+"""One seed: set the fleet up, upset it, let it calm down, and hand the record to the checkers."""
+
+import gc
+import json
+import os
+import random
+import traceback
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from becalm.store import clock
+from proof import checkers
+from proof.record import Record, Stored, audit
+from proof.sim import stand_ins
+from proof.sim.agent import PATCHED, RELEASES, REWORDED, simulated
+from proof.sim.crew import Crew
+from proof.sim.database import Database
+from proof.sim.people import ACTORS, People
+from proof.sim.plan import Plan, owed
+from proof.sim.scheduler import Process, Scheduler
+from proof.sim.stand_ins import present
+from proof.sim.upsets import Upsets
+from proof.sim.world import World
+
+CALM_S = 60.0
+"""How long the runs get to end once the faults have stopped, not counting skipped time."""
+PAGE_WAIT_S = 700.0
+"""Longer than a page is ever put off."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    observations: list[dict]
+    stored: Stored
+    faults: dict[str, list[str]]
+    counts: Counter
+
+    @property
+    def digest(self):
+        return sha256(json.dumps([self.observations, self.stored.journals]).encode()).hexdigest()
+
+
+@contextmanager
+def simulator():
+    """Gives a function from a seed to its Outcome."""
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with stand_ins.installed(), TemporaryDirectory(dir=in_memory) as folder:
+
+        def simulate(seed):
+            try:
+                return Simulation(seed, folder).run()
+            finally:
+                for key_file in Path(folder).iterdir():
+                    key_file.unlink()
+                gc.collect(0)
+
+        yield simulate
+
+
+class Simulation:
+    def __init__(self, seed, folder):
+        self.rng = random.Random(seed)
+        self.plan = plan = Plan.draw(self.rng)
+        self.scheduler = present.scheduler = Scheduler(self.rng)
+        self.world = present.world = World(self.scheduler, plan)
+        remote = "remote" in plan.features
+        self.database = present.database = Database(folder, self.world, remote=remote, commit_s=plan.commit_s)
+        self.direct, url = self.database.direct, f"sqlite:///{self.database.path}"
+        self.crew, self.people = Crew(self.world, url), People(self.world, self.database, url)
+        self.upsets = Upsets(self.world, self.database, self.crew, self.people)
+        self._unstarted, self._upsetting = list(plan.programs), []
+
+    def run(self):
+        errors = {}
+        try:
+            self.scheduler.run(self._direct, Process("operator"))
+        except Exception:
+            errors = {"nothing_raises": [traceback.format_exc()]}
+        self.direct.rollback()
+        observations, stored = self.world.observations, Stored.read(self.direct)
+        if refusals := list(_needless_refusals(observations, stored)):
+            errors["code_that_fits_is_not_refused"] = refusals
+        faults = errors | checkers.check(Record(observations, stored))
+        return Outcome(self.plan, observations, stored, faults, self.world.counts + _counts(observations, stored))
+
+    def _direct(self):
+        self._set_up()
+        for upset in self.plan.upsets:
+            self._let_work_happen()
+            if self._all_ended():
+                break
+            self.world.counts[f"upset: {upset.replace('_', ' ')}"] += 1
+            self.world.observe("upset", what=upset)
+            self._upsetting.append(self.scheduler.start(getattr(self.upsets, upset)))
+        while not all(thread.dead for thread in self._upsetting):
+            self.scheduler.sleep(0.1)
+            self._look_after_things()
+        self._calm_down()
+        if "ledger" in self.plan.features:
+            self.world.observe("audited", **audit(self.people.fleet, ACTORS[0]))
+
+    def _set_up(self):
+        if "ledger" in self.plan.features:
+            self.people.fleet.init_ledger()
+        if "pages" in self.plan.features:
+            self.people.do("notify_set", "set_notifier", "pager", "http://127.0.0.1/never-reached")
+            self.world.observe("listening")
+        if "budget" in self.plan.features:
+            self.people.set_budget()
+        for node, _ in self.world.sites.values():
+            for site in owed(node) if node.kind == "spawn" or node in self.plan.programs else ():
+                self.world.observe("owed", run=node.site, site=site)
+        self._start_a_run()
+        self.crew.fill()
+
+    def _start_a_run(self):
+        program = self._unstarted[0]
+        options = {"id": program.site, "labels": {"family": program.site[0]}, "actor": ACTORS[0]}
+        if self.people.do("start", "start", simulated, program.site, **options):
+            self._unstarted.remove(program)
+            for node in program.walk(skipping={"spawn"}):
+                if (node.kind == "receive" or node.how == "message") and self.rng.random() < 0.5:
+                    self.people.send(program.site, node.site)
+
+    def _let_work_happen(self):
+        """Upsets follow the work done and not the time, so that they land in the thick of it."""
+        for _ in range(4):
+            if self.rng.random() < 0.5:
+                self._look_after_things()
+            if self.world.wait_for_stirs(self.rng.randint(1, 8), 0.15) or self._all_ended():
+                return
+            if self.rng.random() < 0.3:
+                return
+
+    def _look_after_things(self):
+        if self._unstarted:
+            self._start_a_run()
+        # Left alone, what needs a person is still there to be announced in the calm.
+        if "pages" not in self.plan.features or self.rng.random() < 0.3:
+            self.people.attend()
+
+    def _all_ended(self):
+        unfinished = "SELECT 1 FROM runs WHERE status NOT IN ('done', 'cancelled') LIMIT 1"
+        return not self._unstarted and not self.direct.run(unfinished)
+
+    def _calm_down(self):
+        self.world.calm = True
+        self.world.observe("calm")
+        self.database.mishaps.clear()
+        deadline = self.scheduler.now + CALM_S
+        while not self._all_ended() and self.scheduler.now < deadline:
+            self.crew.fill()
+            self.scheduler.sleep(0.05)
+            if self._unstarted:
+                self._start_a_run()
+            if "pages" not in self.plan.features or self._wait_for_pages():
+                self._heal_refusals()
+                self.people.attend()
+                self._skip_to_next_timer()
+        self._wait_for_stragglers(deadline)
+
+    def _wait_for_stragglers(self, deadline):
+        """A worker that lost a run may still be in a call, and reviews that were decided at once still get a page."""
+        while self._in_flight() and self.scheduler.now < deadline:
+            self.scheduler.sleep(0.1)
+        if "pages" in self.plan.features:
+            self._give_pages_time({("review", id) for id in self.direct.column("SELECT id FROM reviews")})
+
+    def _in_flight(self):
+        ended = {seen["attempt"] for seen in self.world.observations if seen["is"] == "ended"}
+        began = (seen for seen in self.world.observations if seen["is"] == "began" and seen["attempt"] not in ended)
+        return any(not self.scheduler.processes[seen["process"]].dead for seen in began)
+
+    def _wait_for_pages(self):
+        """False while runs are on workers, when the clock cannot be put forward."""
+        if self._running():
+            self.people.forget_the_dead()
+            return False
+        needs = self.people.needs()
+        self._give_pages_time(set(needs), standing=lambda: set(self.people.needs()))
+        for topic, ref in sorted({*needs} & {*self.people.needs()}):
+            self.world.observe("needed", topic=topic, ref=ref)
+        return True
+
+    def _give_pages_time(self, needs, standing=None):
+        for _ in range(40 + 4 * len(needs)):
+            if (needs & standing() if standing else needs) <= self.world.paged:
+                return
+            self.crew.fill()
+            self._skip(PAGE_WAIT_S)
+            self.scheduler.sleep(0.25)
+
+    def _heal_refusals(self):
+        """Code that fits the run is brought back, or an operator overrules the difference."""
+        for run, refused_by in self.direct.run("SELECT id, refused_by FROM runs WHERE status = 'refused' ORDER BY n"):
+            if refused_by == "*":
+                self.people.do("retry", "retry", run)
+            elif all(process.release in refused_by for process in self.crew.serving):
+                self._heal(run, refused_by.split())
+
+    def _heal(self, run, refusers):
+        served = {seen["release"] for seen in self.world.observations if seen["is"] == "hired"}
+        untried = [release for release in RELEASES if release in served and release not in refusers]
+        way = self.rng.choice(("roll back", "roll back", "accept", "rewind"))
+        if REWORDED in served and way != "roll back":
+            self.world.observe("repeating", run=run)
+            self.people.do(way, way, run, **{"name": "think"} if way == "accept" else {})
+        elif untried:
+            self.crew.release = untried[0]
+            self.crew.hire()
+
+    def _skip_to_next_timer(self):
+        due = self.direct.value("SELECT min(ready_at) FROM runs")
+        if due is not None and (wait_s := due - stand_ins.EPOCH - self.scheduler.now - self.world.skipped_s) > 1:
+            self._skip(wait_s)
+
+    def _running(self):
+        return bool(self.direct.run("SELECT 1 FROM runs WHERE worker IS NOT NULL LIMIT 1"))
+
+    def _skip(self, seconds):
+        """Never under a live run, whose worker would go by the old time until its next commit."""
+        if not self._running():
+            with self.people.fleet._store.write() as tx:
+                clock.advance(tx, seconds)
+                self.world.skipped_s += seconds
+
+
+def _needless_refusals(observations, stored):
+    """Only a reworded release, or old code after a patch, has reason to refuse a journal that is whole."""
+    served = {seen["release"] for seen in observations if seen["is"] == "hired"}
+    for event in stored.events:
+        if event["kind"] == "refused" and REWORDED not in served:
+            data = json.loads(event["data"])
+            if not data["damaged"] and (PATCHED not in served or data["code"] == PATCHED):
+                yield f"{event['run']} was refused by the {data['code']} release"
+
+
+def _counts(observations, stored):
+    counts = Counter()
+    for seen in observations:
+        if seen["is"] == "began":
+            counts[f"attempts: {seen['kind']}"] += 1
+        elif seen["is"] == "acted":
+            counts[f"actions: {seen['action']}"] += 1
+        elif seen["is"] in ("executing", "happened", "looked_up", "quiet", "paged", "needed", "damaged", "audited"):
+            counts[f"seen: {seen['is']}"] += 1
+    for event in stored.events:
+        data = json.loads(event["data"])
+        if "status" in data:
+            counts[f"runs left as: {data['status']}"] += 1
+        elif event["kind"] == "hold":
+            counts[f"holds: {data['cause']}"] += 1
+    return counts

@@ -1,0 +1,134 @@
+"""What goes wrong, and what operators do meanwhile. Each upset is a thread, which returns once it is over."""
+
+from proof.sim.agent import FIRST, PATCHED, REWORDED, TIDIED
+from proof.sim.people import where
+
+
+class Upsets:
+    def __init__(self, world, database, crew, people):
+        self.world, self.database, self.crew, self.people = world, database, crew, people
+        self.scheduler, self.rng, self.plan = world.scheduler, world.scheduler.rng, world.plan
+
+    def pause(self):
+        family = self.rng.choice(self.plan.programs).site
+        ids, scope = self.rng.choice((((), {}), ((), {"family": family[0]}), ((family,), {"family": family[0]})))
+        self._hold(scope, *ids, **{} if ids else where(scope))
+
+    def pause_upstream(self):
+        scope = {"uses": self.rng.choice(("shop", "model"))}
+        self._hold(scope, **scope)
+
+    def interrupt_steps(self):
+        self.world.observe("interrupting")
+        self._hold({}, all=True, interrupt_steps=self.rng.choice((0, 0.005)))
+
+    def drain(self):
+        self.crew.stop(self._victim())
+        self._replace()
+
+    def kill(self):
+        self.crew.kill(self._victim())
+        self._replace()
+
+    def freeze(self):
+        process, seconds = self._silenced(self._victim())
+        process.frozen_until = max(process.frozen_until, self.scheduler.now + seconds)
+        self.scheduler.sleep(seconds)
+
+    def isolate(self):
+        self._keep_away(*self._silenced(self._victim()))
+
+    def outage(self):
+        for process in self.scheduler.processes.values():
+            self.world.observe("cut_off", process=process.name)
+        self._keep_away(None, self.plan.lease_s * self.rng.choice((0.2, 1.5)))
+
+    def fail_commits(self):
+        process = self._victim() if self.rng.random() < 0.8 else self.scheduler.process
+        self._befall(process, "failed commit")
+
+    def lose_replies(self):
+        process = self._victim() if self.rng.random() < 0.8 or not self.database.remote else self.scheduler.process
+        self._befall(process, "lost reply")
+
+    def delay_reply(self):
+        process, seconds = self._silenced(self._victim())
+        self.database.mishaps[process].append(("late reply", seconds))
+
+    def deploy(self):
+        """The workers are replaced one by one, so old and new code work side by side, and it may be rolled back."""
+        old, patches = self.crew.release, any(node.kind == "patch" for node, _ in self.world.sites.values())
+        self._roll(self.rng.choice((PATCHED, PATCHED, FIRST) if patches else (TIDIED, REWORDED, REWORDED)))
+        if self.rng.random() < 0.4:
+            self.scheduler.sleep(self.rng.random() * 0.1)
+            self.world.counts["upset: roll back"] += 1
+            self._roll(old)
+
+    def damage(self):
+        """Add a space to an entry of a parked run, which changes nothing but its hash, and later take it away."""
+        direct, parked = self.database.direct, "worker IS NULL AND status NOT IN ('done', 'failed', 'cancelled')"
+        intact = f"""SELECT r.id, j.rowid, j.body FROM runs r JOIN journal j ON j.run = r.n AND j.seq >= r.base_seq
+                     WHERE {parked} AND r.n NOT IN (SELECT run FROM ghosts)
+                     AND r.n NOT IN (SELECT run FROM journal WHERE substr(body, -1) = x'20') ORDER BY j.rowid"""
+        for _ in range(10):
+            if entries := direct.run(intact):
+                run, row, body = self.rng.choice(entries)
+                self.world.observe("damaged", run=run)
+                direct.run("UPDATE journal SET body = ? WHERE rowid = ?", body + b" ", row)
+                self.scheduler.sleep(0.3)
+                direct.run("UPDATE journal SET body = ? WHERE rowid = ?", body, row)
+                return self.world.observe("repaired", run=run)
+            self.scheduler.sleep(0.02)
+        return None
+
+    def cancel(self):
+        program = self.rng.choice(self.plan.programs)
+        for node in program.walk():
+            if node is program or node.kind == "spawn":
+                self.world.observe("cancelling", run=node.site)
+        self.people.do("cancel", "cancel", program.site, clean_up=self.rng.random() < 0.5)
+
+    def _victim(self):
+        """Most often a worker that has a run."""
+        self.crew.fill()
+        busy = self.database.direct.column("SELECT process_start FROM workers w JOIN runs r ON r.worker = w.id")
+        serving = list(self.crew.serving)
+        return self.rng.choices(serving, [10 if process.name in busy else 1 for process in serving])[0]
+
+    def _replace(self):
+        self.scheduler.sleep(self.rng.choice((0, 0.01, 0.1)))
+        self.crew.fill()
+
+    def _roll(self, release):
+        self.crew.release = release
+        for process in list(self.crew.serving):
+            if process in self.crew.serving and process.release != self.crew.release:
+                self.crew.hire()
+                self.scheduler.sleep(self.rng.choice((0, 0.02, 0.1)))
+                if process in self.crew.serving:
+                    self.crew.stop(process)
+
+    def _silenced(self, process):
+        self.world.observe("cut_off", process=process.name)
+        return process, self.plan.lease_s * self.rng.choice((0.5, 1.2, 2, 2.5))
+
+    def _keep_away(self, process, seconds):
+        away = self.database.away_until
+        away[process] = max(away[process], self.scheduler.now + seconds)
+        self.scheduler.sleep(seconds)
+
+    def _befall(self, process, mishap):
+        if self.plan.lease_s < 1:  # The waits between its tries can add up to a lease.
+            self.world.observe("cut_off", process=process.name)
+        self.database.mishaps[process] += [(mishap, 0.0)] * self.rng.randint(1, 2)
+
+    def _hold(self, scope, *ids, **options):
+        hold = f"hold-{len(self.world.observations)}-{self.rng.randrange(10**6)}"
+        pause = self.people.do("hold", "pause", *ids, reason="Simulated", id=hold, timeout=1, **options)
+        if pause and pause.quiet:
+            self.world.observe("quiet", hold=hold, scope=scope)
+            self.scheduler.sleep(self.rng.choice((0.01, 0.1, 0.3)))
+        options = self.rng.choice(({}, {}, {"ramp": 0.1}, {"wait": True, "timeout": 0.2}))
+        while self.database.direct.run("SELECT 1 FROM holds WHERE id = ? AND lifted_at IS NULL", hold):
+            if not self.people.resume(hold, **options):
+                self.scheduler.sleep(0.1)

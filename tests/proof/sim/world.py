@@ -1,0 +1,66 @@
+"""The upstreams and the pager, and the record of what is seen there."""
+
+from collections import Counter
+from itertools import count
+
+from support.generated.world import Declined
+
+from becalm.notify.senders import Failure
+from proof.sim.stand_ins import Waiters
+
+
+class World:
+    def __init__(self, scheduler, plan):
+        self.scheduler, self.plan, self.sites = scheduler, plan, plan.sites()
+        self.observations, self.counts = [], Counter()
+        self.attempts, self.receipts, self.paged = Counter(), {}, set()
+        self.skipped_s = 0.0
+        """How far the store's clock has been put forward."""
+        self.calm = False
+        self._serial, self._stirs, self._wanted, self._waiters = count(1), 0, None, Waiters()
+
+    def observe(self, kind, /, **fields):
+        if not self.scheduler.over:
+            self.observations.append({"at": self.scheduler.now + self.skipped_s, "is": kind, **fields})
+
+    def stir(self):
+        """Something has happened on a worker, and whoever waits for that may strike before anything else does."""
+        self._stirs += 1
+        if self._stirs == self._wanted:
+            self._waiters.wake()
+            self.scheduler.block(0.0001)
+
+    def wait_for_stirs(self, number, timeout_s):
+        wanted = self._wanted = self._stirs + number
+        return self._waiters.until(lambda: self._stirs >= wanted, timeout_s)
+
+    def fresh(self, site):
+        return f"{site}#{next(self._serial)}#"
+
+    def act(self, node, key, first, *, honour_key):
+        if honour_key and key in self.receipts:
+            return self.receipts[key]
+        if node.mishap == "declined" or (first and node.mishap == "declined_once"):
+            self.counts["fault: upstream declined"] += 1
+            raise Declined(node.site)
+        if first and node.mishap == "dropped":
+            self.counts["fault: upstream dropped the request"] += 1
+            raise ConnectionError(node.site)
+        receipt = self.receipts[key] = self.fresh(node.site)
+        self.observe("happened", site=node.site, receipt=receipt)
+        self.stir()
+        if first and node.mishap == "reply_lost":
+            self.counts["fault: upstream's reply lost"] += 1
+            raise ConnectionError(node.site)
+        return receipt
+
+    def page(self, message):
+        self.stir()
+        self.scheduler.sleep(0.02)
+        if not self.calm and self.scheduler.rng.random() < 0.3:
+            self.counts["fault: pager down"] += 1
+            return Failure("The pager is down.")
+        refs = [*message.runs, *message.holds, *message.reviews]
+        self.paged |= {(message.topic, ref) for ref in refs}
+        self.observe("paged", topic=message.topic, refs=refs)
+        return None
