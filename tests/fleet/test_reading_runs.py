@@ -8,11 +8,6 @@ import becalm
 from becalm.errors import Refused
 
 
-@pytest.fixture(autouse=True)
-def own_key_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-
-
 @becalm.agent
 async def pricer(item: str) -> str:
     return await quote(item) + " (firm)"

@@ -5,11 +5,6 @@ import pytest
 import becalm
 
 
-@pytest.fixture(autouse=True)
-def own_key_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-
-
 @pytest.fixture
 def local(tmp_path):
     """A fleet on SQLite with a ledger, for what does not depend on the store."""
