@@ -147,6 +147,16 @@ def test_waiters_wake_without_the_listener(direct, proxy, world, fault, monkeypa
         assert direct.result("a", timeout=PATIENCE_S) == "a:7"
 
 
+def test_a_listener_that_hears_nothing_keeps_its_connection(pg_url):
+    with postgres_link.Link.open({"conninfo": pg_url}) as link:
+        link.execute(f"LISTEN {postgres_link.CHANNEL}")
+        link.silence_s = 0.05
+        assert list(link.notifies(timeout=0.25)) == []
+        with Store(pg_url).write() as tx:
+            tx.wake_workers()
+        assert len(list(link.notifies(timeout=PATIENCE_S, stop_after=1))) == 1
+
+
 def test_a_half_open_listener_is_replaced(direct, proxy, monkeypatch):
     monkeypatch.setattr(postgres_link, "LISTEN_AGAIN_S", 0.1)
     monkeypatch.setattr(postgres_link.Link, "silence_s", 0.5)

@@ -21,7 +21,7 @@ from becalm.integrations._tools import Tool, Tools, require_pausable
 from becalm.model.errors import UsageError
 from becalm.model.names import MAX_TEXT
 from becalm.runtime.calls import make_call
-from becalm.runtime.frames import Frame, current, frame_for
+from becalm.runtime.frames import Call, Frame, current, frame_for
 from becalm.runtime.passes import Passes
 from becalm.runtime.waits import ask, builtin, finish
 
@@ -33,11 +33,15 @@ guarded: ContextVar[Frame | None] = ContextVar("becalm_guarded", default=None)
 """The frame of the node that is running. In the calls that it makes, users may do as they like."""
 
 
+async def _note_beginning(call: Call) -> None:
+    finish(call, None)
+
+
 class Node(Runnable[Any, Any]):
     def __init__(self, name: str, bound: Runnable[Any, Any], tools: Tools, known: Mapping[str, Tool]) -> None:
         self.name, self._bound, self._tools, self._known = name, bound, tools, known
         # It starts no work, so it need not wait for a hold. That puts a node that is pending into the checkpoint.
-        self._began = builtin(f"node {name}", "wait", lambda: None, lambda call: finish(call, None))
+        self._began = builtin(f"node {name}", "wait", lambda: None, _note_beginning)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         raise UsageError("A wrapped graph's calls are awaited. Use ainvoke or astream.")

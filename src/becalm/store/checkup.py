@@ -77,7 +77,7 @@ def _mounts() -> dict[str, str]:
 
 def _postgres(tx: Tx) -> Iterator[Finding]:
     names = ["server_version", "fsync", "full_page_writes", "autovacuum", "synchronous_standby_names"]
-    settings = dict(tx.run("SELECT name, setting FROM pg_settings WHERE name IN (?...)", names))
+    settings: dict[str, str] = dict(tx.run("SELECT name, setting FROM pg_settings WHERE name IN (?...)", names))
     if settings["fsync"] != "on":
         detail = "fsync is off, so a power cut can lose intents and repeat effects. Run: ALTER SYSTEM SET fsync = on"
         yield Finding("durability", "problem", detail)

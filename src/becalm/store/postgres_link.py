@@ -30,7 +30,8 @@ class Link(psycopg.Connection[Any]):
         return link
 
     def wait(self, gen: Generator[Any, Any, Any], *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._watched(gen), *args, **kwargs)
+        # A wait with a timeout is for notifications: silence is no fault there, and its ticks shrink to nothing.
+        return super().wait(gen if kwargs.get("timeout") is not None else self._watched(gen), *args, **kwargs)
 
     def _watched(self, gen: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         # psycopg wakes every tick. Counting those, not the clock, leaves out time that this process was frozen.

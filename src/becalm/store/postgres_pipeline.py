@@ -74,7 +74,9 @@ class Pipeline:
         return results
 
     def _results(self) -> Generator[Wait, Ready | int, list[PGresult]]:
-        wire, results, result = self._db.pgconn, [], None
+        wire = self._db.pgconn
+        results: list[PGresult] = []
+        result: PGresult | None = None
         while True:
             while wire.is_busy():
                 if (yield Wait.R):

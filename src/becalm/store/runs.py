@@ -94,7 +94,7 @@ def create(tx: Tx, new: Sequence[NewRun]) -> list[bytes]:
         INSERT INTO runs (id, agent, labels, ancestors, parent, head_hash, status, created_at, updated_at, ready_at)
         SELECT id, agent, labels, ancestors, parent, hash, 'queued', ?, ?, ? FROM given ORDER BY place
         RETURNING id, n"""
-    numbers = dict(tx.bulk(insert, _NEW, rows, tx.now, tx.now, tx.now))
+    numbers: dict[str, int] = dict(tx.bulk(insert, _NEW, rows, tx.now, tx.now, tx.now))
     journals.append(tx, [(numbers[run.id], 0, run.start, hash) for run, hash in zip(new, hashes, strict=True)])
     tags = [(numbers[run.id], key, value) for run in new for key, value in _tags(run)]
     tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)
