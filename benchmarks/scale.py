@@ -21,7 +21,7 @@ from becalm.journal.entries import start_entry
 from becalm.store import runs
 from becalm.store.database import Store
 
-STEP_S = 10.0
+STEP_S, SETTLE_S = 10.0, 4.0
 FEW = 1000
 
 
@@ -55,7 +55,7 @@ def live_agents(new_store: NewStore, kind: str, agents: int) -> None:
         with worker_process(url, endless, concurrency=agents) as pid:
             while not fleet.workers():
                 time.sleep(0.05)
-            empty, grown = resident_bytes(pid), []
+            empty, live, parked = resident_bytes(pid), [], []
             for wave in range(2):  # Memory that the first wave gave back is what the second one uses.
                 for agent in range(agents):
                     times[agent] = 0.0
@@ -63,14 +63,16 @@ def live_agents(new_store: NewStore, kind: str, agents: int) -> None:
                 rows.write_text(json.dumps(given))
                 fleet.start_from(endless, rows, labels={"wave": str(wave)})
                 wait_for_all(times[:-1])
-                grown.append(resident_bytes(pid) - empty)
+                live.append(resident_bytes(pid) - empty)
                 if not fleet.pause(labels=f"wave={wave}", reason="benchmark").quiet:
                     raise RuntimeError("The fleet was not quiet.")
                 quiet_s = time.monotonic() - times[-1]
-    what, each = f"{kind}: {agents:,} live agents", grown[0] / agents / 1000
+                time.sleep(SETTLE_S)
+                parked.append(resident_bytes(pid))
+    what, each = f"{kind}: {agents:,} live agents", live[0] / agents / 1000
     report(f"{what}, quiet after the last step's end", f"{quiet_s:.2f} s", "under 2 s", quiet_s < 2)
     report(f"{what}, memory for each", f"{each:.1f} KB", "under 50 KB", each < 50)
-    report(f"{what}, growth for each that is parked", f"{(grown[1] - grown[0]) / agents / 1000:.1f} KB")
+    report(f"{what}, growth for each that is parked", f"{(parked[1] - parked[0]) / agents / 1000:.1f} KB")
 
 
 def fill(url: str, count: int) -> None:

@@ -1,16 +1,19 @@
 """becalm inside an application's own process."""
 
 import asyncio
+import gc
 import inspect
 import sys
 import textwrap
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
 from support import shop
-from support.embedded import work
+from support.embedded import work, working
+from support.processes import eventually
 from support.world import lines
 
 import becalm
@@ -162,3 +165,28 @@ def test_annotations_may_name_what_is_defined_later_or_only_for_type_checkers(tm
     fleet.start("stocktaker", input={"item": {"stock": "1"}}, id="r")
     work(tmp_path / "fleet.db", "lazily_annotated")
     assert fleet.result("r", timeout=0) == 2
+
+
+def test_parked_runs_leave_nothing_in_a_worker_that_has_gone_idle(tmp_path):
+    class Draft:
+        pass
+
+    drafts, url = [], f"sqlite:///{tmp_path}/fleet.db"
+
+    @becalm.agent
+    async def writer():
+        draft = becalm.state()["draft"] = Draft()
+        drafts.append(weakref.ref(draft))
+        await becalm.receive("go")
+
+    fleet, thresholds = becalm.Fleet(url), gc.get_threshold()
+    for _ in range(100):
+        fleet.start(writer)
+    gc.set_threshold(10**9)  # As in an idle process, nothing sets the collector off.
+    try:
+        with working(url, writer):
+            eventually(lambda: len(fleet.ls(status="waiting", limit=100)) == 100, "every run to park")
+            eventually(lambda: not any(draft() for draft in drafts), "the drafts to be freed")
+    finally:
+        gc.set_threshold(*thresholds)
+    assert len(drafts) >= 100

@@ -72,3 +72,10 @@ def test_a_reference_to_a_missing_part_is_refused():
     parts.add(["a"])
     with pytest.raises(Refused):
         parts.unpack({"result": {"$part": 1}})
+
+
+def test_parts_that_multiply_each_other_are_refused_at_the_size_limit():
+    parts = Parts()
+    parts.add(["x" * 256, *({"$join": [number] * 4} for number in range(40))])
+    with pytest.raises(Refused, match="more than any value"):
+        parts.unpack({"$part": 40})

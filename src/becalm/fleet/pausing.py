@@ -157,7 +157,7 @@ def stragglers(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> tup
         for worker in blocking
         if worker.lease_ran_out(tx.now) or tx.now - worker.seen_at > max(0.75, min(SILENT_S, waited_s))
     ]
-    held = [(run.worker or "", run.id) for run in runs.find(tx, scopes.both(runs.RUNNING, where), limit=MAX_NAMED)]
+    held = workers.placed(tx, where, MAX_NAMED)
     return _in_flight(tx, hold, blocking, [*held, *workers.ghosts(tx, where)]), silent
 
 

@@ -9,7 +9,7 @@ import hashlib
 import marshal
 from typing import Any
 
-from becalm.journal.trees import Tree, dumps
+from becalm.journal.trees import MAX_BYTES, Tree, dumps
 from becalm.model.errors import Refused
 
 MIN_PART_BYTES = 192
@@ -122,6 +122,8 @@ class Parts:
         if "$join" not in node:
             return {key: self._unpack(item) for key, item in node.items()}
         pieces = [self._expand(each) if type(each) is int else self._unpack(each) for each in node["$join"]]
+        if sum(map(len, pieces)) > MAX_BYTES:
+            raise Refused("A recorded value is made of parts that add up to more than any value may take.")
         if type(pieces[0]) is str:
             return "".join(pieces)
         items = []

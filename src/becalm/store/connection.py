@@ -42,6 +42,9 @@ class Tx(ABC):
 
     types: ClassVar[Mapping[str, str]]
     skip_locked: ClassVar[str]
+    sum_of_usd: ClassVar[str]
+    """Two sums of a column `usd`, which no total overflows: of its millions, and of the rest."""
+    rough_sum_of_usd: ClassVar[str]
 
     # The fleet's row, as it stood when the transaction began or as this transaction has changed it.
     format: int

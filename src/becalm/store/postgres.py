@@ -88,6 +88,8 @@ class _Connection(Tx):
         "money": "NUMERIC",
     }
     skip_locked = "FOR UPDATE OF r SKIP LOCKED"
+    sum_of_usd = "sum(0), sum(usd)"  # Decimals do not overflow, and are slow to split.
+    rough_sum_of_usd = "sum(usd)"
 
     def __init__(self, db: Link, shown: str, patience_s: float) -> None:
         self._db, self._shown, self._patience_s = db, shown, patience_s

@@ -53,7 +53,7 @@ def totals(
         TRUE if since is None else Sql("hour >= ?", (int(since // 3600),)),
     )
     if by == "run":  # There may be very many, so only those that make the list get every sum.
-        usd = "sum(usd)" if tx.types["money"].startswith("NUMERIC") else "total(usd)"
+        usd = tx.rough_sum_of_usd
         top = f"SELECT run FROM spend WHERE {where} GROUP BY 1 ORDER BY {usd} DESC, sum(tokens) DESC, 1 LIMIT ?"
         where, params = both(Sql(where, params), Sql("run IN (?...)", (tx.column(top, *params, limit),)))
     sql = f"SELECT {by}, {_sums(tx)} FROM spend WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 3 DESC, 4 DESC, 1 LIMIT ?"
@@ -66,10 +66,7 @@ def by_hour_agent_and_call(tx: Tx, since: float | None) -> dict[tuple[int, str, 
 
 
 def _sums(tx: Tx) -> str:
-    """Dollars come in two halves where 64-bit integers would overflow at nine million. Decimals are slow to split."""
-    halves = "sum((usd - usd % 1000000) / 1000000), sum(usd % 1000000)"
-    usd = "sum(0), sum(usd)" if tx.types["money"].startswith("NUMERIC") else halves
-    return f"{usd}, sum(tokens), sum(calls), sum(estimated)"
+    return f"{tx.sum_of_usd}, sum(tokens), sum(calls), sum(estimated)"
 
 
 def _total(micros: int, picos: int, tokens: int, calls: int, estimated: int) -> Total:

@@ -69,6 +69,8 @@ def no_store(where: str) -> StoreError:
 class _Connection(Tx):
     types: ClassVar = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "money": "BIGINT"}
     skip_locked = ""
+    sum_of_usd = "sum((usd - usd % 1000000) / 1000000), sum(usd % 1000000)"
+    rough_sum_of_usd = "total(usd)"
 
     def __init__(self, path: Path, create: bool, patience_s: float) -> None:
         self._path, self._patience_s, self._busy_since = path, patience_s, 0.0

@@ -104,6 +104,12 @@ def load_by_worker(tx: Tx, where: Sql) -> dict[str, int]:
     return dict(tx.run(sql, *where.params))
 
 
+def placed(tx: Tx, where: Sql, limit: int) -> list[tuple[str, str]]:
+    """(worker, run id) for each of these runs that a worker holds."""
+    sql = f"SELECT r.worker, r.id FROM runs r WHERE r.worker IS NOT NULL AND ({where.text}) LIMIT {int(limit)}"
+    return tx.run(sql, *where.params)
+
+
 def ghosts(tx: Tx, where: Sql) -> list[tuple[str, str]]:
     """(worker, run id) for each of these runs that was taken from a worker not known to be dead."""
     sql = f"SELECT g.worker, r.id FROM ghosts g CROSS JOIN runs r WHERE r.n = g.run AND ({where.text})"

@@ -24,6 +24,7 @@ from becalm.store.scopes import Sql
 from becalm.store.session import Session
 from becalm.store.workers import WorkerRow
 from becalm.store.writer import News
+from becalm.worker.collector import Leftovers
 from becalm.worker.sealing import Sealing
 
 log = logging.getLogger("becalm")
@@ -49,6 +50,7 @@ class Host:
         self.substitute: Callable[[CallSpec], CallSpec] | None = None
         self._pokes: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
+        self._leftovers = Leftovers()
         self.session = session(url, worker, on_news=self._hear, report=self._report)
         self._sealing = Sealing(url, self.session)
 
@@ -123,6 +125,7 @@ class Host:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=0.5)
+        self._leftovers.cancel()
 
     def in_flight(self) -> list[dict[str, Any]]:
         calls: list[dict[str, Any]] = self._report()["in_flight"]
@@ -166,6 +169,7 @@ class Host:
 
     def _finished(self, task: asyncio.Task[Leave | None]) -> None:
         del self.tasks[task]
+        self._leftovers.add(live=len(self.tasks))
         if not task.cancelled() and (error := task.exception()) is not None and not self.session.failed.done():
             self.session.failed.set_exception(error)
         self._on_change()
