@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import make_dataclass
 from decimal import Decimal
 
+import mcp
 from docs.pages import ROOT
 from fastapi.testclient import TestClient
 from support import postgres, temporal, web
@@ -172,7 +173,6 @@ def backups(reader, request):
 @setting("docs/ledger.md")
 def ledger(reader, request):
     copy_the_shopper(reader)
-    reader.type("""becalm run shopper.py:shopper --id order-17 --input '["cus_1", ["lamp"]]'""")
     yield
 
 
@@ -195,10 +195,11 @@ def on_temporal(reader, request):
 
 
 def borrow_from_the_example(reader):
-    """An integration's page assumes the agent, the tools and the imports of its example."""
+    """An integration's page assumes the agent, the model and the tools of its example."""
     name = reader.page.removeprefix("docs/integrations/").removesuffix(".md")
     names = runpy.run_path(str(ROOT / f"examples/integrations/with_{name}.py"))
-    vars(reader.module).update({name: names[name] for name in names.keys() - {"support", "pausable"} if name[0] != "_"})
+    vars(reader.module).update({each: names[each] for each in names.keys() & {"agent", "model", "look_up", "refund"}})
+    return names
 
 
 @setting(
@@ -224,8 +225,7 @@ def with_a_model(reader, request):
 
 @setting("docs/integrations/mcp.md")
 def with_an_mcp_server(reader, request):
-    borrow_from_the_example(reader)
-    reader.module.client = reader.module.Client(reader.module.shop)  # In this process, which is quicker.
+    reader.module.client = mcp.Client(borrow_from_the_example(reader)["shop"])  # In this process, which is quicker.
     yield
     with Harness() as harness:
         assert harness.run(reader.module.support, 17).result == "Order 17 is refunded."

@@ -1,4 +1,4 @@
-"""What the manual mentions exists: pages, headings, commands, flags and make targets."""
+"""What the manual mentions exists: pages, headings, files, commands, flags, Python names and make targets."""
 
 import re
 from pathlib import Path
@@ -33,6 +33,13 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     assert [page for page in pages.PAGES[1:] if f"({page})" not in pages.read("README.md")] == []
+
+
+@each_page
+def test_files_that_are_only_mentioned_exist(page):
+    paths = [span for span in spans(pages.prose(page)) if re.fullmatch(r"(\w+/)+(\w+\.py)|tests/[\w/]*", span)]
+
+    assert [path for path in paths if not any((pages.ROOT / top / path).exists() for top in ("", "src/becalm"))] == []
 
 
 @each_page

@@ -1,10 +1,9 @@
 """The reference pages have all of the public surface, and nothing that is not in it."""
 
-import importlib
+import pkgutil
 import re
 import tomllib
 from collections import defaultdict
-from functools import reduce
 
 import pytest
 from docs.reference import facts, first_column, rows, spans, spelt
@@ -14,9 +13,9 @@ import becalm
 from becalm.testing import Harness
 from docs import pages
 
-PYTHON, FLEET, COMMANDS, HTTP, RESULTS = (
-    f"docs/{name}.md" for name in ("python", "fleet", "commands", "http", "results")
-)
+PYTHON, FLEET, RESULTS = "docs/python.md", "docs/fleet.md", "docs/results.md"
+COMMANDS, HTTP = "docs/commands.md", "docs/http.md"
+ROLES = ("viewer", "reviewer", "operator")
 FLAG = re.compile(r"(?<![\w-])--?[a-z][a-z-]*")
 
 
@@ -54,24 +53,18 @@ def test_python_has_every_public_name():
 
 
 def test_python_gives_the_real_signatures():
-    for (module,) in facts(r"(becalm\.integrations\.\w+)\.wrap"):
-        importlib.import_module(module)
+    @becalm.agent
+    async def unused():
+        pass
+
     with Harness() as harness:
-        worker = becalm.Worker(becalm.agent(name="unused")(nothing), url="unused.db")
-        instances = {"Fleet": harness.fleet, "Harness": harness, "Worker": worker, "Child": becalm.Child("id")}
+        worker, child = becalm.Worker(unused, url="unused.db"), becalm.Child("id")
+        instances = {"Fleet": harness.fleet, "Harness": harness, "Worker": worker, "Child": child}
         for full_name, (name, written) in python_entries().items():
-            owner, *path = name.split(".")
-            found = (
-                getattr(instances[owner], *path)
-                if owner in instances
-                else reduce(getattr, full_name.split(".")[1:], becalm)
-            )
-            if written != name or not isinstance(found, type):
+            owner, _, member = name.partition(".")
+            found = getattr(instances[owner], member) if owner in instances else pkgutil.resolve_name(full_name)
+            if written != name or not isinstance(found, type):  # A class that only becalm makes needs no signature.
                 assert written == spelt(name, found)
-
-
-async def nothing():
-    pass
 
 
 def test_python_explains_every_option_that_no_signature_shows():
@@ -83,10 +76,9 @@ def test_python_explains_every_option_that_no_signature_shows():
 
 def test_python_gives_the_errors_their_bases():
     table = [row for row in rows(pages.read(PYTHON), "Name") if row[0].startswith("`errors.")]
+    bases = {(*spans(row[0]), base) for row in table for base in spans(row[1])}
 
-    assert {(*spans(row[0]), base) for row in table for base in spans(row[1])} == facts(
-        r"becalm\.(errors\.\w+) is a (\w+)"
-    )
+    assert bases == facts(r"becalm\.(errors\.\w+) is a (\w+)")
 
 
 def test_python_names_the_extras():
@@ -132,11 +124,11 @@ def test_results_has_every_field_with_its_type():
 def test_results_has_every_word_that_a_field_can_be():
     sections = grouped((section.split()[0], section) for section in pages.read(RESULTS).split("\n### ")[1:])
     words = facts(r"result (?!Run\.|RunDetail\.|BudgetSet\.)(\w+)\.\w+ may be (\w+)")
+    statuses = {(status,) for status in first_column("docs/concepts.md", "Status")}
+    words |= {("Event", kind) for (kind,) in facts(r"event (\w+)")}
 
     assert [(name, word) for name, word in words if f"`{word}`" not in "".join(sections[name])] == []
-    assert {(status,) for status in first_column("docs/concepts.md", "Status")} == facts(
-        r"result Run\.status may be (\w+)"
-    )
+    assert statuses == facts(r"result Run\.status may be (\w+)")
 
 
 def command_rows():
@@ -179,10 +171,9 @@ def test_commands_has_every_field_that_each_prints():
     fields, printed = result_fields(), grouped(facts(r"\$ becalm ([a-z ]+) prints \[?(\w+)\]?"))
     for name, (_, cell) in command_rows().items():
         types = linked_types(cell)
+        written = {field for each in types for field, _ in fields[each]} | set(spans(cell)) - set(types)
 
-        assert {field for each in types for field, _ in fields[each]} | set(spans(cell)) - set(types) == printed[
-            name
-        ], name
+        assert written == printed[name], name
 
 
 @pytest.mark.parametrize(
@@ -205,30 +196,43 @@ def routes():
 def test_http_has_every_route_with_its_fields_and_its_answer():
     assert {(route, spans(row[1])[0]) for route, row in routes().items()} == facts(r"((?:GET|POST) \S+) is (\w+)")
     for route, (_, _, takes, answer) in routes().items():
-        takes = takes.replace("a scope", "`ids=[]`, `all=false`, `agent`, `labels`").replace(
-            "paging", "`limit=100`, `cursor`"
-        )
+        takes = takes.replace("a scope", "`ids=[]`, `all=false`, `agent`, `labels`")
+        takes = takes.replace("paging", "`limit=100`, `cursor`")
         written = {(span.replace("=", " = "),) for span in spans(re.sub(r"\*\*`(\w+)`\*\*", r"`\1, required`", takes))}
         assert written == facts(rf"{re.escape(route)} [?.](.*)"), route
         types = ["Page"] if answer.startswith("page of") else linked_types(answer)
         assert {(name,) for name in types} == facts(rf"{re.escape(route)} -> (\w+)"), route
 
 
-def test_http_gives_the_least_role_that_each_route_accepts(tmp_path):
-    roles = ("viewer", "reviewer", "operator")
+@pytest.fixture
+def send(tmp_path):
+    """Makes a request with a token of some role."""
     fleet = becalm.Fleet(tmp_path / "fleet.db")
     fleet.init()
-    tokens = {role: {"authorization": f"Bearer {fleet.create_token(role, role=role).token}"} for role in roles}
-    with TestClient(becalm.web_app(tmp_path / "fleet.db"), base_url="http://127.0.0.1") as client:
-        for route, (role, *_) in routes().items():
-            method, path = route.split()
-            body = {} if method == "POST" else None
-            statuses = (client.request(method, path, headers=tokens[each], json=body).status_code for each in roles)
+    tokens = {role: fleet.create_token(role, role=role).token for role in ROLES}
 
-            assert next(each for each, status in zip(roles, statuses, strict=True) if status != 403) == role, route
+    def send(route, role, host="127.0.0.1", body=b"{}"):
+        headers = {"authorization": f"Bearer {tokens.get(role)}", "host": host, "content-type": "application/json"}
+        return client.request(*route.split(), headers=headers, content=body)
+
+    with TestClient(becalm.web_app(tmp_path / "fleet.db")) as client:
+        yield send
 
 
-def test_http_has_the_status_of_every_error():
+def test_http_gives_the_least_role_that_each_route_accepts(send):
+    for route, (role, *_) in routes().items():
+        assert next(each for each in ROLES if send(route, each).status_code != 403) == role, route
+
+
+def test_http_has_every_error(send):
     written = {(status, spans(kind)[0]) for status, kind, _ in rows(pages.read(HTTP), "Status")}
+    turned_away = [
+        send("GET /api/v1/status", "stranger"),
+        send("POST /api/v1/pause", "viewer"),
+        send("PUT /api/v1/status", "operator"),
+        send("POST /api/v1/pause", "operator", body=bytes(16 * 2**20 + 1)),
+        send("GET /api/v1/status", "viewer", host="other.example"),
+    ]
+    raised = facts(r"becalm\.errors\.\w+ answers (\d+) (\w+)")
 
-    assert facts(r"becalm\.errors\.\w+ answers (\d+) (\w+)") <= written
+    assert written == raised | {(str(reply.status_code), reply.json()["error"]) for reply in turned_away}
