@@ -1,0 +1,151 @@
+"""Each checker can fail: with the mechanism behind its promise broken, a seed that passes otherwise is caught."""
+
+import asyncio
+import random
+from itertools import count, islice
+
+import pytest
+
+from becalm.fleet import pausing
+from becalm.journal import chain, entries
+from becalm.journal.record import Record
+from becalm.ledger import entries as ledger_entries
+from becalm.model.actor import SYSTEM
+from becalm.notify import alerts, outbox
+from becalm.rules import budgets
+from becalm.runtime import approval, effects, execution, replay
+from becalm.runtime.frames import Call
+from becalm.store import events, runs, scopes
+from becalm.store.session import Session
+from proof import checkers
+from proof.sim.plan import Plan
+from proof.sim.simulation import simulator
+
+TRIES = 150
+
+
+@pytest.fixture
+def catch(monkeypatch):
+    """Call it once the test has broken something, with the features, upsets and kinds of call that will show it."""
+
+    def catch(checker, words, *needs):
+        def is_caught(seed):
+            return any(words in fault for fault in simulate(seed).faults.get(checker.__name__, ()))
+
+        with simulator() as simulate:
+            seeds = islice((seed for seed in count() if _ingredients(seed).issuperset(needs)), TRIES)
+            seed = next(filter(is_caught, seeds), None)
+            assert seed is not None, f"{checker.__name__} noticed nothing."
+            monkeypatch.undo()
+            assert not simulate(seed).faults
+
+    return catch
+
+
+def _ingredients(seed):
+    plan = Plan.draw(random.Random(seed))
+    nodes = [node for node, _ in plan.sites().values()]
+    return {*plan.features, *plan.upsets, *(word for node in nodes for word in (node.kind, node.how, node.mishap))}
+
+
+def test_parking_with_a_call_in_flight_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(Call, "busy", False)
+    catch(checkers.calls_finish_and_outcomes_are_durable, "cancelled in flight", "pause")
+
+
+def test_delivering_an_outcome_before_its_commit_is_caught(catch, monkeypatch):
+    def hasty(session, write, send=Session.send):
+        if write.then is not None and write.calls:
+            asyncio.get_running_loop().call_soon(write.then, None)
+            write.then = lambda result: None
+        send(session, write)
+
+    monkeypatch.setattr(Session, "send", hasty)
+    catch(checkers.calls_finish_and_outcomes_are_durable, "before the store had it")
+
+
+def test_forgetting_outcomes_at_a_resume_is_caught(catch, monkeypatch):
+    parse = entries.parse
+    monkeypatch.setattr(entries, "parse", lambda bodies: [e for e in parse(bodies) if "nth" not in e or "kind" in e])
+    catch(checkers.nothing_is_repeated_or_lost, "ran again", "pause")
+
+
+def test_a_key_that_changes_doubles_an_effect_and_is_caught(catch, monkeypatch):
+    key = Call.key.fget
+    monkeypatch.setattr(Call, "key", property(lambda call: f"{key(call)}-{call.ex.run.fence}"))
+    catch(checkers.nothing_is_repeated_or_lost, "doubled", "idempotent", "kill")
+
+
+def test_taking_an_unknown_outcome_for_a_failure_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(Record, "unsure", False)
+    catch(checkers.effects_are_never_retried_on_a_guess, "may have happened", "reply_lost")
+
+
+def test_trusting_a_key_that_the_upstream_does_not_honour_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(effects, "_key_holds", lambda call, record: True)
+    catch(checkers.effects_are_never_retried_on_a_guess, "may have happened", "dropped")
+
+
+def test_skipping_the_hash_chain_is_caught(catch, monkeypatch):
+    def unchecked(run, links, base, head, head_hash):
+        return [body for seq, body, _ in links if seq >= base]
+
+    monkeypatch.setattr(chain, "verify", unchecked)
+    catch(checkers.no_call_runs_before_validation, "was damaged", "damage", "pause")
+
+
+def test_going_on_under_code_that_differs_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(replay, "explain", lambda *difference: None)
+    catch(checkers.no_call_runs_before_validation, "as it was recorded", "deploy")
+
+
+def test_reporting_quiet_too_soon_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(pausing, "obstacles", lambda tx, hold: set())
+    catch(checkers.quiet_stays_quiet, "was in flight", "pause")
+
+
+def test_workers_that_ignore_a_hold_are_caught(catch, monkeypatch):
+    monkeypatch.setattr(scopes, "held", lambda holds, now: scopes.FALSE)
+    monkeypatch.setattr(execution, "covering", lambda holds, run: [])
+    catch(checkers.quiet_stays_quiet, "began under", "pause", "kill")
+
+
+def test_a_budget_that_overlooks_reservations_is_caught(catch, monkeypatch):
+    def settled_only(budget, account, need):
+        return "trip" if budgets.short_of(budget, account, account.spent, need) else "go"
+
+    monkeypatch.setattr(budgets, "decide", settled_only)
+    catch(checkers.budgets_are_reserved_first, "took budget", "budget", "gather")
+
+
+def test_dropping_a_reviewers_edit_is_caught(catch, monkeypatch):
+    edited = approval._edited
+    monkeypatch.setattr(approval, "_edited", lambda call, edit: edited(call, {}))
+    catch(checkers.only_what_was_approved_runs, "what was approved is", "reviewed")
+
+
+def test_taking_a_failed_page_for_sent_is_caught(catch, monkeypatch):
+    record = outbox.record
+    monkeypatch.setattr(outbox, "record", lambda tx, delivery, failure: record(tx, delivery, None))
+    catch(checkers.what_needs_a_person_is_announced, "nobody was told", "pages", "budget", "pause")
+
+
+def test_keeping_quiet_about_a_doubt_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(alerts, "EVENT_KINDS", [kind for kind in alerts.EVENT_KINDS if kind != "in_doubt"])
+    catch(checkers.what_needs_a_person_is_announced, "in_doubt", "pages", "reply_lost", "plain")
+
+
+def test_logging_an_action_under_another_name_is_caught(catch, monkeypatch):
+    add_all = events.add_all
+    monkeypatch.setattr(events, "add_all", lambda tx, actor, told: add_all(tx, SYSTEM, told))
+    catch(checkers.actions_carry_an_actor_and_cannot_be_altered, "not on record")
+
+
+def test_a_ledger_that_does_not_compare_its_events_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(ledger_entries, "stands_for", lambda entry, salt, text: True)
+    catch(checkers.actions_carry_an_actor_and_cannot_be_altered, "actor was altered", "ledger")
+
+
+def test_a_run_that_is_never_woken_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(runs, "poke", lambda tx, numbers: None)
+    catch(checkers.every_run_ends, "still waiting", "last_replay")
