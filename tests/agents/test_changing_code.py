@@ -186,6 +186,24 @@ def test_patched_in_a_loop_takes_effect_from_where_the_run_stands(harness, world
     assert world.lines("looks") == ["old 0", "new 1", "new 2"]
 
 
+def test_new_code_takes_a_run_that_old_code_took_past_a_patch_in_a_rolling_deploy(harness, world):
+    def version(patch):
+        async def errand():
+            if patch and becalm.patched("consent"):
+                await becalm.receive("consent")
+            await send("a")
+            await becalm.receive("go")
+
+        return release(errand)
+
+    assert harness.run(version(True), id="r").status == "waiting"
+    harness.fleet.send("r", "news", None)
+    assert harness.run(version(False), id="r").status == "waiting"
+    harness.fleet.send("r", "go", None)
+    assert harness.run(version(True), id="r").status == "done"
+    assert world.lines("sends") == ["a"]
+
+
 def test_a_sleep_that_a_deploy_adds_is_not_waited_for(fleet, url, world):
     @release
     async def polite():

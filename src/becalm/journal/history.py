@@ -167,6 +167,9 @@ class History:
     def _patched(self, entry: Entry) -> None:
         self.patches.add((entry["parent"], entry["name"], entry["nth"]))
 
+    def _unpatched(self, entry: Entry) -> None:
+        self.patches.discard((entry["parent"], entry["name"], entry["nth"]))
+
     def _tripped(self, entry: Entry) -> None:
         self.streaks.reset(entry["name"])
 
@@ -244,6 +247,7 @@ class History:
         "timer": _event,
         "cancel": _event,
         "patched": _patched,
+        "unpatched": _unpatched,
         "tripped": _tripped,
         "park": _park,
         "end": _end,

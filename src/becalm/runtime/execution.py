@@ -231,6 +231,7 @@ class Execution:
         if self.void or self.sealed:
             return None
         self._note_changes()
+        self._note_missing_patches()
 
         def take_decisions(batch: Batch) -> tuple[None, tuple[bytes, ...]]:
             inbox.mark(batch.tx, self._decisions, taken=True)
@@ -262,6 +263,12 @@ class Execution:
                     "now": [call.spec.name for call in self.replay.new_calls()],
                 }
             )
+
+    def _note_missing_patches(self) -> None:
+        """In a rolling deploy this may be the code from before a patch, about to take the old path after all."""
+        for parent, name, nth in sorted(self.history.patches):
+            if not parent and self.top.nths.get(f"patched {name}", 0) <= nth:
+                self.log.note({"is": "unpatched", "parent": parent, "name": name, "nth": nth})
 
     def _begin_clean_up(self) -> None:
         if self.cancel == "clean_up" and self.live and not self.history.cancelled and not self.sealed:
