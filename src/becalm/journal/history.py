@@ -25,6 +25,7 @@ class History:
         self.parts = Parts()
         self.streaks = Streaks()
         self.park: Entry | None = None
+        self.park_position = self.resolved_position = -1
         self.end: Entry | None = None
         self.cancelled = False
         self.events: list[tuple[int, Event]] | None = []
@@ -123,7 +124,7 @@ class History:
             record.known = entry
 
     def _resolved(self, entry: Entry) -> None:
-        record = self.find(entry["ref"])
+        record, self.resolved_position = self.find(entry["ref"]), self.position
         if record is None:
             return
         if entry.get("reworded"):
@@ -174,7 +175,7 @@ class History:
         self.streaks.reset(entry["name"])
 
     def _park(self, entry: Entry) -> None:
-        self.park = entry
+        self.park, self.park_position = entry, self.position
 
     def _end(self, entry: Entry) -> None:
         self.end = entry

@@ -131,6 +131,7 @@ def _park(ex: "Execution", *, over: bool) -> Leave:
             )
         ]
     kinds = {wait.kind for wait in waits}
+    new_doubt = any(wait.kind == "doubt" and not _was_announced(ex, wait.ref or "") for wait in waits)
     timers_run = not any(wait.stops_time for wait in waits) and bool(waits)
     now, timers = ex.session.now(), ex.timers.left()
     if ex.live:
@@ -155,25 +156,31 @@ def _park(ex: "Execution", *, over: bool) -> Leave:
     status: Status = (
         "in_doubt" if "doubt" in kinds else "review" if "review" in kinds else "queued" if cut_short else "waiting"
     )
-    doubts = sorted(wait.ref or "" for wait in waits if wait.kind == "doubt")
-    known = {each.get("ref") for each in ex.parked_before} if ex.run.because else set()
     leave = Leave(
         status,
         None if status == "queued" else _storable(waits[0].why),
         ready_at=min(due, default=None),
         ready_now=cut_short,
-        unsure=bool(ex.history.unsure()),
+        unsure=status == "in_doubt" or bool(ex.history.unsure()),
         pokes_seen=min(
             (call.pokes_seen for call, wait in waiting if wait.kind not in ("hold", "sibling")), default=ex.pokes
         ),
         reviews_kept=None
         if cut_short or ex.stop
         else [wait.ref for wait in waits if wait.kind == "review" and wait.ref],
-        event="in_doubt" if doubts and not known.issuperset(doubts) else "parked",
+        event="in_doubt" if new_doubt else "parked",
         data={**ex.identity, "names": sorted({call.spec.name for call, _ in waiting})},
     )
     upstream = next((wait.upstream for wait in waits if wait.upstream), None)
     return replace(leave, needs=upstream) if upstream and not ex.stop else leave
+
+
+def _was_announced(ex: "Execution", ref: str) -> bool:
+    """Whether the run last parked with this very doubt. After a person's word or another attempt, it is a new one."""
+    history, record = ex.history, ex.history.find(ref)
+    changed_at = max(history.resolved_position, record.position if record else -1)
+    parked_with_it = any(each.get("ref") == ref for each in ex.parked_before)
+    return bool(ex.run.because) and parked_with_it and changed_at < history.park_position
 
 
 def _pending(call: Call, wait: Wait) -> Entry:

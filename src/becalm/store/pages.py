@@ -11,10 +11,14 @@ _ITEM = columns("event int, run text, ref text")
 _STILL_HELD = "EXISTS (SELECT 1 FROM holds h WHERE h.id = i.ref AND h.lifted_at IS NULL)"
 # A run that was retried and failed again has been dealt with, and has a later event of its own.
 # One that other code is trying is still refused, and would have no new event if that code did no better.
-_STILL_SO = """(EXISTS (SELECT 1 FROM runs r WHERE r.id = i.run
-                        AND p.topic = CASE WHEN r.status = 'running' AND r.refused_by <> '' THEN 'refused'
-                                           ELSE r.status END)
-                AND NOT EXISTS (SELECT 1 FROM events e WHERE e.run = i.run AND e.n > i.event AND e.kind = p.topic))"""
+# Nor would one that woke while in doubt, and comes back to the same doubt.
+_LATER = "SELECT 1 FROM events e WHERE e.run = i.run AND e.n > i.event"
+_STILL_SO = f"""(EXISTS (SELECT 1 FROM runs r WHERE r.id = i.run AND (
+                    p.topic = r.status
+                    OR p.topic = 'refused' AND r.status = 'running' AND r.refused_by <> ''
+                    OR p.topic = 'in_doubt' AND r.status IN ('queued', 'running', 'refused') AND r.unsure = 1
+                       AND NOT EXISTS ({_LATER} AND e.kind = 'resolve')))
+                 AND NOT EXISTS ({_LATER} AND e.kind = p.topic))"""
 _STANDS = f"(p.topic = 'budget_warning' OR {_STILL_HELD} OR {_STILL_SO})"
 _ITEMS = "FROM pages p JOIN page_items i ON i.page = p.id WHERE p.id = ?"
 
