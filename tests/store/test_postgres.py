@@ -18,7 +18,9 @@ import becalm
 from becalm.errors import BecalmError, StoreError
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
-from becalm.store import claims, holds, postgres_link
+from becalm.store import claims, holds, postgres_link, postgres_pipeline, runs
+from becalm.store.batch import Claim, Write, lost_claims
+from becalm.store.connection import Query
 from becalm.store.database import Store
 
 PASSWORD = "hunter2"
@@ -165,6 +167,27 @@ def test_finished_runs_are_not_read_while_others_work(direct, pg_url, world):
     assert {
         table: read - before[table] for table, read in rows_read().items() if read - before[table] > finished / 2
     } == {}
+
+
+def test_a_plan_made_for_a_small_store_is_not_kept_when_it_grows(direct, pg_url, monkeypatch):
+    monkeypatch.setattr(postgres_pipeline, "PLAN_LASTS_S", 0.0)
+    direct.start("anyone", id="first")
+    query(pg_url, "ALTER TABLE becalm.runs SET (autovacuum_enabled = off); ANALYZE becalm.runs")
+    store = Store(pg_url)
+    with store.read() as tx:
+        fences = [lost_claims([Write(Claim.of(runs.get(tx, "first")))])]
+
+    def rows_scanned():
+        sql = "SELECT pg_stat_get_xact_tuples_returned('runs'::regclass)"
+        with store.transaction("shared", [Query(sql), *fences, Query(sql)]) as tx:
+            return tx.answers[-1][0][0] - tx.answers[0][0][0]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(postgres_pipeline, "PLAN_LASTS_S", 3600.0)
+        assert {rows_scanned() for _ in range(3 * postgres_pipeline.PREPARE_AFTER)} == {1}
+    with Store(pg_url).write() as tx:
+        runs.create(tx, [runs.NewRun(f"run-{n}", "anyone", {}, b"{}") for n in range(2000)])
+    assert rows_scanned() == 0
 
 
 @pytest.fixture

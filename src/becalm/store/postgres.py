@@ -163,6 +163,7 @@ class _Connection(Tx):
         self._db.backend, self._db.silence_s = None, self._patience_s + SILENCE_S
         for statement in (*self._begins[mode], first):
             self._pipeline.add(statement)
+        self._pipeline.drop_old_plans()
         for sql, params, shape, given, locking in queries:
             sql = _with_given(sql, shape) if shape else sql
             self._queue(f"{sql} FOR UPDATE" if locking else sql, [*_by_column(shape, given), *params])

@@ -1,5 +1,6 @@
 """Several statements in one round trip. psycopg's own pipeline costs more per statement than the trip that it saves."""
 
+import time
 from collections import Counter
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from psycopg.waiting import Ready, Wait
 PREPARE_AFTER = 10
 """Planning is half the cost of a group commit's statements."""
 MAX_PREPARED, MAX_COUNTED = 100, 1000
+PLAN_LASTS_S = 1.0
 _UNPLANNED = (b"BEGIN", b"COMMIT")
 _FAILED, _FINISHED, _BINARY = ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_SYNC, Format.BINARY
 
@@ -31,10 +33,17 @@ class Pipeline:
         self._db, self._values = db, Transformer(db)
         self._uses: Counter[_Statement] = Counter()
         self._prepared: dict[_Statement, bytes] = {}
+        self._planned_at = time.monotonic()
 
     def add(self, sql: str, params: Sequence[object] = ()) -> None:
         values, types, formats = self._dump(params) if params else ((), (), None)
         self.queued.append((_Statement(sql.encode(), types), values, formats))
+
+    def drop_old_plans(self) -> None:
+        """The server keeps a plan that suits a small table until it next analyses it, however much that grows."""
+        if self._prepared and time.monotonic() > self._planned_at + PLAN_LASTS_S:
+            self._planned_at = time.monotonic()
+            self.add("DISCARD PLANS")
 
     def exchange(self) -> list[PGresult]:
         """Run what is queued, and return the results of those statements that have columns."""
