@@ -19,8 +19,8 @@ def test_pause_names_the_straggler_then_reports_quiet_and_resume_reports_the_run
             )
         )
         late = here(*pause, "--timeout", "50ms", status=(3, 4))
-        assert "r: effect pay" in late.stderr and "0 of 1 parked" in late.stderr
-        assert "Hold deploy stays" in late.stdout
+        assert "r: effect pay" in late.stderr
+        assert "0 of 1 parked. Hold deploy stays" in late.stdout
         world.open("till")
         paused = here.json(*pause)
         assert (paused["hold"], paused["quiet"], paused["in_flight"], paused["seconds"] >= 0) == (
@@ -61,7 +61,7 @@ def test_an_interrupted_pause_keeps_its_hold_and_names_the_stragglers(cli, fleet
     with embedded.working(url, cli_agents):
         world.arrival("till")
         pausing = cli.spawn("pause", "--all", "--reason", "x")
-        eventually(lambda: "waiting for r (pay)" in pausing.log.read_text())
+        eventually(lambda: "0 of 1 parked, waiting for r (pay)" in pausing.log.read_text())
         pausing.send_signal(number)
         assert pausing.wait() == 128 + number
         world.open("till")
