@@ -5,10 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import cli_agents, embedded
-from typer.testing import CliRunner
-
-from becalm.cli.app import build
+from support import cli_agents, embedded, in_process
 
 
 class Here:
@@ -18,10 +15,7 @@ class Here:
         self.url, self.folder = url, folder
 
     def __call__(self, *args, status=0, input=None):
-        env = {"BECALM_URL": self.url, "BECALM_ACTOR": "tester"}
-        words = list(map(str, args))
-        app = build(next((word for word in words if word != "--json"), None))
-        done = CliRunner().invoke(app, words, input=input, env=env, catch_exceptions=False)
+        done = in_process.command(self.url, *args, input=input)
         allowed = status if isinstance(status, tuple) else (status,)
         assert done.exit_code in allowed, f"Exit {done.exit_code}:\n{done.stdout}\n{done.stderr}"
         return done

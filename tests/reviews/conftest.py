@@ -3,17 +3,18 @@
 import json
 
 import pytest
+from support import in_process
 from support.web import serving
 
 EXITS = {0: "ok", 1: "conflict", 2: "bad_input"}
 
 
 class CommandLine:
-    def __init__(self, cli):
-        self._cli = cli
+    def __init__(self, url):
+        self._url = url
 
     def reviews(self):
-        return self._cli.json("reviews")
+        return json.loads(in_process.command(self._url, "reviews", "--json").stdout)
 
     def decide(self, verb, review, who="first", **fields):
         """Returns the kind of error, or "ok", and what the person was told."""
@@ -21,6 +22,21 @@ class CommandLine:
         for name, value in fields.items():
             text = json.dumps(value) if name in ("edit", "value") else value
             args += [text] if name == "value" else [f"--{name.replace('_', '-')}", text]
+        return self._run(args, who)
+
+    def _run(self, args, who):
+        done = in_process.command(self._url, *args, actor=who)
+        return EXITS[done.exit_code], done.stdout + done.stderr
+
+
+class Processes(CommandLine):
+    """For people who type at the same time."""
+
+    def __init__(self, url, cli):
+        super().__init__(url)
+        self._cli = cli
+
+    def _run(self, args, who):
         done = self._cli(*args, status=None, env=self._cli.env | {"BECALM_ACTOR": who})
         return EXITS[done.returncode], done.stdout + done.stderr
 
@@ -38,9 +54,11 @@ class Http:
 
 
 @pytest.fixture(params=["command", "http"])
-def door(request, fleet, cli):
+def door(request, fleet, url, cli):
     if request.param == "command":
-        yield CommandLine(cli)
+        yield CommandLine(url)
+    elif request.param == "processes":
+        yield Processes(url, cli)
     else:
         with serving(fleet) as site:
             yield Http(site)

@@ -48,6 +48,7 @@ def test_two_open_reviews_each_get_their_own_answer(door, fleet, parked, work, w
     assert (fleet.result("run"), world.lines("paid")) == (["paid 1", "Not bob."], ["ada 1 'thanks'"])
 
 
+@pytest.mark.parametrize("door", ["processes", "http"], indirect=True)
 def test_of_two_people_deciding_at_once_one_wins_and_the_other_is_told(door, fleet, parked, work, world):
     (id,), together = parked(agents.payer), threading.Barrier(2)
 
