@@ -11,8 +11,11 @@ RANDOM = [
 ]
 TIMES = [r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?", r"\b(?:\d+ m(?: \d+ s)?|\d+ ms|[\d.]+ s)\b"]
 VARIES = re.compile("(" + "|".join(["…", *RANDOM, *TIMES]) + ")")
-# Whether a command has time to print these is a matter of chance.
-PROGRESS = re.compile(r"^(\d+ of \d+ (parked|resumed|checked)(, waiting for .*)?|Placed hold .*)\n", re.MULTILINE)
+# Whether these lines are printed depends on how busy the machine is.
+BY_CHANCE = re.compile(
+    r"^(\d+ of \d+ (parked|resumed|checked)(, waiting for .*)?|Placed hold .*|.* blocks the event loop, .*)\n",
+    re.MULTILINE,
+)
 
 
 def match(shown, printed):
@@ -33,5 +36,5 @@ def match(shown, printed):
 
 
 def _tidy(text):
-    """Without progress, and without padding, because the width of a column depends on what is in it."""
-    return "\n".join(" ".join(line.split()) for line in PROGRESS.sub("", text).strip().splitlines())
+    """Without chance lines, and without padding, because the width of a column depends on what is in it."""
+    return "\n".join(" ".join(line.split()) for line in BY_CHANCE.sub("", text).strip().splitlines())
