@@ -314,3 +314,21 @@ def test_a_run_that_is_cancelled_with_an_open_effect_ends_only_once_that_is_reso
     fleet.resolve("r", happened=False)
     work(url, shop.buyer)
     assert (fleet.show("r").status, len(lines("requests"))) == ("cancelled", 1)
+
+
+def test_a_cancelled_run_shows_its_doubt_and_not_what_the_effect_had_been_waiting_for(fleet, url):
+    @becalm.effect(idempotent_for="1d", retry=becalm.Retry(backoff="1h", max_backoff="1h"))
+    async def charge():
+        raise ConnectionError
+
+    @becalm.agent
+    async def patient():
+        await charge()
+
+    fleet.start(patient, id="r")
+    work(url, patient)
+    assert [call.waits for call in fleet.show("r").pending] == ["backoff"]
+    fleet.cancel("r")
+    shown = fleet.show("r")
+    assert (shown.status, [call.waits for call in shown.pending]) == ("in_doubt", ["doubt"])
+    assert "becalm resolve r --not-happened" in shown.next

@@ -196,7 +196,7 @@ def _journal(
         "error": timeline.error_text(end),
         "trace": (end or {}).get("trace"),
         "state": timeline.shown(history, (end or history.park or {}).get("state", {})),
-        "pending": [] if row.status in FINAL else timeline.pending(history),
+        "pending": [] if row.status in FINAL else timeline.pending(history, cancelled=row.cancel == "now"),
         "timeline": timeline.recorded(history, last, before),
     }
 

@@ -50,10 +50,13 @@ def recorded(history: History, count: int, before: int | None) -> list[RecordedC
     return [_recorded(history, record) for record in earlier[max(0, len(earlier) - count) :]]
 
 
-def pending(history: History) -> list[PendingCall]:
-    """The calls that were waiting when the run last parked, and any effect whose outcome is unknown."""
+def pending(history: History, *, cancelled: bool = False) -> list[PendingCall]:
+    """The calls that were waiting when the run last parked, and any effect whose outcome is unknown.
+
+    A run that is `cancelled` waits for nothing but those effects, whatever they were waiting for until then.
+    """
     found: dict[str, PendingCall] = {}
-    for each in still_pending(history):
+    for each in () if cancelled else still_pending(history):
         record = history.records.get(each["call"])
         args = _args(history, record) if record else shown(history, each["args"])
         found[each["call"]] = PendingCall(
