@@ -14,6 +14,7 @@ from greenlet import GreenletExit
 
 from becalm.errors import StoreUnavailable
 from becalm.store import migrations, sqlite
+from proof.sim.stand_ins import Waiters
 
 
 class Database(sqlite.SQLite):
@@ -22,13 +23,14 @@ class Database(sqlite.SQLite):
     def __init__(self, folder, world, *, remote, commit_s):
         super().__init__(Path(folder, "fleet.db"))
         self.world, self.scheduler, self.remote, self.commit_s = world, world.scheduler, remote, commit_s
-        self.poll_s = 0.25 if remote else 0.1
+        self.poll_s = 0.5 if remote else 0.1
         self.away_until = defaultdict(float)
         """By process, or for all of them under None."""
         self.mishaps = defaultdict(list)
         """By process: what is to befall its next commits that change something."""
         self.listeners = {}
-        self.direct, empty = _shared()
+        self._commits, self._waiters = 0, Waiters()
+        self.direct, empty = shared()
         """For looking and meddling from outside. It is never slow and never fails."""
         self.direct.script(empty)
 
@@ -39,6 +41,15 @@ class Database(sqlite.SQLite):
         if self.remote:
             self.listeners[wake] = self.scheduler.process
         return lambda: self.listeners.pop(wake, None)
+
+    def wait_for_a_commit(self, timeout_s):
+        commits = self._commits
+        self._waiters.until(lambda: self._commits > commits, timeout_s)
+
+    def note_commit(self):
+        self._commits += 1
+        self._waiters.wake()
+        self.world.stir()
 
     def is_away(self, process):
         return self.scheduler.now < max(self.away_until[process], self.away_until[None])
@@ -84,7 +95,7 @@ class Link(sqlite._Connection):
                 if not database.is_away(process) and scheduler.rng.random() < 0.9:
                     wake()
         if matters:
-            database.world.stir()
+            database.note_commit()
             scheduler.sleep(seconds + scheduler.rng.random() * database.commit_s)
         if mishap == "lost reply":
             raise StoreUnavailable("The reply to the commit was lost.")
@@ -94,12 +105,13 @@ class Link(sqlite._Connection):
 
 
 @cache
-def _shared():
+def shared():
     """A connection to a store in memory, and a script that makes the store as new."""
     with TemporaryDirectory() as folder:
         tx = sqlite.SQLite(Path(folder, "fleet.db")).connect(create=True, patience_s=0)
         with closing(tx._db):
             tx._db = apsw.Connection(":memory:", statementcachesize=512)
+    tx._db.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # Or some statements are planned anew for each value.
     migrations.migrate(tx, "memory", upgrade=True)
     tables = tx.column("SELECT name FROM sqlite_schema WHERE type = 'table'")
     new = f"INSERT INTO fleet (id, format) VALUES ('simulated', {migrations.FORMAT})"

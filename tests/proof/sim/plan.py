@@ -29,10 +29,11 @@ FEATURES = {
     "budget": 0.3,
     "pages": 0.2,
     "ledger": 0.05,
-    "remote": 0.8,
-    "machines": 0.25,
+    "remote": 0.9,
+    "machines": 0.15,
     "mishaps": 0.6,
     "tripwire": 0.1,
+    "breaker": 0.05,
     "fragile": 0.1,
     "last_replay": 0.3,
 }
@@ -58,15 +59,17 @@ class Plan:
         kinds = rng.choices(list(UPSETS), list(UPSETS.values()), k=12 if big else rng.randint(1, 4))
         upsets = rng.choices(kinds, k=20 if big else rng.randint(1, 5))
         silences = not SILENCING.isdisjoint(upsets)
+        # Nothing but its lease tells of the death of a worker on another machine.
+        short_lease = silences or ("machines" in features and not {"kill", "drain", "deploy"}.isdisjoint(upsets))
         return cls(
             features,
             upsets,
             _programs(rng, 5 if big else rng.choice((1, 1, 1, 2)), big, features, "deploy" in upsets),
             workers=3 if big else 2 if silences or rng.random() < 0.2 else 1,
             concurrency=rng.choice((1, 2, 200, 200)),
-            lease_s=rng.choice((0.3, 0.6)) if silences or "machines" in features else 10,
+            lease_s=rng.choice((0.4, 1, 1)) if short_lease else 10,
             # A worker that wakes after it was given up for dead is beyond the promises.
-            dead_after_s=1.5 if "machines" in features and not silences and rng.random() < 0.5 else 600,
+            dead_after_s=1.5 if short_lease and not silences and rng.random() < 0.5 else 600,
             drain_s=rng.choice((0.02, 25, 25)),
             commit_s=rng.choice((0.0002, 0.002, 0.01)),
         )

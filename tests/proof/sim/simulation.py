@@ -8,6 +8,7 @@ import traceback
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,10 +16,9 @@ from tempfile import TemporaryDirectory
 from becalm.store import clock
 from proof import checkers
 from proof.record import Record, Stored, audit
-from proof.sim import stand_ins
+from proof.sim import database, stand_ins
 from proof.sim.agent import PATCHED, RELEASES, REWORDED, simulated
 from proof.sim.crew import Crew
-from proof.sim.database import Database
 from proof.sim.people import ACTORS, People
 from proof.sim.plan import Plan, owed
 from proof.sim.scheduler import Process, Scheduler
@@ -49,6 +49,7 @@ class Outcome:
 def simulator():
     """Gives a function from a seed to its Outcome."""
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    database.shared()  # Made later, it would draw on the first seed's chance.
     with stand_ins.installed(), TemporaryDirectory(dir=in_memory) as folder:
 
         def simulate(seed):
@@ -57,6 +58,7 @@ def simulator():
             finally:
                 for key_file in Path(folder).iterdir():
                     key_file.unlink()
+                present.scheduler = present.world = present.database = None
                 gc.collect(0)
 
         yield simulate
@@ -69,11 +71,11 @@ class Simulation:
         self.scheduler = present.scheduler = Scheduler(self.rng)
         self.world = present.world = World(self.scheduler, plan)
         remote = "remote" in plan.features
-        self.database = present.database = Database(folder, self.world, remote=remote, commit_s=plan.commit_s)
+        self.database = present.database = database.Database(folder, self.world, remote=remote, commit_s=plan.commit_s)
         self.direct, url = self.database.direct, f"sqlite:///{self.database.path}"
         self.crew, self.people = Crew(self.world, url), People(self.world, self.database, url)
         self.upsets = Upsets(self.world, self.database, self.crew, self.people)
-        self._unstarted, self._upsetting = list(plan.programs), []
+        self._unstarted, self._upsetting, self._upset_over = list(plan.programs), 0, stand_ins.Waiters()
 
     def run(self):
         errors = {}
@@ -90,19 +92,25 @@ class Simulation:
 
     def _direct(self):
         self._set_up()
+        self.world.wait_for_stirs(self.rng.randint(1, 5), 0.1)  # Registering and claiming come first.
         for upset in self.plan.upsets:
             self._let_work_happen()
             if self._all_ended():
                 break
             self.world.counts[f"upset: {upset.replace('_', ' ')}"] += 1
             self.world.observe("upset", what=upset)
-            self._upsetting.append(self.scheduler.start(getattr(self.upsets, upset)))
-        while not all(thread.dead for thread in self._upsetting):
-            self.scheduler.sleep(0.1)
+            self._upsetting += 1
+            self.scheduler.start(partial(self._upset, upset))
+        while not self._upset_over.until(lambda: not self._upsetting, 0.4):
             self._look_after_things()
         self._calm_down()
         if "ledger" in self.plan.features:
             self.world.observe("audited", **audit(self.people.fleet, ACTORS[0]))
+
+    def _upset(self, name):
+        getattr(self.upsets, name)()
+        self._upsetting -= 1
+        self._upset_over.wake()
 
     def _set_up(self):
         if "ledger" in self.plan.features:
@@ -110,6 +118,8 @@ class Simulation:
         if "pages" in self.plan.features:
             self.people.do("notify_set", "set_notifier", "pager", "http://127.0.0.1/never-reached")
             self.world.observe("listening")
+        if "breaker" in self.plan.features:
+            self.people.do("breaker_set", "set_breaker", self.rng.choice(("shop", "model")), runs=1, percent=20)
         if "budget" in self.plan.features:
             self.people.set_budget()
         for node, _ in self.world.sites.values():
@@ -155,7 +165,7 @@ class Simulation:
         deadline = self.scheduler.now + CALM_S
         while not self._all_ended() and self.scheduler.now < deadline:
             self.crew.fill()
-            self.scheduler.sleep(0.05)
+            self.scheduler.sleep(0.1)
             if self._unstarted:
                 self._start_a_run()
             if "pages" not in self.plan.features or self._wait_for_pages():

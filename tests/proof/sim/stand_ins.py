@@ -22,8 +22,7 @@ from greenlet import GreenletExit, getcurrent
 
 from proof.sim.scheduler import EPOCH
 
-OVERSLEEP_S = 0.03
-"""Any sleep may be late, and that spares the simulation most of becalm's polling."""
+OVERSLEEP_S = 0.25
 
 present = SimpleNamespace(scheduler=None, database=None, world=None)
 """The parts of the simulation that is running."""
@@ -33,7 +32,9 @@ def sleep(seconds):
     scheduler = present.scheduler
     if scheduler.over:
         raise GreenletExit
-    scheduler.sleep(seconds + scheduler.rng.random() * OVERSLEEP_S)
+    scheduler.sleep(seconds)
+    if scheduler.process.release is None:  # Any sleep may be late. An operator's polls would find nothing new sooner.
+        present.database.wait_for_a_commit(OVERSLEEP_S)
 
 
 class Waiters:

@@ -60,7 +60,7 @@ class Upsets:
         old, patches = self.crew.release, any(node.kind == "patch" for node, _ in self.world.sites.values())
         self._roll(self.rng.choice((PATCHED, PATCHED, FIRST) if patches else (TIDIED, REWORDED, REWORDED)))
         if self.rng.random() < 0.4:
-            self.scheduler.sleep(self.rng.random() * 0.1)
+            self.scheduler.sleep(self.rng.choice((0.005, 0.02, 0.1)))
             self.world.counts["upset: roll back"] += 1
             self._roll(old)
 
@@ -104,13 +104,13 @@ class Upsets:
         for process in list(self.crew.serving):
             if process in self.crew.serving and process.release != self.crew.release:
                 self.crew.hire()
-                self.scheduler.sleep(self.rng.choice((0, 0.02, 0.1)))
+                self.scheduler.sleep(self.rng.choice((0, 0, 0, 0.02)))
                 if process in self.crew.serving:
                     self.crew.stop(process)
 
     def _silenced(self, process):
         self.world.observe("cut_off", process=process.name)
-        return process, self.plan.lease_s * self.rng.choice((0.5, 1.2, 2, 2.5))
+        return process, self.plan.lease_s * self.rng.choice((0.3, 1.2, 1.7, 2))
 
     def _keep_away(self, process, seconds):
         away = self.database.away_until
@@ -118,7 +118,7 @@ class Upsets:
         self.scheduler.sleep(seconds)
 
     def _befall(self, process, mishap):
-        if self.plan.lease_s < 1:  # The waits between its tries can add up to a lease.
+        if self.plan.lease_s < 10:  # The waits between its tries can add up to a lease.
             self.world.observe("cut_off", process=process.name)
         self.database.mishaps[process] += [(mishap, 0.0)] * self.rng.randint(1, 2)
 
