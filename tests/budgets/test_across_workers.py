@@ -3,7 +3,7 @@
 import random
 from decimal import Decimal
 
-import pytest
+from support.marks import sqlite_only
 from support.processes import eventually
 
 AGENTS = """
@@ -77,7 +77,7 @@ def test_a_killed_call_is_charged_its_reservation_once(cli, fleet, world):
     assert vars(fleet.show(run).spend["think"]) == {"usd": Decimal("0.40"), "tokens": 0, "calls": 2, "estimated": 1}
 
 
-@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@sqlite_only
 def test_the_commands_set_show_and_lift_a_cap(cli, fleet, world):
     cli.write(AGENTS.format(options="", seconds=0))
     assert "$0.02 for each run" in cli("budget", "set", "cap", "--all", "--usd", "0.02", "--each-run").stdout
@@ -95,7 +95,7 @@ def test_the_commands_set_show_and_lift_a_cap(cli, fleet, world):
     assert fleet.budgets() == []
 
 
-@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@sqlite_only
 def test_the_commands_set_list_and_remove_a_breaker(cli, fleet):
     cli("breaker", "set", "stripe", "--runs", 3, "--within", "30s")
     assert "50% of calls fail within 30 s, in 3 runs" in cli("breaker", "ls").stdout

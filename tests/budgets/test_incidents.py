@@ -3,6 +3,7 @@ from contextlib import suppress
 
 import pytest
 from support.embedded import advance_clock, work, working
+from support.marks import sqlite_only
 from support.processes import eventually, reaches
 from support.world import did, lines, wait_at
 
@@ -213,7 +214,7 @@ def test_a_breaker_weighs_failures_against_successes_within_its_window(fleet, ur
     assert [hold.cause for hold in fleet.holds()] == ["breaker:maps"]
 
 
-@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@sqlite_only
 @pytest.mark.parametrize("options", [{"runs": 0}, {"percent": 101}, {"within": "5"}, {"within": "0s"}])
 def test_a_breaker_that_makes_no_sense_is_refused(fleet, options):
     with pytest.raises(BadInput, match=next(iter(options))):

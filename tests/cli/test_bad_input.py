@@ -2,10 +2,11 @@ from decimal import Decimal
 
 import pytest
 from support import cli_agents
+from support.marks import sqlite_only
 
 import becalm
 
-pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+pytestmark = sqlite_only
 
 MISTAKES = [
     (["pause", "--reason", "x"], 2, "Say which runs"),

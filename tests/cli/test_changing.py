@@ -1,7 +1,6 @@
 import pytest
 from support import cli_agents
-
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+from support.marks import sqlite_only
 
 
 def test_start_prints_the_id_and_the_same_id_is_the_same_run(here):

@@ -1,12 +1,11 @@
 import json
 
-import pytest
 from support import cli_agents, embedded
+from support.marks import sqlite_only
 from support.processes import eventually
 
 from becalm.fleet import bundles
 
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 LOUDER = ("price(item)", "price(item.upper())")
 
 

@@ -3,11 +3,13 @@ import os
 import subprocess
 from decimal import Decimal
 
-import pytest
+import typer.main
 from support import cli_agents
+from support.marks import sqlite_only
 from support.processes import eventually
 
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+from becalm.cli.app import build
+
 HOSTILE = "\x1b[2J\x1b]0;owned\x07\u202e[bold red]x[/oops]\r\x9b"
 
 
@@ -160,17 +162,12 @@ def test_a_closed_pipe_is_not_reported(here, cli):
 
 @sqlite_only
 def test_every_command_has_help_and_takes_url_and_json(here):
-    import typer.main
-
-    from becalm.cli.app import build
-
     def leaves(group, path):
         for name, command in group.commands.items():
             yield from leaves(command, [*path, name]) if hasattr(command, "commands") else [([*path, name], command)]
 
     for path, command in leaves(typer.main.get_command(build()), []):
         flags = {flag for parameter in command.params for flag in parameter.opts}
-        assert command.help and "--json" in flags, path
-        assert "--url" in flags or path == ["demo"], path
+        assert command.help and {"--json", "--url"} <= flags, path
     assert "-- COMMAND" in here("window", "--help").stdout
     assert here("--version").stdout.startswith("becalm 0.")

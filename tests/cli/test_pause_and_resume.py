@@ -2,9 +2,8 @@ import signal
 
 import pytest
 from support import cli_agents, embedded, faults
+from support.marks import sqlite_only
 from support.processes import eventually, reaches
-
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 
 def test_pause_names_the_straggler_then_reports_quiet_and_resume_reports_the_runs(here, fleet, world, url):

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 from support import cli_agents, embedded
+from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually, reaches
 
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 WINDOW = ["window", "--all", "--id", "deploy", "--reason", "x"]
 
 

@@ -2,9 +2,9 @@ import signal
 
 import pytest
 from support import cli_agents
+from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually
 
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 AGENTS = cli_agents.__name__
 
 

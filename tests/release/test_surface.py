@@ -16,5 +16,6 @@ def test_the_public_surface_is_the_pinned_one(tmp_path_factory):
         pinned |= found
         PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned)))
 
-    assert sorted(pinned - found) == [], "Users' programs depend on these."
-    assert sorted(found - pinned) == [], "If these are meant to be public for good, run with PIN_SURFACE=1."
+    gone, new = "\n".join(sorted(pinned - found)), "\n".join(sorted(found - pinned))
+    assert not gone, f"Users' programs depend on these:\n{gone}"
+    assert not new, f"If these are meant to be public for good, run with PIN_SURFACE=1:\n{new}"

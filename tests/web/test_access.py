@@ -10,6 +10,7 @@ import httpx
 import pytest
 from fastapi import FastAPI
 from starlette.testclient import TestClient
+from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually
 
 import becalm
@@ -20,8 +21,6 @@ ROLES = ["viewer", "reviewer", "operator"]
 ROUTES = [(method, route.path) for router in ROUTERS for route in router.routes for method in route.methods]
 SAME_ORIGIN = {"sec-fetch-site": "same-origin"}
 PAUSE = {"all": True, "reason": "Test."}
-
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 
 def least_role(method, path):

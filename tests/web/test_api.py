@@ -10,6 +10,7 @@ from urllib.parse import quote
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import review_agents as agents
+from support.marks import sqlite_only
 from support.world import did
 
 import becalm
@@ -107,7 +108,7 @@ def test_pages_add_up_to_the_whole_list(site, fleet, busy, things):
     assert len(whole) > 2 and [each[key] for each in paged] == [each[key] for each in whole]
 
 
-@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+@sqlite_only
 def test_a_doubtful_request_changes_nothing(site, fleet, busy):
     client, approve = site.client(), f"/api/v1/reviews/{busy['payer']}/approve"
     for path, body in [

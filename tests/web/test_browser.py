@@ -7,12 +7,13 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import review_agents as agents
 from support.embedded import working
+from support.marks import sqlite_only
 from support.postgres import missing
 from support.processes import PATIENCE_S, eventually, reaches
 
 import becalm
 
-pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+pytestmark = sqlite_only
 expect.set_options(timeout=PATIENCE_S * 1000)
 
 

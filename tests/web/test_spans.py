@@ -1,8 +1,8 @@
 """OpenTelemetry spans. A tracer provider is set once for a whole process, so the workers are processes."""
 
-import pytest
+from support.marks import sqlite_only
 
-pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+pytestmark = sqlite_only
 
 TRACING = """
     from opentelemetry import trace

@@ -9,10 +9,10 @@ SECTIONS = {
         ("send", "start", "Leave a message for a run."),
     ],
     "Look": [
-        ("status", "look", "Runs by status, holds, workers, and what needs a person."),
+        ("status", "status", "Runs by status, holds, workers, and what needs a person."),
         ("ls", "look", "List runs, newest first."),
         ("show", "look", "Why a run is not moving, what it will do next, and what to type."),
-        ("holds", "look", "List holds, with how long each took."),
+        ("holds", "status", "List holds, with how long each took."),
         ("artifact", "look", "Print a draft or a file that a run saved."),
     ],
     "Pause and resume": [
@@ -45,7 +45,7 @@ SECTIONS = {
     "Set up and maintain": [
         ("init", "store", "Create the store, or upgrade it."),
         ("doctor", "store", "Check the store, its durability, and the workers."),
-        ("workers", "store", "List the workers, or forget one that is dead."),
+        ("workers", "workers", "List the workers, or forget one that is dead."),
         ("prune", "store", "Delete finished runs and their journals."),
         ("serve", "serve", "Serve the console, the HTTP API and Prometheus metrics."),
         ("token", "serve", "Issue, list and revoke tokens for the console and the API."),

@@ -1,4 +1,4 @@
-"""Looking after the store: `init`, `doctor`, `prune` and `workers`."""
+"""Looking after the store: `init`, `doctor` and `prune`."""
 
 from typing import Annotated
 
@@ -6,7 +6,6 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
-from becalm.cli.look import workers_table
 from becalm.cli.options import Cli, DryRun, Reason, Runs, duration
 from becalm.cli.repair import report
 
@@ -48,21 +47,3 @@ def prune(
     """Delete finished runs and their journals. Their ids can then be used again."""
     changed = cli.fleet.prune(*scope.ids, older_than=older_than, reason=reason, dry_run=dry_run, **scope.where)
     report(cli, changed, "delete", "Deleted")
-
-
-def _list_workers(cli: Cli) -> None:
-    found = cli.fleet.workers()
-    none = "There are no workers. Start one: becalm worker FILE"
-    cli.emit(found, lambda: workers_table(found) if found else output.note(none))
-
-
-workers = commands.group("workers", "List the workers, or forget one that is dead.", default=_list_workers)
-
-
-@workers.add()
-def forget(
-    cli: Cli, worker: Annotated[str, typer.Argument(metavar="ID", help="As `workers` lists it.")], reason: Reason = None
-) -> None:
-    """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
-    cli.fleet.forget_worker(worker, reason=reason)
-    cli.emit({"forgotten": worker}, f"Forgot worker {worker}. Others can take its runs.")

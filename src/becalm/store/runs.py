@@ -180,9 +180,8 @@ def count(tx: Tx, where: Sql) -> int:
 
 def count_by_status(tx: Tx, where: Sql, holds: Sequence[Hold]) -> dict[str, int]:
     """Working out the status that people see is slow, so it is done only where it can differ from the stored one."""
-    counts = Counter(
-        dict(tx.run(f"SELECT r.status, count(*) FROM runs r WHERE {where.text} GROUP BY 1", *where.params))
-    )
+    as_stored = tx.run(f"SELECT r.status, count(*) FROM runs r WHERE {where.text} GROUP BY 1", *where.params)
+    counts = Counter[str](dict(as_stored))
     status, held = scopes.status(holds, tx.now), scopes.held(holds, tx.now)
     due = Sql("r.status = 'waiting' AND r.ready_at <= ?", (tx.now,))
     for part in (scopes.both(Sql("r.status = 'queued'"), held, where), scopes.both(due, where)):

@@ -1,0 +1,95 @@
+"""The fleet at a glance: `status` and `holds`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from becalm.cli import budget, notify, output
+from becalm.cli.command import Commands
+from becalm.cli.options import Cli
+from becalm.cli.workers import workers_table
+from becalm.model.names import counted, shell
+
+if TYPE_CHECKING:
+    from becalm.fleet.hold_listing import HoldInfo
+    from becalm.fleet.overview import FleetStatus
+
+commands = Commands()
+
+HOLDS_OF_A_CAUSE = 5
+
+
+@commands.add()
+def status(cli: Cli) -> None:
+    """Runs by status, holds, workers, and what needs a person."""
+    found = cli.fleet.status()
+    cli.emit(found, lambda: _status(found))
+
+
+def _status(fleet: "FleetStatus") -> None:
+    runs = ", ".join(f"{count:,} {status}" for status, count in fleet.runs.items() if count)
+    output.fields({"Store": fleet.store, "Runs": runs or "none", "Workers": None if fleet.workers else "none"})
+    if fleet.workers:
+        output.heading("Workers")
+        workers_table(fleet.workers, indent=2)
+    causes = Counter(hold.cause for hold in fleet.holds if hold.cause)
+    if listed := [hold for hold in fleet.holds if causes[hold.cause or ""] <= HOLDS_OF_A_CAUSE]:
+        output.heading("Holds")
+        _holds_table(listed, indent=2)
+    if fleet.budgets:
+        output.heading("Budgets")
+        budget.budgets_table(fleet.budgets, indent=2)
+    if fleet.spend.by_hour:
+        output.heading("Spend in the last 24 hours")
+        budget.spend_table(fleet.spend, {}, indent=2)
+    if attention := _attention(fleet, causes):
+        output.heading("Needs attention")
+        output.table(None, attention, indent=2)
+
+
+def _attention(fleet: "FleetStatus", causes: Counter[str]) -> list[list[str]]:
+    """What needs a person, each with what to type."""
+    attention = [
+        [f"{fleet.runs[status]:,} {status}", "becalm reviews" if status == "review" else f"becalm ls --status {status}"]
+        for status in ("in_doubt", "refused", "review", "failed")
+        if fleet.runs[status]
+    ]
+    attention += [
+        [f"No live worker knows {agent} ({counted(count, 'run')})", "becalm worker FILE"]
+        for agent, count in fleet.agents_without_worker.items()
+    ]
+    attention += [
+        [f"{counted(count, 'hold')} placed by {cause}", f"becalm resume {shell(cause)}"]
+        for cause, count in causes.items()
+    ]
+    attention += [
+        [f"{name} is under a dollar budget, but reports no cost", "call becalm.spend(usd=...) in it"]
+        for name in fleet.calls_without_cost
+    ]
+    return attention + notify.troubles(fleet.notifiers)
+
+
+@commands.add()
+def holds(
+    cli: Cli, lifted: Annotated[int, typer.Option("--lifted", metavar="N", help="How many lifted ones to list.")] = 20
+) -> None:
+    """List holds, with each one's time to quiet, time held and time to resume."""
+    found = cli.fleet.holds(lifted=lifted)
+    cli.emit(found, lambda: _holds_table(found) if found else output.note("There are no holds."))
+
+
+def _holds_table(holds: Sequence["HoldInfo"], indent: int = 0) -> None:
+    rows = [
+        [
+            hold.id,
+            "lifted" if not hold.active else "quiet" if hold.quiet else "pausing",
+            hold.scope,
+            *map(output.span, (hold.seconds_to_quiet, hold.seconds_held, hold.seconds_to_resume)),
+            hold.actor,
+            hold.reason,
+        ]
+        for hold in holds
+    ]
+    output.table(["HOLD", "STATE", "SCOPE", "TO QUIET", "HELD", "TO RESUME", "BY", "REASON"], rows, indent=indent)

@@ -1,0 +1,41 @@
+"""`workers`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from becalm.cli import output
+from becalm.cli.command import Commands
+from becalm.cli.options import Cli, Reason
+
+if TYPE_CHECKING:
+    from becalm.fleet.team import WorkerInfo
+
+commands = Commands()
+
+
+def _list_workers(cli: Cli) -> None:
+    found = cli.fleet.workers()
+    none = "There are no workers. Start one: becalm worker FILE"
+    cli.emit(found, lambda: workers_table(found) if found else output.note(none))
+
+
+workers = commands.group("workers", "List the workers, or forget one that is dead.", default=_list_workers)
+
+
+@workers.add()
+def forget(
+    cli: Cli, worker: Annotated[str, typer.Argument(metavar="ID", help="As `workers` lists it.")], reason: Reason = None
+) -> None:
+    """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
+    cli.fleet.forget_worker(worker, reason=reason)
+    cli.emit({"forgotten": worker}, f"Forgot worker {worker}. Others can take its runs.")
+
+
+def workers_table(workers: Sequence["WorkerInfo"], indent: int = 0) -> None:
+    rows = [
+        [w.id, w.state, f"{w.runs}/{w.concurrency}", w.host, w.pid, output.ago(w.seen_at), w.code, ",".join(w.agents)]
+        for w in workers
+    ]
+    output.table(["WORKER", "STATE", "RUNS", "HOST", "PID", "SEEN", "CODE", "AGENTS"], rows, indent=indent)
