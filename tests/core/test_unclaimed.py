@@ -195,6 +195,20 @@ def test_a_step_that_drafts_other_words_after_a_crash_sends_one_message(fleet, c
     assert (fleet.result("r", timeout=0), lines("messages")) == ("id-1", ["Draft 1"])
 
 
+def test_a_person_can_say_that_an_unknown_effect_happened_and_that_the_next_is_another_action(fleet, cli):
+    cli.write(DRAFTER.format(dies="in the effect", same_words=False))
+    fleet.start("support", id="r")
+    cli.work(status=-9)
+    cli.work()
+    waiting = next(call for call in reaches(fleet, "r", "in_doubt").pending if call.id != call.ref)
+    fleet.resolve("r", call=waiting.id, happened=False)
+    cli.work()
+    assert [call.args for call in reaches(fleet, "r", "in_doubt").pending] == [{"text": "Draft 1"}]
+    fleet.resolve("r", happened=True, result="id-0")
+    cli.work()
+    assert (fleet.result("r", timeout=0), lines("messages")) == ("id-1", ["Draft 1", "Draft 3"])
+
+
 def test_a_step_that_drafts_the_same_words_after_a_crash_needs_nobody(fleet, cli):
     cli.write(DRAFTER.format(dies="after it", same_words=True))
     fleet.start("support", id="r")

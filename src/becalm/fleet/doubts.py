@@ -46,14 +46,18 @@ def resolve(
         row = runs.get(tx, check_id(run, "run id"))
         history = decided_history(tx, row)
         record, reworded = _in_doubt(row, history, call)
-        if not happened and record.outcome is None:
+        # An effect may well have happened, and the call that waits behind it be another action all the same.
+        apart = reworded and not happened and call not in _names(record)
+        if not happened and not apart and record.outcome is None:
             _check_could_have_failed(tx, row, record)
+        meant = call if call and apart else record.ref
         entry = {
             "is": "resolved",
             "ref": record.ref,
             "happened": happened,
             "reworded": reworded,
             "by": self._actor.name,
+            **({"apart": True} if apart else {}),
             **given,
         }
         if not dry_run:
@@ -64,7 +68,7 @@ def resolve(
                 "resolve",
                 run=row.id,
                 reason=reason,
-                call=record.ref,
+                call=meant,
                 name=record.name,
                 happened=happened,
                 **given,
@@ -74,7 +78,7 @@ def resolve(
                 stopping.end_as_cancelled(self, tx, [row])
             else:
                 runs.requeue(tx, [row.n])
-        return Resolved(row.id, record.ref, record.name, happened, dry_run)
+        return Resolved(row.id, meant, record.name, happened, dry_run)
 
 
 def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, bool]:
@@ -86,16 +90,21 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
         if each["waits"] == "doubt" and (record := history.find(each["ref"])) is not None:
             reworded = history.records.get(each["call"]) is not record
             if record.unsure or _needs_a_verdict(run, record, reworded):
-                doubts[record] = reworded
+                doubts[record] = reworded and record.same_deed is None
             if call == each["call"]:
                 call = record.ref
-    meant = [record for record in doubts if call in (None, record.ref, record.name, str(record.number))]
+    meant = [record for record in doubts if call in _names(record)]
     if len(meant) == 1:
         return meant[0], doubts[meant[0]]
     if not doubts:
         raise Conflict(f"Run {run.id} has no effect in doubt. See: becalm show {shell(run.id)}")
     choices = "".join(f"\n  --call {record.ref}  {history.describe(record, 60)}" for record in doubts)
     raise BadInput(f"Say which effect of {run.id} you mean:{choices}")
+
+
+def _names(record: Record) -> tuple[str | None, ...]:
+    """The values of --call that mean this effect."""
+    return None, record.ref, record.name, str(record.number)
 
 
 def _needs_a_verdict(run: RunRow, record: Record, reworded: bool) -> bool:

@@ -129,6 +129,8 @@ class History:
             return
         if entry.get("reworded"):
             record.same_deed = entry["happened"]
+            if entry.get("apart"):  # Only the later call was spoken of.
+                return
         elif not entry["happened"]:  # A doubt inside an effect cannot park, so this is the only answer that it gets.
             for inner in self.under({record.id}):
                 inner.same_deed = False

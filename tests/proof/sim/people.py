@@ -133,13 +133,15 @@ class People:
             return
         call = doubts[-1]  # One inside an effect comes after that effect.
         earlier = next(each for each in shown.timeline if each.id == call.ref)
-        if earlier.status != "unknown":
-            answer = {"happened": _site(earlier) == _site(call)}
+        if _site(earlier) != _site(call):
+            answer = {"happened": False, "call": call.id}
+        elif earlier.status != "unknown":
+            answer = {"happened": True}
         else:
             receipt = self.world.receipts.get(earlier.key)
             answer = {"happened": False} if receipt is None else {"happened": True, "result": receipt}
             self.world.observe("resolving", site=_site(earlier), happened=answer["happened"])
-        self.do("resolve", "resolve", run, call=call.ref, **answer)
+        self.do("resolve", "resolve", run, **{"call": call.ref} | answer)
 
 
 def where(scope):
