@@ -7,7 +7,7 @@ import pytest
 from support import shop
 from support.embedded import work, working
 from support.faults import freeze, kill, thaw, worker_of
-from support.processes import eventually, reaches
+from support.processes import PATIENCE_S, eventually, reaches
 from support.world import lines
 
 import becalm
@@ -84,6 +84,26 @@ def test_a_lease_shorter_than_the_stores_poll_is_renewed(fleet, url, world, monk
         since = fleet.workers()[0].seen_at
         eventually(lambda: fleet.workers()[0].seen_at > since + 0.4)
         world.open("step")
+
+
+def test_an_effect_whose_inner_call_ends_after_the_run_was_lost_does_not_keep_the_fleet_from_quiet(fleet, url, world):
+    @becalm.effect
+    async def order():
+        return await shop.browse("price", "step")
+
+    @becalm.agent
+    async def orderer():
+        return await order()
+
+    fleet.start(orderer, id="r")
+    with working(url, orderer):
+        world.arrival("step")
+        fleet.pause(all=True, reason="Test", id="h", wait=False)
+        (worker,) = fleet.workers()
+        with fleet._store.write() as tx:
+            workers.expire(tx, worker.id)
+        world.open("step")
+        assert fleet.pause(all=True, reason="Test", id="h", timeout=PATIENCE_S).quiet
 
 
 def test_a_dead_neighbours_runs_are_taken_over_without_waiting_for_its_lease(fleet, cli, url, world):

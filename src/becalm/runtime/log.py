@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from becalm.journal import codec
 from becalm.journal.entries import Entry
 from becalm.rules.budgets import Budget
+from becalm.runtime import abandon
 from becalm.runtime.frames import Abandoned, Call
 from becalm.runtime.order import order_of
 from becalm.store import inbox
@@ -57,6 +58,7 @@ class Log:
         if result is LOST:
             self._ex.lose()
             self.leave_evidence(call, outcome)
+            abandon.unanswered(call)
         else:
             order_of(call.frame).release(call, outcome)
         self._ex.close_call(call)
