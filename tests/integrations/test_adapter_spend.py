@@ -16,7 +16,7 @@ ANTHROPIC_USD = (FRESH * 1 + CACHED * Decimal("0.10") + OUTPUT * 5) / MILLION
 
 
 def estimated(run):
-    return sum(each["estimated"] for each in run.spend.values())
+    return sum(each.estimated for each in run.spend.values())
 
 
 @adapters(every_wire=True)
