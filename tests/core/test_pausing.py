@@ -281,6 +281,31 @@ def test_interrupted_steps_run_again_and_effects_are_waited_for(fleet, url, worl
     assert (shop.charges(), lines("pages").count("a 1")) == ([5], 2)
 
 
+def test_a_step_in_a_thread_is_not_interrupted_and_keeps_its_outcome(fleet, url, world):
+    @becalm.step
+    def slow():
+        block_at("thread")
+
+    @becalm.agent
+    async def both():
+        await asyncio.gather(slow(), watched())
+
+    @becalm.step
+    async def watched():
+        try:
+            await wait_at("step")
+        finally:
+            did("at-interrupted", 0)
+
+    fleet.start(both, id="r")
+    with working(url, both):
+        world.arrival("thread"), world.arrival("step")
+        fleet.pause(all=True, reason="test", id="h", interrupt_steps=0, wait=False)
+        world.arrival("interrupted")
+        world.open("thread")
+        assert reaches(fleet, "r", "paused").calls == 1
+
+
 def test_the_thread_of_a_step_that_timed_out_stands_in_the_way_of_quiet(fleet, url, world):
     @becalm.step(timeout="200ms")
     def stuck():

@@ -140,7 +140,7 @@ class Parking:
                 next_s = left_s if next_s is None else min(next_s, left_s)
                 continue
             for call in list(ex.open):
-                if call.busy and call.inner and not call.inner.in_effect and hold.stops(call.upstreams):
+                if call.busy and _can_be_interrupted(call) and hold.stops(call.upstreams):
                     abandon.interrupt(call)
         return next_s
 
@@ -168,6 +168,12 @@ class Parking:
             outer.inner_waits -= 1
             if not outer.inner_waits:
                 _start_clock(outer)
+
+
+def _can_be_interrupted(call: Call) -> bool:
+    """A plain `def` has to be waited for all the same, so its outcome may as well be kept."""
+    inner = call.inner
+    return inner is not None and not inner.in_effect and (call.spec.is_async or not inner.threads)
 
 
 def _stop_clock(call: Call, wait: Wait) -> None:
