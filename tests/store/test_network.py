@@ -150,11 +150,12 @@ def test_waiters_wake_without_the_listener(direct, proxy, world, fault, monkeypa
 def test_a_listener_that_hears_nothing_keeps_its_connection(pg_url):
     with postgres_link.Link.open({"conninfo": pg_url}) as link:
         link.execute(f"LISTEN {postgres_link.CHANNEL}")
-        link.silence_s = 0.05
-        assert list(link.notifies(timeout=0.25)) == []
+        link.silence_s, woken = 0.05, threading.Event()
+        link.hear(woken.set, 0.25)
+        assert not woken.is_set()
         with Store(pg_url).write() as tx:
             tx.wake_workers()
-        assert len(list(link.notifies(timeout=PATIENCE_S, stop_after=1))) == 1
+        eventually(lambda: link.hear(woken.set, 0.05) or woken.is_set())
 
 
 def test_a_half_open_listener_is_replaced(direct, proxy, monkeypatch):

@@ -22,6 +22,7 @@ class Link(psycopg.Connection[Any]):
     silence_s = SILENCE_S
     backend: int | None = None
     """The server's process for the open transaction, once that is known."""
+    _listening = False
 
     @classmethod
     def open(cls, options: Mapping[str, Any]) -> "Link":
@@ -30,8 +31,14 @@ class Link(psycopg.Connection[Any]):
         return link
 
     def wait(self, gen: Generator[Any, Any, Any], *args: Any, **kwargs: Any) -> Any:
-        # A wait with a timeout is for notifications: silence is no fault there, and its ticks shrink to nothing.
-        return super().wait(gen if kwargs.get("timeout") is not None else self._watched(gen), *args, **kwargs)
+        return super().wait(gen if self._listening else self._watched(gen), *args, **kwargs)
+
+    def hear(self, wake: Callable[[], None], for_s: float) -> None:
+        """Call `wake` for each notification. Silence is no fault meanwhile."""
+        self._listening = True
+        for _ in self.notifies(timeout=for_s):
+            wake()
+        self._listening = False
 
     def _watched(self, gen: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         # psycopg wakes every tick. Counting those, not the clock, leaves out time that this process was frozen.
@@ -85,6 +92,5 @@ def relay(options: Mapping[str, Any], wake: Callable[[], None], stopped: threadi
                 link.execute(f"LISTEN {CHANNEL}")  # Repeating it shows whether the connection is still there.
                 again_at = time.monotonic() + LISTEN_AGAIN_S
                 while not stopped.is_set() and time.monotonic() < again_at:
-                    for _ in link.notifies(timeout=0.5):
-                        wake()
+                    link.hear(wake, 0.5)
         stopped.wait(1.0)

@@ -29,15 +29,18 @@ class Pipeline:
 
     def __init__(self, db: psycopg.Connection[Any]) -> None:
         self.may_prepare = False
-        self.queued: list[tuple[_Statement, Sequence[Any], Sequence[int] | None]] = []
+        self.queued: list[tuple[_Statement, Sequence[Any] | None, Sequence[int] | None]] = []
         self._db, self._values = db, Transformer(db)
         self._uses: Counter[_Statement] = Counter()
         self._prepared: dict[_Statement, bytes] = {}
         self._planned_at = time.monotonic()
 
     def add(self, sql: str, params: Sequence[object] = ()) -> None:
-        values, types, formats = self._dump(params) if params else ((), (), None)
-        self.queued.append((_Statement(sql.encode(), types), values, formats))
+        if params:
+            values = self._values.dump_sequence(params, [PyFormat.AUTO] * len(params))
+            self.queued.append((_Statement(sql.encode(), self._values.types or ()), values, self._values.formats))
+        else:
+            self.queued.append((_Statement(sql.encode()), None, None))
 
     def drop_old_plans(self) -> None:
         """The server keeps a plan that suits a small table until it next analyses it, however much that grows."""
@@ -59,10 +62,6 @@ class Pipeline:
             return []
         self._values.set_pgresult(result)
         return self._values.load_rows(0, result.ntuples, tuple)
-
-    def _dump(self, params: Sequence[object]) -> tuple[Sequence[Any], tuple[int, ...], Sequence[int] | None]:
-        values = self._values.dump_sequence(params, [PyFormat.AUTO] * len(params))
-        return values, self._values.types or (), self._values.formats
 
     def _exchange(self) -> Generator[Wait, Ready | int, list[PGresult]]:
         wire, queued, self.queued = self._db.pgconn, self.queued, []
