@@ -86,19 +86,19 @@ def mute(post):
 
 
 def spoil_a_commit(how, post):
-    return post.in_flight() if _spring(post.link, how) else None
+    return _spring(post.link, how, post.in_flight)
 
 
-def _spring(link, how):
+def _spring(link, how, in_flight):
     trap = link.trap("READ COMMITTED", how)
-    sprung = trap.sprung.wait(stretched(2))
+    struck = in_flight() if trap.sprung.wait(stretched(2)) else None
     time.sleep(random.uniform(0, 0.1))
     trap.release.set()
-    return sprung
+    return struck
 
 
 def lose_a_reply_to_the_operator(soak):
-    return soak.world.in_flight() if _spring(soak.operators_link, "lose reply") else None
+    return _spring(soak.operators_link, "lose reply", soak.world.in_flight)
 
 
 def crash_the_server(soak):

@@ -103,11 +103,13 @@ class Postgres:
         return Proxy(self.url)
 
     def crash(self):
+        self._recover()
         self._server.stop("immediate")
         self._server.start()
 
     def kill_a_process(self):
         """The server then ends all its other processes, and recovers from its log."""
+        self._recover()
         with psycopg.connect(self.url, autocommit=True) as connection:
             others = "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()"
             (pid,) = random.choice(connection.execute(others).fetchall())
@@ -131,6 +133,8 @@ class Postgres:
         return (self._server.folder / "log").read_bytes().count(b"No space left on device")
 
     def _recover(self):
+        """Wait for the server to answer. The crash that an earlier fault caused can come late."""
+
         def answers():
             if not (self._server.data / "postmaster.pid").exists():  # It gives up if its recovery finds no room.
                 self._server.start()
