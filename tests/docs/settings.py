@@ -38,6 +38,7 @@ NOT_RUN = {
         "apiVersion: batch/v1": "It needs Kubernetes.",
     },
     "docs/notifications.md": {"becalm notify set oncall": "It needs accounts with PagerDuty and Slack."},
+    "docs/proof.md": {"make simulate": "It tries 100,000 seeds. tests/proof runs a sample."},
 }
 SETTINGS = {}
 
