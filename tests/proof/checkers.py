@@ -143,13 +143,14 @@ def what_needs_a_person_is_announced(record):
     """8. Whatever needs a person is announced at least once, across crashes."""
     if not record.of("listening"):
         return
-    paged = {(seen["topic"], ref) for seen in record.of("paged") for ref in seen["refs"]}
-    needed = {(seen["topic"], seen["ref"]) for seen in record.of("needed")}
+    paged = {(seen["topic"], ref): seen["at"] for seen in record.of("paged") for ref in seen["refs"]}
+    needed = {(seen["topic"], seen["ref"], seen.get("since", 0)) for seen in record.of("needed")}
     # Other pages may be dropped once a person has dealt with their cause, but each review gets one.
     reviews = (event for event in record.stored.events if event["kind"] == "review")
-    needed |= {("review", json.loads(event["data"])["review"]) for event in reviews}
-    for topic, ref in sorted(needed - paged):
-        yield f"nobody was told of {ref} ({topic})"
+    needed |= {("review", json.loads(event["data"])["review"], 0) for event in reviews}
+    for topic, ref, since in sorted(needed):
+        if paged.get((topic, ref), -1) < since:
+            yield f"nobody was told of {ref} ({topic})"
 
 
 def actions_carry_an_actor_and_cannot_be_altered(record):

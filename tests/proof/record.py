@@ -46,7 +46,8 @@ From operators. Those in -ing come just before the action, and the others just a
   cancelling run                         For each run that it may reach.
   acted      event, actor                The action is due an event of this kind.
   listening                              A notifier is set for everything, before any run starts.
-  needed     topic, ref                  This has waited for a person for longer than a page can take.
+  needed     topic, ref, [since]         This has waited for a person for longer than a page can take. A page from
+                                         before `since` was about something earlier in the same run.
   audited    sound, noticed              From `audit`.
 """
 

@@ -5,6 +5,7 @@ import json
 import becalm
 from becalm.errors import Conflict, NotFound, Refused, StoreUnavailable
 from proof.sim.agent import PRICE
+from proof.sim.scheduler import EPOCH
 
 ACTORS = ("ada", "grace")
 
@@ -52,6 +53,13 @@ class People:
                UNION ALL SELECT 'review', id FROM reviews WHERE status = 'open'
                UNION ALL SELECT kind, id FROM holds WHERE lifted_at IS NULL AND kind <> 'pause'"""
         )
+
+    def since(self, topic, ref):
+        """A time before which no page can have been about this need."""
+        if topic != "in_doubt" or not (shown := self.do(None, "show", ref, last=1000)):
+            return 0
+        doubts = {call.ref for call in shown.pending if call.waits == "doubt"}
+        return max((call.at - EPOCH for call in shown.timeline if call.id in doubts and call.at), default=0)
 
     def attend(self):
         """Deal with all that waits, but for refused runs."""

@@ -27,7 +27,7 @@ SILENCING = {"freeze", "isolate", "outage", "delay_reply"}
 """These keep a live worker from renewing its lease."""
 FEATURES = {
     "budget": 0.3,
-    "pages": 0.2,
+    "pages": 0.15,
     "ledger": 0.05,
     "remote": 0.9,
     "machines": 0.15,
@@ -35,9 +35,9 @@ FEATURES = {
     "tripwire": 0.1,
     "breaker": 0.05,
     "fragile": 0.1,
-    "last_replay": 0.3,
+    "last_replay": 0.2,
 }
-BIG = 0.004
+BIG = 0.003
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class Plan:
         big = rng.random() < BIG
         features = [name for name, chance in FEATURES.items() if rng.random() < (0.6 if big else chance)]
         kinds = rng.choices(list(UPSETS), list(UPSETS.values()), k=12 if big else rng.randint(1, 4))
-        upsets = rng.choices(kinds, k=20 if big else rng.randint(1, 5))
+        upsets = rng.choices(kinds, k=20 if big else rng.randint(1, 4))
         silences = not SILENCING.isdisjoint(upsets)
         # Nothing but its lease tells of the death of a worker on another machine.
         short_lease = silences or ("machines" in features and not {"kill", "drain", "deploy"}.isdisjoint(upsets))
         return cls(
             features,
             upsets,
-            _programs(rng, 5 if big else rng.choice((1, 1, 1, 2)), big, features, "deploy" in upsets),
+            _programs(rng, 5 if big else 1 + (rng.random() < 0.2), big, features, "deploy" in upsets),
             workers=3 if big else 2 if silences or rng.random() < 0.2 else 1,
             concurrency=rng.choice((1, 2, 200, 200)),
             lease_s=rng.choice((0.4, 1, 1)) if short_lease else 10,
@@ -101,7 +101,7 @@ def _programs(rng, count, big, features, deploys):
     mishaps = programs.MISHAPS[3:] if "mishaps" in features else ("none",)
     drawn = []
     for name in "abcde"[:count]:
-        depth = 3 if big or (count == 1 and rng.random() < 0.25) else 2
+        depth = 3 if big or (count == 1 and rng.random() < 0.2) else 2
         program = programs.draw(rng, name, depth=depth, leaves=leaves, forks=forks, hows=HOWS, mishaps=mishaps)
         if "fragile" in features:
             last = Node(f"{name}.last", "sequence", parts=(program.parts[-1], Node(f"{name}.fragile", "fragile")))

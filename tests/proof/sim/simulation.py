@@ -21,7 +21,7 @@ from proof.sim.agent import PATCHED, RELEASES, REWORDED, simulated
 from proof.sim.crew import Crew
 from proof.sim.people import ACTORS, People
 from proof.sim.plan import Plan, owed
-from proof.sim.scheduler import Process, Scheduler
+from proof.sim.scheduler import EPOCH, Process, Scheduler
 from proof.sim.stand_ins import present
 from proof.sim.upsets import Upsets
 from proof.sim.world import World
@@ -179,7 +179,7 @@ class Simulation:
         while self._in_flight() and self.scheduler.now < deadline:
             self.scheduler.sleep(0.1)
         if "pages" in self.plan.features:
-            self._give_pages_time({("review", id) for id in self.direct.column("SELECT id FROM reviews")})
+            self._give_pages_time(lambda: {("review", id): 0 for id in self.direct.column("SELECT id FROM reviews")})
 
     def _in_flight(self):
         ended = {seen["attempt"] for seen in self.world.observations if seen["is"] == "ended"}
@@ -191,15 +191,15 @@ class Simulation:
         if self._running():
             self.people.forget_the_dead()
             return False
-        needs = self.people.needs()
-        self._give_pages_time(set(needs), standing=lambda: set(self.people.needs()))
-        for topic, ref in sorted({*needs} & {*self.people.needs()}):
-            self.world.observe("needed", topic=topic, ref=ref)
+        needs = {need: self.people.since(*need) for need in self.people.needs()}
+        self._give_pages_time(lambda: {need: needs[need] for need in self.people.needs() if need in needs})
+        for topic, ref in sorted(needs.keys() & self.people.needs()):
+            self.world.observe("needed", topic=topic, ref=ref, since=needs[topic, ref])
         return True
 
-    def _give_pages_time(self, needs, standing=None):
-        for _ in range(40 + 4 * len(needs)):
-            if (needs & standing() if standing else needs) <= self.world.paged:
+    def _give_pages_time(self, needs):
+        for _ in range(40 + 4 * len(needs())):
+            if all(self.world.paged.get(need, -1) >= since for need, since in needs().items()):
                 return
             self.crew.fill()
             self._skip(PAGE_WAIT_S)
@@ -226,7 +226,7 @@ class Simulation:
 
     def _skip_to_next_timer(self):
         due = self.direct.value("SELECT min(ready_at) FROM runs")
-        if due is not None and (wait_s := due - stand_ins.EPOCH - self.scheduler.now - self.world.skipped_s) > 1:
+        if due is not None and (wait_s := due - EPOCH - self.world.now) > 1:
             self._skip(wait_s)
 
     def _running(self):

@@ -13,15 +13,21 @@ class World:
     def __init__(self, scheduler, plan):
         self.scheduler, self.plan, self.sites = scheduler, plan, plan.sites()
         self.observations, self.counts = [], Counter()
-        self.attempts, self.receipts, self.paged = Counter(), {}, set()
+        self.attempts, self.receipts = Counter(), {}
+        self.paged = {}
+        """When the latest page came, by topic and by what it names."""
         self.skipped_s = 0.0
         """How far the store's clock has been put forward."""
         self.calm = False
         self._serial, self._stirs, self._wanted, self._waiters = count(1), 0, None, Waiters()
 
+    @property
+    def now(self):
+        return self.scheduler.now + self.skipped_s
+
     def observe(self, kind, /, **fields):
         if not self.scheduler.over:
-            self.observations.append({"at": self.scheduler.now + self.skipped_s, "is": kind, **fields})
+            self.observations.append({"at": self.now, "is": kind, **fields})
 
     def stir(self):
         """Something has happened on a worker, and whoever waits for that may strike before anything else does."""
@@ -61,6 +67,6 @@ class World:
             self.counts["fault: pager down"] += 1
             return Failure("The pager is down.")
         refs = [*message.runs, *message.holds, *message.reviews]
-        self.paged |= {(message.topic, ref) for ref in refs}
+        self.paged |= {(message.topic, ref): self.now for ref in refs}
         self.observe("paged", topic=message.topic, refs=refs)
         return None
