@@ -116,6 +116,19 @@ def test_a_rotation_carries_good_seals_over_and_no_others(fleet, url, world):
     assert is_refused_for_its_seal(fleet) and world.lines("payments") == ["price of sofa"]
 
 
+def test_a_damaged_key_file_stops_the_worker_and_strands_no_run(fleet, url, world):
+    park_sealed(fleet, url)
+    fleet.rotate_ledger_key()
+    path = key_file(fleet)
+    whole = path.read_text()
+    path.write_text(whole[:-2] + ("1" if whole[-2] == "0" else "0") + "\n")
+    with pytest.raises(Refused, match="damaged"):
+        work(url, buyer)
+    path.write_text(whole)
+    work(url, buyer)
+    assert fleet.show("a").status == "done"
+
+
 def test_turning_it_on_strands_no_run(fleet, url, world, tmp_path):
     agents = (buyer, parent, quoter)
     fleet.start(buyer, "before", id="before")

@@ -53,8 +53,8 @@ class Sealing:
             self._key = key
         else:
             raise Refused(
-                f"The store does not accept the key at {key.path}, so this worker takes no runs. The key is old or "
-                "another store's, or the store was changed. Find out which: becalm ledger verify"
+                f"The store does not accept the key at {key.path}, so this worker takes no runs. The key is old, "
+                "damaged or another store's, or the store was changed. Find out which: becalm ledger verify"
             )
 
     def _seal_with(self, batch: Batch, key: Key) -> bool:
@@ -62,6 +62,8 @@ class Sealing:
         if seals.sealed_by(tx) != key.seal.id:
             if not seals.has_ticket(tx, key.seal):
                 return False
+            if key.takes_over is not None and key.takes_over.id != seals.sealed_by(tx):
+                return False  # Its file is damaged, and taking over would leave every parked run without a seal.
             if not keyfile.is_named() and ledger.has_workers_elsewhere(tx, worker.machine):
                 # A key that happens to lie on one machine must not shut out the workers of all the others.
                 if key.takes_over is not None:
