@@ -8,6 +8,7 @@ from support.processes import eventually, reaches
 from support.world import did
 
 import becalm
+from becalm.store import claims, scopes, workers
 
 
 def release(body):
@@ -202,6 +203,24 @@ def test_new_code_takes_a_run_that_old_code_took_past_a_patch_in_a_rolling_deplo
     harness.fleet.send("r", "go", None)
     assert harness.run(version(True), id="r").status == "done"
     assert world.lines("sends") == ["a"]
+
+
+def test_a_refused_run_is_still_refused_after_the_death_of_a_worker_that_was_trying_it(fleet, url, world):
+    @release
+    async def only_b():
+        await look("b")
+
+    fleet.start(a_then_b, id="r")
+    work(url, a_then_b)
+    fleet.send("r", "go", None)
+    work(url, only_b)
+    refused = fleet.show("r")
+    with fleet._store.write() as tx:
+        assert claims.claim(tx, "doomed", scopes.TRUE, 1)
+        workers.bury(tx, "doomed")
+    assert (fleet.show("r").status, fleet.show("r").because) == ("refused", refused.because)
+    work(url, a_then_b)
+    assert fleet.show("r").status == "done"
 
 
 def test_a_sleep_that_a_deploy_adds_is_not_waited_for(fleet, url, world):

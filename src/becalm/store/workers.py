@@ -165,10 +165,14 @@ def bury(tx: Tx, id: str) -> None:
 
 
 def _free_runs(tx: Tx, worker: str) -> None:
+    # A refused run that other code had yet to validate is still refused: the code that refused it passes it over.
     freed: Sequence[int] = tx.column(
-        """UPDATE runs SET status = 'queued', worker = NULL, fence = fence + 1, unsure = 1, needs = NULL,
+        """UPDATE runs SET worker = NULL, fence = fence + 1, unsure = 1, needs = NULL,
                crashes = CASE WHEN calls > calls_at_claim THEN 1 ELSE crashes + 1 END,
-               because = 'Its worker was lost. It goes on from its journal.', ready_at = ?, updated_at = ?
+               status = CASE WHEN refused_by = '' THEN 'queued' ELSE 'refused' END,
+               because = CASE WHEN refused_by = '' THEN 'Its worker was lost. It goes on from its journal.'
+                              ELSE because END,
+               ready_at = ?, updated_at = ?
            WHERE worker = ? RETURNING n""",
         tx.now,
         tx.now,

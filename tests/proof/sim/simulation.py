@@ -187,10 +187,10 @@ class Simulation:
         return any(not self.scheduler.processes[seen["process"]].dead for seen in began)
 
     def _wait_for_pages(self):
-        """False while runs are on workers, when the clock cannot be put forward."""
+        """Whether people may act. While a run is on a worker, the clock cannot be put forward for the pages."""
         if self._running():
             self.people.forget_the_dead()
-            return False
+            return self.rng.random() < 0.1  # An effect may stay on its worker until a breaker's hold is lifted.
         needs = {need: self.people.since(*need) for need in self.people.needs()}
         self._give_pages_time(lambda: {need: needs[need] for need in self.people.needs() if need in needs})
         for topic, ref in sorted(needs.keys() & self.people.needs()):
