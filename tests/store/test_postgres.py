@@ -169,6 +169,21 @@ def test_finished_runs_are_not_read_while_others_work(direct, pg_url, world):
     } == {}
 
 
+def test_a_transaction_reads_the_clock_after_it_has_waited_for_a_row(pg_url):
+    def begin():
+        with Store(pg_url).transaction("shared", [Query("SELECT 1 FROM fleet", locking=True)]) as tx:
+            return tx.now
+
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(pg_url) as other:
+        other.execute("SELECT 1 FROM becalm.fleet FOR UPDATE")
+        began = pool.submit(begin)
+        eventually(lambda: query(pg_url, waiting))
+        (released,) = other.execute("SELECT extract(epoch FROM clock_timestamp())::float8").fetchone()
+        other.commit()
+        assert began.result() >= released
+
+
 def test_a_plan_made_for_a_small_store_is_not_kept_when_it_grows(direct, pg_url, monkeypatch):
     monkeypatch.setattr(postgres_pipeline, "PLAN_LASTS_S", 0.0)
     direct.start("anyone", id="first")

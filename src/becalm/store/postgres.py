@@ -158,16 +158,17 @@ class _Connection(Tx):
         self._pipeline.may_prepare = self._db.backend == self._db.pgconn.backend_pid
         return (format, version, rules, now), answers
 
-    def _open(self, mode: Mode, first: str, queries: Sequence[Query] = ()) -> tuple[tuple[Any, ...], list[Rows]]:
-        """Begin, and in the same round trip get the first query's one row and the answers to the others."""
+    def _open(self, mode: Mode, last: str, queries: Sequence[Query] = ()) -> tuple[tuple[Any, ...], list[Rows]]:
+        """Begin, and in the same round trip get the answers to the queries and the one row of the last statement."""
         self._db.backend, self._db.silence_s = None, self._patience_s + SILENCE_S
-        for statement in (*self._begins[mode], first):
+        for statement in self._begins[mode]:
             self._pipeline.add(statement)
         self._pipeline.drop_old_plans()
         for sql, params, shape, given, locking in queries:
             sql = _with_given(sql, shape) if shape else sql
             self._queue(f"{sql} FOR UPDATE" if locking else sql, [*_by_column(shape, given), *params])
-        found, *answers = map(self._pipeline.rows, self._exchange()[-1 - len(queries) :])
+        self._pipeline.add(last)  # It reads the clock, so it comes after any wait for a lock.
+        *answers, found = map(self._pipeline.rows, self._exchange()[-1 - len(queries) :])
         self._db.silence_s = SILENCE_S
         if len(found) != 1:
             raise self._not_a_store()
