@@ -357,3 +357,24 @@ def test_a_growing_transcript_is_stored_once_even_across_pauses(fleet, url):
         assert tx.value("SELECT sum(length(body)) FROM journal") < 3 * 60 * 2000
     work(url, talker)
     assert fleet.result("r", timeout=0) == [f"{turn:04}" for turn in range(60)]
+
+
+def test_a_patch_that_is_removed_in_two_deploys_keeps_its_answer_while_they_roll(harness, world):
+    def version(stage):
+        async def errand():
+            is_new = becalm.patched("price")
+            price = "old price" if stage == "if" and not is_new else "new price"
+            await send("quote")
+            for topic in "abcd":
+                await becalm.receive(topic)
+            await send(price)
+
+        return release(errand)
+
+    harness.run(version("if"), id="r")
+    for topic, stage in zip("abc", ("bare", "if", "bare"), strict=True):
+        harness.fleet.send("r", topic, None)
+        harness.run(version(stage), id="r")
+    harness.fleet.send("r", "d", None)
+    assert harness.run(version("if"), id="r").status == "done"
+    assert world.lines("sends") == ["quote", "new price"]

@@ -202,6 +202,8 @@ def test_a_person_can_say_that_an_unknown_effect_happened_and_that_the_next_is_a
     cli.work()
     waiting = next(call for call in reaches(fleet, "r", "in_doubt").pending if call.id != call.ref)
     fleet.resolve("r", call=waiting.id, happened=False)
+    with pytest.raises(becalm.errors.BadInput, match="which effect"):  # Said twice, it is still not about the first.
+        fleet.resolve("r", call=waiting.id, happened=False)
     cli.work()
     assert [call.args for call in reaches(fleet, "r", "in_doubt").pending] == [{"text": "Draft 1"}]
     fleet.resolve("r", happened=True, result="id-0")
@@ -215,3 +217,33 @@ def test_a_step_that_drafts_the_same_words_after_a_crash_needs_nobody(fleet, cli
     cli.work(status=-9)
     cli.work()
     assert (fleet.result("r", timeout=0), lines("messages"), len(lines("drafts"))) == ("id-1", ["Hello"], 2)
+
+
+def test_saying_that_one_call_is_another_action_lets_no_other_call_repeat_an_unknown_effect(fleet, cli):
+    cli.write("""
+        import os, signal, becalm
+        from support.world import did, lines
+
+        @becalm.effect
+        async def pay(text):
+            did("paid", text)
+            if text == "invoice 7":
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        @becalm.step
+        async def turn():
+            for text in ["invoice 8", "Invoice #7"] if lines("paid") else ["invoice 7"]:
+                await pay(text)
+
+        @becalm.agent
+        async def support():
+            await turn()
+    """)
+    fleet.start("support", id="r")
+    cli.work(status=-9)
+    cli.work()
+    waiting = next(call for call in reaches(fleet, "r", "in_doubt").pending if call.id != call.ref)
+    fleet.resolve("r", call=waiting.id, happened=False)
+    cli.work()
+    assert {"text": "Invoice #7"} in [call.args for call in reaches(fleet, "r", "in_doubt").pending]
+    assert lines("paid") == ["invoice 7", "invoice 8"]

@@ -6,8 +6,9 @@ from becalm.fleet import stopping, timeline
 from becalm.fleet.decisions import decided_history
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.starting import NOTHING
+from becalm.journal.entries import Entry
 from becalm.journal.history import History
-from becalm.journal.record import Record
+from becalm.journal.record import Record, place_of
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
 from becalm.runtime.agents import encode_value
@@ -45,19 +46,19 @@ def resolve(
     with self._changing(dry_run) as tx:
         row = runs.get(tx, check_id(run, "run id"))
         history = decided_history(tx, row)
-        record, reworded = _in_doubt(row, history, call)
-        # An effect may well have happened, and the call that waits behind it be another action all the same.
-        apart = reworded and not happened and call not in _names(record)
+        record, rewordings = _in_doubt(row, history, call)
+        # An effect may well have happened, and a call that waits behind it be another action all the same.
+        apart = None if happened else next((each for each in rewordings if each["call"] == call), None)
         if not happened and not apart and record.outcome is None:
             _check_could_have_failed(tx, row, record)
-        meant = call if call and apart else record.ref
+        meant = apart["call"] if apart else record.ref
         entry = {
             "is": "resolved",
             "ref": record.ref,
             "happened": happened,
-            "reworded": reworded,
+            "reworded": bool(rewordings),
             "by": self._actor.name,
-            **({"apart": True} if apart else {}),
+            **({"apart": place_of(apart)} if apart else {}),
             **given,
         }
         if not dry_run:
@@ -81,19 +82,20 @@ def resolve(
         return Resolved(row.id, meant, record.name, happened, dry_run)
 
 
-def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, bool]:
-    """The effect that is meant, and whether the doubt is that a new call repeats it in other words."""
+def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, list[Entry]]:
+    """The effect that is meant, and the waiting calls that may repeat it in other words."""
     if run.worker is not None:
         raise Conflict(f"Run {run.id} is running, so nothing is in doubt yet. See: becalm show {shell(run.id)}")
-    doubts = dict.fromkeys(history.unsure(), False)
+    doubts: dict[Record, list[Entry]] = {record: [] for record in history.unsure()}
     for each in timeline.still_pending(history):
-        if each["waits"] == "doubt" and (record := history.find(each["ref"])) is not None:
-            reworded = history.records.get(each["call"]) is not record
-            if record.unsure or _needs_a_verdict(run, record, reworded):
-                doubts[record] = reworded and record.same_deed is None
-            if call == each["call"]:
-                call = record.ref
-    meant = [record for record in doubts if call in _names(record)]
+        if each["waits"] != "doubt" or (record := history.find(each["ref"])) is None:
+            continue
+        if history.records.get(each["call"]) is not record:
+            if record.is_deed and record.same_deed is None and place_of(each) not in record.apart:
+                doubts.setdefault(record, []).append(each)
+        elif run.status == "in_doubt" and record.known is not None:  # The result that was given did not fit.
+            doubts.setdefault(record, [])
+    meant = [record for record, rewordings in doubts.items() if call in _names(record, rewordings)]
     if len(meant) == 1:
         return meant[0], doubts[meant[0]]
     if not doubts:
@@ -102,16 +104,9 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
     raise BadInput(f"Say which effect of {run.id} you mean:{choices}")
 
 
-def _names(record: Record) -> tuple[str | None, ...]:
-    """The values of --call that mean this effect."""
-    return None, record.ref, record.name, str(record.number)
-
-
-def _needs_a_verdict(run: RunRow, record: Record, reworded: bool) -> bool:
-    """For an effect whose own outcome is known."""
-    if reworded:
-        return record.same_deed is None and record.is_deed
-    return run.status == "in_doubt" and record.known is not None
+def _names(record: Record, rewordings: list[Entry]) -> tuple[str | None, ...]:
+    """The values of --call that lead to this effect."""
+    return None, record.ref, record.name, str(record.number), *(each["call"] for each in rewordings)
 
 
 def _check_could_have_failed(tx: Tx, run: RunRow, record: Record) -> None:

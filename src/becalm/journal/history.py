@@ -7,7 +7,7 @@ from becalm.journal import codec
 from becalm.journal.chain import BrokenChain
 from becalm.journal.entries import Entry
 from becalm.journal.parts import Parts
-from becalm.journal.record import Record
+from becalm.journal.record import Record, place_of
 from becalm.journal.streaks import Streaks
 
 Event = Record | Entry
@@ -127,10 +127,11 @@ class History:
         record, self.resolved_position = self.find(entry["ref"]), self.position
         if record is None:
             return
+        if "apart" in entry:  # Only that later call was spoken of.
+            record.apart += (tuple(entry["apart"]),)
+            return
         if entry.get("reworded"):
             record.same_deed = entry["happened"]
-            if entry.get("apart"):  # Only the later call was spoken of.
-                return
         elif not entry["happened"]:  # A doubt inside an effect cannot park, so this is the only answer that it gets.
             for inner in self.under({record.id}):
                 inner.same_deed = False
@@ -168,10 +169,10 @@ class History:
             self.events.append((self.position, entry))
 
     def _patched(self, entry: Entry) -> None:
-        self.patches.add((entry["parent"], entry["name"], entry["nth"]))
+        self.patches.add(place_of(entry))
 
     def _unpatched(self, entry: Entry) -> None:
-        self.patches.discard((entry["parent"], entry["name"], entry["nth"]))
+        self.patches.discard(place_of(entry))
 
     def _tripped(self, entry: Entry) -> None:
         self.streaks.reset(entry["name"])

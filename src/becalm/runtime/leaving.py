@@ -187,6 +187,7 @@ def _pending(call: Call, wait: Wait) -> Entry:
     entry = {
         "call": call.id,
         "name": call.spec.name,
+        "nth": call.nth,
         "kind": call.spec.kind,
         "args": call.arguments.trees,
         "waits": wait.kind,
