@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import signal
 
 import pytest
@@ -280,6 +281,26 @@ def test_of_parallel_reworded_effects_the_one_in_the_same_place_takes_the_outcom
         assert harness.work("r").status == "in_doubt"
         harness.fleet.resolve("r", happened=same_deed)
     assert harness.work("r").result == ["sent Hi Ann", "sent Hello Bo"]
+
+
+def test_a_step_that_a_rewind_repeats_sees_the_agents_context_variables(harness, world):
+    tenant = contextvars.ContextVar("tenant", default="nobody")
+
+    @becalm.step
+    async def whose():
+        did("tenants", tenant.get())
+
+    def version(word):
+        async def errand():
+            tenant.set("acme")
+            await asyncio.gather(look(word), whose())
+            await becalm.receive("go")
+
+        return release(errand)
+
+    assert deploy(harness, version("fixed"), version("wrong")).status == "refused"
+    harness.fleet.rewind("r")
+    assert (harness.work("r").status, world.lines("tenants")) == ("done", ["acme", "acme"])
 
 
 def test_rewind_to_a_number_repeats_the_later_steps_of_unchanged_code(harness, world):

@@ -119,7 +119,7 @@ async def _outcome(call: Call, record: Record | None) -> Entry:
     if record is None or record.outcome is None or call.earlier:
         start(call)
     elif frame.call is None and not ex.replay.finished:
-        ex.replay.waiting[record] = call
+        ex.replay.waiting[record], call.context = call, copy_context()
     else:
         order_of(frame).replay(call, record.outcome, record.position)
     try:

@@ -96,6 +96,8 @@ class Call:
 
     # Defaults live on the class, because most calls never touch most of them.
     future: asyncio.Future[Entry]
+    context: Context
+    """The asker's, while it waits for its turn in a replay: a rewind may yet have it run."""
     asker: "asyncio.Task[Any] | None" = None
     task: "asyncio.Task[None] | None" = None
     inner: Frame | None = None

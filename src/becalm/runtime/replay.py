@@ -208,5 +208,5 @@ class Replay:
         self.unasked.clear()
         for call in self.waiting.values():
             if not call.future.done():
-                calls.start(call)
+                call.context.run(calls.start, call)
         self.waiting.clear()
