@@ -195,7 +195,7 @@ def test_a_step_that_drafts_other_words_after_a_crash_sends_one_message(fleet, c
     assert (fleet.result("r", timeout=0), lines("messages")) == ("id-1", ["Draft 1"])
 
 
-def test_a_person_can_say_that_an_unknown_effect_happened_and_that_the_next_is_another_action(fleet, cli):
+def test_a_call_that_was_called_another_action_is_asked_about_again_in_other_words(fleet, cli):
     cli.write(DRAFTER.format(dies="in the effect", same_words=False))
     fleet.start("support", id="r")
     cli.work(status=-9)
@@ -205,10 +205,8 @@ def test_a_person_can_say_that_an_unknown_effect_happened_and_that_the_next_is_a
     with pytest.raises(becalm.errors.BadInput, match="which effect"):  # Said twice, it is still not about the first.
         fleet.resolve("r", call=waiting.id, happened=False)
     cli.work()
-    assert [call.args for call in reaches(fleet, "r", "in_doubt").pending] == [{"text": "Draft 1"}]
-    fleet.resolve("r", happened=True, result="id-0")
-    cli.work()
-    assert (fleet.result("r", timeout=0), lines("messages")) == ("id-1", ["Draft 1", "Draft 3"])
+    assert {"text": "Draft 3"} in [call.args for call in reaches(fleet, "r", "in_doubt").pending]
+    assert lines("messages") == ["Draft 1"]
 
 
 def test_a_step_that_drafts_the_same_words_after_a_crash_needs_nobody(fleet, cli):
@@ -246,4 +244,6 @@ def test_saying_that_one_call_is_another_action_lets_no_other_call_repeat_an_unk
     fleet.resolve("r", call=waiting.id, happened=False)
     cli.work()
     assert {"text": "Invoice #7"} in [call.args for call in reaches(fleet, "r", "in_doubt").pending]
-    assert lines("paid") == ["invoice 7", "invoice 8"]
+    fleet.resolve("r", happened=True)
+    cli.work()
+    assert (fleet.show("r").status, lines("paid")) == ("done", ["invoice 7", "invoice 8"])

@@ -6,9 +6,8 @@ from becalm.fleet import stopping, timeline
 from becalm.fleet.decisions import decided_history
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.starting import NOTHING
-from becalm.journal.entries import Entry
 from becalm.journal.history import History
-from becalm.journal.record import Record, place_of
+from becalm.journal.record import Record
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
 from becalm.runtime.agents import encode_value
@@ -48,17 +47,17 @@ def resolve(
         history = decided_history(tx, row)
         record, rewordings = _in_doubt(row, history, call)
         # An effect may well have happened, and a call that waits behind it be another action all the same.
-        apart = None if happened else next((each for each in rewordings if each["call"] == call), None)
+        apart = call if not happened and call in rewordings else None
         if not happened and not apart and record.outcome is None:
             _check_could_have_failed(tx, row, record)
-        meant = apart["call"] if apart else record.ref
+        meant = apart or record.ref
         entry = {
             "is": "resolved",
             "ref": record.ref,
             "happened": happened,
             "reworded": bool(rewordings),
             "by": self._actor.name,
-            **({"apart": place_of(apart)} if apart else {}),
+            **({"apart": apart} if apart else {}),
             **given,
         }
         if not dry_run:
@@ -82,17 +81,17 @@ def resolve(
         return Resolved(row.id, meant, record.name, happened, dry_run)
 
 
-def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, list[Entry]]:
-    """The effect that is meant, and the waiting calls that may repeat it in other words."""
+def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, list[str]]:
+    """The effect that is meant, and the ids of the waiting calls that may repeat it in other words."""
     if run.worker is not None:
         raise Conflict(f"Run {run.id} is running, so nothing is in doubt yet. See: becalm show {shell(run.id)}")
-    doubts: dict[Record, list[Entry]] = {record: [] for record in history.unsure()}
+    doubts: dict[Record, list[str]] = {record: [] for record in history.unsure()}
     for each in timeline.still_pending(history):
         if each["waits"] != "doubt" or (record := history.find(each["ref"])) is None:
             continue
         if history.records.get(each["call"]) is not record:
-            if record.is_deed and record.same_deed is None and place_of(each) not in record.apart:
-                doubts.setdefault(record, []).append(each)
+            if record.is_deed and record.same_deed is None and each["call"] not in record.apart:
+                doubts.setdefault(record, []).append(each["call"])
         elif run.status == "in_doubt" and record.known is not None:  # The result that was given did not fit.
             doubts.setdefault(record, [])
     meant = [record for record, rewordings in doubts.items() if call in _names(record, rewordings)]
@@ -104,9 +103,9 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
     raise BadInput(f"Say which effect of {run.id} you mean:{choices}")
 
 
-def _names(record: Record, rewordings: list[Entry]) -> tuple[str | None, ...]:
+def _names(record: Record, rewordings: list[str]) -> tuple[str | None, ...]:
     """The values of --call that lead to this effect."""
-    return None, record.ref, record.name, str(record.number), *(each["call"] for each in rewordings)
+    return None, record.ref, record.name, str(record.number), *rewordings
 
 
 def _check_could_have_failed(tx: Tx, run: RunRow, record: Record) -> None:

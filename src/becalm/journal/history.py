@@ -7,7 +7,7 @@ from becalm.journal import codec
 from becalm.journal.chain import BrokenChain
 from becalm.journal.entries import Entry
 from becalm.journal.parts import Parts
-from becalm.journal.record import Record, place_of
+from becalm.journal.record import Record
 from becalm.journal.streaks import Streaks
 
 Event = Record | Entry
@@ -128,7 +128,7 @@ class History:
         if record is None:
             return
         if "apart" in entry:  # Only that later call was spoken of.
-            record.apart += (tuple(entry["apart"]),)
+            record.apart += (entry["apart"],)
             return
         if entry.get("reworded"):
             record.same_deed = entry["happened"]
@@ -169,10 +169,10 @@ class History:
             self.events.append((self.position, entry))
 
     def _patched(self, entry: Entry) -> None:
-        self.patches.add(place_of(entry))
+        self.patches.add((entry["parent"], entry["name"], entry["nth"]))
 
     def _unpatched(self, entry: Entry) -> None:
-        self.patches.discard(place_of(entry))
+        self.patches.discard((entry["parent"], entry["name"], entry["nth"]))
 
     def _tripped(self, entry: Entry) -> None:
         self.streaks.reset(entry["name"])

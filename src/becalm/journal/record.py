@@ -7,12 +7,6 @@ from becalm.journal.entries import Entry
 
 # A "handover" (a child, a message, an answer) is kept like an effect, but the store makes it atomic.
 Kind = Literal["step", "effect", "handover", "wait"]
-Place = tuple[str, str, int]
-"""A call's enclosing call, its name, and how many calls of that name came before it there."""
-
-
-def place_of(entry: Entry) -> Place:
-    return entry.get("parent", ""), entry["name"], entry["nth"]
 
 
 class Record:
@@ -37,8 +31,8 @@ class Record:
     unclaimed: bool = False
     same_deed: bool | None = None
     """A person's word on whether a later call with other arguments is this effect in new words."""
-    apart: tuple[Place, ...] = ()
-    """The later calls that a person said are other deeds. They go by place, as a rerun step may word them anew."""
+    apart: tuple[str, ...] = ()
+    """The ids of later calls that a person saw, and said are other deeds."""
     optional: bool = False
     """The code need not ask for it: it came after an error that `retry` set aside."""
     accepted: bool = False

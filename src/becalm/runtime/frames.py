@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from becalm.journal.entries import Entry
-from becalm.journal.record import Place, Record
+from becalm.journal.record import Record
 from becalm.model.errors import UsageError
 from becalm.runtime.arguments import Arguments
 from becalm.runtime.specs import CallSpec
@@ -138,10 +138,6 @@ class Call:
     @property
     def record(self) -> Record | None:
         return self.ex.history.records.get(self.id)
-
-    @property
-    def place(self) -> Place:
-        return self.frame.id, self.spec.name, self.nth
 
     @property
     def upstreams(self) -> list[str]:

@@ -51,7 +51,10 @@ def replaying() -> bool:
 
 
 def patched(name: str) -> bool:
-    """True unless the run passed this point before the code had this patch. Every replay gets the same answer."""
+    """True unless the run passed this point before the code had this patch.
+
+    The answer stands in every replay, unless code without this call resumes the run meanwhile.
+    """
     frame = frame_for("becalm.patched()")
     ex, counter = frame.ex, f"patched {check_id(name, 'patch name')}"
     nth = frame.nths.get(counter, 0)

@@ -187,7 +187,6 @@ def _pending(call: Call, wait: Wait) -> Entry:
     entry = {
         "call": call.id,
         "name": call.spec.name,
-        "nth": call.nth,
         "kind": call.spec.kind,
         "args": call.arguments.trees,
         "waits": wait.kind,

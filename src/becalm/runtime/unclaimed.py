@@ -105,7 +105,7 @@ class Unclaimed:
             await ex.log.append(call.entry("took", ref=same[0].ref))
             return True
         for record in orphans:
-            if record.same_deed is None and call.place not in record.apart and self._may_doubt(record, call):
+            if record.same_deed is None and call.id not in record.apart and self._may_doubt(record, call):
                 earlier = ex.history.describe(record)
                 why = f"This {name} may repeat, with other arguments, one that already began: {earlier}"
                 await doubts.wait_for_a_person(call, record, why, matters=partial(self._stands_between, record, call))
@@ -137,11 +137,11 @@ class Unclaimed:
         in_its_place = (
             other
             for other in self._ex.open
-            if other.place == (record.parent, record.name, record.nth)
+            if (other.frame.id, other.spec.name, other.nth) == (record.parent, record.name, record.nth)
             and not other.abandoned
             and not (other.record and other.record.is_deed)
         )
-        return bool(record.same_deed) and call.place not in record.apart and next(in_its_place, call) is call
+        return bool(record.same_deed) and call.id not in record.apart and next(in_its_place, call) is call
 
     def _claim(self, record: Record) -> None:
         del self.loose[record]

@@ -1,4 +1,4 @@
-"""The PostgreSQL dialect. Nothing here outlives a transaction, so it works through a transaction pooler."""
+"""The PostgreSQL dialect. Behind a pooler nothing here outlives a transaction, so transaction pooling works."""
 
 import re
 import threading
@@ -40,6 +40,9 @@ _EXPECTED = (
     psycopg.InterfaceError,
     psycopg.errors.IdleInTransactionSessionTimeout,
     psycopg.errors.ReadOnlySqlTransaction,
+    # A pooler that passes for a server has swapped the connection. A new one begins with nothing prepared.
+    psycopg.errors.InvalidSqlStatementName,
+    psycopg.errors.DuplicatePreparedStatement,
 )
 _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "money": "numeric"}
 # Every hold adds a condition to a query, and compiling a thousand of them takes the server minutes.

@@ -75,7 +75,7 @@ class Pipeline:
                 wire.send_query_params(statement.sql, values, statement.types, formats, _BINARY)
         wire.pipeline_sync()
         while wire.flush():
-            if (yield Wait.RW) & Ready.R:
+            if ((yield Wait.RW) or 0) & Ready.R:
                 wire.consume_input()
         results = yield from self._results()
         wire.exit_pipeline_mode()
