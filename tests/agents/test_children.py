@@ -6,6 +6,7 @@ from support.errands import look, send
 
 import becalm
 from becalm.errors import Conflict, NotFound, RunFailed
+from becalm.runtime import gate
 
 
 class OutOfStock(Exception):
@@ -122,3 +123,27 @@ def test_prune_takes_old_finished_runs_but_no_child_that_its_parent_may_ask_for(
     fleet.send("parent", "go", None)
     work(url, slow_parent)
     assert fleet.result("parent", timeout=0) == ("late", "sent late")
+
+
+def test_a_parent_that_is_cancelled_as_it_asks_for_a_result_does_not_fail_of_its_childs_cancellation(
+    fleet, url, monkeypatch
+):
+    @becalm.agent
+    async def junior():
+        await becalm.receive("never")
+
+    @becalm.agent
+    async def senior():
+        await (await becalm.spawn(junior)).result()
+
+    def until_cancelled(call, look, until=gate.until):
+        def cancel_and_look():
+            fleet.cancel("r")
+            return look()
+
+        return until(call, cancel_and_look)
+
+    monkeypatch.setattr(gate, "until", until_cancelled)
+    fleet.start(senior, id="r")
+    work(url, senior, junior, concurrency=1)
+    assert [run.status for run in fleet.ls()] == ["cancelled", "cancelled"]

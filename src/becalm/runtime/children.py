@@ -96,6 +96,7 @@ async def _result(call: Call) -> None:
         return await ex.session.transact(lambda batch: _ending(batch, id), exclusive=False)
 
     fields = await gate.until(call, look)
+    await gate.clear(call)  # The cancel that ended the child may be meant for this run too.
     ex.log.finish(call, call.entry("outcome", at=ex.now(), **fields))
 
 
