@@ -42,7 +42,8 @@ def notifier(fleet):
 def test_a_worker_killed_between_a_trip_and_its_page_still_pages(cli, fleet, receiver):
     cli.write(AGENTS)
     # This worker's courier never gets a turn, so the kill surely comes first.
-    cli.write("from agents import *\nbecalm.notify.courier.Courier._look = lambda *_, **__: False", "late.py")
+    idle = "from becalm.notify.courier import Courier\nCourier._look = lambda *_, **__: False"
+    cli.write(f"from agents import *\n{idle}", "late.py")
     fleet.set_budget("cap", all=True, usd="0.03")
     secret = fleet.set_notifier("hook", receiver.url, on="budget").secret
     run, worker = fleet.start("thinker").id, cli.worker(file="late.py")
