@@ -210,20 +210,24 @@ def _killed(record):
 
 
 def _calls_cut_off(record):
-    flying, drained_at, cancelled, cut_off, interrupting = {}, {}, set(), set(), False
-    for seen in record.of("began", "ended", "stopping", "interrupting", "cancelling", "cut_off"):
+    flying, drained_at, cancelled, cut_off, interrupting, exposed = {}, {}, set(), set(), 0, set()
+    for seen in record.of("began", "ended", "stopping", "interrupting", "interrupted", "cancelling", "cut_off"):
         if seen["is"] == "began":
             flying[seen["attempt"]] = seen
         elif seen["is"] == "stopping":
             drained_at.setdefault(seen["process"], seen["at"] + seen["drain_s"])
         elif seen["is"] == "interrupting":
-            interrupting = True
+            interrupting += 1
+        elif seen["is"] == "interrupted":
+            interrupting -= 1
+            exposed |= flying.keys()  # Their worker may hear of the hold before it hears that it is lifted.
         elif seen["is"] == "cancelling":
             cancelled.add(seen["run"])
         elif seen["is"] == "cut_off":
             cut_off.add(seen["process"])
         elif (began := flying.pop(seen["attempt"])) and seen["how"] == "cancelled":
-            asked_for = began["kind"] == "step" and (interrupting or began["run"] in cancelled or began.get("lingers"))
+            interrupted = interrupting or seen["attempt"] in exposed
+            asked_for = began["kind"] == "step" and (interrupted or began["run"] in cancelled or began.get("lingers"))
             too_slow = seen["at"] >= drained_at.get(began["process"], float("inf"))
             fenced = began.get("outer") and began["process"] in cut_off  # Having lost its run, it passes no gate.
             if not (asked_for or too_slow or fenced or began.get("cuttable")):
@@ -274,11 +278,12 @@ def _finished_steps_run_again(record):
         elif seen["is"] == "ended":
             began = attempts[seen["attempt"]]
             if seen["how"] == "returned" and began["kind"] == "step" and not began.get("cuttable"):
-                returned[began["run"]][began["site"]] = began["process"]
+                returned[began["run"]][began["site"]] = began
         else:
             attempts[seen["attempt"]] = seen
             earlier = returned[seen["run"]].pop(seen["site"], None)
-            if earlier is not None and not {earlier, seen["process"]} & unlucky:
+            same = earlier is not None and earlier.get("wording") == seen.get("wording")
+            if same and not {earlier["process"], seen["process"]} & unlucky:
                 yield f"{seen['site']} ran again, although it had returned on a healthy worker"
 
 

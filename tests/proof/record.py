@@ -21,6 +21,7 @@ From calls' bodies, and the upstreams:
              [cost]       What it spends, by unit, such as {"usd": 3, "calls": 1}. No more than it reserves.
              [reviewed]   Its arguments, if it needs approval.
              [cuttable]   The agent's own code, or a timeout, may give up on it.
+             [wording]    For a step inside another, which is a new call under code that words it differently.
              [lingers]    It may outlast a park: a step around other calls, or a thread that was given up on.
              [outer]      All that it does is make other calls.
   ended      attempt, how                "returned", "declined" (a `not_happened` error), "raised" or "cancelled".
@@ -35,7 +36,7 @@ From whoever injects faults, just before doing so:
   damaged    run                         Its journal is edited while it is parked. `repaired` (run) ends that.
 
 From operators. Those in -ing come just before the action, and the others just after it has succeeded:
-  interrupting                           A pause with interrupt_steps.
+  interrupting                           A pause with interrupt_steps. `interrupted` follows once it is lifted.
   quiet      hold, scope
   lifting    hold
   capping    budget, scope, caps, [each_run]   A budget is set before its runs start, or is raised to these caps.

@@ -27,8 +27,10 @@ def attempt(site, kind, uses=None, **fields):
     world = present.world
     node, around = world.sites[site]
     kinds, id = {outer.kind for outer in around}, world.fresh("attempt")
-    if not kinds.isdisjoint({*MAY_SKIP, "outer_step", "outer_effect"}) and kind == "step":
+    if kind == "step" and not kinds.isdisjoint(MAY_SKIP):
         fields["cuttable"] = True
+    if kind == "step" and not kinds.isdisjoint({"outer_step", "outer_effect"}):
+        fields["wording"] = present.scheduler.process.release == REWORDED
     if kind == "effect":
         fields |= {"key": (key := becalm.idempotency_key()), "durable": present.database.journals_hold(key)}
     if uses is not None:

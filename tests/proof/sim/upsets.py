@@ -21,6 +21,7 @@ class Upsets:
     def interrupt_steps(self):
         self.world.observe("interrupting")
         self._hold({}, all=True, interrupt_steps=self.rng.choice((0, 0.005)))
+        self.world.observe("interrupted")
 
     def drain(self):
         self.crew.stop(self._victim())
