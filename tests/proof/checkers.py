@@ -210,10 +210,12 @@ def _killed(record):
 
 
 def _calls_cut_off(record):
-    flying, drained_at, cancelled, cut_off, interrupting, exposed = {}, {}, set(), set(), 0, set()
+    flying, drained_at, cancelled, cut_off, interrupting = {}, {}, set(), set(), 0
+    exposed, over = set(), set()
     for seen in record.of("began", "ended", "stopping", "interrupting", "interrupted", "cancelling", "cut_off"):
         if seen["is"] == "began":
             flying[seen["attempt"]] = seen
+            over.discard((seen["process"], seen["site"]))
         elif seen["is"] == "stopping":
             drained_at.setdefault(seen["process"], seen["at"] + seen["drain_s"])
         elif seen["is"] == "interrupting":
@@ -225,12 +227,15 @@ def _calls_cut_off(record):
             cancelled.add(seen["run"])
         elif seen["is"] == "cut_off":
             cut_off.add(seen["process"])
-        elif (began := flying.pop(seen["attempt"])) and seen["how"] == "cancelled":
+        elif (began := flying.pop(seen["attempt"])) and seen["how"] != "cancelled":
+            over.add((began["process"], began["site"]))
+        else:
+            left_behind = any((began["process"], site) in over for site in began.get("within", ()))
             interrupted = interrupting or seen["attempt"] in exposed
             asked_for = began["kind"] == "step" and (interrupted or began["run"] in cancelled or began.get("lingers"))
             too_slow = seen["at"] >= drained_at.get(began["process"], float("inf"))
             fenced = began.get("outer") and began["process"] in cut_off  # Having lost its run, it passes no gate.
-            if not (asked_for or too_slow or fenced or began.get("cuttable")):
+            if not (asked_for or too_slow or fenced or left_behind or began.get("cuttable")):
                 yield f"{began['site']} was cancelled in flight"
     dead = {seen["process"] for seen in record.of("died")}
     for began in flying.values():
@@ -282,7 +287,7 @@ def _finished_steps_run_again(record):
         else:
             attempts[seen["attempt"]] = seen
             earlier = returned[seen["run"]].pop(seen["site"], None)
-            same = earlier is not None and earlier.get("wording") == seen.get("wording")
+            same = earlier is not None and earlier.get("call") == seen.get("call")
             if same and not {earlier["process"], seen["process"]} & unlucky:
                 yield f"{seen['site']} ran again, although it had returned on a healthy worker"
 

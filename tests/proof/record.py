@@ -21,7 +21,8 @@ From calls' bodies, and the upstreams:
              [cost]       What it spends, by unit, such as {"usd": 3, "calls": 1}. No more than it reserves.
              [reviewed]   Its arguments, if it needs approval.
              [cuttable]   The agent's own code, or a timeout, may give up on it.
-             [wording]    For a step inside another, which is a new call under code that words it differently.
+             [within]     For a step inside other calls: their sites.
+             [call]       Tells such steps apart. One is new if its arguments, or those around it, have changed.
              [lingers]    It may outlast a park: a step around other calls, or a thread that was given up on.
              [outer]      All that it does is make other calls.
   ended      attempt, how                "returned", "declined" (a `not_happened` error), "raised" or "cancelled".

@@ -29,8 +29,9 @@ def attempt(site, kind, uses=None, **fields):
     kinds, id = {outer.kind for outer in around}, world.fresh("attempt")
     if kind == "step" and not kinds.isdisjoint(MAY_SKIP):
         fields["cuttable"] = True
-    if kind == "step" and not kinds.isdisjoint({"outer_step", "outer_effect"}):
-        fields["wording"] = present.scheduler.process.release == REWORDED
+    within = [outer.site for outer in around if outer.kind in ("outer_step", "outer_effect")]
+    if kind == "step" and within:
+        fields |= {"within": within, "call": becalm.idempotency_key()}
     if kind == "effect":
         fields |= {"key": (key := becalm.idempotency_key()), "durable": present.database.journals_hold(key)}
     if uses is not None:
