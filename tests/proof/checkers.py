@@ -209,13 +209,27 @@ def _killed(record):
             yield run, status
 
 
+def _left_behind(record):
+    """The attempts of steps that were still in flight when a call around them returned or raised."""
+    attempts, over, left = {}, set(), set()
+    for seen in record.of("began", "ended"):
+        began = attempts.setdefault(seen["attempt"], seen)
+        if seen is began:
+            over.discard((began["process"], began["site"]))
+            continue
+        if any((began["process"], site) in over for site in began.get("within", ())):
+            left.add(seen["attempt"])
+        if seen["how"] != "cancelled":
+            over.add((began["process"], began["site"]))
+    return left
+
+
 def _calls_cut_off(record):
     flying, drained_at, cancelled, cut_off, interrupting = {}, {}, set(), set(), 0
-    exposed, over = set(), set()
+    exposed, left_behind = set(), _left_behind(record)
     for seen in record.of("began", "ended", "stopping", "interrupting", "interrupted", "cancelling", "cut_off"):
         if seen["is"] == "began":
             flying[seen["attempt"]] = seen
-            over.discard((seen["process"], seen["site"]))
         elif seen["is"] == "stopping":
             drained_at.setdefault(seen["process"], seen["at"] + seen["drain_s"])
         elif seen["is"] == "interrupting":
@@ -227,15 +241,12 @@ def _calls_cut_off(record):
             cancelled.add(seen["run"])
         elif seen["is"] == "cut_off":
             cut_off.add(seen["process"])
-        elif (began := flying.pop(seen["attempt"])) and seen["how"] != "cancelled":
-            over.add((began["process"], began["site"]))
-        else:
-            left_behind = any((began["process"], site) in over for site in began.get("within", ()))
+        elif (began := flying.pop(seen["attempt"])) and seen["how"] == "cancelled":
             interrupted = interrupting or seen["attempt"] in exposed
             asked_for = began["kind"] == "step" and (interrupted or began["run"] in cancelled or began.get("lingers"))
             too_slow = seen["at"] >= drained_at.get(began["process"], float("inf"))
             fenced = began.get("outer") and began["process"] in cut_off  # Having lost its run, it passes no gate.
-            if not (asked_for or too_slow or fenced or left_behind or began.get("cuttable")):
+            if not (asked_for or too_slow or fenced or seen["attempt"] in left_behind or began.get("cuttable")):
                 yield f"{began['site']} was cancelled in flight"
     dead = {seen["process"] for seen in record.of("died")}
     for began in flying.values():
@@ -274,7 +285,7 @@ def _recorded_calls_run_again(record):
 
 def _finished_steps_run_again(record):
     """Only a worker's death or isolation may cost a step's outcome, and a pause or a drain never."""
-    attempts, returned, unlucky = {}, defaultdict(dict), set()
+    attempts, returned, unlucky, left_behind = {}, defaultdict(dict), set(), _left_behind(record)
     for seen in record.of("began", "ended", "died", "cut_off", "repeating"):
         if seen["is"] in ("died", "cut_off"):
             unlucky.add(seen["process"])
@@ -282,7 +293,8 @@ def _finished_steps_run_again(record):
             returned[seen["run"]].clear()
         elif seen["is"] == "ended":
             began = attempts[seen["attempt"]]
-            if seen["how"] == "returned" and began["kind"] == "step" and not began.get("cuttable"):
+            given_up = began.get("cuttable") or seen["attempt"] in left_behind
+            if seen["how"] == "returned" and began["kind"] == "step" and not given_up:
                 returned[began["run"]][began["site"]] = began
         else:
             attempts[seen["attempt"]] = seen
