@@ -184,6 +184,15 @@ def test_a_transaction_reads_the_clock_after_it_has_waited_for_a_row(pg_url):
         assert began.result() >= released
 
 
+def test_only_what_writers_repeat_is_prepared(pg_url):
+    store, sql = Store(pg_url), "SELECT n FROM runs WHERE status = ?"
+    for mode, prepared in (("read", 0), ("shared", 1)):
+        with store.transaction(mode) as tx:
+            for _ in range(2 * postgres_pipeline.PREPARE_AFTER):
+                tx.run(sql, "queued")
+            assert tx.value("SELECT count(*) FROM pg_prepared_statements") == prepared
+
+
 def test_a_plan_made_for_a_small_store_is_not_kept_when_it_grows(direct, pg_url, monkeypatch):
     monkeypatch.setattr(postgres_pipeline, "PLAN_LASTS_S", 0.0)
     direct.start("anyone", id="first")

@@ -158,7 +158,9 @@ class _Connection(Tx):
         except psycopg.errors.UndefinedColumn:
             raise self._not_a_store() from None
         # A pooler makes up the process id that it reports, and may lose a prepared statement between transactions.
-        self._pipeline.may_prepare = self._db.backend == self._db.pgconn.backend_pid
+        direct = self._db.backend == self._db.pgconn.backend_pid
+        # The best plan for a listing depends on its values, such as how rare a status is.
+        self._pipeline.may_prepare = direct and mode != "read"
         return (format, version, rules, now), answers
 
     def _open(self, mode: Mode, last: str, queries: Sequence[Query] = ()) -> tuple[tuple[Any, ...], list[Rows]]:
