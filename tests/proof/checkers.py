@@ -51,6 +51,7 @@ def effects_are_never_retried_on_a_guess(record):
 def no_call_runs_before_validation(record):
     """4. No new call runs until the checkpoint has been validated against the store and the running code."""
     damaged, recorded, cycles, asked, unasked = set(), defaultdict(dict), {}, {}, {}
+    decided = set()  # After an operator's `accept`, an outcome may stand under either wording of its call.
     for seen in record.of("damaged", "repaired", "repeating", "executing", "asked", "saw", "began"):
         kind, execution = seen["is"], seen.get("execution")
         if kind == "damaged":
@@ -59,16 +60,19 @@ def no_call_runs_before_validation(record):
             damaged.discard(seen["run"])
         elif kind == "repeating":
             recorded[seen["run"]].clear()
+            decided.add(seen["run"])
         elif kind == "executing":
             cycle = cycles[execution] = seen.get("cycle", 0)
             unasked[execution] = {site: args for (of, site), args in recorded[seen["run"]].items() if of == cycle}
         elif kind == "asked":
             asked[execution, seen["site"]] = seen["args"]
-            if unasked[execution].get(seen["site"]) == seen["args"]:
+            if seen["args"] in unasked[execution].get(seen["site"], ()):
                 unasked[execution].pop(seen["site"], None)
         elif kind == "saw":
             if (execution, seen["site"]) in asked:
-                recorded[seen["run"]][cycles[execution], seen["site"]] = asked[execution, seen["site"]]
+                calls, call = recorded[seen["run"]], (cycles[execution], seen["site"])
+                earlier = calls.get(call, ()) if seen["run"] in decided else ()
+                calls[call] = (*earlier, asked[execution, seen["site"]])
         elif seen["run"] in damaged:
             yield f"{seen['site']} began although the journal of {seen['run']} was damaged"
         elif unasked.get(execution):
