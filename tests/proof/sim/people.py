@@ -7,6 +7,7 @@ from becalm.errors import Conflict, NotFound, Refused, StoreUnavailable
 from proof.sim.agent import PRICE
 from proof.sim.scheduler import EPOCH
 
+MOST_GRANTED = 500
 ACTORS = ("ada", "grace")
 
 
@@ -107,6 +108,8 @@ class People:
         more = self.rng.randint(2, 5) * (3 if unit == "usd" else 1)
         self.budget = self.budget | {"caps": {unit: cap + more}}
         self.world.observe("capping", **self.budget)
+        if cap > MOST_GRANTED:  # Calls inside an effect can overspend by more than any one grant makes up for.
+            self._granting = False
         if not self._granting:
             self.do("budget_set", "set_budget", "cap", **_caps(self.budget))
         self.resume(hold, grant=more / 100 if self._granting else None)
