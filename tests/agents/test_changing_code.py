@@ -399,3 +399,22 @@ def test_a_patch_that_is_removed_in_two_deploys_keeps_its_answer_while_they_roll
     harness.fleet.send("r", "d", None)
     assert harness.run(version("if"), id="r").status == "done"
     assert world.lines("sends") == ["quote", "new price"]
+
+
+def test_new_code_cannot_reword_an_effect_that_did_not_happen_if_one_inside_it_did(harness, world):
+    @becalm.effect
+    async def order(note):
+        await send("deposit")
+        if note == "first":
+            raise ConnectionError
+
+    def version(note):
+        async def errand():
+            await order(note)
+
+        return release(errand)
+
+    assert harness.run(version("first"), id="r").status == "in_doubt"
+    harness.fleet.resolve("r", happened=False)
+    assert harness.run(version("second"), id="r").status == "refused"
+    assert world.lines("sends") == ["deposit"]

@@ -105,6 +105,8 @@ class History:
         record.kind, record.intent = "effect", record.intent or entry
         record.unknown = record.unsure
         record.attempting, record.failure, record.taken = True, None, False
+        for outer in self.ancestors(record):
+            outer.encloses_effects = True
 
     def _failed(self, entry: Entry) -> None:
         record = self._record(entry)

@@ -26,6 +26,8 @@ class Record:
     """An earlier attempt ended without telling whether the effect happened."""
     known: Entry | None = None
     """A result that came from a person or from an effect that this one took over."""
+    encloses_effects: bool = False
+    """Those stand even if this call turns out not to have happened, and only this very call would find them again."""
     taken: bool = False
     took_from: "Record | None" = None
     unclaimed: bool = False
@@ -85,5 +87,5 @@ class Record:
     @property
     def required(self) -> bool:
         """Whether the code must still ask for it. A call that was only pending may change."""
-        ran = self.outcome or self.began or self.known or self.unsure
+        ran = self.outcome or self.began or self.known or self.unsure or self.encloses_effects
         return bool(ran) and not self.optional
