@@ -1,4 +1,4 @@
-"""Several statements in one round trip. psycopg's own pipeline costs more per statement than the trip that it saves."""
+"""Several statements in one round trip, sent through libpq without the cost of a psycopg cursor for each."""
 
 import time
 from collections import Counter
