@@ -18,6 +18,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))  # A ledger on PostgreSQL keeps its key there.
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     for name in [name for name in os.environ if name.startswith("BECALM_")]:
         monkeypatch.delenv(name)
 

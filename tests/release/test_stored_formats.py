@@ -17,7 +17,7 @@ from becalm.store import process
 from becalm.store.migrations import FORMAT
 
 
-@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+@pytest.mark.parametrize("format", range(1, FORMAT))
 def test_a_store_with_a_run_in_every_status_opens_and_finishes(format, tmp_path, monkeypatch):
     url = shutil.copy(Path(__file__).with_name(f"format-{format}.db"), tmp_path)
     monkeypatch.setattr(stored_agents, "done", ["mended"])
@@ -41,7 +41,7 @@ def test_a_store_with_a_run_in_every_status_opens_and_finishes(format, tmp_path,
     assert fleet.artifact("cancelled", "draft") == b"cancelled"
 
 
-@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+@pytest.mark.parametrize("format", range(1, FORMAT))
 def test_a_kept_store_once_upgraded_has_the_tables_and_indexes_of_a_new_one(format, tmp_path):
     def shape(path):
         becalm.Fleet(path).init()

@@ -2,13 +2,13 @@
 
 import secrets
 from collections.abc import Callable
-from importlib import resources
+from pathlib import Path
 
 from becalm.model.errors import StoreError
 from becalm.store.connection import Tx
 
-FORMAT = 1
-UPGRADES: dict[int, Callable[[Tx], None]] = {}
+FORMAT = 2
+UPGRADES: dict[int, Callable[[Tx], None]] = {1: lambda tx: tx.script(_schema(tx, "2"))}
 """For each older format, what turns it into the next. All of them run in one transaction."""
 
 
@@ -17,7 +17,7 @@ def migrate(tx: Tx, where: str, *, upgrade: bool) -> int:
     try:
         found = tx.begin_migration()
         if found == 0:
-            tx.script(_schema(tx))
+            tx.script(_schema(tx, "*"))
             tx.run("INSERT INTO fleet (id, format) VALUES (?, ?)", secrets.token_hex(8), FORMAT)
         elif found < FORMAT and upgrade:
             for format in range(found, FORMAT):
@@ -41,9 +41,11 @@ def check_format(found: int, where: str) -> None:
         raise StoreError(f"The store at {where} has the older format {found}. Upgrade it: becalm init")
 
 
-def _schema(tx: Tx) -> str:
-    files = sorted(resources.files("becalm.store").joinpath("schema").iterdir(), key=lambda file: file.name)
-    sql = "\n".join(file.read_text(encoding="utf-8") for file in files if file.name.endswith(".sql"))
+def _schema(tx: Tx, format: str) -> str:
+    """The SQL that makes this format from the one before it, or with "*" a whole new store."""
+    files = Path(__file__).with_name("schema").glob(f"{format}/*.sql")
+    in_order = sorted(files, key=lambda file: (int(file.parent.name), file.name))
+    sql = "\n".join(file.read_text(encoding="utf-8") for file in in_order)
     for name, type in tx.types.items():
         sql = sql.replace(f"{{{name}}}", type)
     return sql

@@ -1,4 +1,5 @@
--- The current format. {serial}, {bytes} and {money} are filled in by each dialect.
+-- Format 1. Each later folder changes the format before it, for a new store as for an old one.
+-- {serial}, {bytes} and {money} are filled in by each dialect.
 -- Times are seconds since 1970 on the store's clock. Money is in picodollars.
 
 CREATE TABLE fleet (
