@@ -1,64 +1,149 @@
+"""What each release stored, on both stores, must work with this code. The releases themselves wrote it."""
+
+import getpass
+import json
+import re
 import shutil
 import socket
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
-import apsw
 import pytest
 from release import stored_agents
 from support.embedded import work
+from support.processes import Cli
 
 import becalm
 from becalm.model.status import STATUSES
 from becalm.store import process
 from becalm.store.migrations import FORMAT
 
+HERE = Path(__file__).parent
+KINDS_OF_ENTRY = {1: 26}
+"""For each released format, how many kinds of journal entry it had."""
+SHAPE = {
+    "sqlite": [
+        """SELECT m.name, c.name, c.type, c."notnull", c.dflt_value, c.pk
+           FROM sqlite_master m, pragma_table_info(m.name) c""",
+        "SELECT name, tbl_name, sql FROM sqlite_master WHERE type <> 'table'",
+    ],
+    "postgres": [
+        """SELECT table_name, column_name, data_type, is_nullable, column_default, is_identity, collation_name
+           FROM information_schema.columns WHERE table_schema = 'becalm'""",
+        "SELECT indexdef FROM pg_indexes WHERE schemaname = 'becalm'",
+        "SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = 'becalm'::regnamespace",
+        "SELECT relname, array_to_string(reloptions, ' ') FROM pg_class WHERE relnamespace = 'becalm'::regnamespace",
+    ],
+}
 
-@pytest.mark.parametrize("format", range(1, FORMAT))
-def test_a_store_with_a_run_in_every_status_opens_and_finishes(format, tmp_path, monkeypatch):
-    url = shutil.copy(Path(__file__).with_name(f"format-{format}.db"), tmp_path)
-    monkeypatch.setattr(stored_agents, "done", ["mended"])
-    fleet = becalm.Fleet(url)
-    fleet.init()
+
+@pytest.fixture(params=[(n, store) for n in range(1, FORMAT) for store in SHAPE], ids="{0[1]}-{0[0]}".format)
+def kept(request, tmp_path, monkeypatch):
+    """A copy of what was kept, with its store upgraded."""
+    format, store = request.param
+    folder = shutil.copytree(HERE / f"format-{format}" / store, tmp_path / "kept")
+    url, new_url = str(folder / "store.db"), str(tmp_path / "new.db")
+    if store == "postgres":
+        server = request.getfixturevalue("postgres_server")
+        server.sql((folder / "store.sql").read_text(), database := server.new_database())
+        url, new_url = server.url(database), server.url(server.new_database())
+    world = json.loads((folder / "world.json").read_text())
+    monkeypatch.setenv("BECALM_LEDGER_KEY", str(folder / "ledger-key"))
+    monkeypatch.setattr(stored_agents, "done", [])
+    fleet = becalm.Fleet(url, actor="tester")
+    with closing(fleet._store):
+        assert fleet.init().previous_format == format
+        yield SimpleNamespace(format=format, store=store, folder=folder, url=url, new_url=new_url, fleet=fleet, **world)
+
+
+def kinds_of_entry(fleet):
+    with fleet._store.read() as tx:
+        return {json.loads(body)["is"] for body in tx.column("SELECT body FROM journal")}
+
+
+def test_the_parked_runs_of_a_kept_store_finish_with_no_call_repeated(kept):
+    fleet = kept.fleet
     assert {run.id: run.status for run in fleet.ls(labels="team=checkout")} == {each: each for each in STATUSES}
+    assert len(kinds_of_entry(fleet)) == KINDS_OF_ENTRY[kept.format]
+    spent = fleet.budgets()[0].spent.usd
 
     fleet.forget_worker("lost")
     fleet.resume("deploy", wait=False)
-    fleet.send("waiting", "go", None)
-    fleet.approve(fleet.reviews()[0].id)
+    fleet.resume("tripwire:proofread", wait=False)
+    fleet.approve(fleet.reviews("review")[0].id)
     fleet.resolve("in_doubt", happened=True, result="in_doubt 19.99")
     fleet.retry("failed", "refused")
-    work(url, stored_agents.order)
+    for id in ("waiting", "child", *stored_agents.HISTORIES):
+        fleet.send(id, "go", None)
+    work(kept.url, *stored_agents.AGENTS)
 
-    finished = [each for each in STATUSES if each != "cancelled"]
-    assert [fleet.result(each, timeout=0) for each in finished] == [f"{each} 19.99" for each in finished]
-    shipped = [f"ship {each}" for each in finished if each != "done"]
-    assert sorted(stored_agents.done) == sorted(["mended", "charge review", *shipped])
-    assert fleet.budgets()[0].spent.usd == Decimal("0.10")
+    ids = {*STATUSES, "child", *stored_agents.HISTORIES}
+    results = {run.id: fleet.show(run.id).result or run.status for run in fleet.ls()}
+    assert results == {id: f"{id} 19.99" for id in ids} | {"cancelled": "cancelled", "cleaning_up": "cancelled"}
+    (under_the_same_key,) = (line for line in kept.done if line.startswith("transfer "))
+    shipped = [f"ship {id}" for id in ids - {"done", "cancelled"}]
+    assert Counter(stored_agents.done) == Counter(["charge review", "proofread tripped", under_the_same_key, *shipped])
+    assert fleet.budgets()[0].spent.usd - spent == Decimal("0.02"), "Only `bargain` is entered again."
     assert fleet.artifact("cancelled", "draft") == b"cancelled"
+
+    assert fleet.verify_ledger(key=kept.public_key, against=kept.folder / "published").journals == len(ids)
+    fleet.publish_ledger(kept.folder / "published")
+
+
+def test_a_kept_ledger_and_receipt_verify(kept):
+    stored = kept.fleet.verify_ledger(key=kept.public_key)
+    published = kept.fleet.verify_ledger(kept.folder / "published", key=kept.public_key)
+    receipt = kept.fleet.verify_ledger(kept.folder / "receipt.json", key=kept.public_key)
+
+    assert stored.sealed and stored.size >= published.size > 0
+    assert [(call.name, call.args["price"], call.result) for call in receipt.calls] == [
+        ("refund", "19.99", "edited 19.99")
+    ]
+    assert [entry.actor for entry in receipt.entries if entry.kind == "approve"] == ["tester"]
+
+
+def test_a_kept_bundle_replays(kept, tmp_path):
+    with Cli("no-store.db", tmp_path) as cli:
+        replayed = cli.json("replay", kept.folder / "bundle.json", HERE / "stored_agents.py")
+
+    assert (replayed["id"], replayed["stopped"], replayed["calls"]) == ("set_aside", "pending", 2)
+    assert [call["name"] for call in replayed["pending"]] == ["receive go"]
+
+
+def test_a_kept_store_once_upgraded_has_the_schema_of_a_new_one(kept):
+    def shape(url):
+        fleet = becalm.Fleet(url)
+        fleet.init()
+        with closing(fleet._store), fleet._store.read() as tx:
+            return [set(tx.run(query)) for query in SHAPE[kept.store]]
+
+    new = shape(kept.new_url)
+    assert all(new) and shape(kept.url) == new, "A new shape needs a new format. See CONTRIBUTING.md."
+
+
+def test_what_this_code_would_keep_has_every_status_and_the_released_kinds_of_entry(tmp_path, postgres_server):
+    subprocess.run([sys.executable, HERE / "write_store.py", tmp_path / "kept"], check=True)
+
+    assert_nothing_of_this_machine(tmp_path / "kept")
+    fleet = becalm.Fleet(tmp_path / "kept/sqlite/store.db")
+    assert {run.id: run.status for run in fleet.ls(labels="team=checkout")} == {each: each for each in STATUSES}
+    assert len(kinds_of_entry(fleet)) >= KINDS_OF_ENTRY[1]
 
 
 @pytest.mark.parametrize("format", range(1, FORMAT))
-def test_a_kept_store_once_upgraded_has_the_tables_and_indexes_of_a_new_one(format, tmp_path):
-    def shape(path):
-        becalm.Fleet(path).init()
-        with closing(apsw.Connection(str(path))) as store:
-            columns = """SELECT m.type, m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c
-                         UNION SELECT m.type, m.name, c.name FROM sqlite_master m, pragma_index_info(m.name) c"""
-            return set(store.execute(columns))
-
-    kept = shutil.copy(Path(__file__).with_name(f"format-{format}.db"), tmp_path)
-    assert shape(kept) == shape(tmp_path / "new.db"), "A new shape needs a new format. See CONTRIBUTING.md."
+def test_what_is_kept_names_no_path_or_host(format):
+    assert_nothing_of_this_machine(HERE / f"format-{format}")
 
 
-def test_the_store_that_this_code_would_keep_has_every_status_and_nothing_of_this_machine(tmp_path):
-    subprocess.run([sys.executable, Path(__file__).with_name("write_store.py"), tmp_path / "kept.db"], check=True)
-
-    written = (tmp_path / "kept.db").read_bytes()
-    assert b'File \\"stored_agents.py' in written and b'File \\"/' not in written
-    assert str(Path(__file__).parent).encode() not in written
-    assert f"@{socket.gethostname()}".encode() not in written and process.machine().encode() not in written
-    assert {run.id: run.status for run in becalm.Fleet(tmp_path / "kept.db").ls()} == {each: each for each in STATUSES}
+def assert_nothing_of_this_machine(folder):
+    for store in ("sqlite", "postgres"):
+        written = b"".join(file.read_bytes() for file in (folder / store).rglob("*") if file.is_file())
+        written += b"".join(bytes.fromhex(each.decode()) for each in re.findall(rb"'\\x([0-9a-f]+)'", written))
+        assert b'File \\"stored_agents.py' in written and b'File \\"/' not in written
+        for name in (str(HERE), "/tmp/", f"{getpass.getuser()}@{socket.gethostname()}", process.machine()):
+            assert name.encode() not in written
