@@ -160,15 +160,9 @@ def postgresql(reader, request):
 
 @setting("docs/backups.md")
 def backups(reader, request):
-    if not shutil.which("sqlite3"):
-        postgres.missing("SQLite's command", "apt-get install sqlite3")
-    set_environment(request, PATH=f"{postgres.programs()}:{os.environ['PATH']}")
     reader.type("becalm start shopper --id order-17")
-    with request.getfixturevalue("postgres_server").new_store() as url:
-        reader.swaps['"$BECALM_URL"'] = url
-        yield
-    assert "order-17" in reader.type("becalm ls --url fleet-backup.db")
-    assert "TABLE DATA becalm runs" in reader.type("pg_restore --list fleet.dump")
+    yield
+    assert "nothing to recover" in reader.type("becalm recovery")
 
 
 @setting("docs/ledger.md")

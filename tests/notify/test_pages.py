@@ -8,7 +8,7 @@ from support.embedded import advance_clock, work
 
 import becalm
 from becalm.notify import outbox
-from becalm.store import pages, workers
+from becalm.store import pages, restores
 
 PRIVATE = "4242-private"
 
@@ -133,7 +133,7 @@ def test_a_breaker_is_paged_and_an_operators_own_pause_is_not(fleet, url, hook):
 
 def test_the_hold_for_lost_commits_is_paged(fleet, url, hook):
     with fleet._store.write() as tx:
-        workers.hold_for_lost_commits(tx)
+        restores.hold(tx, "a test says so")
     work(url, failer)
     (page,) = hook.pages
     assert page["title"] == "becalm: all runs paused because the store lost commits"

@@ -11,6 +11,7 @@ from becalm.cli.command import Commands
 from becalm.cli.options import Cli
 from becalm.cli.workers import workers_table
 from becalm.model.names import counted, shell
+from becalm.store.restored_runs import LOST_COMMITS
 
 if TYPE_CHECKING:
     from becalm.fleet.hold_listing import HoldInfo
@@ -56,6 +57,7 @@ def _attention(fleet: "FleetStatus", causes: Counter[str]) -> list[list[str]]:
         for status in ("in_doubt", "refused", "review", "failed")
         if fleet.runs[status]
     ]
+    attention += [["The store went back in time", "becalm recovery"] for hold in fleet.holds if hold.id == LOST_COMMITS]
     attention += [
         [f"No live worker knows {agent} ({counted(count, 'run')})", "becalm worker FILE"]
         for agent, count in fleet.agents_without_worker.items()

@@ -1,5 +1,6 @@
 """`doctor`: whether the store and the workers are set up to keep the promises."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from becalm.fleet.operator import Operator
 from becalm.fleet.team import served_agents, worker_infos
 from becalm.model.errors import StoreError
 from becalm.model.names import shell
-from becalm.store import checkup, runs
+from becalm.store import checkup, marks, restores, runs
 from becalm.store.checkup import Finding
 from becalm.store.connection import Tx
 from becalm.store.database import Store
@@ -35,12 +36,23 @@ def doctor(self: Operator) -> Checkup:
             findings += checkup.examine(store.dialect, tx)
         with store.transaction("exclusive") as tx:
             checkup.try_writing(tx)
-        findings.append(Finding("writing", "ok", "The store takes writes."))
+            history = list(_history(tx, store))
+        findings += [Finding("writing", "ok", "The store takes writes."), *history]
     except StoreError as error:
         findings.append(Finding("writing" if findings else "store", "problem", str(error)))
     finally:
         store.close()
     return Checkup(store.dialect.shown, all(each.status != "problem" for each in findings), findings)
+
+
+def _history(tx: Tx, store: Store) -> Iterator[Finding]:
+    standing = restores.standing(tx)
+    if sign := restores.judge(tx, store.dialect.shown, standing, store.marks().read(standing.fleet), 0.0).went_back:
+        yield Finding("restore", "problem", f"The store may have gone back in time: {sign}. See: becalm recovery")
+    folder = marks.state_folder()
+    if not os.access(next(each for each in (folder, *folder.parents) if os.path.exists(each)), os.W_OK):
+        remedy = "Name a folder that lasts with XDG_STATE_HOME."
+        yield Finding("restore", "warning", f"{folder} cannot be written, so some restores go unnoticed. {remedy}")
 
 
 def _workers(tx: Tx) -> Iterator[Finding]:

@@ -1,8 +1,7 @@
 """The Fleet: every operator action that needs no agent code."""
 
-from becalm.fleet import breakers as breaking
-from becalm.fleet import budgets as budgeting
 from becalm.fleet import (
+    backups,
     bundles,
     checkup,
     decisions,
@@ -20,7 +19,10 @@ from becalm.fleet import (
     stopping,
     team,
 )
+from becalm.fleet import breakers as breaking
+from becalm.fleet import budgets as budgeting
 from becalm.fleet import ledger as attesting
+from becalm.fleet import recovery as recovering
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import tokens as access
 from becalm.fleet.operator import Operator, action
@@ -89,3 +91,7 @@ class Fleet(Operator):
 
     forget_worker = action(team.forget_worker)
     prune = action(housekeeping.prune)
+    backup = action(backups.backup)
+    restore = action(backups.restore)
+    recovery = action(recovering.recovery)
+    clear_recovery = action(recovering.clear_recovery)

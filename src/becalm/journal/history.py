@@ -26,6 +26,8 @@ class History:
         self.streaks = Streaks()
         self.park: Entry | None = None
         self.park_position = self.resolved_position = -1
+        self.news_position = -1
+        """The latest entry that told the agent something which another try might not have."""
         self.end: Entry | None = None
         self.cancelled = False
         self.events: list[tuple[int, Event]] | None = []
@@ -93,6 +95,8 @@ class History:
     def _outcome(self, entry: Entry) -> None:
         record = self._record(entry)
         record.outcome = entry
+        if "found" not in entry and (record.kind, record.name) != ("wait", "sleep"):
+            self.news_position = self.position
         self.streaks.note(record, entry)
         if self.events is not None and not record.parent:
             self.events.append((self.position, record))
@@ -102,7 +106,11 @@ class History:
 
     def _intent(self, entry: Entry) -> None:
         record = self._record(entry)
-        record.kind, record.intent = "effect", record.intent or entry
+        if record.intent and "restored" in record.intent and "restored" not in entry and not record.unsure:
+            # No forgotten attempt took place, so this is the first.
+            record.intent = entry | ({"sent": record.intent["sent"]} if "sent" in record.intent else {})
+        record.kind, record.intent, record.intent_position = "effect", record.intent or entry, self.position
+        record.presumed = "restored" in entry and (record.presumed or not record.unsure)
         record.unknown = record.unsure
         record.attempting, record.failure, record.taken = True, None, False
         for outer in self.ancestors(record):
@@ -167,6 +175,8 @@ class History:
 
     def _event(self, entry: Entry) -> None:
         self.cancelled = self.cancelled or entry["is"] == "cancel"
+        if not entry.get("timer", "").startswith("sleep"):
+            self.news_position = self.position
         if self.events is not None:
             self.events.append((self.position, entry))
 
@@ -222,7 +232,7 @@ class History:
                 self.aside.append(record)
         self._drop_events(ids, entry["from"])
         self.streaks = Streaks()
-        self.end = None
+        self.end, self.news_position = None, self.position
 
     def _drop_events(self, ids: set[str], timers_from: int) -> None:
         if self.events is not None:

@@ -21,6 +21,10 @@ class Record:
     decision: Entry | None = None
     intent: Entry | None = None
     """An effect's first intent, which fixes its key and its arguments."""
+    intent_position: int = -1
+    """Where its latest intent stands in the journal."""
+    presumed: bool = False
+    """Its outcome is unknown for no other reason than that a restore may have lost an attempt."""
     attempting: bool = False
     unknown: bool = False
     """An earlier attempt ended without telling whether the effect happened."""

@@ -14,7 +14,7 @@ from becalm.store import runs, scopes
 from becalm.store.connection import Tx
 from becalm.store.events import Event
 from becalm.store.pages import Item
-from becalm.store.workers import LOST_COMMITS
+from becalm.store.restored_runs import LOST_COMMITS
 
 HOLD_TOPICS = ("budget", "tripwire", "breaker", "crashes", "lost_commits")
 TOPICS = (*HOLD_TOPICS, "budget_warning", "review", "in_doubt", "refused", "failed")

@@ -100,7 +100,7 @@ def _hold(page: Page, runs: Sequence[str], holds: Sequence[str]) -> tuple[str, s
     if page.topic == "tripwire":
         return f"paused by the tripwire on {name}", why, [look, f"becalm replay {shell(runs[0])} FILE", resume]
     if page.topic == "lost_commits":
-        return "paused because the store lost commits", f"{why} Check for those before you resume.", [look, resume]
+        return "paused because the store lost commits", why, ["becalm recovery", resume]
     return "paused after repeated crashes", why, [look, resume]
 
 

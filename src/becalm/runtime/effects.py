@@ -8,15 +8,16 @@ from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.errors import BadInput, NotHappened, Rejected, Unstorable, UsageError
+from becalm.model.names import shell
 from becalm.model.typed import coerce_result
-from becalm.runtime import approval, bodies, costs, doubts, gate
+from becalm.runtime import approval, bodies, costs, doubts, gate, restored
 from becalm.runtime.arguments import by_name
 from becalm.runtime.bodies import Attempt
 from becalm.runtime.frames import Abandoned, Call
 from becalm.runtime.policies import Retry, backoff_s
 from becalm.runtime.specs import is_async
 from becalm.runtime.steps import ending_of
-from becalm.store import inbox, workers
+from becalm.store import inbox, restored_runs, workers
 from becalm.store.connection import Tx
 
 UNDER_THE_SAME_KEY = Retry(attempts=3)
@@ -58,7 +59,8 @@ async def _advance(call: Call) -> bool:
     await gate.clear(call)
     if record.failure is not failure or record.known is not None:
         return False
-    if not record.unsure or (may_retry and _key_holds(call, record)):
+    forgotten = restored.may_have_run(call) and not (failure or {}).get("happened")
+    if forgotten or not record.unsure or (may_retry and _key_holds(call, record)):
         return await _try(call, _sent(call, record))
     await _recover(call, record)
     return False
@@ -89,6 +91,9 @@ async def _try(call: Call, trees: Mapping[str, Tree]) -> bool:
     intent = call.entry("intent", key=call.key, idempotent_s=spec.idempotent_s)
     if not (call.record and call.record.intent) and (call.record is not None or trees != call.arguments.trees):
         intent["sent"] = dict(trees)
+    if restored.may_have_run(call):
+        await ex.log.append(restored.forgotten_intent(call, intent))
+        return False
     if not await gate.admit(call, trees, ex.log.small(intent)):
         return False
     if (record := call.record) is not None and record.unknown and not _key_holds(call, record):
@@ -130,8 +135,12 @@ def _entry_for(call: Call, attempt: Attempt) -> Entry:
 async def _recover(call: Call, record: Record) -> None:
     """Learn whether the effect happened: by looking it up, or else from a person."""
     ex, failure, pokes_seen = call.ex, record.failure or {}, call.ex.pokes
+    if record.presumed and await _is_cleared(call):
+        return await ex.log.append(call.entry("looked_up"))
     if failure.get("happened"):
         why = f"happened, but its result could not be stored. {failure['error']['message']}"
+    elif call.spec.reconcile is None and record.presumed:
+        why = "may have happened after the time that the store was restored to"
     elif call.spec.reconcile is None:
         error = failure.get("error")
         cause = f"raised {error['class']}: {error['message']}".removesuffix(": ") if error else "was cut off"
@@ -142,11 +151,23 @@ async def _recover(call: Call, record: Record) -> None:
     else:
         # Asked first: a "no" counts only if the earlier worker had stopped before the look-up began.
         doubt = await ex.session.transact(lambda batch: _against_a_no(batch.tx, ex.run.n, call.key), exclusive=False)
+        if doubt is None and (record.intent or {}).get("other_key"):
+            doubt = "may have happened after the time that the store was restored to, under another key"
         problem = await _look_up(call, record, trust_no=doubt is None)
         if problem is None:
-            return
+            return None
         why = doubt or f"may have happened: {problem}"
-    await doubts.wait_for_a_person(call, record, f"{call.spec.name} {why}", pokes_seen)
+    if record.presumed:
+        why += f". If the run made no effect after that time, use `becalm recovery clear {shell(ex.run.id)}`"
+    return await doubts.wait_for_a_person(call, record, f"{call.spec.name} {why}", pokes_seen)
+
+
+async def _is_cleared(call: Call) -> bool:
+    """Whether a person has said that the run made no effect which the store forgot."""
+    ex = call.ex
+    if not await ex.session.transact(lambda batch: restored_runs.among(batch.tx, [ex.run.n]), exclusive=False):
+        ex.restored = None
+    return ex.restored is None
 
 
 def _against_a_no(tx: Tx, run: int, key: str) -> str | None:
@@ -196,5 +217,6 @@ async def _finish_with_known(call: Call, record: Record, known: Entry) -> bool:
                 call, record, f"{call.spec.name} happened, but the result given for it does not fit. {error}"
             )
             return False
-    ex.log.finish(call, call.entry("outcome", result=ex.history.parts.unpack(result), at=ex.now()))
+    found = {"found": True} if known["is"] == "looked_up" and restored.finding_repeats_the_past(call) else {}
+    ex.log.finish(call, call.entry("outcome", result=ex.history.parts.unpack(result), at=ex.now(), **found))
     return True

@@ -52,7 +52,7 @@ class Execution:
         for _, decision in checkpoint.decisions:
             self.log.note(decision)
         self._decisions = [n for n, _ in checkpoint.decisions]
-        self._parked_s = checkpoint.parked_s
+        self._parked_s, self.restored = checkpoint.parked_s, checkpoint.restored
 
         self.top = Frame(self, None)
         self.root: asyncio.Task[None] | None = None

@@ -7,8 +7,9 @@ from becalm.journal import chain, entries
 from becalm.journal.chain import BrokenChain
 from becalm.journal.entries import Entry
 from becalm.journal.history import History
-from becalm.store import holds, inbox, journals
+from becalm.store import holds, inbox, journals, restored_runs
 from becalm.store.connection import Tx
+from becalm.store.restored_runs import Restored
 from becalm.store.runs import RunRow
 
 
@@ -20,6 +21,8 @@ class Checkpoint:
     """What operators decided since the last execution, with each decision's place in the inbox."""
     parked_s: float = 0.0
     """How long it has been parked, not counting holds."""
+    restored: Restored | None = None
+    """Set if the run may have gone further than this, because the store went back in time."""
 
     def history(self) -> History:
         """The journal without the waiting decisions. Raises BrokenChain."""
@@ -47,7 +50,8 @@ class Checkpoint:
 def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
     links = journals.links(tx, [(run.n, run.base_seq - 1) for run in runs])
     decisions = inbox.decisions(tx, [run.n for run in runs])
-    loaded = [Checkpoint(run, links[run.n], decisions.get(run.n, [])) for run in runs]
+    restored = restored_runs.among(tx, [run.n for run in runs])
+    loaded = [Checkpoint(run, links[run.n], decisions.get(run.n, []), restored=restored.get(run.n)) for run in runs]
     for checkpoint in loaded:
         if (since := _timers_running_since(checkpoint.links)) is not None:
             checkpoint.parked_s = holds.unheld_seconds(tx, checkpoint.run.subject, since)

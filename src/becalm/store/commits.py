@@ -6,17 +6,17 @@ from becalm.store.connection import Tx
 
 KEPT_S = 3600.0
 
-Mark = tuple[float, str]
+Stamp = tuple[float, str]
 
 
-def leave_mark(tx: Tx) -> Mark:
+def leave_stamp(tx: Tx) -> Stamp:
     # Not the server's transaction id: after a crash, another transaction may be given the same one.
-    mark = (tx.now, secrets.token_hex(8))
+    stamp = (tx.now, secrets.token_hex(8))
     tx.run("DELETE FROM commits WHERE at < ?", tx.now - KEPT_S)
-    tx.run("INSERT INTO commits (at, token) VALUES (?, ?)", *mark)
-    return mark
+    tx.run("INSERT INTO commits (at, token) VALUES (?, ?)", *stamp)
+    return stamp
 
 
-def landed(tx: Tx, mark: Mark) -> bool:
+def landed(tx: Tx, stamp: Stamp) -> bool:
     """Needs the store's lock, so that the transaction in question is over."""
-    return bool(tx.run("SELECT 1 FROM commits WHERE at = ? AND token = ?", *mark))
+    return bool(tx.run("SELECT 1 FROM commits WHERE at = ? AND token = ?", *stamp))

@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 Mode = Literal["read", "shared", "exclusive"]
@@ -32,6 +33,23 @@ class Query(NamedTuple):
     """Whether it locks the rows that it finds."""
 
 
+class Identity(NamedTuple):
+    """What tells a database from a copy of it. No part has a space."""
+
+    data: str
+    """SQLite's file, or the OIDs of PostgreSQL's tables."""
+    cluster: str = ""
+    version: str = ""
+    timeline: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "Identity":
+        return cls(*text.split(" "))
+
+
 class Tx(ABC):
     """A connection, in a transaction.
 
@@ -54,6 +72,8 @@ class Tx(ABC):
     began: float
     """This process's monotonic time at `now`."""
     woke: bool
+    identity: Identity
+    """Known in every transaction that may write."""
     answers: list[Rows]
     """To the queries that it began with."""
 
@@ -123,6 +143,8 @@ class Dialect(ABC):
 
     shown: str
     """Where the store is, with no password."""
+    marks_folder: Path | None = None
+    """Where marks are kept beside the store, for processes that share nothing else."""
 
     @abstractmethod
     def connect(self, *, create: bool, patience_s: float) -> Tx:

@@ -9,9 +9,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
-from becalm.store import commits, migrations
+from becalm.store import commits, marks, migrations, restores
 from becalm.store.connection import Dialect, Mode, Query, Tx
-from becalm.store.sqlite import SQLite
+from becalm.store.marks import Marks
+from becalm.store.sqlite import SQLite, keep_private
 
 DEFAULT_PATH = ".becalm/fleet.db"
 PATIENCE_S = 30.0
@@ -30,12 +31,24 @@ class Store:
         self.dialect = dialect_for(given)
         self.url = f"sqlite:///{self.dialect.shown}" if isinstance(self.dialect, SQLite) else given
         self._patience_s = patience_s
+        self._mark_folders = [*filter(None, [self.dialect.marks_folder]), marks.state_folder()]
         self._exists = self.has_written = False
         self._start_pool()
 
     def init(self) -> int:
         """Create or upgrade the store. Returns the format that it had, 0 for none."""
-        return self._migrate(upgrade=True)
+        found = self.upgrade()
+        with self.write():  # It notes the database's identity, before any backup is taken.
+            return found
+
+    def upgrade(self) -> int:
+        found = self._migrate(upgrade=True)
+        if found == 1 and isinstance(self.dialect, SQLite):  # That format's files were readable by all.
+            keep_private(self.dialect.path)
+        return found
+
+    def marks(self) -> Marks:
+        return Marks(self._mark_folders)
 
     def create_if_embedded(self) -> None:
         if self.dialect.creates_on_use and not self._exists:
@@ -51,15 +64,23 @@ class Store:
 
     @contextmanager
     def write(self) -> Iterator[Tx]:
-        """A transaction that no other writer overlaps. If the commit's reply is lost, it finds out what happened."""
-        mark, self.has_written = None, True
+        """A transaction that no other writer overlaps. If the commit's reply is lost, it finds out what happened.
+
+        It first holds the fleet if the store went back in time, since its own mark would cover up the evidence.
+        """
+        stamp = mark = None
+        outside, self.has_written = self.marks(), True
         try:
             with self.transaction("exclusive") as tx:
+                restores.check(tx, self.dialect.shown, outside)
                 yield tx
-                mark = commits.leave_mark(tx) if self.dialect.remote else None
+                mark = restores.mark_of_events(tx, self.dialect.shown)
+                stamp = commits.leave_stamp(tx) if self.dialect.remote else None
         except StoreUnavailable:
-            if mark is None or not self._landed(mark):
+            if stamp is None or not self._landed(stamp):
                 raise
+        if mark is not None:
+            outside.write(mark)
 
     @contextmanager
     def transaction(self, mode: Mode, queries: Sequence[Query] = ()) -> Iterator[Tx]:
@@ -87,12 +108,12 @@ class Store:
         self._pid = os.getpid()
         weakref.finalize(self, _close_all, self._idle, self._pid)
 
-    def _landed(self, mark: commits.Mark) -> bool:
+    def _landed(self, stamp: commits.Stamp) -> bool:
         deadline = time.monotonic() + self._patience_s
         while True:
             try:
                 with self.transaction("shared") as tx:
-                    return commits.landed(tx, mark)
+                    return commits.landed(tx, stamp)
             except StoreUnavailable as error:
                 if time.monotonic() > deadline:
                     raise StoreUnavailable(

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
-from becalm.store.connection import Columns, Dialect, FleetRow, Mode, Query, Row, Rows, Tx
+from becalm.store.connection import Columns, Dialect, FleetRow, Identity, Mode, Query, Row, Rows, Tx
 from becalm.store.sqlite import no_store
 
 try:
@@ -49,6 +49,17 @@ _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "
 _SETTINGS = "SELECT set_config('search_path', 'becalm', true), set_config('jit', 'off', true)"
 _FLEET = """SELECT format, version, rules, extract(epoch FROM clock_timestamp())::float8 + clock_offset,
                    pg_backend_pid() FROM fleet"""
+
+# Asked with every write, because a pooler can change the server without breaking the connection.
+# Aurora has no WAL files, and its replicas share the primary's storage.
+_IDENTITY = Query(
+    """SELECT concat_ws('.', 'fleet'::regclass::oid, 'runs'::regclass::oid, 'journal'::regclass::oid),
+              (SELECT system_identifier || '.' || oid FROM pg_control_system(), pg_database
+               WHERE datname = current_database()),
+              (current_setting('server_version_num')::int / 10000)::text,
+              CASE WHEN pg_is_in_recovery() OR to_regproc('aurora_version') IS NOT NULL THEN ''
+                   ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END"""
+)
 
 
 class Postgres(Dialect):
@@ -151,12 +162,15 @@ class _Connection(Tx):
         return self.run(_with_given(sql, shape), *_by_column(shape, given), *params) if given else []
 
     def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]:
+        asked = queries if mode == "read" else (*queries, _IDENTITY)
         try:
-            (format, version, rules, now, self._db.backend), answers = self._open(mode, _FLEET, queries)
+            (format, version, rules, now, self._db.backend), answers = self._open(mode, _FLEET, asked)
         except psycopg.errors.UndefinedTable:
             raise no_store(self._shown) from None
         except psycopg.errors.UndefinedColumn:
             raise self._not_a_store() from None
+        if mode != "read":
+            self.identity = Identity(*answers.pop()[0])
         # A pooler makes up the process id that it reports, and may lose a prepared statement between transactions.
         direct = self._db.backend == self._db.pgconn.backend_pid
         # The best plan for a listing depends on its values, such as how rare a status is.

@@ -13,7 +13,7 @@ from becalm.model.names import shell
 from becalm.model.scope import Subject
 from becalm.model.status import Status
 from becalm.rules.holds import Hold
-from becalm.store import journals, scopes
+from becalm.store import journals, restored_runs, scopes
 from becalm.store.connection import Row, Tx, columns
 from becalm.store.scopes import Sql
 
@@ -98,6 +98,7 @@ def create(tx: Tx, new: Sequence[NewRun]) -> list[bytes]:
     journals.append(tx, [(numbers[run.id], 0, run.start, hash) for run, hash in zip(new, hashes, strict=True)])
     tags = [(numbers[run.id], key, value) for run in new for key, value in _tags(run)]
     tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)
+    restored_runs.add_new(tx, list(numbers.values()))
     tx.wake_workers()
     return hashes
 
@@ -227,7 +228,7 @@ def ask_to_cancel(tx: Tx, numbers: Sequence[int], how: str) -> None:
 
 
 def delete(tx: Tx, numbers: Sequence[int]) -> None:
-    for table in ("journal", "tags", "inbox", "artifacts", "spend", "reviews", "ghosts"):
+    for table in ("journal", "tags", "inbox", "artifacts", "spend", "reviews", "ghosts", "restored_runs"):
         tx.run(f"DELETE FROM {table} WHERE run IN (?...)", list(numbers))
     tx.run("DELETE FROM accounts WHERE run IN (SELECT id FROM runs WHERE n IN (?...))", list(numbers))
     tx.run("DELETE FROM runs WHERE n IN (?...)", list(numbers))

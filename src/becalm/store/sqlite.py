@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import Any, ClassVar
 import apsw
 
 from becalm.model.errors import StoreError, StoreUnavailable
-from becalm.store.connection import Columns, Dialect, FleetRow, Mode, Query, Row, Rows, Tx
+from becalm.store import file_identity
+from becalm.store.connection import Columns, Dialect, FleetRow, Identity, Mode, Query, Row, Rows, Tx
 
 APPLICATION_ID = 0x42434C4D  # "BCLM"
 BULK_ROWS = 256
@@ -39,13 +41,14 @@ class SQLite(Dialect):
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.shown = str(self.path)
+        self.marks_folder = Path(f"{self.path}-marks")
 
     def connect(self, *, create: bool, patience_s: float) -> Tx:
         try:
             if self.path.is_dir():
                 raise StoreError(f"{self.path} is a folder. Name the store's file, such as {self.path}/fleet.db.")
             if create:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             elif not self.path.exists():
                 raise no_store(self.shown)
             return _Connection(self.path, create, patience_s)
@@ -58,6 +61,14 @@ class SQLite(Dialect):
 
     def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
         return lambda: None  # A poll costs microseconds here, so polling is all there is.
+
+
+def keep_private(path: Path) -> None:
+    """Let only those who may write the store read it: it holds users' data, and notifiers' credentials."""
+    for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        with suppress(FileNotFoundError, PermissionError):  # The file may be another user's. `doctor` says so.
+            mode = file.stat().st_mode
+            file.chmod(mode & (0o700 | (0o070 if mode & 0o020 else 0) | (0o007 if mode & 0o002 else 0)))
 
 
 def no_store(where: str) -> StoreError:
@@ -79,6 +90,7 @@ class _Connection(Tx):
         self._db.set_busy_handler(self._wait_for_lock)
         try:
             self._check_file(create)
+            self.identity = Identity(file_identity.of(path))
             self.script("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
         except BaseException:
             self.close()
@@ -95,6 +107,7 @@ class _Connection(Tx):
             raise self._not_a_store()
         if not create:
             raise no_store(str(self._path))
+        keep_private(self._path)  # Before the log exists, which is given the same mode.
         deadline = time.monotonic() + self._patience_s
         while True:  # Changing the journal mode does not use the busy handler.
             try:

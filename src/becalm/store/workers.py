@@ -18,7 +18,6 @@ from becalm.store.scopes import Sql
 
 LEASE_S = 10.0
 DEAD_AFTER_S = 600.0
-LOST_COMMITS = "lost-commits"
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class WorkerRow:
     seen_at: float = 0.0
     batch: int = 0
     expired: int = 0
+    vouched_for: str = ""
     report: dict[str, Any] = field(default_factory=dict)
     """rules (the version that its gates enforce), delays (hold numbers), in_flight, and draining."""
 
@@ -79,11 +79,20 @@ def renew(tx: Tx, id: str, batch: int) -> None:
     tx.run("UPDATE workers SET batch = ?, seen_at = ?, expired = 0 WHERE id = ?", batch, tx.now, id)
 
 
-def hold_for_lost_commits(tx: Tx) -> None:
-    """Stop the fleet, because its journals may have forgotten effects. Needs an exclusive transaction."""
-    if not any(hold.id == LOST_COMMITS for hold in holds.active(tx)):
-        reason = "The store lost commits, in a failover or a restore. Effects that it forgot would happen again."
-        holds.place(tx, SYSTEM, Scope(), reason, id=LOST_COMMITS)
+def vouch(tx: Tx, id: str) -> None:
+    """The worker has found all its commits in the database as it now is."""
+    tx.run("UPDATE workers SET vouched_for = ?, seen_at = ? WHERE id = ?", str(tx.identity), tx.now, id)
+
+
+def last_commits(tx: Tx, ids: Sequence[str]) -> dict[str, int]:
+    """The number of each worker's last commit, also if it has been removed."""
+    sql = """SELECT id, max(batch) FROM (SELECT id, batch FROM workers WHERE id IN (?...)
+             UNION ALL SELECT id, batch FROM former_workers WHERE id IN (?...)) known GROUP BY id"""
+    return dict(tx.run(sql, list(ids), list(ids))) if ids else {}
+
+
+def any_removed_under(tx: Tx, identity: str) -> bool:
+    return bool(tx.run("SELECT 1 FROM former_workers WHERE identity = ? LIMIT 1", identity))
 
 
 def publish(tx: Tx, id: str, report: dict[str, Any]) -> None:
@@ -161,6 +170,12 @@ def bury(tx: Tx, id: str) -> None:
     """Remove a worker that is known to have nothing in flight."""
     _free_runs(tx, id)
     runs.poke(tx, tx.column("DELETE FROM ghosts WHERE worker = ? RETURNING run", id))
+    tx.run(
+        """INSERT INTO former_workers (id, batch, identity) SELECT id, batch, ? FROM workers WHERE id = ?
+           ON CONFLICT (id) DO UPDATE SET batch = excluded.batch, identity = excluded.identity""",
+        str(tx.identity),
+        id,
+    )
     tx.run("DELETE FROM workers WHERE id = ?", id)
 
 

@@ -5,15 +5,16 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from becalm.model.errors import StoreError, StoreUnavailable
-from becalm.store import claims, workers
+from becalm.store import claims, restores, workers
 from becalm.store.batch import Batch, Rules, Write, lost_claims
 from becalm.store.connection import Tx
 from becalm.store.database import Store
+from becalm.store.witness import Forgotten, Witness
 from becalm.store.workers import WorkerRow
 
 log = logging.getLogger("becalm")
@@ -39,8 +40,8 @@ class News:
     heads: dict[Any, tuple[int, bytes, int]] = field(default_factory=dict)
 
 
-class _Forgotten(Exception):
-    """The store lacks commits that it had confirmed."""
+class _Unchecked(Exception):
+    """This worker has yet to check that the database, as it now is, has lost nothing."""
 
 
 class Writer:
@@ -60,8 +61,13 @@ class Writer:
         self._rules, self._version, self._batch = Rules(), -1, 0
         self._published: dict[str, Any] | None = None
         self._connected_since = self._sweep_due = 0.0
+        self._witness = Witness(store, worker.id)
 
     def run(self) -> None:
+        with closing(self._witness):
+            self._work()
+
+    def _work(self) -> None:
         while not self.stopped and not self.retiring:
             # A short lease falls due sooner than the next poll.
             wait_s = min(self._store.dialect.poll_s, max(0.0, self.report_due - time.monotonic()))
@@ -84,20 +90,30 @@ class Writer:
         exclusive = any(write.exclusive for write in writes or ())
         queries = (workers.standing(self._worker.id), lost_claims(writes or ()))
         tried: News | None = None
-        failures = 0
+        failures, unchecked = 0, self._witness.identity is None
         while not self.stopped:
             began = time.monotonic()
             try:
+                if unchecked:
+                    self._check_database()
+                    unchecked = False
+                    continue
                 with self._store.transaction("exclusive" if exclusive else "shared", queries) as tx:
                     tried, landed = self._attempt(tx, writes, tried)
                     self.syncing.set()
+            except _Unchecked:
+                unchecked = True
+                continue
             except StoreUnavailable as error:
                 self._lose_contact(error)
                 time.sleep(RETRY_S[min(failures, len(RETRY_S) - 1)])
                 failures += 1
                 continue
-            except _Forgotten:
+            except Forgotten:
                 self._stop_the_fleet()
+            # Before an effect can begin. Steps are safe to repeat, so the next beat is soon enough for them.
+            if writes is None or self.retiring or any(write.action for write in writes):
+                self._witness.note(self._batch)
             for claim, head in tried.heads.items():
                 claim.seq, claim.hash, claim.calls = head
             if not landed:  # Otherwise its lease and news are old, and nothing may start until the next commit.
@@ -107,19 +123,20 @@ class Writer:
             return
 
     def _attempt(self, tx: Tx, writes: list[Write] | None, tried: News | None) -> tuple[News, bool]:
-        if tx.version < self._version:  # This tells even where the worker's own row was lost too.
-            raise _Forgotten
+        if tx.identity != self._witness.identity:
+            raise _Unchecked
         standing, lost = tx.answers
         last, expired = standing[0] if standing else (None, self._batch > 1)
         if last == self._batch and tried is not None:
             return tried, True  # The commit landed, and only its reply was lost.
         if last is None:
+            self._witness.find_commits(tx, self._batch - 1)
             if not workers.register(tx, self._worker, self._batch):
                 raise StoreUnavailable("A commit reached the store late.")  # The next try recognises it.
         elif last == self._batch - 1:
             workers.renew(tx, self._worker.id, self._batch)
         else:
-            raise _Forgotten
+            raise Forgotten
         if expired:
             self._published = None
         batch = Batch(tx, self._rules.refreshed(tx))
@@ -137,18 +154,25 @@ class Writer:
         news.settled = batch.books.settled
         return news, False
 
+    def _check_database(self) -> None:
+        """Nothing is claimed and no call starts until the store is known to be whole, or the fleet is held."""
+        began = time.monotonic()
+        while not self.stopped and not self._witness.check(self._batch - 1, waited_s=time.monotonic() - began):
+            self._lose_contact(StoreUnavailable("The store failed over, and not every worker has vouched for it yet."))
+            time.sleep(RETRY_S[2])
+
     def _stop_the_fleet(self) -> NoReturn:
         """The claims and journals in memory are ahead of the store, so nothing of them may be written."""
         self.away = "The store has lost commits."
         while not self.stopped:
             with suppress(StoreUnavailable):
                 with self._store.write() as tx:
-                    workers.hold_for_lost_commits(tx)
+                    restores.hold(tx, "it lacks commits that it had confirmed to a worker")
                 break
             time.sleep(RETRY_S[-1])
         raise StoreError(
             f"The store at {self._store.dialect.shown} has lost commits that it had confirmed, so this worker stopped "
-            f"and the fleet is held. Check which effects it forgot, and then: becalm resume {workers.LOST_COMMITS}"
+            "and the fleet is held. See what to do: becalm recovery"
         )
 
     def _news(self, tx: Tx, rules: Rules) -> News:
@@ -172,6 +196,7 @@ class Writer:
         self._sweep_due = now + self._beat_s
         watched_s = now - self._connected_since if now < self.leased_until and not self.away else 0.0
         with self._store.read() as tx:
+            self._witness.follow(tx)
             needed = any(workers.overdue(tx, watched_s))
         if needed:
             with self._store.write() as tx:

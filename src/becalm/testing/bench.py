@@ -1,6 +1,7 @@
 """A temporary store, and a worker for it."""
 
 import asyncio
+import shutil
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
 from becalm.runtime.agents import Agent
 from becalm.runtime.frames import outside
-from becalm.store import clock
+from becalm.store import clock, marks, restores
 from becalm.testing.bodies import Bodies
 from becalm.testing.idling import skip_waits
 from becalm.testing.mortal import MortalWorker
@@ -65,5 +66,7 @@ class Bench:
         return replace(detail, result=self.fleet.result(run, agent=self._agents.get(detail.agent)))
 
     def close(self) -> None:
+        with self.fleet._store.read() as tx:
+            shutil.rmtree(marks.state_folder() / restores.standing(tx).fleet, ignore_errors=True)
         self.fleet._store.close()
         self._folder.cleanup()

@@ -23,6 +23,8 @@ _WORDS = {
     "send": "sent a message on {topic}",
     "start": "started a run of {agent}",
     "prune": "deleted a finished run",
+    "restore": "put a backup in the store's place",
+    "cleared": "said that a run made no effect which the restored store forgot",
     "forget": "declared the worker {worker} dead",
     "grant": "granted ${usd} to the budget {budget}",
     "budget_set": "set the budget {budget}",

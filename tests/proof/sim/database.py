@@ -29,6 +29,8 @@ class Database(sqlite.SQLite):
         self.mishaps = defaultdict(list)
         """By process: what is to befall its next commits that change something."""
         self.listeners = {}
+        self.marks = defaultdict(dict)
+        """By machine and name."""
         self._commits, self._waiters = 0, Waiters()
         self.direct, empty = shared()
         """For looking and meddling from outside. It is never slow and never fails."""

@@ -146,6 +146,25 @@ class Executor:
         pass
 
 
+class Marks:
+    """Each machine has its own."""
+
+    def __init__(self, folders):
+        self._kept = present.database.marks[present.scheduler.process.machine]
+
+    def read(self, fleet):
+        return list(self._kept.values())
+
+    def write(self, mark, *, keep_open=False):
+        self._kept[mark.name] = mark
+
+    def delete(self, mark):
+        self._kept.pop(mark.name, None)
+
+    def close(self):
+        pass
+
+
 def wait(futures, timeout):
     (future,), done = futures, Event()
     future.add_done_callback(lambda _: done.set())
@@ -182,6 +201,7 @@ _SWAPS = {
 _OUTSIDE = {
     "becalm.runtime.policies._jitter": SimpleNamespace(uniform=lambda a, b: present.scheduler.rng.uniform(a, b)),
     "becalm.store.database.dialect_for": lambda url: present.database,
+    "becalm.store.database.Marks": Marks,
     "becalm.store.process.start_of": lambda pid: present.scheduler.process.name,
     "becalm.store.process.is_gone": _is_gone,
     "becalm.notify.senders.send": lambda notifier, message: present.world.page(message),
