@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import becalm.errors as errors
+from becalm.journal.added import register_type
 from becalm.model.errors import Rejected
 from becalm.runtime.agents import agent
 from becalm.runtime.artifacts import save_artifact
@@ -44,6 +45,7 @@ __all__ = [
     "now",
     "patched",
     "receive",
+    "register_type",
     "replaying",
     "run",
     "save_artifact",

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import dis
 import functools
+import importlib.util
 import inspect
 import operator
 import sys
@@ -11,7 +13,7 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from becalm.journal.trees import Tree
+from becalm.journal.trees import Tree, from_text, to_text
 from becalm.model.errors import Refused
 from becalm.model.signatures import annotations_of
 
@@ -19,6 +21,7 @@ Fits = Callable[[type], bool]
 
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 _MAX_TYPE_DEPTH = 10
+RECORDED_AS = "__becalm_recorded_as__"
 
 # Holds names and not classes, so that a module imported afresh is never answered with its old class.
 _moved_to: dict[str, str] = {}
@@ -27,11 +30,22 @@ _moved_to: dict[str, str] = {}
 class Context:
     """What an encode and a decode share and the store never sees: live classes and secrets."""
 
-    __slots__ = ("classes", "secrets")
+    __slots__ = ("added_types", "classes", "code", "mask", "secrets")
 
     def __init__(self, classes: dict[str, type] | None = None, secrets: list[object] | None = None) -> None:
         self.classes = {} if classes is None else classes
         self.secrets = secrets
+        self.added_types = True
+        """Whether to store libraries' types and registered ones."""
+        self.mask: Callable[[str], str] | None = None
+        """Takes secrets out of errors and URLs."""
+        self.code: Callable[..., object] | None = None
+        """The function that made the value. What its body imports may be imported to find a class."""
+
+    def without_secrets(self) -> "Context":
+        context = Context(self.classes)
+        context.added_types, context.mask, context.code = self.added_types, self.mask, self.code
+        return context
 
 
 def key_of(cls: type) -> str:
@@ -93,6 +107,17 @@ def find(tree: Tree, context: Context, fits: Fits, *, resembles: Fits | None = N
 
     A class found in another module than the recorded one must pass `resembles` too.
     """
+    try:
+        return _find(tree, context, fits, resembles)
+    except Refused:
+        if context.code is not None and _import_as(context.code, tree["$module"]):
+            return find(tree, context, fits, resembles=resembles)
+        if (cls := _generic_again(tree, context)) is None or not fits(cls):
+            raise
+        return cls
+
+
+def _find(tree: Tree, context: Context, fits: Fits, resembles: Fits | None) -> Any:
     module, qualname = tree["$module"], tree["class"]
     key = f"{module}:{qualname}"
     cls = context.classes.get(key)
@@ -118,16 +143,75 @@ def find(tree: Tree, context: Context, fits: Fits, *, resembles: Fits | None = N
     return cls
 
 
-def _parametrize(tree: Tree, context: Context) -> Any:
+def _import_as(fn: Callable[..., object], module: str) -> bool:
+    """Import what the function's body imports from the module's package, as a replay skips that body.
+
+    The code names what is imported, and the store does not. Returns whether anything new was loaded.
+    """
+    before, fn = len(sys.modules), inspect.unwrap(fn)
+    for name in _imports(getattr(fn, "__code__", None)):
+        with contextlib.suppress(ImportError, TypeError):
+            name = importlib.util.resolve_name(name, fn.__globals__.get("__package__"))
+            if name.partition(".")[0] == module.partition(".")[0]:
+                importlib.import_module(name)
+    return len(sys.modules) > before
+
+
+def _imports(code: object) -> Iterator[str]:
+    if not isinstance(code, types.CodeType):
+        return
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            module = "." * level.argval + step.argval
+            yield module
+            yield from (f"{module}.{name}" if step.argval else module + name for name in names.argval or ())
+    for constant in code.co_consts:
+        yield from _imports(constant)
+
+
+def _generic_again(tree: Tree, context: Context) -> type | None:
+    """A class for a generic model that no loaded code has given these parameters, such as `Page[Literal["a"]]`."""
+    name, bracket, _ = tree["class"].partition("[")
+    if not bracket and "origin" not in tree:
+        return None
+    with contextlib.suppress(Refused):
+        # Only under its recorded name, which is part of the digest of any call that is given the value.
+        if "origin" in tree and (cls := _parametrize(tree, context, True)).__qualname__ == tree["class"]:
+            return typing.cast(type, cls)
+    named = tree.get("origin") or {"class": name, "$module": tree["$module"]}
+    try:
+        origin = find(named, context, is_model)
+    except Refused:  # The name leaves out any class that it is defined in.
+        found = [cls for cls in _all_classes() if (cls.__name__, cls.__module__) == (name, tree["$module"])]
+        if not found or not is_model(origin := found[-1]):
+            return None
+    recorded = {key: tree[key] for key in ("class", "$module", "origin", "parameters") if key in tree}
+    return _stand_in(origin, to_text(recorded))
+
+
+@functools.lru_cache(maxsize=1024)
+def _stand_in(origin: Any, recorded: str) -> type:
+    """A subclass that equals the original and is recorded as it was. It does not check its parameters."""
+    name = from_text(recorded)
+    cls: Any = type(origin)(name["class"], (origin,), {"__module__": name["$module"], "__qualname__": name["class"]})
+    cls.__pydantic_generic_metadata__ = {"origin": origin, "args": (), "parameters": ()}
+    setattr(cls, RECORDED_AS, name)
+    return typing.cast(type, cls)
+
+
+def _parametrize(tree: Tree, context: Context, with_none: bool = False) -> Any:
     """Rebuild `Page[Item]`, which may have existed only inside a step that replay skips."""
     if "union" in tree:
-        return functools.reduce(operator.or_, (_parameter(each, context) for each in tree["union"]))
+        return functools.reduce(operator.or_, (_parameter(each, context, with_none) for each in tree["union"]))
     origin = find(tree["origin"], context, lambda cls: cls in _CONTAINERS or is_model(cls))
-    return origin[tuple(_parameter(each, context) for each in tree["parameters"])]
+    return origin[tuple(_parameter(each, context, with_none) for each in tree["parameters"])]
 
 
-def _parameter(tree: Tree, context: Context) -> Any:
-    return find(tree, context, lambda _: True) if "class" in tree else _parametrize(tree, context)
+def _parameter(tree: Tree, context: Context, with_none: bool) -> Any:
+    if with_none and tree == name_of(types.NoneType):
+        return types.NoneType
+    return find(tree, context, lambda _: True) if "class" in tree else _parametrize(tree, context, with_none)
 
 
 def _search(module: str, qualname: str, context: Context, suits: Fits) -> type:

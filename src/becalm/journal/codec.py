@@ -5,6 +5,7 @@ from becalm.journal.decode import Decoder
 from becalm.journal.display import display, render
 from becalm.journal.encode import Encoder, Obstacle, TooDeep
 from becalm.journal.exceptions import read_error, write_error
+from becalm.journal.masking import without_credentials
 from becalm.journal.trees import MAX_BYTES, MAX_DEPTH, Tree, canonical, check_size, dumps, loads
 from becalm.model.errors import Refused, Unstorable
 
@@ -47,7 +48,7 @@ def encode(value: object, where: str, context: Context | None = None, *, portabl
 
 
 def decode(tree: Tree, context: Context | None = None) -> object:
-    """Return a fresh value, or raise Refused. Imports nothing that the tree names.
+    """Return a fresh value, or raise Refused. Imports only libraries that the codec knows, and what code names.
 
     Each call hands out the context's secrets from the first, and leaves the list as it is.
     """
@@ -64,7 +65,9 @@ def decode(tree: Tree, context: Context | None = None) -> object:
 
 def encode_error(error: BaseException, context: Context | None = None) -> Tree:
     """Return a bounded tree for any error. An attribute that cannot be stored becomes None."""
-    return write_error(error, context or Context(), 0)
+    context = (context or Context()).without_secrets()
+    context.mask = context.mask or without_credentials
+    return write_error(error, context, 0)
 
 
 def decode_error(tree: Tree, context: Context | None = None) -> BaseException:

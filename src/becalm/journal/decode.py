@@ -7,7 +7,7 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
-from becalm.journal import classes, instances
+from becalm.journal import added, classes, instances
 from becalm.journal.classes import Context
 from becalm.journal.leaves import FACTORIES, LEAF_BY_TAG
 from becalm.journal.trees import Tree, from_text
@@ -42,6 +42,8 @@ class Decoder:
         if tag in _SIMPLE:
             simple, restore = _SIMPLE[tag]
             return restore(self.inner(tree, simple))
+        if how := added.for_tree(tree):
+            return how.load({name: self.value(item) for name, item in tree.items()})
         raise Refused(f"Cannot load a recorded value with the unknown tag {tag!r}. Upgrade becalm.")
 
     def inner(self, tree: Tree, expected: type) -> Any:

@@ -9,7 +9,7 @@ import zoneinfo
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from becalm.journal import classes, instances
+from becalm.journal import added, classes, instances
 from becalm.journal.classes import Context
 from becalm.journal.leaves import FACTORIES, LEAF_BY_CLASS
 from becalm.journal.trees import MAX_BYTES, MAX_DEPTH, Tree, canonical, over_the_limit, to_text
@@ -17,7 +17,7 @@ from becalm.journal.trees import MAX_BYTES, MAX_DEPTH, Tree, canonical, over_the
 # Python refuses to print or parse a decimal integer of more than 4,300 digits.
 MAX_PLAIN_INT_BITS = 14_000
 _WORTH_REMEMBERING_BYTES = 4096
-_USE_DATA = "Use plain data, a dataclass or a pydantic model. If it is an argument, you can list it in ignore=."
+_USE_DATA = "Use plain data, a dataclass or a pydantic model, or add the type with becalm.register_type."
 
 
 class Obstacle(Exception):
@@ -65,7 +65,7 @@ def _full_name(cls: type) -> str:
 class Encoder:
     """One pass over one value. `size` is a lower bound on the bytes of the tree so far."""
 
-    __slots__ = ("context", "kinds", "large", "on_error", "portable", "size")
+    __slots__ = ("added", "context", "in_error", "kinds", "large", "on_error", "portable", "size")
 
     def __init__(
         self, context: Context, portable: bool, on_error: Callable[[BaseException, Context, int], Tree]
@@ -73,7 +73,9 @@ class Encoder:
         self.context = context
         self.portable = portable
         self.on_error = on_error
+        self.in_error = False
         self.size = 0
+        self.added: dict[type, added.Added | None] = {}
         self.kinds: dict[type, str | None] = {}
         self.large: dict[tuple[int, int], tuple[object, Tree, int]] = {}
 
@@ -202,6 +204,9 @@ class Encoder:
             return {"$": leaf.tag, "value": self.tree(leaf.simplify(value), depth - 1)}
         if cls not in self.kinds:
             self.kinds[cls] = instances.kind_of(cls)
+            self.added[cls] = added.for_class(cls) if self.context.added_types else None
+        if (how := self.added[cls]) and (self.in_error or not how.only_in_errors):
+            return self.added_type(how, value, depth)
         kind = self.kinds[cls]
         if kind is None:
             raise Obstacle(f"is a {_full_name(cls)}, which cannot be stored exactly. {_USE_DATA}")
@@ -216,7 +221,19 @@ class Encoder:
         self.grow(30)
         return {"$": kind, **self.name(cls), **_INSTANCES[kind](self, value, depth)}
 
+    def added_type(self, how: added.Added, value: object, depth: int) -> Tree:
+        try:
+            fields = how.dump(value)
+        except added.Unsupported as problem:
+            raise Obstacle(str(problem)) from None
+        if how.trim is not None:
+            how.trim(fields, self.context.mask, self.in_error)
+        self.grow(30)
+        return {"$": how.tag, **self.mapping(fields, depth, value)}
+
     def name(self, cls: type) -> dict[str, Tree]:
+        if classes.RECORDED_AS in vars(cls):
+            return dict(vars(cls)[classes.RECORDED_AS])
         known, key = self.context.classes, classes.key_of(cls)
         tree = classes.name_of(cls)
         origin, hints = classes.generic_parts(cls)

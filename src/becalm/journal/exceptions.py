@@ -10,6 +10,7 @@ from becalm.journal.classes import Context
 from becalm.journal.decode import Decoder
 from becalm.journal.encode import Encoder, TooDeep
 from becalm.journal.leaves import Placeholder
+from becalm.journal.masking import Mask, masked
 from becalm.journal.trees import MAX_BYTES, MAX_DEPTH, Tree, dumps
 
 MAX_MESSAGE_CHARS = 10_000
@@ -22,7 +23,8 @@ _SKIPPED_MEMBERS = frozenset({"__suppress_context__", "obj", "message", "excepti
 
 
 def write_error(error: BaseException, context: Context, depth: int) -> Tree:
-    return _Writer(Context(context.classes)).error(error, context, depth)
+    tree = _Writer(context.without_secrets()).error(error, context, depth)
+    return tree if context.mask is None else masked(tree, context.mask)
 
 
 class _Writer:
@@ -38,7 +40,8 @@ class _Writer:
         if id(error) in self.open or self.count >= _MAX_LINKED_ERRORS or self.room <= 0:
             raise TooDeep
         cls = type(error)
-        tree = {"$": "error", **classes.name_of(cls), "message": _text(str, error), "bases": _bases(cls)}
+        message = _text(str, error, self.context.mask)
+        tree = {"$": "error", **classes.name_of(cls), "message": message, "bases": _bases(cls)}
         if _STANDS_IN not in vars(cls):
             self.context.classes[classes.key_of(cls)] = cls
         self.room -= len(dumps(tree))
@@ -73,7 +76,8 @@ class _Writer:
     def argument(self, value: object, depth: int) -> Tree:
         tree = self.piece(value, depth)
         if tree is None and value is not None:
-            return self.piece(Placeholder(_text(str, value), _text(repr, value)), 0)
+            mask = self.context.mask
+            return self.piece(Placeholder(_text(str, value, mask), _text(repr, value, mask)), 0)
         return tree
 
     def piece(self, value: object, depth: int) -> Tree:
@@ -81,7 +85,9 @@ class _Writer:
         room = self.room
         try:
             # Errors within errors take more stack than other values, so they count for more depth.
-            tree = Encoder(self.context, True, self.error).tree(value, min(depth + 1, MAX_DEPTH))
+            encoder = Encoder(self.context, True, self.error)
+            encoder.in_error = True
+            tree = encoder.tree(value, min(depth + 1, MAX_DEPTH))
             size = len(dumps(tree))
         except Exception:
             tree, size = None, 0
@@ -91,9 +97,10 @@ class _Writer:
         return tree
 
 
-def _text(show: Callable[[object], str], value: object) -> str:
+def _text(show: Callable[[object], str], value: object, mask: Mask | None = None) -> str:
+    """It is masked before it is cut, which could leave half of a secret."""
     try:
-        text = show(value)
+        text = mask(show(value)) if mask else show(value)
     except Exception:
         return f"<unprintable {type(value).__name__}>"
     return text[: MAX_MESSAGE_CHARS - 1] + "…" if len(text) > MAX_MESSAGE_CHARS else str.__str__(text)
@@ -126,7 +133,7 @@ def _is_validation_error(cls: type) -> bool:
 
 
 def read_error(tree: Tree, context: Context) -> BaseException:
-    context = Context(context.classes)
+    context = context.without_secrets()
     with contextlib.suppress(Exception):
         error = _build(_find(tree, context), tree, context)
         if _text(str, error) == tree["message"]:

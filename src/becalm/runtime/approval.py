@@ -13,7 +13,7 @@ from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.inputs import schema_of
 from becalm.model.names import new_id
 from becalm.model.typed import coerce_parameter
-from becalm.runtime import gate
+from becalm.runtime import bodies, gate
 from becalm.runtime.arguments import by_name
 from becalm.runtime.frames import Abandoned, Call, Wait
 from becalm.runtime.policies import Review
@@ -112,7 +112,7 @@ async def _needed(call: Call, policy: Review, trees: Mapping[str, Tree]) -> tupl
 def _told(call: Call, error: Exception) -> str:
     """An error's words often quote the value that caused it."""
     has_secrets = any(context.secrets for context in call.arguments.contexts.values())
-    return type(error).__name__ if has_secrets else repr(error)
+    return type(error).__name__ if has_secrets else bodies.mask_of(call)(repr(error))
 
 
 def _request(call: Call, policy: Review, trees: Mapping[str, Tree], note: str | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A call's arguments: as they are recorded, and as its body receives them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -46,6 +46,8 @@ class Arguments:
 
     def encode(self, name: str, value: object) -> Tree:
         context = self.contexts[name] = Context(secrets=[])
+        # An object that holds a frame or a response is working state, and is left out as one with a client is.
+        context.added_types = name not in ("self", "cls")
         return codec.encode(value, f"the argument {name} of {self.spec.name}", context, portable=False)
 
     def with_defaults(self) -> dict[str, Tree]:
@@ -90,7 +92,19 @@ class Arguments:
         classes = dict(self.spec.classes)
         for context in self.contexts.values():
             classes |= context.classes
-        return Context(classes=classes)
+        result = Context(classes=classes)
+        result.code = self.spec.fn
+        return result
+
+    def unrecorded(self) -> Iterator[object]:
+        """The secrets and the ignored arguments, defaults included."""
+        yield from self.ignored.values()
+        for context in self.contexts.values():
+            yield from context.secrets or ()
+        for name, parameter in self.spec.signature.parameters.items():
+            passed = name in self.trees or name in self.ignored
+            if not passed and (name in self.spec.ignore or hasattr(parameter.default, "get_secret_value")):
+                yield parameter.default
 
 
 def _bind(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:

@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from becalm.journal import codec
-from becalm.journal.codec import Tree
+from becalm.journal.codec import Context, Tree
 from becalm.journal.entries import Entry
+from becalm.journal.masking import Mask, mask_for
 from becalm.model.duration import human
 from becalm.runtime import abandon, spans
 from becalm.runtime.arguments import invoke
@@ -119,17 +120,35 @@ def encode_result(call: Call, value: object) -> Tree:
     if value is None or type(value) is bool or (type(value) is int and abs(value) < 2**53):
         return value
     where = f"the result of {call.spec.name}"
-    tree = value if type(value) is str else codec.encode(value, where, call.arguments.result_context())
+    tree = value if type(value) is str else codec.encode(value, where, _recording(call))
     if type(tree) is not str or len(tree) > codec.MAX_BYTES // 8:
         codec.check_size(len(codec.dumps(tree)), where)
     return tree
 
 
 def error_fields(call: Call, error: BaseException) -> Entry:
-    fields: Entry = {"error": codec.encode_error(error, call.arguments.result_context()), "trace": trace_of(error)}
+    fields: Entry = {"error": codec.encode_error(error, _recording(call)), "trace": mask_of(call)(trace_of(error))}
     if causes := call.ex.errors.causes(error):
         fields["causes"] = causes
     return fields
+
+
+def mask_of(call: Call) -> Mask:
+    """Masks the secrets and ignored arguments of this call, and of those that it is inside."""
+    return mask_for(
+        lambda: (
+            value
+            for each in (call, *call.frame.enclosing())
+            if each.spec.builtin is None
+            for value in each.arguments.unrecorded()
+        )
+    )
+
+
+def _recording(call: Call) -> Context:
+    context = call.arguments.result_context()
+    context.mask = mask_of(call)
+    return context
 
 
 def trace_of(error: BaseException) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from becalm.journal.record import Record
 from becalm.model.errors import UsageError
+from becalm.runtime.bodies import mask_of
 from becalm.runtime.frames import Abandoned, Call, Wait
 
 MAX_WHY = 1000
@@ -13,7 +14,7 @@ async def wait_for_a_person(
     call: Call, record: Record, why: str, pokes_seen: int | None = None, *, matters: Callable[[], bool] = lambda: True
 ) -> None:
     """Returns only if there is other news, such as the end of a lost worker: a decision comes with a new execution."""
-    ex = call.ex
+    ex, why = call.ex, mask_of(call)(why)
     if call.frame.in_effect:
         # The enclosing effect cannot park. It ends with this error, and both are then in doubt.
         for outer in call.frame.enclosing():

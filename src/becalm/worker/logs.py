@@ -3,10 +3,13 @@
 import json
 import logging
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+from becalm.journal.masking import Mask
+from becalm.runtime.bodies import mask_of
 from becalm.runtime.frames import current
 
 _OWN = ("run", "agent", "call", "call_id", "replaying")
@@ -29,9 +32,20 @@ def stamp_records() -> None:
         record.becalm_call = call and call.spec.name
         record.becalm_call_id = call and call.id
         record.becalm_replaying = frame and frame.ex.replay.replaying
+        if frame is not None and frame.call is not None:
+            _mask(record, mask_of(frame.call))
         return record
 
     logging.setLogRecordFactory(stamped)
+
+
+def _mask(record: logging.LogRecord, mask: Mask) -> None:
+    """An HTTP client logs each URL, and a call may log its error. A record with nothing to mask is left as it is."""
+    with suppress(Exception):  # Logging reports a message that does not fit its arguments.
+        if (text := mask(message := record.getMessage())) != message:
+            record.msg, record.args = text, ()
+        if record.exc_info and (text := mask(trace := logging.Formatter().formatException(record.exc_info))) != trace:
+            record.exc_info, record.exc_text = None, text
 
 
 class JsonFormatter(logging.Formatter):
@@ -45,6 +59,8 @@ class JsonFormatter(logging.Formatter):
         line |= {name: value for name in _OWN if (value := getattr(record, f"becalm_{name}", None))}
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
+        elif record.exc_text:
+            line["exception"] = record.exc_text
         if record.stack_info:
             line["stack"] = record.stack_info
         for name, value in vars(record).items():
