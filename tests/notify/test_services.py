@@ -4,11 +4,12 @@ import asyncio
 import email
 import email.policy
 import logging
+import re
 
 import apprise
 import pytest
 from aiosmtpd.smtp import SMTP
-from support.embedded import work
+from support.embedded import advance_clock, work
 
 import becalm
 
@@ -71,10 +72,49 @@ def test_in_slack_a_users_text_is_no_markup(fleet, url, receiver, monkeypatch, o
     assert not any(markup in sent for markup in ("<", "@everyone", "private"))
 
 
+@pytest.mark.parametrize("mention", ["@**all**", "@room", "@ALL", "x@Here", "@_**all**", "@*oncall*", "(@ada)"])
+def test_no_services_mention_in_a_users_text_calls_anyone(fleet, url, receiver, mention):
+    fail(fleet, url, f"json://{receiver.address}/hook", f"{mention} ada@example.com")
+    (request,) = receiver.requests
+    for text in (request.json["title"], request.json["message"]):
+        assert re.findall("@[^\N{ZERO WIDTH SPACE}]", text.replace("ada@example.com", "")) == []
+        assert "ada@example.com" in text
+
+
 class Inbox(list):
+    unknown = ()
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.unknown:
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
         self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
+
+
+def test_one_bad_address_does_not_repeat_a_page_to_the_good_ones(fleet, url):
+    def page_and_retry(port):
+        to = "ada@example.com,gone@example.com,grace@example.com"
+        fail(fleet, url, f"mailto://127.0.0.1:{port}?from=a@example.com&to={to}", "r")
+        for unknown in (["gone@example.com"], []):
+            inbox.unknown = unknown
+            assert fleet.notifiers()[0].error
+            advance_clock(fleet, 601)
+            work(url, failer)
+
+    async def receive_mail():
+        listening = asyncio.get_running_loop().create_server(lambda: SMTP(inbox, hostname="localhost"), "127.0.0.1", 0)
+        async with await listening as server:
+            await asyncio.to_thread(page_and_retry, server.sockets[0].getsockname()[1])
+
+    inbox = Inbox()
+    inbox.unknown = ["gone@example.com"]
+    asyncio.run(receive_mail())
+    assert [mail["to"] for mail in inbox] == ["ada@example.com", "grace@example.com", "gone@example.com"]
+    assert not fleet.notifiers()[0].error
 
 
 def test_in_an_email_a_users_text_is_no_markup(fleet, url):

@@ -104,7 +104,7 @@ class Courier:
         return None if page is None else outbox.claim(tx, notifier, page)
 
     def _send(self, delivery: Delivery) -> None:
-        name, failure = delivery.notifier.name, senders.send(delivery.notifier, delivery.message)
+        name, failure = delivery.notifier.name, senders.send(delivery.notifier, delivery.message, delivery.reached)
         if failure is not None:
             log.warning("A page to %s was not delivered, and is kept. %s", visible(name), failure.why)
         try:

@@ -33,6 +33,7 @@ class Delivery:
     message: Message
     attempt: int
     sender: str
+    reached: Sequence[str]
 
 
 def has_news(tx: Tx, notifier: Notifier) -> bool:
@@ -80,7 +81,7 @@ def claim(tx: Tx, notifier: Notifier, page: Page) -> Delivery | None:
     sender = json.dumps([process.machine(), os.getpid(), process.start_of(os.getpid()) or "", new_id("try")])
     pages.note_attempt(tx, page.id, vars(message))
     notifiers.occupy(tx, notifier.name, sender, tx.now + LEASE_S)
-    return Delivery(notifier, message, page.attempts + 1, sender)
+    return Delivery(notifier, message, page.attempts + 1, sender, page.reached)
 
 
 def record(tx: Tx, delivery: Delivery, failure: Failure | None) -> None:
@@ -91,7 +92,7 @@ def record(tx: Tx, delivery: Delivery, failure: Failure | None) -> None:
     else:
         rest_s = min(MAX_RETRY_S, max(SPACING_S, failure.wait_s))
         wait_s = min(MAX_RETRY_S, FIRST_RETRY_S * 2 ** min(delivery.attempt - 1, 20))
-        pages.note_failed(tx, delivery.message.id, failure.why, tx.now + max(wait_s, rest_s))
+        pages.note_failed(tx, delivery.message.id, failure.why, tx.now + max(wait_s, rest_s), failure.reached)
     notifiers.release(tx, notifier.name, delivery.sender, tx.now + rest_s, stopped=bool(failure and failure.gone))
 
 

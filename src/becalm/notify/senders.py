@@ -9,11 +9,12 @@ import json
 import logging
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from hashlib import sha256
 from importlib.util import find_spec
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -30,7 +31,8 @@ TIMEOUT_S, GIVE_UP_S = 10.0, 45.0
 MAX_URL = 4096
 NOT_INSTALLED = "Sending notifications needs the notify extra: pip install 'becalm[notify]'"
 
-_MENTION = re.compile(r"@(?=(?:everyone|here|channel|all)\b)|(?<=<)@")
+# Every service has mentions of its own, so only an @ inside a word, as in an e-mail address, is left to be copied.
+_MENTION = re.compile(r"(?<![a-z0-9])@|@(?=(?:everyone|here|channel|all|room)\b|[*_])", re.IGNORECASE | re.ASCII)
 _apprise_log: ContextVar[list[str] | None] = ContextVar("becalm_apprise_log", default=None)
 
 
@@ -40,6 +42,8 @@ class Failure:
     wait_s: float = 0.0
     """How long the receiver asked to be left alone."""
     gone: bool = False
+    reached: Sequence[str] = ()
+    """The addresses that have the page all the same, as digests, because an address may be a credential."""
 
 
 def installed() -> bool:
@@ -97,19 +101,21 @@ def check_secret(secret: str) -> str:
     raise BadInput("A webhook's secret is whsec_ and 24 to 64 bytes in base64. Leave out --secret to have one made.")
 
 
-def send(notifier: Notifier, message: Message) -> Failure | None:
+def send(notifier: Notifier, message: Message, reached: Sequence[str] = ()) -> Failure | None:
     """The libraries limit each read and not the whole, so a receiver that trickles could keep a sender for ever."""
     results: SimpleQueue[Failure | None] = SimpleQueue()
-    Thread(target=lambda: results.put(_attempt(notifier, message)), name="becalm-send", daemon=True).start()
+    so_far = list(reached)
+    Thread(target=lambda: results.put(_attempt(notifier, message, so_far)), name="becalm-send", daemon=True).start()
     try:
-        return results.get(timeout=GIVE_UP_S)
+        failure = results.get(timeout=GIVE_UP_S)
     except Empty:
-        return Failure(f"The receiver did not finish answering within {GIVE_UP_S:g} s.")
+        failure = Failure(f"The receiver did not finish answering within {GIVE_UP_S:g} s.")
+    return failure and replace(failure, reached=tuple(so_far))
 
 
-def _attempt(notifier: Notifier, message: Message) -> Failure | None:
+def _attempt(notifier: Notifier, message: Message, reached: list[str]) -> Failure | None:
     try:
-        return _through_apprise(notifier, message) if notifier.secret is None else _post(notifier, message)
+        return _through_apprise(notifier, message, reached) if notifier.secret is None else _post(notifier, message)
     except Exception as error:
         return Failure(f"Sending raised {type(error).__name__}.")
 
@@ -145,7 +151,7 @@ def _post(notifier: Notifier, message: Message) -> Failure | None:
     return Failure(f"The receiver answered HTTP {status}.", wait_s, gone=status == 410)
 
 
-def _through_apprise(notifier: Notifier, message: Message) -> Failure | None:
+def _through_apprise(notifier: Notifier, message: Message, reached: list[str]) -> Failure | None:
     import apprise
 
     kind = {"test": "info", "review": "info", "budget_warning": "warning"}.get(message.topic, "failure")
@@ -157,12 +163,26 @@ def _through_apprise(notifier: Notifier, message: Message) -> Failure | None:
             service.overflow_mode = apprise.OverflowMode.TRUNCATE
         if getattr(service, "dedup", "") is None:  # PagerDuty then takes a page that is sent twice for one.
             service.dedup = message.id
+        _track_addresses(service, notifier.url, reached)
         if apprise.Apprise(service).notify(text, title, notify_type=kind, body_format="text"):
             return None
     said = " ".join(lines)
     if status := re.search(r"error=([1-5][0-9][0-9])\b", said):
         return Failure(f"{notifier.service} answered HTTP {status[1]}.")
     return Failure(f"{notifier.service} {'could not be reached' if 'onnection' in said else 'did not take the page'}.")
+
+
+def _track_addresses(service: Any, url: str, reached: list[str]) -> None:
+    """Have a service with several addresses skip those in `reached`, and add those that take the page.
+
+    Apprise's own record of that lasts only for its own retries, and ours may be in another process.
+    """
+
+    def digest(address: object) -> str:
+        return sha256(repr((url, address)).encode()).hexdigest()
+
+    service.is_delivered = lambda key, per_message=False: digest(key) in reached
+    service.mark_delivered = lambda key, per_message=False: reached.append(digest(key))
 
 
 def _instantiate(url: str) -> Any:

@@ -43,6 +43,7 @@ class Page:
     attempts: int = 0
     error: str | None = None
     sent_at: float | None = None
+    reached: Sequence[str] = ()
 
 
 class Backlog(NamedTuple):
@@ -110,8 +111,9 @@ def note_sent(tx: Tx, id: str) -> None:
     tx.run("UPDATE pages SET sent_at = ?, error = NULL WHERE id = ?", tx.now, id)
 
 
-def note_failed(tx: Tx, id: str, error: str, due_at: float) -> None:
-    tx.run("UPDATE pages SET error = ?, due_at = ? WHERE id = ? AND sent_at IS NULL", error, due_at, id)
+def note_failed(tx: Tx, id: str, error: str, due_at: float, reached: Sequence[str]) -> None:
+    sql = "UPDATE pages SET error = ?, due_at = ?, reached = ? WHERE id = ? AND sent_at IS NULL"
+    tx.run(sql, error, due_at, json.dumps(reached), id)
 
 
 def retry_now(tx: Tx, notifier: str) -> None:
@@ -147,4 +149,5 @@ def _select(tx: Tx, clause: str, *params: object) -> list[Page]:
     found = tx.rows(f"SELECT * FROM pages WHERE {clause}", *params)
     for row in found:
         row.update(facts=json.loads(row["facts"]), message=row["message"] and json.loads(row["message"]))
+        row["reached"] = json.loads(row["reached"])
     return [Page(**row) for row in found]

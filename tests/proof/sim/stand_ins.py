@@ -204,7 +204,7 @@ _OUTSIDE = {
     "becalm.store.database.Marks": Marks,
     "becalm.store.process.start_of": lambda pid: present.scheduler.process.name,
     "becalm.store.process.is_gone": _is_gone,
-    "becalm.notify.senders.send": lambda notifier, message: present.world.page(message),
+    "becalm.notify.senders.send": lambda notifier, message, reached: present.world.page(message),
     "becalm.worker.loading.code_digest": lambda agents: present.scheduler.process.release,
     "becalm.worker.watchdog.watching": lambda loop: nullcontext(),
 }
