@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import isqrt
 from typing import Literal, NamedTuple
 
 from becalm.model.money import show_usd
@@ -60,8 +61,10 @@ class Account:
     spent: Cost = Cost()  # noqa: RUF009
     reserved: Cost = Cost()  # noqa: RUF009
     granted: int = 0
-    probes: int = 0
-    """Attempts in flight whose cost nobody can estimate yet."""
+    guesses: dict[str, int] = field(default_factory=dict)
+    """How many attempts with no estimate of their own are in flight, by the call's name."""
+    tripped: bool = False
+    """It has placed a hold, and has admitted nothing since."""
 
 
 def cap_of(budget: Budget, account: Account) -> Amounts:
@@ -69,16 +72,24 @@ def cap_of(budget: Budget, account: Account) -> Amounts:
     return cap._replace(usd=cap.usd + account.granted) if account.granted and cap.usd is not None else cap
 
 
-def is_probe(budget: Budget, need: Amounts) -> bool:
+def is_guess(budget: Budget, need: Amounts) -> bool:
     cap = budget.cap
     return (cap.usd is not None and need.usd is None) or (cap.tokens is not None and need.tokens is None)
+
+
+def guesses_at_once(calls: int) -> int:
+    """How many calls may be in flight on a price that was learnt from this many.
+
+    Those may all have been cache hits, and each call in flight can pass the cap by whatever it really costs.
+    """
+    return max(1, isqrt(calls), calls // 10)
 
 
 def decide(budget: Budget, account: Account, need: Amounts) -> Literal["go", "wait", "trip"]:
     """Only settled spend trips a budget: a reservation may yet come back unused."""
     if short_of(budget, account, account.spent.plus(account.reserved), need):
         return "trip" if short_of(budget, account, account.spent, need) else "wait"
-    return "wait" if account.probes > 0 and is_probe(budget, need) else "go"
+    return "go"
 
 
 def short_of(budget: Budget, account: Account, used: Cost, need: Amounts) -> str | None:
@@ -87,6 +98,12 @@ def short_of(budget: Budget, account: Account, used: Cost, need: Amounts) -> str
         if cap is not None and used[unit] + (1 if (wanted := need[unit]) is None else wanted) > cap:
             return Amounts._fields[unit]
     return None
+
+
+def passed_cap(budget: Budget, account: Account, cost: Cost) -> bool:
+    """Whether this cost, just added, is in a unit that is now overspent."""
+    units = zip(cap_of(budget, account), account.spent, cost, strict=True)
+    return any(cap is not None and added and spent > cap for cap, spent, added in units)
 
 
 def passed_warning(budget: Budget, account: Account, cost: Cost) -> bool:

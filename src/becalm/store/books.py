@@ -17,14 +17,16 @@ from becalm.store.spend import Price, Total
 
 _NEW = columns("run int, id text, reservation text")
 _OLD = columns("run int, id text")
+UNPRICED = ""
+"""Calls that have no price yet count as guesses under this one name, so that they go one at a time."""
 
 
 class Reservation(NamedTuple):
     id: str
     name: str
     amount: Cost
-    buckets: Sequence[tuple[Bucket, bool]]
-    """Where it is reserved, and whether it went there with no estimate."""
+    buckets: Sequence[tuple[Bucket, str | None]]
+    """Where it is reserved and, if it went there with no estimate, the name under which it counts as a guess."""
 
 
 @dataclass(slots=True)
@@ -48,7 +50,7 @@ class Charge:
 
 
 @lru_cache(maxsize=256)
-def _as_text(name: str, amount: Cost, places: tuple[tuple[Bucket, bool], ...]) -> str:
+def _as_text(name: str, amount: Cost, places: tuple[tuple[Bucket, str | None], ...]) -> str:
     return json.dumps([name, amount, places])
 
 
@@ -88,15 +90,18 @@ class Books:
             if verdict == "trip":
                 self._trip(budget, bucket, name, need)
                 return "trip"
-            full = full or verdict == "wait"
-            places.append((bucket, rules.is_probe(budget, need)))
+            guess = (name if price else UNPRICED) if rules.is_guess(budget, estimate) else None
+            guessing = 0 if guess is None else self._accounts[bucket].guesses.get(guess, 0)
+            full = full or verdict == "wait" or guessing >= rules.guesses_at_once(price.calls if price else 0)
+            places.append((bucket, guess))
         if full:
             return "wait"
         reservation = Reservation(id, name, Cost(usd or 0, tokens or 0, calls or 0), places)
-        for bucket, probe in places:
+        for bucket, guess in places:
             account = self._accounts[bucket]
-            account.reserved = account.reserved.plus(reservation.amount)
-            account.probes += probe
+            account.reserved, account.tripped = account.reserved.plus(reservation.amount), False
+            if guess is not None:
+                account.guesses[guess] = account.guesses.get(guess, 0) + 1
         self._opened.append((run.n, id, _as_text(name, reservation.amount, tuple(places))))
         return reservation
 
@@ -109,6 +114,8 @@ class Books:
             account.spent = account.spent.plus(cost)
             if rules.passed_warning(budget, account, cost):
                 self._warn(budget, bucket)
+            if not account.tripped and rules.passed_cap(budget, account, cost):
+                self._overspend(budget.name, bucket, charge)
             if bucket.run:
                 together = self._account(Bucket(bucket.budget, bucket.period, ""))
                 together.spent = together.spent.plus(cost)
@@ -127,7 +134,7 @@ class Books:
         standing = {budget.name: budget for budget in budgets.all_budgets(self._tx)} if found else {}
         for n, id, text in found:
             name, amount, buckets = json.loads(text)
-            lost = Reservation(id, name, Cost(*amount), [(Bucket(*bucket), probe) for bucket, probe in buckets])
+            lost = Reservation(id, name, Cost(*amount), [(Bucket(*bucket), guess) for bucket, guess in buckets])
             covering = [standing[bucket.budget] for bucket, _ in lost.buckets if bucket.budget in standing]
             self.settle(by_number[n], Charge(name, lost.amount, covering, lost, estimated=True, sets_price=False))
 
@@ -146,10 +153,11 @@ class Books:
         if reservation is None:
             return {}
         self._closed.append((run.n, reservation.id))
-        for bucket, probe in reservation.buckets:
+        for bucket, guess in reservation.buckets:
             account = self._account(bucket)
             account.reserved = account.reserved.minus(reservation.amount)
-            account.probes = max(0, account.probes - probe)
+            if guess is not None and (others := account.guesses.pop(guess, 1) - 1):
+                account.guesses[guess] = others
             if min(account.reserved) < 0:  # The budget was removed and set again meanwhile.
                 account.reserved = Cost(*(max(0, unit) for unit in account.reserved))
         return {bucket.budget: bucket for bucket, _ in reservation.buckets}
@@ -165,11 +173,12 @@ class Books:
         return self._prices[name]
 
     def _learn_price(self, charge: Charge) -> None:
-        old, cost = self._price(charge.name), charge.cost
+        old, cost = self._price(charge.name) or Price(0, 0, False, 0), charge.cost
         silent = charge.silent and any(budget.cap.usd is not None for budget in charge.budgets)
-        if old is None or cost.usd > old.usd or cost.tokens > old.tokens or silent != old.silent:
-            new = Price(max(cost.usd, old.usd if old else 0), max(cost.tokens, old.tokens if old else 0), silent)
-            self._prices[charge.name] = self._new_prices[charge.name] = new
+        # A call that costs far more than any before it shows that those were no guide.
+        calls = 1 if cost.usd > 2 * old.usd or cost.tokens > 2 * old.tokens else old.calls + 1
+        new = Price(max(cost.usd, old.usd), max(cost.tokens, old.tokens), silent, calls)
+        self._prices[charge.name] = self._new_prices[charge.name] = new
 
     def _warn(self, budget: Budget, bucket: Bucket) -> None:
         reason = f"Budget {budget.name} has spent {rules.describe(budget, self._accounts[bucket])}."
@@ -178,13 +187,25 @@ class Books:
             self._tx, SYSTEM, "budget_warning", run=bucket.run or None, reason=reason, budget=budget.name, scope=scope
         )
 
+    def _overspend(self, name: str, bucket: Bucket, charge: Charge) -> None:
+        """Trip now, since there may be no next call to do so. The worker may have known an earlier cap."""
+        budget, account = budgets.named(self._tx, name), self._accounts[bucket]
+        if (
+            budget is not None
+            and budget.each_run == bool(bucket.run)
+            and rules.passed_cap(budget, account, charge.cost)
+        ):
+            reason = f"Budget {name} was overspent by {charge.name}: it has spent {rules.describe(budget, account)}."
+            self._hold(budget, bucket, Amounts(), reason)
+
     def _trip(self, budget: Budget, bucket: Bucket, name: str, need: Amounts) -> None:
+        shortfall = rules.describe_shortfall(budget, self._accounts[bucket], need)
+        self._hold(budget, bucket, need, f"Budget {budget.name} has no room for {name}: {shortfall}.")
+
+    def _hold(self, budget: Budget, bucket: Bucket, need: Amounts, reason: str) -> None:
         scope = Scope(ids=(bucket.run,), uses=budget.scope.uses) if budget.each_run else budget.scope
         account = self._accounts[bucket]
-        shortfall, unit = (
-            rules.describe_shortfall(budget, account, need),
-            rules.short_of(budget, account, account.spent, need),
-        )
-        reason = f"Budget {budget.name} has no room for {name}: {shortfall}."
+        account.tripped = True
+        unit = rules.short_of(budget, account, account.spent, need)
         detail = {"budget": budget.name, "run": bucket.run, "need": need, "unit": unit}
         holds.place(self._tx, SYSTEM, scope, reason, kind="budget", detail=detail)

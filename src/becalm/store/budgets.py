@@ -79,4 +79,5 @@ def save_accounts(tx: Tx, changed: Mapping[Bucket, Account]) -> None:
 
 def _account(text: str) -> Account:
     data = json.loads(text)
+    data.pop("probes", None)  # Format 1 had this count in place of `guesses`.
     return Account(**data | {"spent": Cost(*data["spent"]), "reserved": Cost(*data["reserved"])})

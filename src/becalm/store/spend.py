@@ -9,7 +9,7 @@ from becalm.store.connection import Tx, columns
 from becalm.store.scopes import TRUE, Sql, both
 
 _SPEND = columns("run int, name text, agent text, usd money, tokens int, calls int, estimated int")
-_PRICE = columns("name text, usd money, tokens int, silent int")
+_PRICE = columns("name text, usd money, tokens int, silent int, calls int")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,8 @@ class Price:
     usd: int
     tokens: int
     silent: bool
+    calls: int
+    """How many calls it was learnt from."""
 
 
 def add(tx: Tx, totals: Mapping[tuple[int, str, str], Total]) -> None:
@@ -74,17 +76,18 @@ def _total(micros: int, picos: int, tokens: int, calls: int, estimated: int) -> 
 
 
 def price(tx: Tx, name: str) -> Price | None:
-    for usd, tokens, silent in tx.run("SELECT usd, tokens, silent FROM prices WHERE name = ?", name):
-        return Price(int(usd), tokens, bool(silent))
+    for usd, tokens, silent, calls in tx.run("SELECT usd, tokens, silent, calls FROM prices WHERE name = ?", name):
+        return Price(int(usd), tokens, bool(silent), calls)
     return None
 
 
 def save_prices(tx: Tx, prices: Mapping[str, Price]) -> None:
     tx.bulk(
-        """INSERT INTO prices (name, usd, tokens, silent) SELECT * FROM given WHERE true
-           ON CONFLICT (name) DO UPDATE SET usd = excluded.usd, tokens = excluded.tokens, silent = excluded.silent""",
+        """INSERT INTO prices (name, usd, tokens, silent, calls) SELECT * FROM given WHERE true
+           ON CONFLICT (name) DO UPDATE SET usd = excluded.usd, tokens = excluded.tokens, silent = excluded.silent,
+               calls = excluded.calls""",
         _PRICE,
-        [(name, price.usd, price.tokens, int(price.silent)) for name, price in prices.items()],
+        [(name, price.usd, price.tokens, int(price.silent), price.calls) for name, price in prices.items()],
     )
 
 
