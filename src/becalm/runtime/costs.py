@@ -8,6 +8,7 @@ from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.model.money import picos
 from becalm.rules.budgets import Amounts, Budget, Cost
+from becalm.runtime import outages
 from becalm.runtime.arguments import by_name
 from becalm.runtime.frames import Call, Frame
 from becalm.store.batch import Write
@@ -39,10 +40,10 @@ def estimate(call: Call, trees: Mapping[str, Tree]) -> Amounts:
     return Amounts(call.estimate, tokens, 0 if call.counted else 1)
 
 
-def charge(call: Call, ending: Ending, entry: Entry | None = None) -> Charge | None:
+def charge(call: Call, ending: Ending, entry: Entry | None = None, error: BaseException | None = None) -> Charge | None:
     """Close the attempt's account, and write its cost into the entry."""
     reservation, usd, tokens = call.reservation, call.usd, call.tokens
-    watched = _watched(call, ending) if call.spec.uses else None
+    watched = _watched(call, ending, error) if call.spec.uses else None
     if reservation is None and usd is None and tokens is None and not call.ex.budgets and not watched:
         return None
     estimated = call.estimated
@@ -64,11 +65,16 @@ def charge(call: Call, ending: Ending, entry: Entry | None = None) -> Charge | N
     return Charge(name, cost, budgets_for(call), reservation, estimated, silent, sets_price, watched)
 
 
-def _watched(call: Call, ending: Ending) -> tuple[str, bool] | None:
+def _watched(call: Call, ending: Ending, error: BaseException | None) -> tuple[str, bool] | None:
     upstream = call.spec.uses
     if upstream is None or upstream not in call.ex.session.rules.breakers:
         return None
-    return (upstream, ending != "done") if ending in ("done", "failed", "timed_out") else None
+    if error is None:
+        return (upstream, False) if ending == "done" else None
+    from_inner_call = bool(call.ex.errors.causes(error))
+    failed = outages.is_failure(call.spec, error, from_inner_call=from_inner_call)
+    # A recorded error may have lost what showed a failure, so passing it on is no sign of health.
+    return (upstream, failed) if failed or not from_inner_call else None
 
 
 def settle(call: Call, ending: Ending) -> None:

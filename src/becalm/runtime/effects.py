@@ -101,7 +101,7 @@ async def _try(call: Call, trees: Mapping[str, Tree]) -> bool:
         return False
     attempt = await bodies.attempt(call, trees)
     entry = _entry_for(call, attempt)
-    charge = costs.charge(call, ending_of(attempt), entry)
+    charge = costs.charge(call, ending_of(attempt), entry, attempt.error)
     if entry["is"] == "outcome":
         ex.unclaimed.leaving(call)
         ex.log.finish(call, entry, charge)

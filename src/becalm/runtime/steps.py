@@ -36,7 +36,7 @@ async def perform(call: Call) -> None:
                 call.future.set_exception(attempt.error)
             raise Abandoned
         entry = _entry_for(call, attempt)
-        charge = costs.charge(call, ending_of(attempt), entry)
+        charge = costs.charge(call, ending_of(attempt), entry, attempt.error)
         if entry["is"] == "outcome":
             ex.unclaimed.leaving(call)
             return ex.log.finish(call, entry, charge)
