@@ -31,6 +31,36 @@ def test_the_command_runs_between_quiet_and_resume(cli, fleet, world, url):
     assert all(figure in window.log.read_text() for figure in ("To quiet", "Held", "To resume"))
 
 
+@pytest.mark.parametrize(
+    ("scope", "said"),
+    [
+        (["-l", "team=chekout"], "Did you mean 'team=checkout'?"),
+        (["-l", "taem"], "label taem"),
+        (["-l", "team in (search,chekout)"], "label team=chekout"),
+        (["--agent", "byer"], "Did you mean 'buyer'?"),
+        (["other", "rr"], "no run rr"),
+    ],
+)
+def test_a_mistyped_scope_does_not_run_the_command_under_live_runs(here, fleet, world, scope, said):
+    fleet.start(cli_agents.buyer, ["lamp"], id="r", labels={"team": "checkout"})
+    fleet.start("searcher", id="other", labels={"team": "search"})
+    migration = ["--", "touch", world.folder / "migrated"]
+
+    assert said in here("window", *scope, "--reason", "x", *migration, status=2).stderr
+    assert not (world.folder / "migrated").exists() and fleet.holds() == []
+
+    here("window", *scope, "--allow-unknown", "--reason", "x", *migration)
+    assert (world.folder / "migrated").exists()
+
+
+def test_a_scope_whose_runs_have_all_finished_is_no_typo(here, fleet, world):
+    fleet.start(cli_agents.buyer, ["lamp"], labels={"team": "checkout"})
+    here.work()
+    fleet.start("searcher", labels={"team": "search"})
+    here("window", "-l", "team=checkout,tier!=free", "--reason", "x", "--", "touch", world.folder / "migrated")
+    assert (world.folder / "migrated").exists()
+
+
 @sqlite_only
 def test_the_commands_words_and_output_are_its_own(cli):
     done = cli(*WINDOW, "--json", *python("print(sys.argv[1:])"), "--help", "--", "--url", "x")

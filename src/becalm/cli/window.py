@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -55,7 +55,15 @@ class _WithCommand(Command):
 
 
 @commands.add(cls=_WithCommand)
-def window(cli: Cli, scope: Standing, request: Request, ramp: Ramp = "0s") -> None:
+def window(
+    cli: Cli,
+    scope: Standing,
+    request: Request,
+    ramp: Ramp = "0s",
+    allow_unknown: Annotated[
+        bool, typer.Option("--allow-unknown", help="Go on although the scope names something that no run has.")
+    ] = False,
+) -> None:
     """Pause, run a command once the scope is quiet, and resume.
 
     The hold stays if quiet is not reached, if the command fails, or if this process is stopped.
@@ -65,6 +73,8 @@ def window(cli: Cli, scope: Standing, request: Request, ramp: Ramp = "0s") -> No
     if not command:
         raise BadInput("Put the command to run after --, as in: becalm window --all --reason deploy -- ./migrate.sh")
     seconds(ramp, "ramp")  # Now, and not after the command has run.
+    if not allow_unknown:
+        _refuse_a_typo(cli, scope)
     began = time.monotonic()
     paused, status = place_hold(cli, scope, request)
     quiet_s = paused.seconds if paused.quiet else None
@@ -85,6 +95,18 @@ def window(cli: Cli, scope: Standing, request: Request, ramp: Ramp = "0s") -> No
     status = _resume(cli, report, paused.hold, ramp, request.timeout, began)
     cli.emit(report, lambda: _describe(report))
     raise typer.Exit(status)
+
+
+def _refuse_a_typo(cli: Cli, scope: Standing) -> None:
+    """A hold on a mistyped name is quiet at once, while the runs that were meant go on."""
+    from becalm.fleet.typos import unknown_name
+    from becalm.model.scope import standing_scope
+
+    if unknown := unknown_name(cli.fleet, standing_scope(scope.ids, scope.where)):
+        raise BadInput(
+            f"{unknown} Nothing was held and the command was not started, since other runs would go on under it.\n"
+            "See what there is: becalm ls\nIf the scope is right, add --allow-unknown."
+        )
 
 
 def _run(command: list[str], hold: str, *, keep_stdout_clear: bool) -> tuple[int, int | None]:
