@@ -43,6 +43,14 @@ class Settings(Options):
         int | None,
         typer.Option("--max-repeats", metavar="N", help="Hold a run when it makes the same call N times in a row."),
     ] = None
+    max_family: Annotated[
+        int | None,
+        typer.Option("--max-family", metavar="N", help="Hold an agent that spawns itself N times. 0 is never."),
+    ] = None
+    max_depth: Annotated[
+        int | None,
+        typer.Option("--max-depth", metavar="N", help="Hold an agent that spawns itself N levels deep. 0 is never."),
+    ] = None
 
     def worker(self, agents: "Agents", url: str | None, hosting: Hosting) -> "Worker":
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}

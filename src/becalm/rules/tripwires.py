@@ -6,6 +6,7 @@ from becalm.journal.streaks import Streak
 from becalm.model.money import show_usd
 
 MAX_FAILURES = 20
+MAX_FAMILY, MAX_DEPTH = 1000, 25
 MAX_CRASHES = 5
 SUSPECT_CRASHES = 3
 """From this many crashes without progress a worker takes such runs one at a time, to find the culprit."""
@@ -15,6 +16,8 @@ SUSPECT_CRASHES = 3
 class Tripwires:
     max_failures: int | None = MAX_FAILURES
     max_repeats: int | None = None
+    max_family: int | None = MAX_FAMILY
+    max_depth: int | None = MAX_DEPTH
 
     def trips(self, call_id: str, streak: Streak) -> bool:
         """Whether this call must not run, after this streak of calls of its name."""

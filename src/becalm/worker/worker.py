@@ -12,7 +12,7 @@ from becalm.model.duration import Duration, human, seconds
 from becalm.model.errors import BadInput, TimedOut
 from becalm.model.names import visible
 from becalm.notify.courier import LEAVING_S, Courier
-from becalm.rules.tripwires import MAX_FAILURES, SUSPECT_CRASHES, Tripwires
+from becalm.rules.tripwires import MAX_DEPTH, MAX_FAILURES, MAX_FAMILY, SUSPECT_CRASHES, Tripwires
 from becalm.runtime.agents import Agent
 from becalm.runtime.frames import outside
 from becalm.store import claims, runs, scopes, workers
@@ -40,6 +40,7 @@ class Worker:
     `drain` is how long calls in flight get when it stops. Others may take its runs once it has been silent
     for `lease`, and treat it as dead after `dead_after`. A run is held when one call has failed
     `max_failures` times in a row, or has been made `max_repeats` times in a row with the same arguments.
+    An agent that spawns itself is held at `max_family` such runs under one, or `max_depth` levels of them.
     """
 
     def __init__(
@@ -53,6 +54,8 @@ class Worker:
         dead_after: Duration = workers.DEAD_AFTER_S,
         max_failures: int | None = MAX_FAILURES,
         max_repeats: int | None = None,
+        max_family: int | None = MAX_FAMILY,
+        max_depth: int | None = MAX_DEPTH,
     ) -> None:
         self._drain_s, self._lease_s = seconds(drain, "drain"), seconds(lease, "lease")
         self._dead_after_s = seconds(dead_after, "dead-after")
@@ -60,11 +63,11 @@ class Worker:
             raise BadInput("The lease must be at least 100ms, and no longer than dead-after.")
         if type(concurrency) is not int or not 1 <= concurrency <= 1_000_000:
             raise BadInput(f"The concurrency must be from 1 to 1,000,000, not {concurrency!r}.")
-        if min(max_failures or 0, max_repeats or 0) < 0:
+        if min(max_failures or 0, max_repeats or 0, max_family or 0, max_depth or 0) < 0:
             raise BadInput("A tripwire's threshold cannot be negative. Use 0 to turn it off.")
         self._store = Store(url)
         self._agents = loading.gather(agents)
-        self._concurrency, self._tripwires = concurrency, Tripwires(max_failures, max_repeats)
+        self._concurrency, self._tripwires = concurrency, Tripwires(max_failures, max_repeats, max_family, max_depth)
         self._among = scopes.TRUE
         self._session: Callable[..., Session] = Session
         self._host: Host | None = None
