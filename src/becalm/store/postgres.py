@@ -39,6 +39,7 @@ _EXPECTED = (
     psycopg.OperationalError,
     psycopg.InterfaceError,
     psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.TransactionTimeout,
     psycopg.errors.ReadOnlySqlTransaction,
     # A pooler that passes for a server has swapped the connection. A new one begins with nothing prepared.
     psycopg.errors.InvalidSqlStatementName,
@@ -46,7 +47,11 @@ _EXPECTED = (
 )
 _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "money": "numeric"}
 # Every hold adds a condition to a query, and compiling a thousand of them takes the server minutes.
-_SETTINGS = "SELECT set_config('search_path', 'becalm', true), set_config('jit', 'off', true)"
+# A write that the server cuts off for being slow would be tried again for ever.
+_SETTINGS = """SELECT set_config('search_path', 'becalm', true), set_config('jit', 'off', true),
+                      set_config('statement_timeout', '0', true),
+                      CASE WHEN current_setting('transaction_timeout', true) <> '0'
+                      THEN set_config('transaction_timeout', '0', true) END"""
 _FLEET = """SELECT format, version, rules, extract(epoch FROM clock_timestamp())::float8 + clock_offset,
                    pg_backend_pid() FROM fleet"""
 
@@ -114,7 +119,7 @@ class _Connection(Tx):
             "BEGIN ISOLATION LEVEL READ COMMITTED",
             f"""{_SETTINGS}, set_config('lock_timeout', '{int(patience_s * 1000)}', true),
                 set_config('idle_in_transaction_session_timeout', '{int(idle_s * 1000)}', true),
-                CASE WHEN current_setting('synchronous_commit') = 'off'
+                CASE WHEN current_setting('synchronous_commit') NOT IN ('on', 'remote_apply')
                 THEN set_config('synchronous_commit', 'on', true) END""",
         )
         # An advisory lock queues fairly, where a stream of shared row locks could starve `pause`.
