@@ -8,8 +8,10 @@ from becalm.fleet.selection import Changed
 from becalm.model.duration import Duration, seconds
 from becalm.model.scope import Where, passing_scope
 from becalm.store import events, runs, scopes
+from becalm.store.connection import Tx
 from becalm.store.events import NewEvent
 from becalm.store.migrations import FORMAT
+from becalm.store.scopes import Sql
 
 PRUNE_AT_ONCE = 200
 
@@ -27,6 +29,16 @@ def init(self: Operator) -> Initialised:
     return Initialised(self._store.dialect.shown, FORMAT, self._store.init() or None)
 
 
+def _would_prune(tx: Tx, before_time: float, selected: Sql) -> list[str]:
+    """Pruning a failed run frees its descendants, which may have failed too."""
+    failed: list[int] = []
+    while True:
+        found = runs.find(tx, scopes.both(runs.prunable(before_time, failed), selected))
+        known, failed = failed, [run.n for run in found if run.status == "failed"]
+        if failed == known:
+            return [run.id for run in found]
+
+
 def prune(
     self: Operator,
     *ids: str,
@@ -39,9 +51,10 @@ def prune(
     scope = passing_scope(ids, where, required=False)
     age_s, reason = seconds(older_than, "--older-than"), optional_reason(reason)
     with self._store.read() as tx:
-        old = scopes.both(runs.prunable(tx.now - age_s), scopes.selected(scope, (), tx.now))
+        selected = scopes.selected(scope, (), tx.now)
         if dry_run:
-            return Changed([run.id for run in runs.find(tx, old)], dry_run=True)
+            return Changed(_would_prune(tx, tx.now - age_s, selected), dry_run=True)
+        old = scopes.both(runs.prunable(tx.now - age_s), selected)
     pruned: list[str] = []
     while True:  # In parts, so that workers can commit in between.
         with self._store.write() as tx:

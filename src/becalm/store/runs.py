@@ -150,11 +150,16 @@ def numbered(numbers: Sequence[int]) -> Sql:
     return Sql("r.n IN (?...)", (list(numbers),))
 
 
-def prunable(before_time: float) -> Sql:
-    """Finished long enough ago, with no parent that may still ask for the result."""
-    wanted = """SELECT 1 FROM runs p WHERE p.n = r.parent
-                AND (p.updated_at >= ? OR p.status NOT IN ('done', 'failed', 'cancelled'))"""
-    return Sql(f"{FINISHED.text} AND r.updated_at < ? AND NOT EXISTS ({wanted})", (before_time, before_time))
+def prunable(before_time: float, gone: Sequence[int] = ()) -> Sql:
+    """Finished long enough ago, with no run above it that may still ask for the result, as a failed one may.
+
+    The runs in `gone` count as pruned. A run with a ghost stays, because that must stand in the way of quiet.
+    """
+    wanted = """SELECT 1 FROM tags t JOIN runs p ON p.id = t.value
+                WHERE t.run = r.n AND t.key = '@run' AND p.n < r.n AND NOT p.n IN (?...)
+                AND (p.updated_at >= ? OR p.status NOT IN ('done', 'cancelled'))"""
+    free = f"NOT EXISTS ({wanted}) AND NOT EXISTS (SELECT 1 FROM ghosts g WHERE g.run = r.n)"
+    return Sql(f"{FINISHED.text} AND r.updated_at < ? AND {free}", (before_time, list(gone), before_time))
 
 
 def exists(tx: Tx, where: Sql) -> bool:
@@ -230,7 +235,8 @@ def ask_to_cancel(tx: Tx, numbers: Sequence[int], how: str) -> None:
 def delete(tx: Tx, numbers: Sequence[int]) -> None:
     for table in ("journal", "tags", "inbox", "artifacts", "spend", "reviews", "ghosts", "restored_runs"):
         tx.run(f"DELETE FROM {table} WHERE run IN (?...)", list(numbers))
-    tx.run("DELETE FROM accounts WHERE run IN (SELECT id FROM runs WHERE n IN (?...))", list(numbers))
+    for table in ("accounts", "families"):
+        tx.run(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE n IN (?...))", list(numbers))
     tx.run("DELETE FROM runs WHERE n IN (?...)", list(numbers))
 
 
