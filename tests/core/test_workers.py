@@ -23,6 +23,12 @@ def frozen_in(fleet, cli, world, door, *options):
     return process
 
 
+def kill_on_another_machine(fleet, process):
+    with fleet._store.write() as tx:
+        tx.run("UPDATE workers SET machine = 'elsewhere' WHERE pid = ?", process.pid)
+    kill(process)
+
+
 def test_two_sigterms_drain_once_and_the_other_worker_adopts_the_runs(fleet, cli, url, world):
     for name in "abc":
         fleet.start(shop.browser, name, "step", id=name)
@@ -198,6 +204,8 @@ def test_a_frozen_worker_blocks_quiet_and_a_look_up_until_it_is_forgotten(fleet,
         assert f"becalm workers forget {ghost}" in reaches(fleet, "r", "in_doubt").next
         waited = cli.json("pause", "--all", "--reason", "test", "--id", "h", "--timeout", "50ms", status=4)
         assert (waited["quiet"], waited["silent_workers"], shop.charges()) == (False, [ghost], [])
+        assert f"kill -9 {frozen.pid}" in cli("workers", "forget", ghost, status=4).stderr
+        kill_on_another_machine(fleet, frozen)
         cli("workers", "forget", ghost)
         assert fleet.pause(all=True, reason="test", id="h").quiet
         fleet.resume("h")
@@ -219,13 +227,49 @@ def test_a_run_is_not_called_paused_while_a_frozen_worker_may_be_in_its_step(fle
     assert (run.status, run.calls, lines("pages")) == ("paused", 0, ["a 1"])
 
 
-def test_a_long_silence_counts_as_death(fleet, cli, url, world):
-    fleet.start(shop.buyer, "reconciled", 5, "before-charge", id="r")
-    frozen_in(fleet, cli, world, "before-charge", "--dead-after", "1s")
-    world.open("before-charge")
+def announced(fleet):
+    with fleet._store.read() as tx:
+        return tx.value("SELECT count(*) FROM events WHERE kind = 'silent_worker'") or len(workers.all_workers(tx)) < 2
+
+
+@pytest.mark.parametrize("kind", ["async def", "def"])
+def test_a_worker_that_wakes_after_dead_after_doubles_no_effect_and_breaks_no_quiet(kind, fleet, cli, world):
+    cli.write(f"""
+        def find(key):
+            if not lines("charges"):
+                raise becalm.errors.NotHappened
+
+        @becalm.effect(reconcile=find)
+        {kind} charge():
+            {"block_at" if kind == "def" else "await wait_at"}("bank")
+            did("charges", 5)
+
+        @becalm.agent
+        async def buyer():
+            await charge()
+    """)
+    fleet.start("buyer", id="r")
+    frozen = cli.worker("--lease", "500ms", "--dead-after", "1s")
+    world.arrival("bank")
+    freeze(fleet, frozen)
+    world.open("bank")
+    cli.worker()
+    reaches(fleet, "r", "in_doubt")
+    eventually(lambda: announced(fleet), "the silence to outlast --dead-after")
+    assert not fleet.pause(all=True, reason="test", id="h", timeout=0).quiet
+    assert (fleet.show("r").status, world.lines("charges")) == ("in_doubt", [])
+    thaw(frozen)
+    assert fleet.pause(all=True, reason="test", id="h").quiet
+    fleet.resume("h")
+    reaches(fleet, "r", "done")
+    assert world.lines("charges") == ["5"]
+
+
+def test_a_long_silent_worker_with_no_run_is_removed(fleet, url):
+    with fleet._store.write() as tx:
+        workers.register(tx, workers.WorkerRow(["buyer"], "code", 1, 0.1, 0.1, id="idle", machine="elsewhere"), 1)
     with working(url, shop.buyer):
-        assert fleet.result("r", timeout=60) == "paid 5"
-        assert len(fleet.workers()) == 1
+        eventually(lambda: "idle" not in [worker.id for worker in fleet.workers()])
 
 
 def test_a_worker_that_answers_cannot_be_forgotten(fleet):

@@ -8,7 +8,7 @@ from support.embedded import advance_clock, work
 
 import becalm
 from becalm.notify import outbox
-from becalm.store import pages, restores
+from becalm.store import claims, pages, restores, scopes, workers
 
 PRIVATE = "4242-private"
 
@@ -129,6 +129,19 @@ def test_a_breaker_is_paged_and_an_operators_own_pause_is_not(fleet, url, hook):
     fleet.pause("other", reason="mine")
     stop(fleet, url, failer, "a", "b")
     assert [page["title"] for page in hook.pages] == ["becalm: calls to maps paused by a breaker"]
+
+
+def test_a_worker_that_stays_silent_with_a_run_is_paged(fleet, url, hook):
+    fleet.start("elsewhere", id="r")
+    with fleet._store.write() as tx:
+        workers.register(tx, workers.WorkerRow(["elsewhere"], "", 1, 0.1, 0.1, id="lost", machine="elsewhere"), 1)
+        claims.claim(tx, "lost", scopes.TRUE, 1)
+        tx.run("UPDATE workers SET seen_at = seen_at - 1")
+        workers.sweep(tx, watched_s=1)
+        workers.sweep(tx, watched_s=1)
+    work(url, failer)
+    (page,) = hook.pages
+    assert (page["type"], page["commands"][-1]) == ("becalm.silent_worker", "becalm workers forget lost")
 
 
 def test_the_hold_for_lost_commits_is_paged(fleet, url, hook):

@@ -24,7 +24,7 @@ PLAIN_PROGRESS_S = 2.0
 COLOURS = {
     **dict.fromkeys(("running", "done", "live", "quiet"), "green"),
     **dict.fromkeys(("paused", "review", "draining", "pausing"), "yellow"),
-    **dict.fromkeys(("in_doubt", "refused", "failed", "silent", "dead", "unknown"), "red"),
+    **dict.fromkeys(("in_doubt", "refused", "failed", "blocked", "silent", "dead", "unknown"), "red"),
 }
 
 

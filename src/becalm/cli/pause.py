@@ -62,6 +62,7 @@ def pause(
 def place_hold(cli: Cli, scope: Standing, request: Request, *, wait: bool = True) -> tuple["Pause", int]:
     """How it went, and the exit status for that. Whatever stands in the way has been named on stderr."""
     received: list[int] = []
+    named: set[str] = set()
     announced = False
 
     def tell(state: "Pause") -> None:
@@ -71,6 +72,9 @@ def place_hold(cli: Cli, scope: Standing, request: Request, *, wait: bool = True
         if not announced:  # Now, so that the id is known even if this process is killed.
             output.note(f"Placed hold {state.hold}.")
             announced = True
+        for worker in state.stuck.keys() - named:
+            output.note(f"Worker {worker}: {state.stuck[worker]}")
+            named.add(worker)
         progress.update(_progress(state))
 
     # A signal is acted on between looks, so that it cannot hide whether the hold was placed.
@@ -113,7 +117,9 @@ def _name_stragglers(state: "Pause") -> None:
         output.note("Still in flight:\n" + "\n".join(map(_straggler, state.in_flight[:NAMED])))
     if len(state.in_flight) > NAMED:
         output.note(f"  and {len(state.in_flight) - NAMED:,} more: becalm ls --status running")
-    for worker in state.silent_workers:
+    for worker, why in state.stuck.items():
+        output.note(f"Worker {worker}: {why}")
+    for worker in (worker for worker in state.silent_workers if worker not in state.stuck):
         output.note(
             f"Worker {worker} does not answer, and may have calls in flight. "
             f"Once you are sure that it has stopped: becalm workers forget {shell(worker)}"

@@ -59,6 +59,11 @@ def _attention(fleet: "FleetStatus", causes: Counter[str]) -> list[list[str]]:
     ]
     attention += [["The store went back in time", "becalm recovery"] for hold in fleet.holds if hold.id == LOST_COMMITS]
     attention += [
+        [f"Worker {worker.id} is silent", f"once it has stopped: becalm workers forget {shell(worker.id)}"]
+        for worker in fleet.workers
+        if worker.state == "silent"
+    ]
+    attention += [
         [f"No live worker knows {agent} ({counted(count, 'run')})", "becalm worker FILE"]
         for agent, count in fleet.agents_without_worker.items()
     ]

@@ -65,7 +65,7 @@ class FleetSettings(Settings):
         int | None, typer.Option("--concurrency", metavar="N", help="How many runs at once. By default 200.")
     ] = None
     lease: Annotated[str | None, duration("--lease", "After this much silence, others may take its runs.")] = None
-    dead_after: Annotated[str | None, duration("--dead-after", "After this much silence, it counts as dead.")] = None
+    dead_after: Annotated[str | None, duration("--dead-after", "After this much silence, a person is paged.")] = None
 
 
 @commands.add()

@@ -39,3 +39,5 @@ def workers_table(workers: Sequence["WorkerInfo"], indent: int = 0) -> None:
         for w in workers
     ]
     output.table(["WORKER", "STATE", "RUNS", "HOST", "PID", "SEEN", "CODE", "AGENTS"], rows, indent=indent)
+    for each in (each for each in workers if each.because):
+        output.say(f"{' ' * indent}{each.id}: {each.because}")

@@ -64,6 +64,7 @@ def _workers(tx: Tx) -> Iterator[Finding]:
             f"{worker.id} (process {worker.pid} on {worker.host}) is silent. "
             f"Once you know that it has stopped: becalm workers forget {shell(worker.id)}",
         )
+    yield from (Finding("workers", "warning", f"{worker.id}: {worker.because}") for worker in team if worker.because)
     served = served_agents(team)
     if alone := sorted(runs.unfinished_by_agent(tx).keys() - served):
         names = ", ".join(alone[:MAX_NAMED]) + (" and others" if len(alone) > MAX_NAMED else "")

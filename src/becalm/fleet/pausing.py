@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 from becalm.fleet.operator import Operator
+from becalm.fleet.team import trouble
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import Conflict, StoreUnavailable
 from becalm.model.names import check_id, check_text
@@ -45,6 +46,8 @@ class Pause:
     """Unfinished runs in the scope."""
     parked: int = 0
     dry_run: bool = False
+    stuck: dict[str, str] = field(default_factory=dict)
+    """For each worker in the way whose event loop is blocked, or that left a process running: the cause."""
 
 
 def pause(
@@ -130,7 +133,7 @@ def _sweep(self: Operator, watched_s: float) -> None:
     """There may be no live worker left to notice a dead one."""
     began = time.monotonic()
     with self._store.read() as tx:
-        dead, _ = workers.overdue(tx, watched_s)
+        dead = workers.overdue(tx, watched_s).finished
     if dead:
         with self._store.write() as tx:
             workers.sweep(tx, watched_s if time.monotonic() - began < SILENT_S else 0.0)
@@ -143,7 +146,11 @@ def _survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
         )
     covered, running = _count(tx, scopes.covered(hold.scope))
     in_flight, silent = stragglers(tx, hold, in_the_way, waited_s)
-    return Pause(hold.id, not in_the_way, round(waited_s, 3), in_flight, silent, covered, covered - running)
+    blocking = (worker for worker in workers.all_workers(tx) if worker.id in in_the_way) if in_the_way else ()
+    stuck = {worker.id: why for worker in blocking if (why := trouble(worker, tx.now))}
+    return Pause(
+        hold.id, not in_the_way, round(waited_s, 3), in_flight, silent, covered, covered - running, stuck=stuck
+    )
 
 
 def stragglers(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> tuple[list[InFlight], list[str]]:

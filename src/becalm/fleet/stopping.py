@@ -7,6 +7,7 @@ from typing import Unpack
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.selection import Changed, select
 from becalm.journal.chain import BrokenChain
+from becalm.model.actor import Actor
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import FINAL
 from becalm.store import checkpoints, claims, events, runs
@@ -14,6 +15,8 @@ from becalm.store.claims import Leave
 from becalm.store.connection import Tx
 from becalm.store.events import NewEvent
 from becalm.store.runs import RunRow
+
+_CANCELLED = Leave("cancelled", event="cancelled")
 
 
 def cancel(
@@ -40,25 +43,26 @@ def cancel(
                 self._actor,
                 [NewEvent("cancel", run.id, reason, {"agent": run.agent, "clean_up": clean_up}) for run in chosen],
             )
-            _end_parked(self, tx, [run for run in chosen if run.worker is None and not (clean_up and run.fence)])
+            end_parked(self._actor, tx, [run for run in chosen if run.worker is None and not (clean_up and run.fence)])
     return Changed(
         [run.id for run in chosen], {run.id: f"It is {run.status}." for run in named if run.status in FINAL}, dry_run
     )
 
 
 def end_as_cancelled(self: Operator, tx: Tx, parked: Sequence[RunRow]) -> None:
-    _leave(self, tx, [(run, Leave("cancelled", event="cancelled")) for run in parked])
+    _leave(self._actor, tx, [(run, _CANCELLED) for run in parked])
 
 
-def _end_parked(self: Operator, tx: Tx, parked: Sequence[RunRow]) -> None:
+def end_parked(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> None:
+    """End these runs as cancelled, apart from those with an effect that may have happened."""
     doubts = {run.n: name for run in parked if run.unsure and (name := _open_effect(tx, run))}
-    end_as_cancelled(self, tx, [run for run in parked if run.n not in doubts])
+    _leave(actor, tx, [(run, _CANCELLED) for run in parked if run.n not in doubts])
     for run in (run for run in parked if run.n in doubts):
         because = f"{doubts[run.n]} may have happened, and the run cannot end until that is known."
         event = None if run.status == "in_doubt" else "in_doubt"
         data = {"names": [doubts[run.n]]}
         in_doubt = Leave("in_doubt", because, unsure=True, pokes_seen=sys.maxsize, event=event, data=data)
-        _leave(self, tx, [(run, in_doubt)])
+        _leave(actor, tx, [(run, in_doubt)])
 
 
 def _open_effect(tx: Tx, run: RunRow) -> str | None:
@@ -68,6 +72,6 @@ def _open_effect(tx: Tx, run: RunRow) -> str | None:
         return None  # Nothing can be learned from it, and cancelling is the only way to be rid of it.
 
 
-def _leave(self: Operator, tx: Tx, leaving: Sequence[tuple[RunRow, Leave]]) -> None:
+def _leave(actor: Actor, tx: Tx, leaving: Sequence[tuple[RunRow, Leave]]) -> None:
     if leaving:
-        claims.leave(tx, [(run, run.head_seq, run.head_hash, how) for run, how in leaving], self._actor)
+        claims.leave(tx, [(run, run.head_seq, run.head_hash, how) for run, how in leaving], actor)

@@ -106,9 +106,6 @@ class History:
 
     def _intent(self, entry: Entry) -> None:
         record = self._record(entry)
-        if record.intent and "restored" in record.intent and "restored" not in entry and not record.unsure:
-            # No forgotten attempt took place, so this is the first.
-            record.intent = entry | ({"sent": record.intent["sent"]} if "sent" in record.intent else {})
         record.kind, record.intent, record.intent_position = "effect", record.intent or entry, self.position
         record.presumed = "restored" in entry and (record.presumed or not record.unsure)
         record.unknown = record.unsure
@@ -132,6 +129,8 @@ class History:
         record.attempting = record.unknown = False
         if "result" in entry:
             record.known = entry
+        else:
+            record.rule_out()
 
     def _resolved(self, entry: Entry) -> None:
         record, self.resolved_position = self.find(entry["ref"]), self.position
@@ -149,6 +148,8 @@ class History:
             record.attempting = record.unknown = False
             record.failure = None
             record.known = {"result": None, "json": "result" in entry, **entry} if entry["happened"] else None
+            if not entry["happened"]:
+                record.rule_out()
 
     def _took(self, entry: Entry) -> None:
         record, old = self._record(entry), self.find(entry["ref"])

@@ -93,3 +93,8 @@ class Record:
         """Whether the code must still ask for it. A call that was only pending may change."""
         ran = self.outcome or self.began or self.known or self.unsure or self.encloses_effects
         return bool(ran) and not self.optional
+
+    def rule_out(self) -> None:
+        """It did not happen. If a restore alone had suggested that it might have, it is yet to begin."""
+        if self.presumed and self.intent is not None and "restored" in self.intent:
+            self.intent = None

@@ -17,7 +17,7 @@ from becalm.store.pages import Item
 from becalm.store.restored_runs import LOST_COMMITS
 
 HOLD_TOPICS = ("budget", "tripwire", "breaker", "crashes", "lost_commits")
-TOPICS = (*HOLD_TOPICS, "budget_warning", "review", "in_doubt", "refused", "failed")
+TOPICS = (*HOLD_TOPICS, "budget_warning", "review", "in_doubt", "refused", "failed", "silent_worker")
 EVENT_KINDS = ("hold", *(topic for topic in TOPICS if topic not in HOLD_TOPICS))
 
 _FIELDS = {
@@ -44,6 +44,8 @@ def alert_for(event: Event) -> Alert | None:
     if event.kind in _FIELDS:
         facts = {name: data.get(name) for name in _FIELDS[event.kind]}
         return Alert(event.kind, repr(list(facts.values())), facts, Item(event.n, event.run, data.get("review")))
+    if event.kind == "silent_worker":
+        return Alert(event.kind, data["worker"], data, Item(event.n, None, data["worker"]), Scope())
     if event.kind == "budget_warning":
         topic, cause, run = event.kind, data["budget"], event.run
     elif cause := cause_of(data["cause"], data["detail"]):

@@ -37,6 +37,8 @@ class Message:
 
 
 def compose(page: Page, items: Sequence[Item], console: str | None) -> Message:
+    if page.topic == "silent_worker":
+        return _silent_worker(page)
     runs = list(dict.fromkeys(item.run for item in items if item.run))
     refs = [item.ref for item in items if item.ref]
     reviews = refs[:LISTED] if page.topic == "review" else []
@@ -71,6 +73,17 @@ def trial(id: str, notifier: str, now: float) -> Message:
 
 def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _silent_worker(page: Page) -> Message:
+    worker = page.facts["worker"]
+    why = (
+        f"Process {page.facts['pid']} on {page.facts['host']} may still be in a call, so no pause of its runs can "
+        "be quiet. Make sure that it has stopped before you forget it."
+    )
+    commands = ["becalm workers", f"becalm workers forget {shell(worker)}"]
+    title = f"becalm: worker {worker} is silent"
+    return Message(page.id, page.topic, timestamp(page.opened_at), visible(title), visible(why), commands)
 
 
 def _subject(page: Page, runs: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from becalm.journal.codec import Context, Tree
 from becalm.journal.entries import Entry
 from becalm.journal.masking import Mask, mask_for
 from becalm.model.duration import human
-from becalm.runtime import abandon, spans
+from becalm.runtime import abandon, spans, subprocesses
 from becalm.runtime.arguments import invoke
 from becalm.runtime.frames import Call, Frame, current
 from becalm.runtime.hooks import in_own_thread
@@ -66,6 +66,7 @@ async def run(call: Call, body: Callable[[], Any], is_async: bool) -> Attempt:
         raise
     except BaseException as error:
         if ex.closed:
+            subprocesses.kill_all(frame)
             raise asyncio.CancelledError from None
         result.timed_out = isinstance(error, TimeoutError) and call.deadline is not None and call.deadline.expired()
         result.error = _too_slow(call) if result.timed_out else _plain(call, error)
@@ -77,6 +78,8 @@ async def run(call: Call, body: Callable[[], Any], is_async: bool) -> Attempt:
     if call.interrupted and call.task is not None:
         call.task.uncancel()
         result.interrupted = True
+    while (result.timed_out or result.interrupted) and subprocesses.kill_all(frame):
+        await asyncio.sleep(THREAD_POLL_S)
     if frame.counts or result.error is not None or result.interrupted:
         await _clean_up(call, frame, cut_off=result.error is not None or result.interrupted)
     frame.closed = True

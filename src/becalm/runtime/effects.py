@@ -45,6 +45,11 @@ async def _advance(call: Call) -> bool:
             return False
     if record is None or record.intent is None:
         reviewed = call.spec.review is not None or (record is not None and record.review is not None)
+        if reviewed and restored.may_have_run(call) and (record is None or record.decision is None):
+            # Asked first, reviewers might reject what was approved and done in the time that the store forgot.
+            unapproved = call.entry("intent", key=call.key, idempotent_s=None)
+            await call.ex.log.append(restored.forgotten_intent(call, unapproved))
+            return False
         return await _try(call, await approval.approved_arguments(call) if reviewed else call.arguments.with_defaults())
     if record.known is not None:
         return await _finish_with_known(call, record, record.known)

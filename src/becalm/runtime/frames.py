@@ -61,6 +61,7 @@ class Frame:
         "in_effect",
         "nths",
         "order",
+        "process_tag",
         "spawned",
         "stirs",
         "tasks",
@@ -82,6 +83,8 @@ class Frame:
         self.by_place: dict[tuple[str, int], Record] | None = None
         self.order: Order | None = None
         self.spawned = self.stirs = self.threads = 0
+        self.process_tag: str | None = None
+        """Set once this code has started a process."""
         self.closed = False
 
     def enclosing(self) -> Iterator["Call"]:

@@ -9,6 +9,7 @@ from becalm.store.connection import Tx, columns
 
 _ITEM = columns("event int, run text, ref text")
 _STILL_HELD = "EXISTS (SELECT 1 FROM holds h WHERE h.id = i.ref AND h.lifted_at IS NULL)"
+_STILL_SILENT = "EXISTS (SELECT 1 FROM workers w WHERE w.id = i.ref AND w.expired > 0)"
 # A run that was retried and failed again has been dealt with, and has a later event of its own.
 # One that other code is trying is still refused, and would have no new event if that code did no better.
 # Nor would one that woke while in doubt, and comes back to the same doubt.
@@ -19,7 +20,7 @@ _STILL_SO = f"""(EXISTS (SELECT 1 FROM runs r WHERE r.id = i.run AND (
                     OR p.topic = 'in_doubt' AND r.status IN ('queued', 'running', 'refused') AND r.unsure = 1
                        AND NOT EXISTS ({_LATER} AND e.kind = 'resolve')))
                  AND NOT EXISTS ({_LATER} AND e.kind = p.topic))"""
-_STANDS = f"(p.topic = 'budget_warning' OR {_STILL_HELD} OR {_STILL_SO})"
+_STANDS = f"(p.topic = 'budget_warning' OR {_STILL_SILENT} OR {_STILL_HELD} OR {_STILL_SO})"
 _ITEMS = "FROM pages p JOIN page_items i ON i.page = p.id WHERE p.id = ?"
 
 

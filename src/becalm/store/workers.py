@@ -5,19 +5,21 @@ import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from becalm.model.actor import SYSTEM
 from becalm.model.names import new_id
 from becalm.model.scope import Scope
 from becalm.rules.tripwires import MAX_CRASHES
-from becalm.store import holds, process, runs
+from becalm.store import events, holds, process, runs, scopes
 from becalm.store.books import Books
 from becalm.store.connection import Query, Tx
 from becalm.store.scopes import Sql
 
 LEASE_S = 10.0
 DEAD_AFTER_S = 600.0
+EXPIRED, ANNOUNCED = 1, 2
+"""Others have taken its runs; and a person has been told that it may still be acting on them."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,21 @@ class WorkerRow:
     seen_at: float = 0.0
     batch: int = 0
     expired: int = 0
+    """0, EXPIRED or ANNOUNCED."""
     vouched_for: str = ""
     report: dict[str, Any] = field(default_factory=dict)
-    """rules (the version that its gates enforce), delays (hold numbers), in_flight, and draining."""
+    """rules (the version that its gates enforce), delays (hold numbers), in_flight, draining, and blocked."""
 
     def is_gone(self) -> bool:
         return process.is_gone(self.machine, self.pid, self.process_start)
+
+    def left_running(self) -> list[str]:
+        """The processes that it started and that are still there. Ask once it is gone."""
+        return process.descendants(process.tag_of(self.pid, self.process_start), open_file=f"-{self.id}")  # Its mark.
+
+    def is_dead(self) -> bool:
+        """Whether nothing of it can act any more. Silence never shows that."""
+        return self.is_gone() and not self.left_running()
 
     def lease_ran_out(self, now: float) -> bool:
         return bool(self.expired) or now - self.seen_at > self.lease_s
@@ -134,41 +145,73 @@ def lay_ghost(tx: Tx, run: int, fence: int) -> None:
     runs.poke(tx, tx.column("DELETE FROM ghosts WHERE run = ? AND fence = ? RETURNING run", run, fence))
 
 
-def overdue(tx: Tx, watched_s: float) -> tuple[list[WorkerRow], list[WorkerRow]]:
-    """The workers that are known dead, and those whose lease has newly run out.
+class Overdue(NamedTuple):
+    finished: list[WorkerRow]
+    """Known dead, or long silent with no run that it could act on."""
+    late: list[WorkerRow]
+    """Its lease has newly run out, or its process is gone but for what it started."""
+    missing: list[WorkerRow]
+    """Newly long silent, with runs that it may still act on."""
+
+
+def overdue(tx: Tx, watched_s: float) -> Overdue:
+    """The workers about which something must be done.
 
     Silence counts only for an observer that has itself reached the store for a whole lease: before that,
     it may be the store that was away.
     """
-    dead, late = [], []
+    found = Overdue([], [], [])
     for worker in all_workers(tx):
-        silent_s = tx.now - worker.seen_at if watched_s > worker.lease_s else 0.0
-        if silent_s > worker.dead_after_s or worker.is_gone():
-            dead.append(worker)
-        elif silent_s > worker.lease_s and not worker.expired:
-            late.append(worker)
-    return dead, late
+        silent_s, gone = tx.now - worker.seen_at if watched_s > worker.lease_s else 0.0, worker.is_gone()
+        long_silent = silent_s > worker.dead_after_s
+        if ((gone or long_silent) and not _may_act(tx, worker.id)) or (gone and worker.is_dead()):
+            found.finished.append(worker)
+        elif (gone or silent_s > worker.lease_s) and not worker.expired:
+            found.late.append(worker)
+        elif long_silent and worker.expired != ANNOUNCED:
+            found.missing.append(worker)
+    return found
 
 
 def sweep(tx: Tx, watched_s: float) -> None:
     """Free the runs of lost workers. Needs an exclusive transaction."""
-    dead, late = overdue(tx, watched_s)
-    for worker in dead:
+    found = overdue(tx, watched_s)
+    for worker in found.finished:
         bury(tx, worker.id)
-    for worker in late:
+    for worker in found.late:
         expire(tx, worker.id)
+    for worker in found.missing:
+        tx.run("UPDATE workers SET expired = ? WHERE id = ?", ANNOUNCED, worker.id)
+        events.add(tx, SYSTEM, "silent_worker", worker=worker.id, host=worker.host, pid=worker.pid)
+        tx.wake_workers()
 
 
 def expire(tx: Tx, id: str) -> None:
     """Let others take the worker's runs, without assuming that it has stopped."""
     tx.run("INSERT INTO ghosts (run, fence, worker) SELECT n, fence, worker FROM runs WHERE worker = ?", id)
-    tx.run("UPDATE workers SET expired = 1 WHERE id = ?", id)
-    _free_runs(tx, id)
+    tx.run("UPDATE workers SET expired = ? WHERE id = ?", EXPIRED, id)
+    _free_runs(tx, held_by(id))
+
+
+def give_up(tx: Tx, id: str, numbers: Sequence[int]) -> None:
+    """As `expire`, for some runs of a worker that is alive. It counts as a crash of none of them."""
+    these = scopes.both(held_by(id), runs.numbered(numbers))
+    ghost = f"INSERT INTO ghosts (run, fence, worker) SELECT n, fence, worker FROM runs AS r WHERE {these.text}"
+    tx.run(ghost, *these.params)
+    _free_runs(tx, these, crashed=False)
+
+
+def held_by(id: str) -> Sql:
+    return Sql("r.worker = ?", (id,))
+
+
+def _may_act(tx: Tx, id: str) -> bool:
+    return runs.exists(tx, held_by(id)) or bool(tx.run("SELECT 1 FROM ghosts WHERE worker = ? LIMIT 1", id))
 
 
 def bury(tx: Tx, id: str) -> None:
     """Remove a worker that is known to have nothing in flight."""
-    _free_runs(tx, id)
+    _free_runs(tx, held_by(id))
     runs.poke(tx, tx.column("DELETE FROM ghosts WHERE worker = ? RETURNING run", id))
     tx.run(
         """INSERT INTO former_workers (id, batch, identity) SELECT id, batch, ? FROM workers WHERE id = ?
@@ -179,19 +222,19 @@ def bury(tx: Tx, id: str) -> None:
     tx.run("DELETE FROM workers WHERE id = ?", id)
 
 
-def _free_runs(tx: Tx, worker: str) -> None:
+def _free_runs(tx: Tx, these: Sql, *, crashed: bool = True) -> None:
+    crashes = "CASE WHEN calls > calls_at_claim THEN 1 ELSE crashes + 1 END" if crashed else "crashes"
     # A refused run that other code had yet to validate is still refused: the code that refused it passes it over.
     freed: Sequence[int] = tx.column(
-        """UPDATE runs SET worker = NULL, fence = fence + 1, unsure = 1, needs = NULL,
-               crashes = CASE WHEN calls > calls_at_claim THEN 1 ELSE crashes + 1 END,
+        f"""UPDATE runs AS r SET worker = NULL, fence = fence + 1, unsure = 1, needs = NULL, crashes = {crashes},
                status = CASE WHEN refused_by = '' THEN 'queued' ELSE 'refused' END,
                because = CASE WHEN refused_by = '' THEN 'Its worker was lost. It goes on from its journal.'
                               ELSE because END,
                ready_at = ?, updated_at = ?
-           WHERE worker = ? RETURNING n""",
+           WHERE {these.text} RETURNING n""",
         tx.now,
         tx.now,
-        worker,
+        *these.params,
     )
     if not freed:
         return

@@ -25,6 +25,7 @@ _WORDS = {
     "prune": "deleted a finished run",
     "restore": "put a backup in the store's place",
     "cleared": "said that a run made no effect which the restored store forgot",
+    "silent_worker": "found the worker {worker} silent",
     "forget": "declared the worker {worker} dead",
     "grant": "granted ${usd} to the budget {budget}",
     "budget_set": "set the budget {budget}",

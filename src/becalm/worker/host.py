@@ -10,7 +10,7 @@ from becalm.journal.chain import BrokenChain
 from becalm.model.errors import BecalmError
 from becalm.model.names import shell, visible
 from becalm.rules.tripwires import Tripwires
-from becalm.runtime import leaving
+from becalm.runtime import leaving, subprocesses
 from becalm.runtime.agents import Agent, input_schema
 from becalm.runtime.execution import Execution
 from becalm.runtime.frames import outside
@@ -47,10 +47,13 @@ class Host:
         self.executions: dict[tuple[int, int], Execution] = {}
         """By run and fence."""
         self.draining = False
+        self.blocked: dict[str, Any] | None = None
+        """The run and the line that block the event loop, and since when."""
         self.substitute: Callable[[CallSpec], CallSpec] | None = None
         self._pokes: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
         self._leftovers = Leftovers()
+        subprocesses.tag_new_processes()
         self.session = session(url, worker, on_news=self._hear, report=self._report)
         self._sealing = Sealing(url, self.session)
 
@@ -219,4 +222,5 @@ class Host:
             "delays": sorted(delays),
             "in_flight": (held + others)[:MAX_REPORTED],
             "draining": self.draining,
+            "blocked": self.blocked,
         }

@@ -1,25 +1,39 @@
-"""A warning for code that blocks the event loop, and with it every run on the worker."""
+"""Noticing code that blocks the event loop, and with it every run on the worker."""
 
 import asyncio
+import bdb
 import logging
 import sys
 import threading
-from collections.abc import Iterator
+import time
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 from becalm.runtime.frames import outside
-from becalm.runtime.stacks import users_line
+from becalm.runtime.stacks import is_plumbing, users_line
 
 log = logging.getLogger("becalm")
 
 BLOCKED_S = 0.5
 
 
+@dataclass(frozen=True)
+class Block:
+    task: "asyncio.Task[Any] | None"
+    line: str
+    since: float
+    """On this process's monotonic clock."""
+
+
 @contextmanager
-def watching(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+def watching(loop: asyncio.AbstractEventLoop, tell: Callable[[Block | None], None]) -> Iterator[None]:
+    """From a thread of its own, calls `tell` again and again while the loop is blocked, and with None afterwards."""
     stopped = threading.Event()
     threading.Thread(
-        target=_watch, args=(loop, threading.get_ident(), stopped), name="becalm-watch", daemon=True
+        target=_watch, args=(loop, threading.get_ident(), tell, stopped), name="becalm-watch", daemon=True
     ).start()
     try:
         yield
@@ -27,7 +41,9 @@ def watching(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         stopped.set()
 
 
-def _watch(loop: asyncio.AbstractEventLoop, thread: int, stopped: threading.Event) -> None:
+def _watch(
+    loop: asyncio.AbstractEventLoop, thread: int, tell: Callable[[Block | None], None], stopped: threading.Event
+) -> None:
     warned: set[str] = set()
     while not stopped.wait(BLOCKED_S / 2):
         answered = threading.Event()
@@ -35,15 +51,31 @@ def _watch(loop: asyncio.AbstractEventLoop, thread: int, stopped: threading.Even
             loop.call_soon_threadsafe(answered.set, context=outside())
         except RuntimeError:
             return
-        task, line = asyncio.current_task(loop), users_line(sys._current_frames().get(thread))
-        # A loop that is merely busy with many runs is in another task by now.
-        if answered.wait(BLOCKED_S) or task is not asyncio.current_task(loop) or line is None:
-            continue
-        line = users_line(sys._current_frames().get(thread)) or line
-        if line not in warned:
-            warned.add(line)
-            log.warning(
-                "%s blocks the event loop, so no other run moves and no pause can land. "
-                "Await it, or make its call a plain `def`.",
-                line,
-            )
+        task, since = asyncio.current_task(loop), time.monotonic()
+        while not answered.wait(BLOCKED_S) and not stopped.is_set():
+            line = _blocking_line(thread, in_task=task is not None)
+            if task is not asyncio.current_task(loop) or line is None:  # It is merely busy with many runs.
+                task, since = asyncio.current_task(loop), time.monotonic()
+                tell(None)
+                continue
+            tell(Block(task, line, since))
+            if line not in warned:
+                warned.add(line)
+                log.warning(
+                    "%s blocks the event loop, so no other run moves and no pause can land. "
+                    "Await it, or make its call a plain `def`.",
+                    line,
+                )
+        tell(None)
+
+
+def _blocking_line(thread: int, *, in_task: bool) -> str | None:
+    """The user's line if there is one, else a library's: agents may be installed as a package. None in a debugger."""
+    innermost = sys._current_frames().get(thread)
+    if innermost is None:
+        return None
+    stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(innermost)]
+    if any(file == bdb.__file__ for file, _ in stack):
+        return None
+    file, line = stack[0]
+    return users_line(innermost) or (f"{file}:{line}" if in_task and not is_plumbing(file) else None)

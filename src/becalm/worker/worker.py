@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
@@ -22,6 +23,7 @@ from becalm.store.runs import RunRow
 from becalm.store.session import Session
 from becalm.worker import collector, loading, watchdog
 from becalm.worker.host import Host
+from becalm.worker.stuck import Stuck
 
 log = logging.getLogger("becalm")
 
@@ -38,7 +40,7 @@ class Worker:
 
     `agents` are agents, or modules or files that define them; by default, every agent in this process.
     `drain` is how long calls in flight get when it stops. Others may take its runs once it has been silent
-    for `lease`, and treat it as dead after `dead_after`. A run is held when one call has failed
+    for `lease`, and a person is paged after `dead_after`. A run is held when one call has failed
     `max_failures` times in a row, or has been made `max_repeats` times in a row with the same arguments.
     An agent that spawns itself is held at `max_family` such runs under one, or `max_depth` levels of them.
     """
@@ -68,7 +70,7 @@ class Worker:
         self._store = Store(url)
         self._agents = loading.gather(agents)
         self._concurrency, self._tripwires = concurrency, Tripwires(max_failures, max_repeats, max_family, max_depth)
-        self._among = scopes.TRUE
+        self._among, self._told_to_stop = scopes.TRUE, False
         self._session: Callable[..., Session] = Session
         self._host: Host | None = None
         self._stopping, self._changed, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -84,6 +86,7 @@ class Worker:
 
     def stop(self) -> None:
         """Begin the drain. Safe to call more than once, and from any thread or signal handler."""
+        self._told_to_stop = True
         if self._loop is None:
             self._stopping.set()
         else:
@@ -120,10 +123,11 @@ class Worker:
         host = self._host = Host(self._store.url, row, self._agents, self._tripwires, self._changed.set, self._session)
         working = asyncio.Task(self._work(host, place_runs), context=outside())
         stopping: asyncio.Future[Any] = asyncio.ensure_future(self._stopping.wait())
+        stuck = Stuck(self._store.url, host, self._patience_with_blocking)
         courier = Courier(self._store.url)
         courier.start()
         try:
-            with watchdog.watching(self._loop), collector.relaxed():
+            with watchdog.watching(self._loop, stuck.hear), collector.relaxed():
                 try:
                     await asyncio.wait([working, stopping, host.session.failed], return_when=asyncio.FIRST_COMPLETED)
                 finally:
@@ -134,8 +138,13 @@ class Worker:
             stopping.cancel()
             working.cancel()
             await host.abort()
-            self._loop, self._host = None, None
+            self._loop, self._host, self._told_to_stop = None, None, False
             self._stopping, self._changed, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    def _patience_with_blocking(self) -> float:
+        if self._among != scopes.TRUE:  # It works one family, so no other run waits.
+            return math.inf
+        return min(self._lease_s, self._drain_s) if self._told_to_stop else self._lease_s
 
     def _open_store(self) -> None:
         self._store.create_if_embedded()
