@@ -41,7 +41,7 @@ def effects_are_never_retried_on_a_guess(record):
                 attempts = unsure[seen["site"]].items()
                 unsure[seen["site"]] = {id: it for id, it in attempts if id in flying and it["process"] not in dead}
         elif seen["kind"] == "effect":
-            if seen.get("durable") is False or seen["key"] not in keys:
+            if seen.get("durable") is False or not (seen["key"] in keys or seen.get("forgotten")):
                 yield f"{seen['site']} began before its intent was in the store"
             if not all(_under_the_key_of(earlier, seen) for earlier in unsure[seen["site"]].values()):
                 yield f"{seen['site']} was tried again although it may have happened"

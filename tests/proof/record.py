@@ -35,6 +35,8 @@ From whoever injects faults, just before doing so:
   cut_off    process                     It is frozen or cannot reach the store, so it may lose its lease.
   stopping   process, drain_s
   damaged    run                         Its journal is edited while it is parked. `repaired` (run) ends that.
+  backup                                 A backup is taken. `restored` follows once every worker has died and the store
+                                         has gone back to it. The agents and operators start again from there.
 
 From operators. Those in -ing come just before the action, and the others just after it has succeeded:
   interrupting                           A pause with interrupt_steps. `interrupted` follows once it is lifted.
@@ -88,12 +90,25 @@ class Record:
     def __init__(self, observations, stored):
         self.stored = stored
         self._by_kind = defaultdict(list)
-        for place, seen in enumerate(sorted(observations, key=lambda seen: seen["at"])):
+        for place, seen in enumerate(_after_restores(sorted(observations, key=lambda seen: seen["at"]))):
             self._by_kind[seen["is"]].append((place, seen))
 
     def of(self, *kinds):
         """The observations of these kinds, in order."""
         return [seen for _, seen in sorted(each for kind in kinds for each in self._by_kind[kind])]
+
+
+def _after_restores(observations):
+    """What was done to the world stays, and what only the store knew between a backup and its restore is gone."""
+    kept, forgetting = [], False
+    for seen in reversed(observations):
+        if seen["is"] in ("backup", "restored"):
+            forgetting = seen["is"] == "restored"
+        elif forgetting and seen["is"] == "began":
+            kept.append(seen | {"forgotten": True, "cost": {}})
+        elif not (forgetting and seen["is"] in ("saw", "acted", "quiet", "needed")):
+            kept.append(seen)
+    return kept[::-1]
 
 
 def audit(fleet, actor):

@@ -14,6 +14,7 @@ from greenlet import GreenletExit
 
 from becalm.errors import StoreUnavailable
 from becalm.store import migrations, sqlite
+from becalm.store.connection import Identity
 from proof.sim.stand_ins import Waiters
 
 
@@ -29,6 +30,7 @@ class Database(sqlite.SQLite):
         self.mishaps = defaultdict(list)
         """By process: what is to befall its next commits that change something."""
         self.listeners = {}
+        self.identity = Identity("original")
         self.marks = defaultdict(dict)
         """By machine and name."""
         self._commits, self._waiters = 0, Waiters()
@@ -76,6 +78,7 @@ class Link(sqlite._Connection):
             raise StoreUnavailable("The store is away.")
         self._changes = self._db.total_changes()
         super().begin(mode, queries)
+        self.identity = self._database.identity
 
     def begin_migration(self):
         """becalm tries to create a store that it cannot read, and this one exists."""

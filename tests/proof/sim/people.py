@@ -43,6 +43,9 @@ class People:
         if (run, topic) not in self._sent and self.do("send", "send", run, topic, f"{topic}#sent", id=topic):
             self._sent.add((run, topic))
 
+    def forget_what_was_sent(self):
+        self._sent, self._looked_at = set(), {}
+
     def resume(self, hold, **options):
         self.world.observe("lifting", hold=hold)
         return self.do("release", "resume", hold, **{"wait": False} | options)
@@ -94,8 +97,8 @@ class People:
                     self._looked_at[run] = body
 
     def forget_the_dead(self):
-        if "machines" in self.world.plan.features and self.world.plan.dead_after_s > 60:
-            for worker, name in self.direct.run("SELECT id, process_start FROM workers WHERE expired = 1 ORDER BY id"):
+        if "machines" in self.world.plan.features:
+            for worker, name in self.direct.run("SELECT id, process_start FROM workers WHERE expired > 0 ORDER BY id"):
                 if self.world.scheduler.processes[name].dead:
                     self.do("forget", "forget_worker", worker)
 
@@ -149,7 +152,8 @@ class People:
         elif earlier.status != "unknown":
             answer = {"happened": True}
         else:
-            receipt = self.world.receipts.get(earlier.key)
+            world = self.world
+            receipt = world.receipt_of(_site(earlier)) if world.restored else world.receipts.get(earlier.key)
             answer = {"happened": False} if receipt is None else {"happened": True, "result": receipt}
             self.world.observe("resolving", site=_site(earlier), happened=answer["happened"])
         self.do("resolve", "resolve", run, **{"call": call.ref} | answer)

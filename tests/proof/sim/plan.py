@@ -22,6 +22,7 @@ UPSETS = {
     "deploy": 2,
     "damage": 1,
     "cancel": 0.5,
+    "restore": 1.5,
 }
 SILENCING = {"freeze", "isolate", "outage", "delay_reply"}
 """These keep a live worker from renewing its lease."""
@@ -60,16 +61,18 @@ class Plan:
         upsets = rng.choices(kinds, k=20 if big else rng.randint(1, 4))
         silences = not SILENCING.isdisjoint(upsets)
         # Nothing but its lease tells of the death of a worker on another machine.
-        short_lease = silences or ("machines" in features and not {"kill", "drain", "deploy"}.isdisjoint(upsets))
+        short_lease = silences or (
+            "machines" in features and not {"kill", "drain", "deploy", "restore"}.isdisjoint(upsets)
+        )
+        lease_s = rng.choice((0.4, 1, 1)) if short_lease else 10
         return cls(
             features,
             upsets,
             _programs(rng, 5 if big else 1 + (rng.random() < 0.2), big, features, "deploy" in upsets),
             workers=3 if big else 2 if silences or rng.random() < 0.2 else 1,
             concurrency=rng.choice((1, 2, 200, 200)),
-            lease_s=rng.choice((0.4, 1, 1)) if short_lease else 10,
-            # A worker that wakes after it was given up for dead is beyond the promises.
-            dead_after_s=1.5 if short_lease and not silences and rng.random() < 0.5 else 600,
+            lease_s=lease_s,
+            dead_after_s=lease_s if short_lease and rng.random() < 0.5 else 600,  # Most silences outlast the first.
             drain_s=rng.choice((0.02, 25, 25)),
             commit_s=rng.choice((0.0002, 0.002, 0.01)),
         )

@@ -21,6 +21,7 @@ from proof.sim.agent import PATCHED, RELEASES, REWORDED, simulated
 from proof.sim.crew import Crew
 from proof.sim.people import ACTORS, People
 from proof.sim.plan import Plan, owed
+from proof.sim.restores import Restore
 from proof.sim.scheduler import EPOCH, Process, Scheduler
 from proof.sim.stand_ins import present
 from proof.sim.upsets import Upsets
@@ -99,13 +100,33 @@ class Simulation:
                 break
             self.world.counts[f"upset: {upset.replace('_', ' ')}"] += 1
             self.world.observe("upset", what=upset)
-            self._upsetting += 1
-            self.scheduler.start(partial(self._upset, upset))
-        while not self._upset_over.until(lambda: not self._upsetting, 0.4):
-            self._look_after_things()
+            if upset == "restore":
+                self._restore()
+            else:
+                self._upsetting += 1
+                self.scheduler.start(partial(self._upset, upset))
+        self._outlast_the_upsets()
         self._calm_down()
         if "ledger" in self.plan.features:
             self.world.observe("audited", **audit(self.people.fleet, ACTORS[0]))
+
+    def _outlast_the_upsets(self):
+        while not self._upset_over.until(lambda: not self._upsetting, 0.4):
+            self._look_after_things()
+
+    def _restore(self):
+        self._outlast_the_upsets()
+        restore, unstarted = Restore(self.world, self.database, self.crew, self.people), list(self._unstarted)
+        for _ in range(self.rng.randint(1, 4)):
+            self._let_work_happen()
+        restore.go_back()
+        self._unstarted = unstarted
+
+        def start_again():
+            while self._unstarted:
+                self._start_a_run()
+
+        restore.recover(start_again)
 
     def _upset(self, name):
         getattr(self.upsets, name)()
@@ -264,5 +285,7 @@ def _counts(observations, stored):
         if "status" in data:
             counts[f"runs left as: {data['status']}"] += 1
         elif event["kind"] == "hold":
-            counts[f"holds: {data['cause']}"] += 1
+            counts[f"holds: {'lost commits' if data['hold'] == 'lost-commits' else data['cause']}"] += 1
+        elif event["kind"] == "silent_worker":
+            counts["workers: silent past dead-after"] += 1
     return counts

@@ -1,7 +1,7 @@
 """The upstreams and the pager, and the record of what is seen there."""
 
 from collections import Counter
-from itertools import count
+from itertools import count, dropwhile
 
 from support.generated.world import Declined
 
@@ -18,7 +18,7 @@ class World:
         """When the latest page came, by topic and by what it names."""
         self.skipped_s = 0.0
         """How far the store's clock has been put forward."""
-        self.calm = False
+        self.calm = self.restored = False
         self._serial, self._stirs, self._wanted, self._waiters = count(1), 0, None, Waiters()
 
     @property
@@ -59,6 +59,17 @@ class World:
             self.counts["fault: upstream's reply lost"] += 1
             raise ConnectionError(node.site)
         return receipt
+
+    def receipt_of(self, site):
+        """What an upstream's own records show, whatever the key was."""
+        return next(
+            (seen["receipt"] for seen in self.observations if (seen["is"], seen.get("site")) == ("happened", site)),
+            None,
+        )
+
+    def acted_since_a_backup(self, family):
+        since = dropwhile(lambda seen: seen["is"] != "backup", self.observations)
+        return any(seen["is"] == "began" and (seen["kind"], seen["family"]) == ("effect", family) for seen in since)
 
     def page(self, message):
         self.stir()

@@ -28,7 +28,7 @@ class Post:
         if self._process is not None and self._status() is not None:
             self._clear(expected=worker.STORE_WAS_AWAY)
         if self._process is None:
-            options = {"lease": lease_s, "concurrency": concurrency}
+            options = {"lease": lease_s, "dead_after": lease_s, "concurrency": concurrency}
             with _asking:
                 self._process = FORKS.Process(
                     target=worker.work, args=(dict(os.environ), self.link.url, release, options)

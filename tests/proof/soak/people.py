@@ -114,8 +114,8 @@ class Desk(Person):
 
     def _resolve(self, run):
         for call in self.insist(self.fleet.show, run, last=0).pending:
-            # Effects with a look-up must settle themselves.
-            if call.waits == "doubt" and call.name not in ("reconciled", "threaded"):
+            # Effects with a look-up must settle themselves, unless a restore may have changed their keys.
+            if call.waits == "doubt" and (call.name not in ("reconciled", "threaded") or "another key" in call.why):
                 with suppress(Conflict, Refused, StoreUnavailable):
                     self._tell_the_truth(run, call)
 

@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from functools import partial
 
+import becalm
 from proof import checkers, record
 from proof.soak import faults, people, world
 from proof.soak.crew import Post
@@ -19,6 +20,7 @@ WORKERS = 4
 LEASE_S, CALM_LEASE_S = 0.4, 30
 RELEASES = ("first", "second")
 MAX_TRIES = 100
+RESTORE, FAULTS_PER_RESTORE = "backup restored", 250
 PATIENCE_S = 120
 """The soak gives up when no call has begun for this long."""
 
@@ -35,9 +37,11 @@ class Soak:
         self._of_workers = faults.OF_WORKERS[store]
         self._of_the_store = [each for each in faults.OF_THE_STORE[store] if disk.mounted or each != faults.FULL_DISK]
         self.injected = {fault.name: [] for fault in self._of_workers + self._of_the_store}
+        self.injected[RESTORE] = []
         """For each fault that came about, the kinds of the calls that it struck."""
         self._tries = Counter()
 
+        self._direct = becalm.Fleet(self.store.url, actor="restorer")
         self.operators_link = stack.enter_context(self.store.link())
         url, budgets = self.operators_link.url, {}
         self._dispatcher = people.Dispatcher(url, budgets, seed=seed, agents=agents, pace_s=self._pace_s)
@@ -55,8 +59,14 @@ class Soak:
         fleet.init_ledger()
         fleet.set_notifier("pager", self._pager.url)
         world.note("listening")
-        with self._repeating((0.3, self._desk.answer_pages)):
-            self._storm(count)
+        desk, restores = (0.3, self._desk.answer_pages), 1 + count // FAULTS_PER_RESTORE
+        for number in range(1, restores + 1):
+            backup = self.store.disk.folder.parent / f"backup-{number}"
+            with self._repeating(desk):
+                self._storm(count * number // restores)
+                self._work_past_a_backup(backup)
+            self._restore(backup)
+        with self._repeating(desk):
             self._calm()
         return self._judge()
 
@@ -69,7 +79,28 @@ class Soak:
         operators = [(0.2, self._dispatcher.top_up), (10 * self._pace_s, self._pauser.pause_for_a_while)]
         # Workers are kept going until the operators have finished, since a pause may be waiting for them.
         with self._repeating(*strikers, (3, partial(self._strike_store, dice.pop()))), self._repeating(*operators):
-            self._wait_until(lambda: self.faults_so_far() >= count and all(self.injected.values()))
+            kinds = [struck for name, struck in self.injected.items() if name != RESTORE]
+            self._wait_until(lambda: self.faults_so_far() >= count and all(kinds))
+
+    def _work_past_a_backup(self, backup):
+        """Runs make effects that the backup knows nothing of."""
+        for post in self._posts:
+            post.kill()
+        self._dispatcher.top_up()
+        world.note("backup")
+        self._desk.insist(self._direct.backup, backup)
+        effects = len(self.world.of("happened"))
+        for post, release in zip(self._posts, RELEASES, strict=False):
+            post.fill(release, CALM_LEASE_S, self._agents)
+        within(30, lambda: len(self.world.of("happened")) >= effects + self._agents)
+
+    def _restore(self, backup):
+        self.injected[RESTORE].append([kind for post in self._posts for kind in post.kill() or ()])
+        self._direct.restore(backup)
+        world.note("restored")
+        backup.unlink()
+        self._direct.rotate_ledger_key(lost=True, reason="restored")
+        self._desk.lift(self._direct.recovery().hold)
 
     def _strike_worker(self, post, dice):
         post.fill(self._release, stretched(LEASE_S), self._agents // (WORKERS - 1) + 1)
