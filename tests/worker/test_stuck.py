@@ -89,7 +89,7 @@ STARTS = {
     "subprocess": "subprocess.run([sys.executable, '-c', WRITER])",
     "own environment": "subprocess.run([sys.executable, '-c', WRITER], env=bare, start_new_session=True)",
     "shell": "os.system(shlex.join([sys.executable, '-c', WRITER]))",
-    "fork": "(child := multiprocessing.get_context('fork').Process(target=exec, args=[WRITER, {}])).start(); child.join()",
+    "fork": "(p := multiprocessing.get_context('fork').Process(target=exec, args=[WRITER, {}])).start(); p.join()",
 }
 
 
