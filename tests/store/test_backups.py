@@ -1,5 +1,6 @@
 """A store that went back in time holds the fleet by itself, and repeats no effect afterwards."""
 
+import asyncio
 import os
 import shutil
 import stat
@@ -62,6 +63,13 @@ async def booker() -> None:
 @becalm.agent
 async def writer() -> None:
     await pay(await draft())
+
+
+@becalm.agent
+async def racer() -> None:
+    booked = asyncio.create_task(book("seat"))
+    await pay(f"with{'' if booked.done() else 'out'} a seat")
+    await booked
 
 
 @becalm.agent
@@ -235,6 +243,30 @@ def test_a_look_up_cannot_rule_out_an_effect_whose_arguments_may_have_changed(fl
     go_on(fleet, url, writer, parent, payer)
     assert [fleet.show(run).status for run in ("writer", "child")] == ["in_doubt"] * 2
     assert sorted(world.lines("paid")) == ["child's", "wording 1"]
+
+
+def test_a_look_up_cannot_rule_out_an_effect_that_races_another_branch(fleet, url, world, go_back):
+    fleet.start(racer, id="racer")
+    go_back()
+    go_on(fleet, url, racer)
+    assert (fleet.show("racer").status, world.lines("paid")) == ("in_doubt", [])
+
+
+def test_a_reviewed_effect_is_settled_before_anyone_is_asked_again(fleet, url, world, go_back, tmp_path):
+    @becalm.agent
+    async def careful() -> str:
+        return await becalm.effect(review=True, reconcile=find)(pay.fn)("refund")
+
+    for run in ("approved", "unseen"):
+        fleet.start(careful, id=run)
+    fleet.backup(tmp_path / "early")
+    work(url, careful)
+    fleet.approve(next(review.id for review in fleet.reviews() if review.run == "approved"))
+    work(url, careful)
+    fleet.restore(tmp_path / "early")
+    go_on(fleet, url, careful)
+    assert ([review.run for review in fleet.reviews()], fleet.show("approved").status) == (["unseen"], "done")
+    assert world.lines("paid") == ["refund"]
 
 
 def test_a_forgotten_run_that_is_started_again_under_the_hold_is_in_doubt(fleet, url, world, go_back, tmp_path):

@@ -22,17 +22,22 @@ def forgotten_intent(call: Call, intent: Entry) -> Entry:
 
 def finding_repeats_the_past(call: Call) -> bool:
     """Whether the result of a look-up leaves the agent just where the forgotten attempt left it."""
-    ex = call.ex
-    return ex.restored is not None and not ex.top.tasks and not ex.timers.pending
+    return call.ex.restored is not None and _has_one_course(call)
 
 
 def _has_its_forgotten_key(call: Call) -> bool:
     """A key follows from the arguments, which may come out differently once the agent has learned anything new."""
     restored = call.ex.restored
-    if restored is None or not restored.same_past or call.frame.call is not None:
+    if restored is None or not restored.same_past or not _has_one_course(call):
         return False
     position = _position(call, restored)
     return position >= 0 and call.ex.history.news_position <= position
+
+
+def _has_one_course(call: Call) -> bool:
+    """Whether recorded outcomes alone lead to this call: no body that runs anew, no branch or timeout that races."""
+    ex = call.ex
+    return call.frame.call is None and not ex.top.spawned and not ex.timers.pending
 
 
 def _position(call: Call, restored: Restored) -> int:

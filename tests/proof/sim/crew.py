@@ -3,7 +3,7 @@
 from itertools import count
 
 import becalm
-from becalm.errors import StoreUnavailable, TimedOut
+from becalm.errors import Refused, StoreUnavailable, TimedOut
 from proof.sim.agent import FIRST, simulated
 from proof.sim.scheduler import Loop, Process
 
@@ -52,4 +52,8 @@ class Crew:
             loop.run_until_complete(worker.run())
             process.dead = True
         except (TimedOut, StoreUnavailable):  # Its drain was too short, or it started while the store was away.
+            self.kill(process)
+        except Refused:  # It read the ledger's key just before the recovery replaced it.
+            if not self.world.restored:
+                raise
             self.kill(process)
