@@ -279,7 +279,7 @@ def test_of_parallel_reworded_effects_the_one_in_the_same_place_takes_the_outcom
     harness.fleet.rewind("r")
     for same_deed in (False, True):
         assert harness.work("r").status == "in_doubt"
-        harness.fleet.resolve("r", happened=same_deed)
+        harness.fleet.resolve("r", happened=same_deed, if_version=harness.fleet.show("r").pending[0].version)
     assert harness.work("r").result == ["sent Hi Ann", "sent Hello Bo"]
 
 

@@ -331,4 +331,4 @@ def test_a_cancelled_run_shows_its_doubt_and_not_what_the_effect_had_been_waitin
     fleet.cancel("r")
     shown = fleet.show("r")
     assert (shown.status, [call.waits for call in shown.pending]) == ("in_doubt", ["doubt"])
-    assert "becalm resolve r --not-happened" in shown.next
+    assert f"becalm resolve r --not-happened --if-version {shown.pending[0].version}" in shown.next

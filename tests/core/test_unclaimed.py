@@ -244,6 +244,6 @@ def test_saying_that_one_call_is_another_action_lets_no_other_call_repeat_an_unk
     fleet.resolve("r", call=waiting.id, happened=False)
     cli.work()
     assert {"text": "Invoice #7"} in [call.args for call in reaches(fleet, "r", "in_doubt").pending]
-    fleet.resolve("r", happened=True)
+    fleet.resolve("r", happened=True, if_version=fleet.show("r").pending[0].version)
     cli.work()
     assert (fleet.show("r").status, lines("paid")) == ("done", ["invoice 7", "invoice 8"])

@@ -45,7 +45,7 @@ def test_an_effect_that_is_cut_off_again_after_it_was_resolved_is_announced_agai
         cli.work(status=-9)
         cli.work()
         assert (fleet.show("a").status, doubts_announced(fleet)) == ("in_doubt", doubts)
-        fleet.resolve("a", happened=False)
+        fleet.resolve("a", happened=False, if_version=fleet.show("a").pending[0].version)
 
 
 def test_a_doubt_that_is_only_looked_at_again_is_announced_once(fleet, url):

@@ -200,7 +200,7 @@ def test_a_rule_about_a_parameter_that_does_not_exist_is_refused_at_once():
 def test_each_decision_is_recorded_with_its_actor_and_without_the_arguments(fleet, url, parked):
     review = parked(agents.wirer)
     becalm.Fleet(url, actor="first").approve(review.id, {"cents": 31337})
-    becalm.Fleet(url, actor="second").reject(review.id, reason="No.")
+    becalm.Fleet(url, actor="second").reject(review.id, reason="No.", if_version=fleet.review(review.id).version)
     events = history(fleet)
     assert [(each.kind, each.actor, each.run) for each in events] == [
         ("reject", "second", "run"),

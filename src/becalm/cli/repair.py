@@ -24,6 +24,12 @@ def resolve(
     not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not, so it runs again.")] = False,
     result: Annotated[str | None, typer.Option("--result", metavar="JSON", help="What it returned.")] = None,
     call: Annotated[str | None, typer.Option("--call", metavar="ID", help="Which, if several are in doubt.")] = None,
+    if_version: Annotated[
+        str | None,
+        typer.Option(
+            "--if-version", metavar="VERSION", help="Refuse unless it is the doubt that `show` gave this for."
+        ),
+    ] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -31,7 +37,9 @@ def resolve(
     if happened == not_happened:
         raise BadInput("Say whether the effect happened: give either --happened or --not-happened.")
     given: dict[str, Any] = {} if result is None else {"result": json_value(result, "--result")}
-    done = cli.fleet.resolve(run, happened=happened, call=call, reason=reason, dry_run=dry_run, **given)
+    done = cli.fleet.resolve(
+        run, happened=happened, call=call, if_version=if_version, reason=reason, dry_run=dry_run, **given
+    )
     verdict = "happened" if happened else "did not happen"
     cli.emit(done, f"{'Would record' if dry_run else 'Recorded'} that {done.name} in {done.run} {verdict}.")
 

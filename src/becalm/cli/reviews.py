@@ -124,4 +124,5 @@ def _outcome(review: "ReviewInfo") -> dict[str, object]:
 def _next(review: "ReviewInfo") -> str:
     id = shell(review.id)
     consent = f"approve {id} --if-version {review.version}" if review.question is None else f"answer {id} JSON"
-    return f"becalm {consent}\nbecalm reject {id} --reason TEXT"
+    seen = f" --if-version {review.version}" if review.edited else ""
+    return f"becalm {consent}\nbecalm reject {id}{seen} --reason TEXT"

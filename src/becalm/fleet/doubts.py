@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from becalm.fleet import stopping, timeline
 from becalm.fleet.decisions import decided_history
 from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.selection import MAX_LIMIT
 from becalm.fleet.starting import NOTHING
 from becalm.journal.history import History
 from becalm.journal.record import Record
@@ -14,6 +15,7 @@ from becalm.runtime.agents import encode_value
 from becalm.store import events, inbox, runs, workers
 from becalm.store.connection import Tx
 from becalm.store.runs import RunRow
+from becalm.store.scopes import Sql
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,14 @@ def resolve(
     happened: bool,
     result: object = NOTHING,
     call: str | None = None,
+    if_version: str | None = None,
     reason: str | None = None,
     dry_run: bool = False,
 ) -> Resolved:
-    """Say whether an effect in doubt happened. If it did, the agent gets `result`; if not, it runs again."""
+    """Say whether an effect in doubt happened. If it did, the agent gets `result`; if not, it runs again.
+
+    `if_version` is that of the doubt as `show` gave it. It is needed once an earlier doubt could be the one meant.
+    """
     reason = optional_reason(reason)
     if type(happened) is not bool:
         raise BadInput(f"Say whether it happened with True or False, not {happened!r}.")
@@ -46,6 +52,14 @@ def resolve(
         row = runs.get(tx, check_id(run, "run id"))
         history = decided_history(tx, row)
         record, rewordings = _in_doubt(row, history, call)
+        if if_version is None:
+            corrects_a_result = happened and record.known is not None and not rewordings
+            _check_no_earlier_doubt(tx, row, record, call, rewordings, corrects_a_result)
+        elif if_version not in (timeline.doubt_version(history, record, each) for each in (None, *rewordings)):
+            raise Conflict(
+                f"The doubt about {record.name} in {row.id} is not the one that you saw, so nothing was recorded. "
+                f"Look at it again: becalm show {shell(row.id)}"
+            )
         # An effect may well have happened, and a call that waits behind it be another action all the same.
         apart = call if not happened and call in rewordings else None
         if not happened and not apart and record.outcome is None:
@@ -106,6 +120,41 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
 def _names(record: Record, rewordings: list[str]) -> tuple[str | None, ...]:
     """The values of --call that lead to this effect."""
     return None, record.ref, record.name, str(record.number), *rewordings
+
+
+def _check_no_earlier_doubt(
+    tx: Tx, run: RunRow, record: Record, call: str | None, rewordings: list[str], corrects_a_result: bool
+) -> None:
+    """A verdict with no version may be a repeat, or be late, so it must not fit any doubt but this one."""
+    of_this_run = Sql("run = ? AND at >= ? AND kind IN ('resolve', 'in_doubt')", (run.id, run.created_at))
+    past = events.latest(tx, of_this_run, MAX_LIMIT)
+    resolved = [event.data for event in past if event.kind == "resolve"]
+    doubted = [event.data for event in past if event.kind == "in_doubt"]
+    if corrects_a_result and resolved and resolved[0]["call"] == record.ref and resolved[0]["happened"]:
+        return
+    if past and not rewordings and _has_stood_since(record, past[-1].at):  # Everyone who looked saw this doubt too.
+        unclear = any(each["call"] == record.ref for each in resolved)
+    elif call in (record.ref, *rewordings) or (call == str(record.number) and run.base_seq == 0):
+        meant = call if call in rewordings else record.ref
+        tried_again = len(doubted) > 1 and (record.intents > 1 or run.base_seq > 0)
+        unclear = tried_again or any(each["call"] == meant for each in resolved)
+    elif call == record.name:
+        alike = [each for each in doubted if call in each.get("names", ())]
+        unclear = len(alike) > 1 or any(each["name"] == call for each in resolved)
+    else:
+        unclear = len(doubted) > 1 or bool(resolved)
+    if unclear:
+        raise Conflict(
+            f"Run {run.id} has been in doubt before, and your verdict may be about that, so nothing was recorded. "
+            f"Look upstream again for {record.name}, then use the command with --if-version that this prints: "
+            f"becalm show {shell(run.id)}"
+        )
+
+
+def _has_stood_since(record: Record, at: float) -> bool:
+    """Whether the effect's only attempt had begun by then."""
+    intent = record.intent or {}
+    return record.intents == 1 and "restored" not in intent and intent["at"] <= at
 
 
 def _check_could_have_failed(tx: Tx, run: RunRow, record: Record) -> None:

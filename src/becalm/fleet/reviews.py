@@ -1,6 +1,6 @@
 """Seeing what waits for a person, and approving, rejecting or answering it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -110,7 +110,7 @@ def approve(
     """
     reason = optional_reason(reason)
     with self._store.write() as tx:
-        row = _decidable(self, tx, review, if_version)
+        row = _decidable(self, tx, review, if_version, edit if isinstance(edit, Mapping) else ())
         response = rules.with_approval(row.id, row.request, row.response, self._actor.name, edit)
         complete = len(response["approvals"]) >= row.request["quorum"]
         if complete:
@@ -142,7 +142,8 @@ def _get(tx: Tx, id: str) -> ReviewRow:
     return row
 
 
-def _decidable(self: Operator, tx: Tx, id: str, if_version: str | None) -> ReviewRow:
+def _decidable(self: Operator, tx: Tx, id: str, if_version: str | None, replacing: Collection[str] = ()) -> ReviewRow:
+    """With no version, a person is taken to have seen the agent's arguments, and any edit that they approved."""
     row = _get(tx, id)
     rules.check_group(row.id, row.request, self._actor)
     info = _info(tx, row)
@@ -152,6 +153,12 @@ def _decidable(self: Operator, tx: Tx, id: str, if_version: str | None) -> Revie
         raise Conflict(
             f"Review {row.id} is no longer as you saw it, so your decision was not recorded. "
             f"Look at its arguments again: becalm reviews {shell(row.run_id)}"
+        )
+    unseen = sorted(info.edited.keys() - set(replacing))
+    if if_version is None and unseen and self._actor.name not in info.approvals:
+        raise Conflict(
+            f"{info.approvals[0]} has edited {', '.join(unseen)} in {row.id}, so your decision was not recorded. "
+            f"Look at its arguments, and decide with --if-version: becalm reviews {shell(row.run_id)}"
         )
     return row
 

@@ -1,7 +1,8 @@
 """A run's calls, as people read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from hashlib import sha256
 from typing import Any, Literal
 
 from becalm.journal import codec
@@ -41,6 +42,8 @@ class PendingCall:
     ref: str | None = None
     """The review, topic or child that it waits for, or the effect that is in doubt."""
     key: str | None = None
+    version: str | None = None
+    """Of a doubt. Pass it to `resolve` as `if_version` to decide only on what you saw."""
 
 
 def recorded(history: History, count: int, before: int | None) -> list[RecordedCall]:
@@ -59,9 +62,12 @@ def pending(history: History, *, cancelled: bool = False) -> list[PendingCall]:
     for each in () if cancelled else still_pending(history):
         record = history.records.get(each["call"])
         args = _args(history, record) if record else shown(history, each["args"])
-        found[each["call"]] = PendingCall(
+        call = PendingCall(
             each["call"], each["name"], each["kind"], args, each["waits"], each["why"], each.get("ref"), _key(record)
         )
+        if call.waits == "doubt" and (effect := history.find(each["ref"])) is not None:
+            call = replace(call, version=doubt_version(history, effect, None if effect is record else call.id))
+        found[call.id] = call
     for record in history.unsure():
         open_effect = PendingCall(
             record.ref,
@@ -72,9 +78,16 @@ def pending(history: History, *, cancelled: bool = False) -> list[PendingCall]:
             "It began, and its outcome is not recorded.",
             record.ref,
             _key(record),
+            doubt_version(history, record),
         )
         found.setdefault(record.ref, open_effect)
     return list(found.values())
+
+
+def doubt_version(history: History, effect: Record, rewording: str | None = None) -> str:
+    """Differs for each attempt of an effect, each result given for it, and each later call that may repeat it."""
+    about = [history.start["nonce"], effect.ref, effect.intent_position, effect.known is not None, rewording]
+    return sha256(codec.dumps(about)).hexdigest()[:16]
 
 
 def still_pending(history: History) -> list[Entry]:

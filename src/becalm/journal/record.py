@@ -21,6 +21,7 @@ class Record:
     decision: Entry | None = None
     intent: Entry | None = None
     """An effect's first intent, which fixes its key and its arguments."""
+    intents: int = 0
     intent_position: int = -1
     """Where its latest intent stands in the journal."""
     presumed: bool = False

@@ -137,9 +137,11 @@ class Trial:
             if call.waits != "doubt" or call.key is None or call.key in self._resolved:
                 continue
             if call.key in seen.returned:
-                fleet.resolve(run, happened=True, result=seen.returned[call.key], call=call.ref)
+                fleet.resolve(
+                    run, happened=True, result=seen.returned[call.key], call=call.ref, if_version=call.version
+                )
             elif call.key not in seen.unknown:
-                fleet.resolve(run, happened=False, call=call.ref)
+                fleet.resolve(run, happened=False, call=call.ref, if_version=call.version)
             else:
                 continue
             self._resolved.add(call.key)

@@ -79,6 +79,7 @@ class Resolve(Change):
     happened: bool
     result: Any = None
     call: str | None = None
+    if_version: str | None = None
 
 
 class Accept(Runs):

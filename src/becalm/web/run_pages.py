@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from becalm.fleet import pictures
-from becalm.model.errors import BadInput, Conflict, NotFound
+from becalm.model.errors import BadInput, NotFound
 from becalm.model.jsontext import parse_json
 from becalm.web.access import AsOperator, AsViewer
 from becalm.web.forms import Form
@@ -62,16 +62,15 @@ def doubts(request: Request, fleet: AsViewer, cursor: str | None = None) -> Resp
 
 
 @router.post("/resolve")
-def resolve(request: Request, fleet: AsOperator, form: Form, run: str, call: str, seen: float) -> Response:
+def resolve(request: Request, fleet: AsOperator, form: Form, run: str, call: str, version: str) -> Response:
     verdict = form.get("happened")
     if verdict not in ("yes", "no"):
         raise BadInput("Say whether the effect happened.")
-    # The same call can be tried again and be in doubt again, and an old "no" says nothing of the new attempt.
-    if fleet.ls(run)[0].updated_at != seen:
-        raise Conflict(f"Run {run} has moved on since you saw it, so nothing was recorded. Look at it again.")
     text = form.get("result", "").strip()
     given: dict[str, Any] = {"result": parse_json(text, "the result")} if text else {}
-    fleet.resolve(run, happened=verdict == "yes", call=call, reason=form.get("reason") or None, **given)
+    fleet.resolve(
+        run, happened=verdict == "yes", call=call, if_version=version, reason=form.get("reason") or None, **given
+    )
     return go_to(request, "/runs", run)
 
 

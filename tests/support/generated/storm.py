@@ -159,7 +159,7 @@ class Storm:
         else:
             answer = {"happened": False} if receipt is None else {"happened": True, "result": receipt}
         self.counts["doubt"] += 1
-        self.fleet.resolve(run, call=call.ref, **answer)
+        self.fleet.resolve(run, call=call.ref, if_version=call.version, **answer)
 
     def inspect(self, seed, family):
         world, root = self.world, program(seed)
