@@ -9,7 +9,7 @@ from typing import Any
 
 from becalm.fleet import sealed
 from becalm.fleet.operator import Operator
-from becalm.journal.chain import BrokenChain
+from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import BadInput, Refused
 from becalm.model.names import check_id
 from becalm.store import checkpoints, holds, runs, spend
@@ -85,8 +85,11 @@ def from_file(path: Path) -> Bundle:
     try:
         digest = content.pop("digest")
         bundle = _bundle(content)
-        bundle.checkpoint.decided_history()
         whole = digest == _digest(content)
+        bundle.checkpoint.decided_history()
+    except NewerRelease:
+        if whole:
+            raise
     except BrokenChain as error:
         raise _damaged(path, str(error)) from None
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):

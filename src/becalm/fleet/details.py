@@ -13,7 +13,7 @@ from becalm.fleet.spending import Spent
 from becalm.fleet.team import served_agents, worker_infos
 from becalm.fleet.timeline import PendingCall, RecordedCall
 from becalm.journal import codec
-from becalm.journal.chain import BrokenChain
+from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.journal.entries import Entry
 from becalm.journal.history import History
 from becalm.model import inputs
@@ -96,8 +96,11 @@ def show(self: Operator, run: str, *, last: int = 50, before: int | None = None)
         ghosts, served = workers.ghosts_of(tx, row.n), row.agent in served_agents(worker_infos(tx))
         stored = _stored(tx, row)
     try:
-        journal = _journal(checkpoint.decided_history(), row, schema, last, before)
+        with checkpoints.reading():
+            journal = _journal(checkpoint.decided_history(), row, schema, last, before)
         because = _because(row, held, ghosts, served)
+    except NewerRelease as error:
+        journal, because = {}, str(error)
     except BrokenChain as error:
         journal, because = ({}, row.because if row.status == "refused" else f"Its checkpoint is damaged: {error}.")
     return RunDetail(
@@ -228,8 +231,8 @@ def _next(row: RunRow, held: list[Hold], ghosts: list[str], served: bool, pendin
         if call.waits == "doubt" and row.status == "in_doubt":
             which = f" --call {ref}" if sum(each.waits == "doubt" for each in pending) > 1 else ""
             commands += [
-                f"becalm resolve {run}{which} --happened --result JSON",
-                f"becalm resolve {run}{which} --not-happened",
+                f"becalm resolve {run}{which} --happened --result JSON --if-version {call.version}",
+                f"becalm resolve {run}{which} --not-happened --if-version {call.version}",
             ]
         elif call.waits == "review" and row.status == "review":
             commands += [

@@ -11,7 +11,7 @@ from becalm.fleet import timeline
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.timeline import RecordedCall
 from becalm.journal import entries
-from becalm.journal.history import History
+from becalm.journal.history import KINDS, History, unknown_kind
 from becalm.ledger import files, keyfile, keys, layout, listing, notes, publishing, signing, verifying
 from becalm.ledger.keyfile import Key
 from becalm.ledger.layout import Folder
@@ -21,7 +21,7 @@ from becalm.ledger.receipts import Receipt
 from becalm.ledger.stored import NoLedger, Stored
 from becalm.ledger.trust import Keyring
 from becalm.ledger.verifying import Witness
-from becalm.model.errors import BadInput, BecalmError, NotVerified, StoreError
+from becalm.model.errors import BadInput, BecalmError, NotVerified, Refused, StoreError
 from becalm.model.names import check_id, visible
 from becalm.store import ledger as rows
 
@@ -230,6 +230,8 @@ def _own_key(self: Operator, keyring: Keyring) -> PublicKey:
 
 def _calls(journal: Sequence[bytes]) -> list[RecordedCall]:
     parsed = entries.parse(list(journal))
+    for kind in sorted({entry["is"] for entry in parsed} - set(KINDS)):
+        raise Refused(f"The receipt is what was signed, but its calls cannot be shown. {unknown_kind(kind)}")
     starts = [place for place, entry in enumerate(parsed) if entry["is"] == "start"]
     histories = (History(parsed[start:stop]) for start, stop in zip(starts, [*starts[1:], None], strict=False))
     return [call for history in histories for call in timeline.recorded(history, len(parsed), None)]

@@ -4,10 +4,22 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from becalm.model.errors import Refused
+from becalm.model.names import brief
 
 
 class BrokenChain(Refused):
     """The stored journal is not the one that was written."""
+
+
+class NewerRelease(Refused):
+    """The journal is whole, and has an entry that this release does not know."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__(
+            f"The run's journal was written by a newer release of becalm: it has an entry of the kind {brief(kind)}. "
+            "Only such a release can read it or go on with it. Upgrade: pip install --upgrade becalm"
+        )
+        self.kind = kind
 
 
 def origin(run_id: str) -> bytes:

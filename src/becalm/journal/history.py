@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 from becalm.journal import codec
-from becalm.journal.chain import BrokenChain
+from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.journal.entries import Entry
 from becalm.journal.parts import Parts
 from becalm.journal.record import Record
@@ -43,7 +43,7 @@ class History:
         self.position += 1
         handler = self._HANDLERS.get(entry["is"])
         if handler is None:
-            raise BrokenChain(f"its journal has an entry of the unknown kind {entry['is']!r}")
+            raise unknown_kind(entry["is"])
         handler(self, entry)
 
     def deeds(self) -> Iterator[Record]:
@@ -110,6 +110,7 @@ class History:
         record.presumed = "restored" in entry and (record.presumed or not record.unsure)
         record.unknown = record.unsure
         record.attempting, record.failure, record.taken = True, None, False
+        record.intents += 1
         for outer in self.ancestors(record):
             outer.encloses_effects = True
 
@@ -225,7 +226,8 @@ class History:
 
     def _set_aside(self, entry: Entry) -> None:
         ids = set(entry["calls"])
-        for record in [*self.under(ids), *(self.records[id] for id in ids if id in self.records)]:
+        named = (self.records[id] for id in entry["calls"] if id in self.records)
+        for record in dict.fromkeys([*self.under(ids), *named]):  # An inner call may be named too.
             del self.records[record.id]
             self.generations[record.id] = self.generations.get(record.id, 0) + 1
             if record.is_deed:
@@ -274,6 +276,14 @@ class History:
         "rewind": _note,
         "changed": _note,
     }
+
+
+KINDS = sorted(History._HANDLERS)
+
+
+def unknown_kind(kind: object) -> NewerRelease | BrokenChain:
+    is_a_name = isinstance(kind, str) and kind.isidentifier()
+    return NewerRelease(str(kind)) if is_a_name else BrokenChain("its journal has an entry of no kind")
 
 
 def describe_call(name: str, args: dict[str, codec.Tree], limit: int = 200) -> str:

@@ -23,7 +23,7 @@ EVENT_KINDS = ("hold", *(topic for topic in TOPICS if topic not in HOLD_TOPICS))
 _FIELDS = {
     "review": ("agent", "name", "question"),
     "in_doubt": ("agent", "names"),
-    "refused": ("agent", "damaged"),
+    "refused": ("agent", "damaged", "fault"),
     "failed": ("agent", "error"),
 }
 

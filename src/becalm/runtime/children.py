@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
 from becalm.journal import codec
-from becalm.journal.chain import BrokenChain
+from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.journal.entries import Entry, start_entry
 from becalm.model.errors import BadInput, Conflict, RunFailed
 from becalm.model.names import check_id, check_labels
@@ -113,6 +113,8 @@ def _ending(batch: Batch, id: str) -> Entry | Wait:
             end = None if child.status == "cancelled" else checkpoints.ending(tx, child.checked(key))
         except BrokenChain as error:
             return Wait("child", f"The result of its child {id} cannot be trusted: {error}.", ref=id)
+        except NewerRelease:
+            return Wait("child", f"The result of its child {id} needs a newer release.", tx.now + NEW_KEY_S, ref=id)
         if end is None:
             return {"error": codec.encode_error(RunFailed(f"Run {id} was cancelled."))}
         return {name: end[name] for name in ("result", "error", "trace") if name in end}

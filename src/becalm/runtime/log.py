@@ -160,5 +160,5 @@ class Log:
         if len(body) >= PACK_FROM_BYTES and entry["is"] != "parts":
             entry = self.pack(entry)
             body = codec.dumps(entry)
+        self._ex.history.apply(entry)  # First, so that an entry which cannot be read is never written.
         self._notes.append(body)
-        self._ex.history.apply(entry)

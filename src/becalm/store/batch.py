@@ -6,6 +6,7 @@ from typing import Any
 
 from becalm.journal import chain
 from becalm.journal.seals import SealKey
+from becalm.model.errors import StoreError
 from becalm.rules.breakers import Breaker
 from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold
@@ -89,6 +90,17 @@ class Write:
     """Called on the event loop with the result, once the write is durable."""
 
 
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """The result of a write whose action raised."""
+
+    error: Exception
+
+
+class ActionFailed(Exception):
+    """The transaction must be rolled back, for the action may have written. The same writes can then be tried again."""
+
+
 def lost_claims(writes: Sequence[Write]) -> Query:
     """The (run, fence) of each of their claims that has passed to someone else.
 
@@ -152,7 +164,15 @@ class Batch:
         if claim is not None and write.charge is not None:
             self.books.settle(claim.run, write.charge)
         if write.action is not None:
-            result, decided = write.action(self)
+            try:
+                result, decided = write.action(self)
+            except Exception as error:
+                if isinstance(error, StoreError) or write.then is None:
+                    raise
+                fault = Fault(error)
+                write.bodies = () if write.leave or write.validated else bodies  # Those go only with their action.
+                write.action, write.leave, write.validated = lambda batch: (fault, ()), None, False
+                raise ActionFailed from error
             bodies, made = [*bodies, *decided], made if decided else 0
         if claim is not None and bodies:
             seq, hash, calls = self._head(claim)

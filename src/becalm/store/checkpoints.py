@@ -1,16 +1,28 @@
 """Reading a run's checkpoint, which always means validating its chain."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from becalm.journal import chain, entries
 from becalm.journal.chain import BrokenChain
 from becalm.journal.entries import Entry
-from becalm.journal.history import History
+from becalm.journal.history import KINDS, History, unknown_kind
 from becalm.store import holds, inbox, journals, restored_runs
 from becalm.store.connection import Tx
 from becalm.store.restored_runs import Restored
 from becalm.store.runs import RunRow
+
+_PENDING_FIELDS = {"call", "name", "kind", "args", "waits", "why"}
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Whatever a journal holds, reading it raises only BrokenChain or NewerRelease, which concern that run alone."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise BrokenChain(f"its journal cannot be read ({type(error).__name__})") from None
 
 
 @dataclass(slots=True)
@@ -25,14 +37,12 @@ class Checkpoint:
     """Set if the run may have gone further than this, because the store went back in time."""
 
     def history(self) -> History:
-        """The journal without the waiting decisions. Raises BrokenChain."""
+        """The journal without the waiting decisions. Raises BrokenChain or NewerRelease."""
         run = self.run
         bodies = _verify(run, self.links, run.base_seq)
-        try:
+        with reading():
             parsed = entries.parse(bodies)
             history = History(parsed)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise BrokenChain(f"its journal cannot be read ({type(error).__name__})") from None
         if history.start is not parsed[0]:
             raise BrokenChain("its journal does not begin with the run's latest input")
         if (history.start.get("run"), history.start.get("agent")) != (run.id, run.agent):
@@ -42,8 +52,12 @@ class Checkpoint:
     def decided_history(self) -> History:
         """The journal as the next execution will see it."""
         history = self.history()
-        for _, decision in self.decisions:
-            history.apply(decision)
+        with reading():
+            for _, decision in self.decisions:
+                history.apply(decision)
+            pending = history.parts.unpack(history.park["pending"]) if history.park else ()
+            if not all(call.keys() >= _PENDING_FIELDS for call in pending):
+                raise BrokenChain("its checkpoint does not say what it waits for")
         return history
 
 
@@ -59,9 +73,12 @@ def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
 
 
 def ending(tx: Tx, run: RunRow) -> Entry | None:
-    """The entry with which a run ended, checked against the run's head. Raises BrokenChain."""
+    """The entry with which a run ended, checked against the run's head. Raises BrokenChain or NewerRelease."""
     links = journals.links(tx, [(run.n, run.head_seq - 1)])[run.n]
-    (entry,) = entries.parse(_verify(run, links, run.head_seq))
+    with reading():
+        (entry,) = entries.parse(_verify(run, links, run.head_seq))
+        if entry["is"] not in KINDS:
+            raise unknown_kind(entry["is"])
     return entry if entry["is"] == "end" else None
 
 

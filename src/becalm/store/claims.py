@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from becalm.journal.history import KINDS
 from becalm.model.actor import SYSTEM, Actor
 from becalm.model.status import FINAL, Status
 from becalm.rules.holds import Hold
@@ -17,6 +18,7 @@ from becalm.store.scopes import Sql
 _LEAVE = columns(
     "n int, status text, because text, ready_at float, needs text, unsure int, pokes int, refused_by text, base_seq int"
 )
+_READABLE = Sql("r.needs_kind IS NULL OR r.needs_kind IN (?...)", (KINDS,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ def ready(agents: Sequence[str], code: str, holds: Sequence[Hold], now: float) -
     due = Sql(
         "r.ready_at <= ? AND r.agent || '' IN (?...) AND r.refused_by NOT LIKE ?", (now, list(agents), f"%{code}%")
     )
-    return scopes.both(due, scopes.negate(scopes.held(holds, now)))
+    return scopes.both(due, _READABLE, scopes.negate(scopes.held(holds, now)))
 
 
 def claim(tx: Tx, worker: str, where: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
@@ -72,11 +74,11 @@ def claim(tx: Tx, worker: str, where: Sql, limit: int, *, suspects: int = 1) -> 
 
 def progress(tx: Tx, where: Sql, holds: Sequence[Hold]) -> list[Row]:
     """What `resume` needs to tell how far each of these runs has come."""
-    held = scopes.held(holds, tx.now)
+    held, ready = scopes.held(holds, tx.now), scopes.both(Sql("r.ready_at <= ?", (tx.now,)), _READABLE)
     return tx.rows(
-        f"""SELECT n, id, agent, status, fence, validated, refused_by, coalesce(ready_at <= ?, false) AS ready,
+        f"""SELECT n, id, agent, status, fence, validated, refused_by, coalesce({ready.text}, false) AS ready,
                    {held.text} AS held FROM runs r WHERE {where.text}""",
-        tx.now,
+        *ready.params,
         *held.params,
         *where.params,
     )
@@ -88,7 +90,12 @@ def next_due(tx: Tx) -> float | None:
 
 
 def note_validated(tx: Tx, numbers: Sequence[int]) -> None:
-    tx.run("UPDATE runs SET validated = fence, because = NULL, refused_by = '' WHERE n IN (?...)", list(numbers))
+    sql = "UPDATE runs SET validated = fence, because = NULL, refused_by = '', needs_kind = NULL WHERE n IN (?...)"
+    tx.run(sql, list(numbers))
+
+
+def leave_to_newer_workers(tx: Tx, run: int, kind: str) -> None:
+    tx.run("UPDATE runs SET needs_kind = ? WHERE n = ?", kind, run)
 
 
 def poked(tx: Tx, worker: str) -> list[tuple[int, int, int, str | None]]:

@@ -46,8 +46,17 @@ def decisions(tx: Tx, runs: Sequence[int]) -> dict[int, list[tuple[int, Entry]]]
     found: dict[int, list[tuple[int, Entry]]] = {}
     sql = "SELECT run, n, body FROM inbox WHERE run IN (?...) AND kind = 'decision' AND taken = 0 ORDER BY n"
     for run, n, body in tx.run(sql, list(runs)):
-        found.setdefault(run, []).append((n, codec.loads(body)))
+        found.setdefault(run, []).append((n, _decision(body)))
     return found
+
+
+def _decision(body: bytes) -> Entry:
+    """One that is damaged must fail its own run's validation, and not the reading of many runs'."""
+    try:
+        decision: Entry = codec.loads(body)
+    except (ValueError, TypeError, RecursionError):
+        return {"is": None}
+    return decision
 
 
 def add_evidence(tx: Tx, run: int, key: str, evidence: Entry) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from becalm.model.errors import StoreUnavailable
 from becalm.store import workers
-from becalm.store.batch import Batch, Rules, Write
+from becalm.store.batch import Batch, Fault, Rules, Write
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.workers import WorkerRow
@@ -70,9 +70,18 @@ class Session:
         self._gathered.append(write)
 
     def submit(self, write: Write) -> asyncio.Future[Any]:
-        """Gives the action's result, or LOST, once the write is durable."""
+        """Gives the action's result, or LOST, once the write is durable. Raises what the action raised."""
         done = self._loop.create_future()
-        write.then = lambda result: None if done.cancelled() else done.set_result(result)
+
+        def then(result: object) -> None:
+            if done.cancelled():
+                return
+            if isinstance(result, Fault):
+                done.set_exception(result.error)
+            else:
+                done.set_result(result)
+
+        write.then = then
         self.send(write)
         return done
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.store import claims, restores, workers
-from becalm.store.batch import Batch, Rules, Write, lost_claims
+from becalm.store.batch import ActionFailed, Batch, Rules, Write, lost_claims
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.witness import Forgotten, Witness
@@ -101,6 +101,8 @@ class Writer:
                 with self._store.transaction("exclusive" if exclusive else "shared", queries) as tx:
                     tried, landed = self._attempt(tx, writes, tried)
                     self.syncing.set()
+            except ActionFailed:
+                continue
             except _Unchecked:
                 unchecked = True
                 continue

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from becalm.fleet import sealed
 from becalm.fleet.operator import Operator
 from becalm.fleet.selection import select
-from becalm.journal.chain import BrokenChain
+from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import FINAL
 from becalm.runtime.execution import Execution
@@ -77,13 +77,20 @@ def as_forecast(refusal: str) -> str:
 async def _rehearse(agents: Agents, checkpoint: Checkpoint, checked: Checked) -> None:
     run = checkpoint.run
     try:
-        execution = Execution(agents[run.agent], checkpoint)
+        with checkpoints.reading():
+            execution = Execution(agents[run.agent], checkpoint)
+    except NewerRelease as error:
+        return checked.refused.append(
+            Finding(run.id, run.agent, f"Run {run.id} would wait for a newer worker. {error}")
+        )
     except BrokenChain as error:
         because = f"Run {run.id} would be refused: {error}, so its checkpoint was changed or damaged."
         return checked.refused.append(Finding(run.id, run.agent, because))
     try:
         refusal = await execution.rehearse()
         raised = execution.ending.error if execution.ending else None
+    except Exception as error:
+        refusal = f"Run {run.id} would be stopped by a fault in becalm itself: {error!r}"
     finally:
         await execution.close()
     if refusal is not None:

@@ -6,17 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from becalm.journal.chain import BrokenChain
 from becalm.model.errors import BecalmError
-from becalm.model.names import shell, visible
+from becalm.model.names import visible
 from becalm.rules.tripwires import Tripwires
-from becalm.runtime import leaving, subprocesses
+from becalm.runtime import subprocesses
 from becalm.runtime.agents import Agent, input_schema
 from becalm.runtime.execution import Execution
 from becalm.runtime.frames import outside
 from becalm.runtime.specs import CallSpec
 from becalm.store import checkpoints, claims, runs, scopes, workers
-from becalm.store.batch import LOST, Batch, Claim, Write
+from becalm.store.batch import LOST, Batch, Claim
 from becalm.store.checkpoints import Checkpoint
 from becalm.store.claims import Leave
 from becalm.store.runs import RunRow
@@ -24,6 +23,7 @@ from becalm.store.scopes import Sql
 from becalm.store.session import Session
 from becalm.store.workers import WorkerRow
 from becalm.store.writer import News
+from becalm.worker import setbacks
 from becalm.worker.collector import Leftovers
 from becalm.worker.sealing import Sealing
 
@@ -138,17 +138,20 @@ class Host:
         checkpoint = (await asyncio.shield(loading))[place]
         del loading
         run, key = checkpoint.run, (checkpoint.run.n, checkpoint.run.fence)
+        claim = Claim.of(run)
         try:
-            execution = self.executions[key] = Execution(self.agents[run.agent], checkpoint)
-        except BrokenChain as error:
-            left = await self._refuse(run, error)
-        else:
+            with checkpoints.reading():
+                execution = self.executions[key] = Execution(self.agents[run.agent], checkpoint)
             del checkpoint
+            claim = execution.claim
             execution.draining, execution.substitute = self.draining, self.substitute
             try:
                 left = await execution.host(self.session, self._tripwires, self._pokes.get(key))
             finally:
                 del self.executions[key]
+        except Exception as error:
+            write = setbacks.last_write(claim, self.session.worker.code, error)
+            left = None if await self.session.submit(write) is LOST else write.leave
         if left is None:
             log.warning("Run %s was taken over by another worker.", visible(run.id))
             await self.session.transact(lambda batch: workers.lay_ghost(batch.tx, *key))
@@ -161,14 +164,6 @@ class Host:
                 extra={"run": run.id},
             )
         return left
-
-    async def _refuse(self, run: RunRow, error: BrokenChain) -> Leave | None:
-        because = (
-            f"Run {run.id} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
-            f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run.id)}"
-        )
-        leave = leaving.refusal("", None, because)
-        return None if await self.session.submit(Write(Claim.of(run), leave=leave, exclusive=True)) is LOST else leave
 
     def _finished(self, task: asyncio.Task[Leave | None]) -> None:
         del self.tasks[task]

@@ -12,7 +12,7 @@ from temporalio.exceptions import ApplicationError
 
 from becalm.fleet.fleet import Fleet
 from becalm.journal import codec
-from becalm.journal.chain import BrokenChain
+from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import BadInput, Conflict, NotFound, Unstorable
 from becalm.model.names import check_id, shell
 from becalm.runtime.frames import outside
@@ -140,6 +140,8 @@ def _standing(tx: Tx, id: str, with_result: bool) -> dict[str, Any]:
         result = codec.display((checkpoints.ending(tx, run) or {}).get("result"))
     except BrokenChain as error:
         return left | {"type": "Refused", "error": f"Run {id} is done, but {error}."}
+    except NewerRelease as error:
+        return left | {"type": "Refused", "error": f"Run {id} is done. {error}"}
     if len(json.dumps(result)) > MAX_RESULT_BYTES:
         error_text = f"Run {id} is done, but its result is too large for Temporal. Read it with Fleet.result."
         return left | {"type": "ResultTooLarge", "error": error_text}

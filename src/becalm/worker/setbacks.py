@@ -1,0 +1,53 @@
+"""How a worker gives up a run that it cannot work, and goes on with its others."""
+
+import logging
+
+from becalm.journal.chain import BrokenChain, NewerRelease
+from becalm.model.names import shell, visible
+from becalm.runtime import leaving
+from becalm.store import claims
+from becalm.store.batch import Batch, Claim, Write
+from becalm.store.claims import Leave
+
+log = logging.getLogger("becalm")
+
+
+def last_write(claim: Claim, code: str, error: Exception) -> Write:
+    """It adds nothing to the journal. `code` is the digest of this worker's code."""
+    if isinstance(error, NewerRelease):
+        return _for_a_newer_worker(claim, error)
+    leave = _damaged(claim.run.id, error) if isinstance(error, BrokenChain) else _faulted(claim, code, error)
+    return Write(claim, leave=leave, exclusive=True)
+
+
+def _for_a_newer_worker(claim: Claim, error: NewerRelease) -> Write:
+    run = claim.run
+
+    def mark(batch: Batch) -> tuple[None, tuple[bytes, ...]]:
+        claims.leave_to_newer_workers(batch.tx, run.n, error.kind)
+        return None, ()
+
+    log.warning("Run %s waits for a newer worker. %s", visible(run.id), visible(str(error)), extra={"run": run.id})
+    leave = Leave("queued", str(error), ready_now=True, unsure=bool(run.unsure))
+    return Write(claim, action=mark, leave=leave, exclusive=True)
+
+
+def _damaged(run: str, error: BrokenChain) -> Leave:
+    because = (
+        f"Run {run} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
+        f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run)}"
+    )
+    return leaving.refusal("", None, because)
+
+
+def _faulted(claim: Claim, code: str, error: Exception) -> Leave:
+    """The same code would only meet the same fault, so the run waits for other code or for a person."""
+    run = claim.run
+    log.error("becalm itself failed in run %s.", visible(run.id), exc_info=error, extra={"run": run.id})
+    because = (
+        f"Run {run.id} was stopped by a fault in becalm itself ({type(error).__name__}), which its worker logged.\n"
+        f"What it had recorded stands. To try it again: becalm retry {shell(run.id)}"
+    )
+    refused_by = f"{run.refused_by} {code}".strip()
+    data = {"damaged": False, "fault": True}
+    return Leave("refused", because, ready_now=True, unsure=True, refused_by=refused_by, event="refused", data=data)
