@@ -12,7 +12,7 @@ import pydantic
 from fuzz.target import Target
 
 from becalm.errors import BadInput
-from becalm.fleet.rows import read_rows
+from becalm.fleet.rows import read_file
 from becalm.model.inputs import schema_of
 
 
@@ -54,7 +54,7 @@ class Rows(Target):
         path, readings = self.file(self.name, data), []
         for schema in self.SCHEMAS:
             with suppress(BadInput):
-                readings.append((schema, read_rows(path, "agent", schema)))
+                readings.append((schema, read_file(path, "agent", schema).rows))
         if not readings:
             raise BadInput("No agent takes it.")
         return readings
@@ -66,7 +66,7 @@ class Rows(Target):
             inputs = [row.input for row in rows]
             written = json.dumps(inputs, allow_nan=False, ensure_ascii=False).encode()
             if schema is None:
-                assert [row.input for row in read_rows(self.file("again.json", written), "agent", None)] == inputs
+                assert [row.input for row in read_file(self.file("again.json", written), "agent", None).rows] == inputs
 
 
 class CsvRows(Rows):
@@ -111,7 +111,7 @@ class Cells(Target):
 
     def parse(self, data):
         text = table([("first", "second"), *self.rows(data)], ",;\t|"[len(data) % 4])
-        return read_rows(self.file("cells.csv", text.encode()), "agent", self.SCHEMA)
+        return read_file(self.file("cells.csv", text.encode()), "agent", self.SCHEMA).rows
 
     def check(self, parsed, data):
         written = [(first.strip(), second.strip()) for first, second in self.rows(data)]

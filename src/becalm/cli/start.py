@@ -7,8 +7,9 @@ import typer
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
 from becalm.cli.options import Cli, RunId, json_value
+from becalm.fleet.starting_files import when
 from becalm.model.errors import BadInput
-from becalm.model.names import counted, parse_labels
+from becalm.model.names import brief, counted, parse_labels
 
 commands = Commands()
 
@@ -35,6 +36,14 @@ def start(
     id: NewId = None,
     label: Labels = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="With --from: read the file, and start nothing.")] = False,
+    id_column: Annotated[
+        str | None, typer.Option("--id-column", metavar="NAME", help="With --from: the column of the runs' ids.")
+    ] = None,
+    no_id_column: Annotated[bool, typer.Option("--no-id-column", help="With --from: no column holds ids.")] = False,
+    shared_rows: Annotated[
+        str | None,
+        typer.Option("--shared-rows", metavar="CHOICE", help="With --from: start or skip an earlier file's rows."),
+    ] = None,
 ) -> None:
     """Queue a run for the workers, and print its id.
 
@@ -44,13 +53,26 @@ def start(
     if file is None:
         if dry_run:
             raise BadInput("--dry-run tries a file out, so it needs --from FILE.")
+        if id_column is not None or no_id_column or shared_rows is not None:
+            raise BadInput("--id-column, --no-id-column and --shared-rows are about a file, so they need --from FILE.")
         run = cli.fleet.start(agent, id=id, labels=labels, **given_input(input))
         return cli.emit(run, run.id)
     if input is not None or id is not None:
         raise BadInput("--from takes each run's input and id from the file, so it cannot go with --input or --id.")
+    if id_column is not None and no_id_column:
+        raise BadInput("Give either --id-column or --no-id-column, not both.")
+    options: dict[str, Any] = {"id_column": None if no_id_column else id_column or "id", "shared_rows": shared_rows}
     with reading_files():
-        done = cli.fleet.start_from(agent, file, labels=labels, dry_run=dry_run)
+        done = cli.fleet.start_from(agent, file, labels=labels, dry_run=dry_run, **options)
     cli.emit(done, lambda: output.table(None, [[each] for each in done.started]))
+    if done.left_out:
+        output.note(f"Left out, because {agent} does not take them: {', '.join(map(brief, done.left_out))}.")
+    elif done.left_out is None and done.started:
+        output.note(
+            f"No worker has published the parameters of {agent}. Columns that it does not take will be left out."
+        )
+    if done.first_started_at is not None:
+        output.note(f"This file was first started {when(done.first_started_at)}.")
     already = f" {len(done.existing):,} had been started already." if done.existing else ""
     return output.note(f"{'Would start' if dry_run else 'Started'} {counted(len(done.started), 'run')}.{already}")
 

@@ -44,6 +44,6 @@ def prune(
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Delete finished runs and their journals. Their ids can then be used again."""
+    """Delete finished runs and their journals. Their ids stay taken."""
     changed = cli.fleet.prune(*scope.ids, older_than=older_than, reason=reason, dry_run=dry_run, **scope.where)
     report(cli, changed, "delete", "Deleted")

@@ -67,13 +67,9 @@ def read_table(text: str, known: Collection[str]) -> Table:
     if not matches and len(header.filled) == 1:
         for other in delimiters:
             _check_not_title(header, _sample(text, other)[index + 1 :])
-    columns = [snake_case(cell) for cell in header.cells]
+    columns = header.cells
     _check_distinct(header)
     return Table(delimiter, header.line, [name for name in columns if name], _rows(records, columns))
-
-
-def snake_case(header: str) -> str:
-    return re.sub(r"[\s-]+|(?<=[a-z])(?=[A-Z])", "_", header).lower()
 
 
 def _sample(text: str, delimiter: str) -> list[_Record]:
@@ -134,7 +130,7 @@ def _rows(records: Iterator[_Record], columns: list[str]) -> Iterator[tuple[int,
     width = max(index for index, name in enumerate(columns, 1) if name)
     unnamed = [index for index in range(width) if not columns[index]]
     names = [name for name in columns if name]
-    initial = names[0][0]
+    initial = names[0][0].lower()
     for line, cells in records:
         if len(cells) < width:
             raise BadInput(
@@ -149,7 +145,7 @@ def _rows(records: Iterator[_Record], columns: list[str]) -> Iterator[tuple[int,
             )
         row = dict(zip(columns, cells, strict=False))
         row.pop("", None)
-        if row[names[0]][:1].lower() == initial and all(snake_case(row[name]) == name for name in names):
+        if row[names[0]][:1].lower() == initial and all(fold(row[name][:256]) == fold(name) for name in names):
             raise BadInput(f"line {line} repeats the header. Remove it.")
         yield line, row
 

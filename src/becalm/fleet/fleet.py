@@ -16,6 +16,7 @@ from becalm.fleet import (
     resuming,
     spending,
     starting,
+    starting_files,
     stopping,
     team,
 )
@@ -38,7 +39,7 @@ class Fleet(Operator):
     init = action(housekeeping.init)
     doctor = action(checkup.doctor)
     start = action(starting.start)
-    start_from = action(starting.start_from)
+    start_from = action(starting_files.start_from)
 
     status = action(overview.status)
     ls = action(overview.ls)

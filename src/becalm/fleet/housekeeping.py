@@ -7,7 +7,7 @@ from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.selection import Changed
 from becalm.model.duration import Duration, seconds
 from becalm.model.scope import Where, passing_scope
-from becalm.store import events, runs, scopes
+from becalm.store import events, runs, scopes, started
 from becalm.store.connection import Tx
 from becalm.store.events import NewEvent
 from becalm.store.migrations import FORMAT
@@ -47,7 +47,7 @@ def prune(
     dry_run: bool = False,
     **where: Unpack[Where],
 ) -> Changed:
-    """Delete runs that finished longer ago than `older_than`, with their journals. Their ids can then be used again."""
+    """Delete runs that finished longer ago than `older_than`, with their journals. Their ids stay taken."""
     scope = passing_scope(ids, where, required=False)
     age_s, reason = seconds(older_than, "--older-than"), optional_reason(reason)
     with self._store.read() as tx:
@@ -59,6 +59,7 @@ def prune(
     while True:  # In parts, so that workers can commit in between.
         with self._store.write() as tx:
             found = runs.find(tx, old, limit=PRUNE_AT_ONCE)
+            started.remember_pruned(tx, found)
             runs.delete(tx, [run.n for run in found])
             told = [
                 NewEvent(

@@ -4,9 +4,31 @@ import re
 from collections.abc import Generator, Iterator
 
 from becalm.model.errors import BadInput
-from becalm.model.jsontext import JsonError, read_value, skip_space
+from becalm.model.jsontext import MAX_BYTES, JsonError, read_value, skip_space, too_large
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
+_SLACK = MAX_BYTES // 4
+
+
+class _Reader:
+    """Parses through a window a little larger than a row may be, so that a huge row is never parsed whole."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.base, self.window = text, 0, text[: MAX_BYTES + _SLACK]
+
+    def value(self, at: int) -> tuple[object, int]:
+        cut = self.base + len(self.window) < len(self.text)
+        if cut and at - self.base >= _SLACK:
+            self.base, self.window = at, self.text[at : at + MAX_BYTES + _SLACK]
+            cut = self.base + len(self.window) < len(self.text)
+        try:
+            value, end = read_value(self.window, at - self.base)
+        except JsonError as error:
+            offset = self.base + error.offset
+            if cut and (offset - at >= MAX_BYTES or str(error).startswith("unterminated string")):
+                raise too_large(at) from None
+            raise JsonError(str(error), offset) from None
+        return value, self.base + end
 
 
 def is_json(text: str, suffix: str) -> bool:
@@ -30,14 +52,16 @@ def json_rows(text: str, suffix: str) -> Iterator[tuple[int, object]]:
 
 
 def _values(text: str, suffix: str) -> Iterator[tuple[int, object]]:
-    at = skip_space(text, 0)
+    at, reader = skip_space(text, 0), _Reader(text)
     if text.startswith("[", at) and not _starts_lines(text, at, suffix):
-        at = yield from _elements(text, at)
+        at = yield from _elements(reader, at)
         if at < len(text):
             raise JsonError("more text follows the array. Put all the rows in one [ ].", at)
     first = at
     while at < len(text):
-        value, end = read_value(text, at)
+        if suffix in _LINES_SUFFIXES and len(text) - at > MAX_BYTES and text.find("\n", at, at + MAX_BYTES + 1) < 0:
+            raise too_large(at)
+        value, end = reader.value(at)
         after = skip_space(text, end)
         if after < len(text) and "\n" not in text[end:after]:
             raise JsonError("more text follows the row. Put one row on each line, with no comma.", after)
@@ -49,8 +73,10 @@ def _values(text: str, suffix: str) -> Iterator[tuple[int, object]]:
 
 def _starts_lines(text: str, at: int, suffix: str) -> bool:
     """Whether the array at the start is the first of several lines, and not the list of all rows."""
-    line, _, rest = text[at:].partition("\n")
-    more = bool(rest.strip())
+    end = text.find("\n", at) + 1 or len(text)
+    if end - at > MAX_BYTES + 1:
+        return suffix in _LINES_SUFFIXES
+    line, more = text[at:end], skip_space(text, end) < len(text)
     if not more and suffix not in _LINES_SUFFIXES:
         return False
     try:
@@ -62,11 +88,12 @@ def _starts_lines(text: str, at: int, suffix: str) -> bool:
     return True
 
 
-def _elements(text: str, at: int) -> Generator[tuple[int, object], None, int]:
+def _elements(reader: _Reader, at: int) -> Generator[tuple[int, object], None, int]:
+    text = reader.text
     at = skip_space(text, at + 1)
     more = not text.startswith("]", at)
     while more:
-        value, end = read_value(text, at)
+        value, end = reader.value(at)
         yield at, value
         at = skip_space(text, end)
         if more := text.startswith(",", at):

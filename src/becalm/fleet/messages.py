@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from becalm.fleet.operator import Operator
 from becalm.journal import codec
+from becalm.model import numbers
 from becalm.model.errors import Conflict
 from becalm.model.names import check_id, new_id
 from becalm.runtime.agents import encode_value
@@ -23,7 +24,7 @@ def send(self: Operator, run: str, topic: str, value: object, *, id: str | None 
     """Leave a message for the run's `receive`, whether or not it waits yet. The same id is the same message."""
     id = new_id("message") if id is None else check_id(id, "message id")
     check_id(topic, "topic")
-    tree = encode_value(value, "the message")
+    tree = encode_value(numbers.as_floats(value), "the message")  # A message has no type that could ask for a Decimal.
     with self._store.write() as tx:
         row = runs.get(tx, check_id(run, "run id"))
         if (earlier := inbox.message(tx, row.n, id)) is not None:

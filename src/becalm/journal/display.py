@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Iterable, Iterator
 
 from becalm.journal.trees import Tree, from_text, to_text
+from becalm.model import numbers
 
 HIDDEN = "**********"
 
@@ -36,6 +37,8 @@ def display(tree: Tree) -> Tree:
             return _object(_fields(tree))
         case "namedtuple":
             return [display(item) for _, item in _fields(tree)]
+        case "number":
+            return numbers.shown(tree)
         case "secret":
             return HIDDEN
         case "error":
@@ -126,7 +129,7 @@ def _tagged(tree: Tree, limit: int) -> Iterator[str]:
         yield from _listed("{", value, "}", limit)
     elif tag in ("set", "frozenset"):
         yield from _listed(f"{tag}({{", value, "})", limit) if value else [f"{tag}()"]
-    elif tag in ("int", "float"):
+    elif tag in ("int", "float", "number"):
         yield value[: limit + 1]
     elif tag == "secret":
         yield HIDDEN

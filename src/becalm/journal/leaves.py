@@ -12,6 +12,8 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from becalm.model.numbers import Number
+
 
 class Leaf(NamedTuple):
     tag: str
@@ -80,6 +82,7 @@ LEAVES = (
     _as_arguments("timedelta", datetime.timedelta, "days", "seconds", "microseconds"),
     _as_arguments("placeholder", Placeholder, "text", "representation"),
     _as_text("decimal", decimal.Decimal),
+    _as_text("number", Number),
     _as_text("uuid", uuid.UUID),
     _as_text("path", pathlib.PosixPath),
     _as_text("pureposixpath", pathlib.PurePosixPath),

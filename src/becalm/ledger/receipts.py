@@ -141,7 +141,7 @@ class Receipt:
 
 
 def _latest_life(newest_first: list[EventRow]) -> list[EventRow]:
-    """A pruned run's id can be used again."""
+    """Format 1 let a pruned run's id be used again."""
     life: list[EventRow] = []
     for event in newest_first:
         if event.kind == "prune" and any(each.kind in entries.HEAD_KINDS for each in life):

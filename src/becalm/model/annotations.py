@@ -15,7 +15,7 @@ import typing_extensions
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from becalm.model.schemas import DEFAULTED, FINITE, UNCHECKED, Schema
+from becalm.model.schemas import DEFAULTED, FINITE, SECRET, UNCHECKED, Schema
 
 _OPAQUE_TYPES = ("function-before", "function-wrap", "function-plain", "call", "generator", "named-tuple")
 _LOOSENING = ("custom_init", "missing", "on_error", "strip_whitespace", "coerce_numbers_to_str")
@@ -76,6 +76,9 @@ class _AsValidated(GenerateJsonSchema):
     def generate_inner(self, schema: Any) -> Schema:
         # Metadata holds hand-written JSON Schema, which need not agree with the validator.
         result = super().generate_inner({**schema, "metadata": {}})
+        # Nothing else in a core schema tells a SecretStr, a SecretBytes or a Secret from what it wraps.
+        if getattr(schema.get("serialization", {}).get("function"), "__name__", "").startswith("_serialize_secret"):
+            result = {**result, SECRET: True}
         if not _accepts_more(schema):
             return result
         if "ref" in schema:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
+from becalm.model import numbers
 from becalm.model.names import brief
 from becalm.model.schemas import Misfit
 
@@ -23,6 +24,12 @@ class Ambiguous(Misfit):
 
 
 def convert(adapter: "TypeAdapter[Any]", value: object) -> object:
+    exact = numbers.holds_a_number(value)
+    result = _validated(adapter, value, exact)
+    return numbers.settled(result, set()) if exact else result
+
+
+def _validated(adapter: "TypeAdapter[Any]", value: object, exact: bool) -> object:
     from pydantic import ValidationError
 
     try:
@@ -32,7 +39,9 @@ def convert(adapter: "TypeAdapter[Any]", value: object) -> object:
         # Strict types take a date or a tuple in its JSON form only from JSON text.
         if first["type"].endswith("_type") or first["type"] == "is_instance_of":
             with suppress(ValueError, TypeError):
-                return adapter.validate_json(json.dumps(value))
+                result = adapter.validate_json(json.dumps(value))
+                # That shows that it fits, but it reads every number as a float.
+                return adapter.validate_python(value, strict=False) if exact else result
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
         got = "Add it." if first["type"] == "missing" else f"Got {brief(first['input'])}."
         raise Misfit(f"{first['msg'].rstrip('.')}. {got}", path) from None

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+from becalm.model import numbers
 from becalm.model.conversion import Ambiguous, convert
 from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
@@ -114,12 +115,21 @@ def check_input(agent: str, schema: Schema, named: Mapping[str, object]) -> None
             _argument(agent, parameter, named[name], partial(check, schema=root, root=root))
 
 
-def coerce_input(agent: str, fn: Callable[..., object], named: Mapping[str, object]) -> dict[str, object]:
-    """Validate input against the function's annotations, and convert it to their types."""
+def coerce_input(
+    agent: str, fn: Callable[..., object], named: Mapping[str, object], *, exact: bool = True
+) -> dict[str, object]:
+    """Validate input against the function's annotations, and convert it to their types.
+
+    Unless `exact`, the numbers in JSON that a cell holds are read as floats, as they were for runs of format 1.
+    """
     outline, adapters = _outline(fn), _adapters(fn)
+
+    def validate(name: str, value: object) -> object:
+        return convert(adapters[name], value if exact else numbers.as_floats(value))
+
     named = by_name(agent, {"parameters": outline}, named)
     return {
-        name: _argument(agent, parameter, named[name], partial(convert, adapters[name]))
+        name: _argument(agent, parameter, named[name], partial(validate, name))
         for parameter in outline
         if (name := parameter["name"]) in named
     }

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from becalm.model.errors import BadInput
 from becalm.model.names import brief
+from becalm.model.numbers import read_number
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 100
@@ -40,7 +41,7 @@ class _Refused(Exception):
 
 
 def parse_json(text: str, what: str) -> object:
-    """Return the one JSON value in the text."""
+    """Return the one JSON value in the text. A number that a float would spell differently is a `Number`."""
     if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
         raise BadInput(f"Cannot read {what}: it is over 16 MiB. Pass a path or a URL to the data instead.")
     try:
@@ -69,11 +70,15 @@ def read_value(text: str, start: int) -> tuple[object, int]:
     except (_Refused, RecursionError):
         raise next(_faults(text, start, len(text)), JsonError("it is nested too deeply.", start)) from None
     if end - start > MAX_BYTES:
-        raise JsonError("the value is over 16 MiB. Pass a path or a URL to the data instead.", start)
+        raise too_large(start)
     suspect = _too_deep(text[start:end]) or _MAYBE_SURROGATE.search(text, start, end)
     if suspect and (fault := next(_faults(text, start, end), None)):
         raise fault
     return value, end
+
+
+def too_large(offset: int) -> JsonError:
+    return JsonError("the value is over 16 MiB. Pass a path or a URL to the data instead.", offset)
 
 
 def _too_deep(text: str) -> bool:
@@ -128,7 +133,7 @@ def _integer(token: str) -> int:
 
 
 def _float(token: str) -> float:
-    if math.isinf(number := float(token)):
+    if math.isinf(number := read_number(token)):
         raise _Refused(f"the number {brief(token)} is too large. Put it in double quotes.")
     return number
 

@@ -12,16 +12,18 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from becalm.model.names import brief, suggestion
+from becalm.model.numbers import Number
 
 Schema = dict[str, Any]
 
 UNCHECKED = "x-becalm-unchecked"
 FINITE = "x-becalm-finite"
 DEFAULTED = "x-becalm-defaulted"
+SECRET = "x-becalm-secret"
 SCALAR_TYPES = ("integer", "number", "boolean")
 """The JSON types that text can be converted to."""
 
-_JSON_TYPES = (str, int, float, bool, type(None), list, dict)
+_JSON_TYPES = (str, int, float, Number, bool, type(None), list, dict)
 _SCALARS: dict[str, tuple[type, str]] = {
     "integer": (int, "a whole number, such as 1500"),
     "number": (float, "a number, such as 1500.25"),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from becalm.model import numbers
 from becalm.model.conversion import convert
 from becalm.model.errors import BadInput
 from becalm.model.names import visible
@@ -53,6 +54,6 @@ def _adapter(annotation: object, scope: Callable[..., object]) -> "TypeAdapter[A
 
 def _fit(validate: Callable[[Any], object], value: object, what: str) -> object:
     try:
-        return validate(value)
+        return validate(numbers.unpacked(value))
     except Misfit as misfit:
         raise BadInput(visible(f"That does not fit {what}{misfit.path}: {misfit.cause}")) from None

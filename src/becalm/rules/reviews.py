@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from becalm.journal import codec
+from becalm.model import numbers
 from becalm.model.actor import Actor
 from becalm.model.errors import BadInput, Conflict, Refused, Unstorable
 from becalm.model.jsontext import parse_json
@@ -25,7 +26,7 @@ def shown_arguments(request: Json) -> dict[str, Any]:
 
 
 def call_text(request: Json, response: Json) -> str:
-    edit = {name: codec.encode(value, name) for name, value in response.get("edit", {}).items()}
+    edit = {name: codec.encode(numbers.unpacked(value), name) for name, value in response.get("edit", {}).items()}
     arguments = (f"{name}={codec.render(tree)}" for name, tree in (request["args"] | edit).items())
     return f"{request['name']}({', '.join(arguments)})"
 
@@ -85,7 +86,11 @@ def _checked_edit(request: Json, edit: object) -> dict[str, Any]:
 def _changes(request: Json, edit: Json) -> dict[str, Any]:
     """A value that reads as the agent's own is no edit: the recorded one, with its exact type, stands."""
     asked = shown_arguments(request)
-    changes = {name: value for name, value in edit.items() if name not in asked or _text(value) != _text(asked[name])}
+    changes = {
+        name: value
+        for name, value in edit.items()
+        if name not in asked or _text(numbers.shown(value)) != _text(asked[name])
+    }
     for name, value in changes.items():
         if _holds_a_secret(request["args"].get(name)):
             raise BadInput(f"{name} holds a secret, and an edit is stored and shown as it is typed. Reject it instead.")
@@ -103,7 +108,7 @@ def _as_json(value: object, what: str) -> Any:
     from pydantic_core import to_jsonable_python
 
     try:
-        text = json.dumps(value, default=to_jsonable_python)
+        text = json.dumps(numbers.packed(value), default=to_jsonable_python)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadInput(f"Cannot write {what} as JSON ({error}). Give plain data.") from None
     plain = parse_json(text, what)

@@ -14,9 +14,11 @@ from becalm.journal import codec
 from becalm.journal.codec import Context, Tree
 from becalm.journal.entries import Entry
 from becalm.model import inputs
+from becalm.model.cells import read_row
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.names import check_id, check_labels
 from becalm.model.parameters import by_position
+from becalm.model.secret_inputs import INSTEAD, secret_parameter, takes_secrets
 from becalm.model.signatures import signature_of
 
 P = ParamSpec("P")
@@ -77,6 +79,10 @@ class Agent(Generic[P, R]):
     def _schema(self) -> dict[str, Any]:
         return inputs.schema_of(self.fn)
 
+    @functools.cached_property
+    def _takes_secrets(self) -> bool:
+        return takes_secrets(self._schema)
+
 
 # These are functions because users hold agents, and whatever they can reach on one becomes a promise.
 
@@ -93,10 +99,22 @@ def decode_input(agent: Agent[..., Any], start: Entry) -> tuple[list[Any], dict[
     """What to call the function with. Raises BadInput or Refused."""
     given: Any = codec.decode(start["input"], Context(classes=codec.classes_near(agent.fn)))
     if start["json"]:
-        given = inputs.coerce_input(agent.name, agent.fn, inputs.name_input(agent.name, agent._schema, given))
+        row = read_row(agent.name, agent._schema, given, start.get("reading", {}))
+        given = _coerced(agent, start, inputs.name_input(agent.name, agent._schema, row))
     elif isinstance(given, list):
-        given = inputs.coerce_input(agent.name, agent.fn, by_position(agent.name, agent._schema, given))
+        given = _coerced(agent, start, by_position(agent.name, agent._schema, given))
     return inputs.call_arguments(agent.fn, given)
+
+
+def _coerced(agent: Agent[..., Any], start: Entry, named: Mapping[str, object]) -> dict[str, object]:
+    """A run of format 1 goes on with its input as it was first read."""
+    recent = "reading" in start
+    if recent and agent._takes_secrets and (name := secret_parameter(agent._schema, named)):
+        raise BadInput(
+            f"Agent {agent.name} is given a secret in {name}. It was stored, because no worker had published the "
+            f"agent's parameters: replace the secret, and prune this run. {INSTEAD}"
+        )
+    return inputs.coerce_input(agent.name, agent.fn, named, exact=recent)
 
 
 def encode_result(agent: Agent[..., Any], value: object) -> Tree:

@@ -10,6 +10,7 @@ from becalm.model.money import picos
 from becalm.rules.budgets import Amounts, Budget, Cost
 from becalm.runtime import outages
 from becalm.runtime.arguments import by_name
+from becalm.runtime.bodies import mask_of
 from becalm.runtime.frames import Call, Frame
 from becalm.store.batch import Write
 from becalm.store.books import Charge, Reservation
@@ -34,7 +35,7 @@ def estimate(call: Call, trees: Mapping[str, Tree]) -> Amounts:
         if spec.reserve_tokens is not None:
             tokens = spec.reserve_tokens(**by_name(spec, spec.reserve_tokens, call.arguments.values(trees)))
     except Exception as error:
-        log.warning("The cost of %s could not be estimated: %r", spec.name, error)
+        log.warning("The cost of %s could not be estimated: %s", spec.name, mask_of(call)(repr(error)))
     # Entering a step again after a pause is not another call.
     call.counted = record is not None and record.began is not None and record.failure is None
     return Amounts(call.estimate, tokens, 0 if call.counted else 1)
