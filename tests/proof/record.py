@@ -47,6 +47,7 @@ From operators. Those in -ing come just before the action, and the others just a
   rejected   site
   resolving  site, happened
   repeating  run                         A retry, a rewind or an accept.
+  pruning    run, status, journal        What the store had of a finished run. From `before_pruning`.
   cancelling run                         For each run that it may reach.
   acted      event, actor                The action is due an event of this kind.
   listening                              A notifier is set for everything, before any run starts.
@@ -57,7 +58,7 @@ From operators. Those in -ing come just before the action, and the others just a
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from becalm.errors import NotVerified
 
@@ -88,7 +89,12 @@ class Stored:
 
 class Record:
     def __init__(self, observations, stored):
-        self.stored = stored
+        pruned = {seen["run"]: seen for seen in observations if seen["is"] == "pruning"}
+        self.stored = replace(
+            stored,
+            statuses={run: seen["status"] for run, seen in pruned.items()} | stored.statuses,
+            journals={run: seen["journal"] for run, seen in pruned.items()} | stored.journals,
+        )
         self._by_kind = defaultdict(list)
         for place, seen in enumerate(_after_restores(sorted(observations, key=lambda seen: seen["at"]))):
             self._by_kind[seen["is"]].append((place, seen))
@@ -109,6 +115,17 @@ def _after_restores(observations):
         elif not (forgetting and seen["is"] in ("saw", "acted", "quiet", "needed")):
             kept.append(seen)
     return kept[::-1]
+
+
+def before_pruning(tx, limit):
+    """The fields of a `pruning` observation for each of the oldest runs that have ended as they were meant to."""
+    ended = tx.run("SELECT n, id, status FROM runs WHERE status IN ('done', 'cancelled') ORDER BY n LIMIT ?", limit)
+    found = []
+    for n, run, status in ended:
+        entries = map(json.loads, map(bytes, tx.column("SELECT body FROM journal WHERE run = ? ORDER BY seq", n)))
+        journal = [{"is": entry["is"], "key": entry.get("key")} for entry in entries]
+        found.append({"run": run, "status": status, "journal": journal})
+    return found
 
 
 def audit(fleet, actor):

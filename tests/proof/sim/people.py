@@ -124,7 +124,7 @@ class People:
         if review.question:
             self.do("answer", "answer", id, self.world.fresh(review.question))
         elif self.rng.random() < 0.2:
-            if self.do("reject", "reject", id, reason="No."):
+            if self.do("reject", "reject", id, reason="No.", if_version=review.version):
                 self.world.observe("rejected", site=review.args["site"])
         else:
             self._approve(review)
@@ -156,7 +156,7 @@ class People:
             receipt = world.receipt_of(_site(earlier)) if world.restored else world.receipts.get(earlier.key)
             answer = {"happened": False} if receipt is None else {"happened": True, "result": receipt}
             self.world.observe("resolving", site=_site(earlier), happened=answer["happened"])
-        self.do("resolve", "resolve", run, **{"call": call.ref} | answer)
+        self.do("resolve", "resolve", run, **{"call": call.ref, "if_version": call.version} | answer)
 
 
 def where(scope):

@@ -22,6 +22,8 @@ UPSETS = {
     "deploy": 2,
     "damage": 1,
     "cancel": 0.5,
+    "rewind": 2,
+    "prune": 1,
     "restore": 1.5,
 }
 SILENCING = {"freeze", "isolate", "outage", "delay_reply"}

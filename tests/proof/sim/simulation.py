@@ -200,7 +200,8 @@ class Simulation:
         while self._in_flight() and self.scheduler.now < deadline:
             self.scheduler.sleep(0.1)
         if "pages" in self.plan.features:
-            self._give_pages_time(lambda: {("review", id): 0 for id in self.direct.column("SELECT id FROM reviews")})
+            opened = "SELECT data ->> 'review' FROM events WHERE kind = 'review'"  # Events outlive a prune.
+            self._give_pages_time(lambda: {("review", id): 0 for id in self.direct.column(opened)})
 
     def _in_flight(self):
         ended = {seen["attempt"] for seen in self.world.observations if seen["is"] == "ended"}

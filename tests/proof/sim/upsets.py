@@ -1,5 +1,6 @@
 """What goes wrong, and what operators do meanwhile. Each upset is a thread, which returns once it is over."""
 
+from proof.record import before_pruning
 from proof.sim.agent import FIRST, PATCHED, REWORDED, TIDIED
 from proof.sim.people import where
 
@@ -89,6 +90,29 @@ class Upsets:
                 self.world.observe("cancelling", run=node.site)
         self.people.do("cancel", "cancel", program.site, clean_up=self.rng.random() < 0.5)
 
+    def rewind(self):
+        """Under a hold, send a run back to any of its calls, with its code unchanged."""
+
+        def rewind():
+            parked = (
+                "SELECT id, calls FROM runs WHERE worker IS NULL AND status NOT IN ('done', 'cancelled') ORDER BY n"
+            )
+            if found := self.database.direct.run(parked):
+                run, calls = self.rng.choice(found)
+                self.world.observe("repeating", run=run)
+                self.people.do("rewind", "rewind", run, to=self.rng.choice((0, self.rng.randint(0, calls))))
+
+        self._hold({}, all=True, once_quiet=rewind)
+
+    def prune(self):
+        """A keen cron job, which would take every run the moment that it has ended."""
+        for _ in range(10):
+            if ended := before_pruning(self.database.direct, 100):
+                for each in ended:
+                    self.world.observe("pruning", **each)
+                self.people.do("prune", "prune", *(each["run"] for each in ended), older_than=0)
+            self.scheduler.sleep(0.1)
+
     def _victim(self):
         """Most often a worker that has a run."""
         self.crew.fill()
@@ -123,11 +147,12 @@ class Upsets:
             self.world.observe("cut_off", process=process.name)
         self.database.mishaps[process] += [(mishap, 0.0)] * self.rng.randint(1, 2)
 
-    def _hold(self, scope, *ids, **options):
+    def _hold(self, scope, *ids, once_quiet=lambda: None, **options):
         hold = f"hold-{len(self.world.observations)}-{self.rng.randrange(10**6)}"
         pause = self.people.do("hold", "pause", *ids, reason="Simulated", id=hold, timeout=1, **options)
         if pause and pause.quiet:
             self.world.observe("quiet", hold=hold, scope=scope)
+            once_quiet()
             self.scheduler.sleep(self.rng.choice((0.01, 0.1, 0.3)))
         options = self.rng.choice(({}, {}, {"ramp": 0.1}, {"wait": True, "timeout": 0.2}))
         while self.database.direct.run("SELECT 1 FROM holds WHERE id = ? AND lifted_at IS NULL", hold):

@@ -128,6 +128,15 @@ def fill_the_disk(soak):
     return struck if refused else None
 
 
+def rewind(soak):
+    return [] if soak.janitor.rewind_a_run() else None
+
+
+def prune(soak):
+    return [] if soak.janitor.prune() else None
+
+
+BY_OPERATORS = [Fault("rewind", rewind, 2), Fault("prune", prune)]
 FULL_DISK = Fault("full disk", fill_the_disk, 2)
 SIGNALS = [
     Fault("SIGKILL at a random time", kill, 4),
@@ -147,11 +156,12 @@ NETWORK = [
 ]
 OF_WORKERS = {"sqlite": SIGNALS, "postgres": SIGNALS + NETWORK}
 OF_THE_STORE = {
-    "sqlite": [Fault("write lock held", hold_the_lock), FULL_DISK],
+    "sqlite": [Fault("write lock held", hold_the_lock), FULL_DISK, *BY_OPERATORS],
     "postgres": [
         Fault("server stopped immediately", crash_the_server, 2),
         Fault("server process killed", kill_in_the_server, 2),
         Fault("reply to the operator lost", lose_a_reply_to_the_operator),
         FULL_DISK,
+        *BY_OPERATORS,
     ],
 }

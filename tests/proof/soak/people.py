@@ -4,9 +4,11 @@ import random
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import count
 
 import becalm
 from becalm.errors import BecalmError, Conflict, Refused, StoreUnavailable
+from proof.record import before_pruning
 from proof.soak import agents, world
 
 TEAMS = 6
@@ -94,6 +96,37 @@ class Pauser(Person):
         self.lift(hold)
 
 
+class Janitor(Person):
+    """Each of its actions returns whether it changed a run."""
+
+    def __init__(self, url, *, seed):
+        super().__init__(url, "janitor")
+        self._dice, self._holds = random.Random(seed), count()
+
+    def rewind_a_run(self):
+        if not (under_way := [run for run in self.insist(self.fleet.ls, status=["running", "queued"]) if run.calls]):
+            return False
+        run, hold = self._dice.choice(under_way), f"rewind-{next(self._holds)}"
+        try:
+            self.act("hold", self.fleet.pause, run.id, reason="soak", id=hold, timeout=10)
+            world.note("repeating", run=run.id)
+            return bool(self.act("rewind", self.fleet.rewind, run.id, to=self._dice.randrange(run.calls)).runs)
+        except Conflict:  # It has ended, or has not parked.
+            return False
+        finally:
+            self.lift(hold)
+
+    def prune(self):
+        def look():
+            with self.fleet._store.read() as tx:
+                return before_pruning(tx, 20)
+
+        ended = self.insist(look)
+        for each in ended:
+            world.note("pruning", **each)
+        return bool(ended and self.insist(self.fleet.prune, *(each["run"] for each in ended), older_than=0).runs)
+
+
 class Desk(Person):
     def __init__(self, url, budgets, world):
         super().__init__(url, "desk")
@@ -120,7 +153,7 @@ class Desk(Person):
                     self._tell_the_truth(run, call)
 
     def _tell_the_truth(self, run, call):
-        site, resolve = call.args["site"], partial(self.fleet.resolve, run, call=call.ref)
+        site, resolve = call.args["site"], partial(self.fleet.resolve, run, call=call.ref, if_version=call.version)
         if self._world.receipt(site) is None:
             # Refused while a lost worker may yet do the deed. So only what the world says after this is final.
             resolve(happened=False, dry_run=True)

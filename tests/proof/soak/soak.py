@@ -46,6 +46,7 @@ class Soak:
         url, budgets = self.operators_link.url, {}
         self._dispatcher = people.Dispatcher(url, budgets, seed=seed, agents=agents, pace_s=self._pace_s)
         self._pauser = people.Pauser(url, seed=seed, pace_s=self._pace_s)
+        self.janitor = people.Janitor(url, seed=seed)
         self._desk = people.Desk(url, budgets, self.world)
         self._pager = stack.enter_context(closing(Pager(self._desk)))
         self._posts = [Post(self, stack.enter_context(self.store.link())) for _ in range(WORKERS)]
