@@ -129,6 +129,8 @@ def test_equal_calls_are_two_effects_and_a_reused_run_id_has_new_keys(fleet, url
 
     becalm.run(thrice, id="r", url=url)
     fleet.prune(older_than=0)
+    with fleet._store.write() as tx:
+        tx.run("DELETE FROM pruned")  # Format 1 let an id be used again.
     becalm.run(thrice, id="r", url=url)
     assert (shop.charges(), len(set(shop.keys()))) == ([5] * 6, 6)
 

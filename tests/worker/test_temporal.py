@@ -5,14 +5,18 @@ import os
 import secrets
 import signal
 import sys
+from decimal import Decimal
 
 import pytest
 from support import temporal
 from support.embedded import advance_clock, in_a_thread, work
 from support.processes import PATIENCE_S, eventually, reaches
 from support.till import buyer, patient, served_once
+from support.world import did
 from temporalio import workflow
+from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowFailureError
+from temporalio.common import RawValue
 from temporalio.worker import Worker
 
 import becalm
@@ -125,6 +129,23 @@ def test_a_teams_workflow_starts_a_run_and_awaits_it_across_a_pause(server, queu
     with hosted(patient):
         assert server.call(check_out) == "Receipt a:7"
     assert served_once(world, "a")
+
+
+@on_sqlite
+def test_a_workflows_numbers_keep_their_digits_and_its_pruned_id_stays_taken(server, queue, hosted, fleet, world):
+    @becalm.agent
+    async def payer(amount: Decimal):
+        did("paid", amount)
+
+    text = b'{"agent": "payer", "id": "a", "input": {"amount": 12345678901234567.80}}'
+    request = RawValue(Payload(metadata={"encoding": b"json/plain"}, data=text))
+    with hosted(payer):
+        ask_for(server, queue, request, f"{queue}-first")
+        assert outcome(server, f"{queue}-first")["status"] == "done"
+        fleet.prune(older_than=0)
+        ask_for(server, queue, request, f"{queue}-again")
+        assert "was pruned" in outcome(server, f"{queue}-again").cause.message
+    assert world.lines("paid") == ["12345678901234567.80"]
 
 
 @on_sqlite

@@ -21,6 +21,7 @@ from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound, Refused, RunFailed, StoreUnavailable, TimedOut
 from becalm.model.names import check_id, shell
 from becalm.model.parameters import by_position
+from becalm.model.secret_inputs import HIDDEN, takes_secrets, without_secrets
 from becalm.model.status import FINAL, Status, in_words
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.agents import Agent
@@ -193,6 +194,8 @@ def _journal(
     if schema is not None and not isinstance(given, dict):
         with suppress(BadInput):
             given = (inputs.name_input if history.start["json"] else by_position)(row.agent, schema, given)
+    if schema is not None and takes_secrets(schema):
+        given = _without_secrets(row.agent, schema, given)
     return {
         "input": given,
         "result": codec.display((end or {}).get("result")),
@@ -202,6 +205,14 @@ def _journal(
         "pending": [] if row.status in FINAL else timeline.pending(history, cancelled=row.cancel == "now"),
         "timeline": timeline.recorded(history, last, before),
     }
+
+
+def _without_secrets(agent: str, schema: dict[str, Any], given: object) -> object:
+    """Input that was stored before a schema could refuse it may hold a secret."""
+    try:
+        return without_secrets(schema, inputs.name_input(agent, schema, given))
+    except BadInput:
+        return HIDDEN
 
 
 def _because(row: RunRow, held: list[Hold], ghosts: list[str], served: bool) -> str | None:

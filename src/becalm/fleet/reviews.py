@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from becalm.fleet.operator import Operator, optional_reason
 from becalm.fleet.selection import check_limit
 from becalm.journal import codec
+from becalm.model import numbers
 from becalm.model.errors import Conflict, NotFound
 from becalm.model.names import check_id, check_text, shell
 from becalm.model.scope import Where, passing_scope
@@ -192,7 +193,7 @@ def _respond(
 
 def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
     request, response = row.request, row.response
-    asked, edit = rules.shown_arguments(request), response.get("edit", {})
+    asked, edit = rules.shown_arguments(request), numbers.shown(response.get("edit", {}))
     left_s = None
     if row.status == "open" and request.get("timeout_s") is not None:
         left_s = rows.seconds_left(tx, row, runs.get(tx, row.run_id).subject)
@@ -220,5 +221,5 @@ def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
         closed_at=row.closed_at,
         decided_by=response.get("by"),
         reason=response.get("reason"),
-        answer=response.get("answer"),
+        answer=numbers.shown(response.get("answer")),
     )

@@ -9,6 +9,7 @@ from becalm.journal import codec
 from becalm.journal.entries import Entry
 from becalm.journal.history import History
 from becalm.journal.record import Record
+from becalm.model import numbers
 from becalm.model.money import dollars
 
 
@@ -134,7 +135,7 @@ def _recorded(history: History, record: Record) -> RecordedCall:
 def _args(history: History, record: Record) -> dict[str, Any]:
     """What it ran with, or would: defaults and a reviewer's edit included."""
     args: dict[str, Any] = shown(history, (record.intent or record.review or {}).get("sent", record.args))
-    return args if record.intent or not record.decision else args | record.decision.get("edit", {})
+    return args if record.intent or not record.decision else args | numbers.shown(record.decision.get("edit", {}))
 
 
 def _key(record: Record | None) -> str | None:

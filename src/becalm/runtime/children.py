@@ -16,7 +16,7 @@ from becalm.runtime.agents import Agent, encode_input, encode_value
 from becalm.runtime.calls import make_call
 from becalm.runtime.frames import Call, Wait, frame_for
 from becalm.runtime.specs import CallSpec
-from becalm.store import checkpoints, families, runs
+from becalm.store import checkpoints, families, runs, started
 from becalm.store.batch import Batch
 
 R = TypeVar("R")
@@ -82,6 +82,9 @@ async def _spawn(call: Call) -> None:
                 **head,
                 "error": codec.encode_error(Conflict(f"There is already a run {id}. Give the child another id.")),
             }
+        if started.pruned(tx, [id]):
+            gone = Conflict(f"Run {id} has already run and was pruned. Give the child another id.")
+            return True, {**head, "error": codec.encode_error(gone)}
         if not families.admit(tx, ex.run, child.agent, ex.tripwires, batch.rules.holds):
             return False, None
         runs.create(tx, [child])

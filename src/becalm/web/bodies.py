@@ -1,13 +1,16 @@
 """What the API's actions accept. Fields are named as the Fleet's parameters are."""
 
+from itertools import islice
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from becalm.model.duration import seconds
 from becalm.model.errors import BadInput
+from becalm.model.names import MAX_LABELS
 
 MAX_WAIT_S = 600
+_FAULTS_NAMED = 5
 
 
 def _short(duration: str) -> str:
@@ -18,12 +21,24 @@ def _short(duration: str) -> str:
 
 Duration = Annotated[str, Field(examples=["30s"])]
 Wait = Annotated[Duration, AfterValidator(_short)]
+Texts = Annotated[list[str], Field(fail_fast=True)]
 Dollars = Annotated[str | int | float, Field(examples=["5.00"])]
 
 
 class Body(BaseModel):
     # Strict, so that a misspelt field or "false" in quotes is an error and never a different action.
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_faults(cls, body: Any) -> Any:
+        """Pydantic describes every fault, which for a million takes many seconds. A few are enough to refuse it."""
+        if not isinstance(body, dict):
+            return body
+        if isinstance(labels := body.get("labels"), dict) and len(labels) > MAX_LABELS:
+            raise ValueError(f"There can be {MAX_LABELS} labels at most")
+        unknown = islice((name for name in body if name not in cls.model_fields), _FAULTS_NAMED)
+        return {name: body[name] for name in (*cls.model_fields, *unknown) if name in body}
 
     def given(self, *leave_out: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.model_fields_set - {"ids", *leave_out}}
@@ -35,14 +50,14 @@ class Change(Body):
 
 
 class _Scope(Body):
-    ids: list[str] = Field(default=[], description="Run ids.")
+    ids: Texts = Field(default=[], description="Run ids.")
     all: bool = False
     agent: str | None = None
     labels: str | dict[str, str] | None = Field(default=None, examples=["team=ops,env!=dev"])
 
 
 class Runs(_Scope, Change):
-    status: list[str] | None = None
+    status: Texts | None = None
     since: Duration | None = None
 
 
@@ -151,7 +166,7 @@ class SetBreaker(Upstream):
 
 class SetNotifier(_Scope, Named):
     url: str
-    on: list[str] | None = None
+    on: Texts | None = None
     secret: str | None = None
     console: str | None = None
 

@@ -1,14 +1,17 @@
 """A worker whose executions are placed by Temporal. Journals, holds and fences stay in the store."""
 
 import asyncio
+import json
 import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from becalm.fleet.fleet import Fleet
+from becalm.model import numbers
 from becalm.model.errors import BadInput, BecalmError
 from becalm.model.names import check_id, visible
 from becalm.runtime.agents import Agent
@@ -18,7 +21,7 @@ from becalm.worker.worker import Worker
 
 try:
     import temporalio.worker
-    from temporalio import runtime
+    from temporalio import converter, runtime
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
 
@@ -36,6 +39,20 @@ CONNECT_S = 30.0
 GOODBYE_S = 2.0
 STICKY_TIMEOUT = timedelta(seconds=2)
 """How long a workflow waits for the worker that has it cached, which a deploy may have removed."""
+
+
+class _ExactNumbers(json.JSONDecoder):
+    """Packs each number that a float would change, so that it reaches the activity as it was written."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, parse_float=lambda text: numbers.packed(numbers.read_number(text)))
+
+
+class _Payloads(converter.CompositePayloadConverter):
+    def __init__(self) -> None:
+        exact = converter.JSONPlainPayloadConverter(decoder=_ExactNumbers)
+        usual = converter.DefaultPayloadConverter.default_encoding_payload_converters
+        super().__init__(*(exact if each.encoding == exact.encoding else each for each in usual))
 
 
 class TemporalWorker(Worker):
@@ -72,6 +89,7 @@ class TemporalWorker(Worker):
     async def _connect(self) -> Client:
         try:
             config: dict[str, Any] = {**ClientConfig.load_client_connect_config(), "target_host": self._address}
+            config["data_converter"] = replace(converter.DataConverter.default, payload_converter_class=_Payloads)
             if self._namespace is not None:
                 config["namespace"] = self._namespace
             forwarded = runtime.LoggingConfig(

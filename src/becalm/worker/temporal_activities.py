@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 from becalm.fleet.fleet import Fleet
 from becalm.journal import codec
 from becalm.journal.chain import BrokenChain, NewerRelease
+from becalm.model import numbers
 from becalm.model.errors import BadInput, Conflict, NotFound, Unstorable
 from becalm.model.names import check_id, shell
 from becalm.runtime.frames import outside
@@ -50,7 +51,7 @@ class Activities:
             await self._keep(self._transact(lambda tx: placements.save(tx, [placed], WAKE_AGAIN_S)))
             if "agent" in request:
                 agent = self._host.agents.get(request["agent"], request["agent"])
-                given = {name: request[name] for name in ("input", "labels") if name in request}
+                given = {name: numbers.unpacked(request[name]) for name in ("input", "labels") if name in request}
                 await self._fleet.start.aio(agent, id=run, **given)
         except (BadInput, Conflict, Unstorable) as error:
             raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
