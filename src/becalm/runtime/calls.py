@@ -12,9 +12,11 @@ from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
-from becalm.runtime import abandon, costs, effects, gate, previews, steps
+from becalm.runtime import abandon, costs, effects, gate, previews, sets, steps
 from becalm.runtime.arguments import Arguments
+from becalm.runtime.exits import EXITS
 from becalm.runtime.frames import Abandoned, Call, Frame, current, frame_for
+from becalm.runtime.leaving import Ending
 from becalm.runtime.order import order_of
 from becalm.runtime.passes import passing
 from becalm.runtime.specs import CallSpec
@@ -32,6 +34,8 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     ex = frame.ex
     if ex.shut or frame.closed:
         await ex.turn_away(frame, spec.name)
+    if (task := asyncio.current_task()) is not ex.root and task is not None and task.get_loop() is ex.loop:
+        sets.adopt(frame, task)  # One that was started eagerly has not been near the loop yet.
     if ex.substitute is not None:
         spec = ex.substitute(spec)
     if frame.call is not None:
@@ -162,6 +166,9 @@ async def _perform(call: Call) -> None:
     except Refused as error:
         ex.refuse(f"Run {ex.run.id} cannot go on: {error}")
         abandon.unanswered(call)
+    except EXITS as error:  # From a rule or a validator. The call stays as it stood.
+        ex.end(Ending(error=error))
+        abandon.unanswered(call)
     except Exception as error:
         ex.crash(error)
     finally:
@@ -183,6 +190,8 @@ def _receive(call: Call, outcome: Entry) -> Tree:
         ex.unclaimed.abandoned(call)  # The next cycle's input is fixed, so a message in this outcome is still unread.
     elif ex.unclaimed.loose:
         ex.unclaimed.received(call)
+    if "clock" in outcome:
+        ex.timers.clock.reach(outcome)
     if call.spec.review is not None:
         _tell_of_edit(call)
     if "error" in outcome or "fault" in outcome:

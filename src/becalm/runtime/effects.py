@@ -14,7 +14,7 @@ from becalm.runtime import approval, bodies, costs, doubts, gate, restored
 from becalm.runtime.arguments import by_name
 from becalm.runtime.bodies import Attempt
 from becalm.runtime.frames import Abandoned, Call
-from becalm.runtime.policies import Retry, backoff_s
+from becalm.runtime.policies import Retry, backoff_s, is_among
 from becalm.runtime.specs import is_async
 from becalm.runtime.steps import ending_of
 from becalm.store import inbox, restored_runs, workers
@@ -129,7 +129,7 @@ def _entry_for(call: Call, attempt: Attempt) -> Entry:
             return call.entry("failed", at=now, unknown=True, happened=True, **bodies.error_fields(call, unstorable))
         return entry | {"fault": attempt.fault} if attempt.fault else entry
     # becalm's own timeout proves nothing, even if `not_happened` names a base class of it.
-    unknown = attempt.timed_out or not isinstance(error, (NotHappened, *spec.not_happened))
+    unknown = attempt.timed_out or not is_among(error, (NotHappened, *spec.not_happened))
     entry = call.entry("failed", at=now, unknown=unknown, **bodies.error_fields(call, error))
     retry = spec.retry or (UNDER_THE_SAME_KEY if unknown and spec.idempotent_s else None)
     if (wait_s := backoff_s(retry, 1 + (record.failures if record else 0), error)) is not None:
@@ -195,7 +195,7 @@ async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:
         call.started_at = ex.session.now()
         found = await bodies.run(call, partial(reconcile, call.key, **arguments), is_async(reconcile))
         call.started_at = None
-        if isinstance(found.error, NotHappened):
+        if is_among(found.error, (NotHappened,)):
             if not trust_no:
                 return "the look-up did not find it yet"
             await ex.log.append(call.entry("looked_up"))

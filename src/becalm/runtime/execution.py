@@ -14,6 +14,7 @@ from becalm.rules.tripwires import Tripwires
 from becalm.runtime import abandon, gate, hooks, leaving, outside_io
 from becalm.runtime.agents import Agent, decode_input, encode_result
 from becalm.runtime.errors import RaisedErrors
+from becalm.runtime.exits import EXITS
 from becalm.runtime.frames import Abandoned, Call, Frame, current, outside
 from becalm.runtime.leaving import Ending
 from becalm.runtime.log import Log
@@ -288,6 +289,8 @@ class Execution:
             if isinstance(error, BadInput) and not self.history.records:
                 return self.end(Ending(error=error))
             return self.refuse(f"Run {self.run.id} was not resumed: the code no longer takes its input. {error}")
+        except EXITS as error:
+            return self.end(Ending(error=error))
         try:
             return self.end(Ending(result=encode_result(self.agent, await self.agent.fn(*args, **kwargs))))
         except GeneratorExit:

@@ -164,6 +164,8 @@ class Call:
 
     def entry(self, kind: str, **fields: object) -> Entry:
         """A journal entry about this call. The first one also says what the call is."""
+        if kind == "outcome" and not self.frame.id:
+            self.ex.timers.clock.stamp(fields)
         if self.id in self.ex.history.records:
             return {"is": kind, "call": self.id, **fields}
         entry: Entry = {

@@ -1,15 +1,24 @@
 """Hooks on the event loop that tell which tasks, timers and threads belong to which run."""
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import Any
 
-from becalm.runtime import sets
+from becalm.runtime import anyio_support, sets
+from becalm.runtime.exits import contained
 from becalm.runtime.frames import Frame, current, outside
+
+_HOOKED = ("call_soon", "call_soon_threadsafe", "call_at", "call_later", "time", "run_in_executor", "set_task_factory")
+_WATCHERS = ("add_reader", "add_writer", "_add_reader", "_add_writer")
+"""asyncio's transports use the last two to call their protocols."""
+_TASK_STEPS = ("", "task_wakeup", "__step", "__wakeup")
+"""The names of the callbacks by which a task goes on, as against a method such as `cancel`."""
 
 
 def install(loop: asyncio.AbstractEventLoop) -> None:
@@ -17,11 +26,19 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
     if not hasattr(loop, "_becalm_hooks"):
         sets.keep_coroutines_in_order()
         hooks = _Hooks(loop)
-        for name in ("call_soon", "call_at", "call_later", "run_in_executor"):
+        for name in _HOOKED:
             setattr(loop, name, getattr(hooks, name))
+        for name in _WATCHERS:
+            if hasattr(loop, name):
+                setattr(loop, name, partial(_watch, getattr(loop, name)))
+        loop.set_task_factory(loop.get_task_factory())
         setattr(loop, "_becalm_hooks", hooks)  # noqa: B010
-    if not isinstance(factory := loop.get_task_factory(), _TaskFactory):  # The application may set one at any time.
-        loop.set_task_factory(_TaskFactory(factory))
+    if "anyio" in sys.modules:
+        anyio_support.install()
+
+
+def _watch(add: Callable[..., object], what: object, callback: Callable[..., object], *args: Any) -> object:
+    return add(what, callback, *args) if current.get() is None else add(what, contained, callback, *args)
 
 
 class _TaskFactory:
@@ -35,8 +52,9 @@ class _TaskFactory:
         if frame is not None:
             # Another factory may start tasks eagerly, which would make a run's order depend on the host.
             task = sets.RunTask(frame, coro, loop=loop, **options)
-            frame.tasks[task] = asyncio.current_task(loop)
-            task.add_done_callback(frame.tasks.pop, context=outside())
+            if task not in frame.tasks:  # An eager one may have been adopted already.
+                frame.tasks[task] = asyncio.current_task(loop)
+                task.add_done_callback(frame.tasks.pop, context=outside())
         elif self._theirs is None:
             task = asyncio.Task(coro, loop=loop, **options)
         else:
@@ -48,32 +66,62 @@ class _Hooks:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._call_soon, self._call_at, self._call_later = loop.call_soon, loop.call_at, loop.call_later
-        self._run_in_executor = loop.run_in_executor
+        self._run_in_executor, self._call_soon_threadsafe = loop.run_in_executor, loop.call_soon_threadsafe
+        self._time, self._set_task_factory = loop.time, loop.set_task_factory
+
+    def set_task_factory(self, factory: Any) -> None:
+        self._set_task_factory(factory if isinstance(factory, _TaskFactory) else _TaskFactory(factory))
+
+    def time(self) -> float:
+        frame = current.get()
+        if frame is None or frame.call is not None or frame.ex.closed:
+            return self._time()
+        return frame.ex.timers.clock.read()
 
     def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> asyncio.Handle:
         frame = current.get() if context is None else context.get(current)
-        if frame is not None:
+        if frame is None:
+            return self._call_soon(callback, *args, context=context)
+        owner = getattr(callback, "__self__", None)
+        if context is None:
             # A timeout whose deadline has passed skips the loop's timers, and a replay may not find that it has.
-            if context is None and frame.call is None and type(getattr(callback, "__self__", None)) is asyncio.Timeout:
+            if frame.call is None and type(owner) is asyncio.Timeout:
                 return self.call_later(0, callback, *args)
-            frame.stirs += 1
-            frame.ex.stirs += 1
-        return self._call_soon(callback, *args, context=context)
+        elif type(owner) is not sets.RunTask and isinstance(owner, asyncio.Task):  # noqa: SIM102
+            if getattr(callback, "__name__", "") in _TASK_STEPS:
+                sets.adopt(frame, owner)
+        frame.stirs += 1
+        frame.ex.stirs += 1
+        return self._call_soon(contained, callback, *args, context=context)
+
+    def call_soon_threadsafe(
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        if (current.get() if context is None else context.get(current)) is None:
+            return self._call_soon_threadsafe(callback, *args, context=context)
+        return self._call_soon_threadsafe(contained, callback, *args, context=context)
 
     def call_at(
         self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         frame = current.get() if context is None else context.get(current)
-        if frame is None or frame.call is not None or frame.ex.closed:
-            return self._call_at(when, callback, *args, context=context)
-        return frame.ex.timers.add(when - self._loop.time(), callback, args, context)
+        if frame is not None and frame.call is None and not frame.ex.closed:
+            return frame.ex.timers.add(when - frame.ex.timers.clock.shown, callback, args, context)
+        if frame is not None:
+            callback, args = contained, (callback, *args)
+        if (asker := current.get()) is not None and asker.call is None and not asker.ex.closed:
+            when += self._time() - asker.ex.timers.clock.shown  # It was worked out on the run's clock.
+            return outside().run(self._call_at, when, callback, *args, context=context)
+        return self._call_at(when, callback, *args, context=context)
 
     def call_later(
         self, delay: float, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
         frame = current.get() if context is None else context.get(current)
-        if frame is None or frame.call is not None or frame.ex.closed:
+        if frame is None:
             return self._call_later(delay, callback, *args, context=context)
+        if frame.call is not None or frame.ex.closed:
+            return self._call_later(delay, contained, callback, *args, context=context)
         return frame.ex.timers.add(delay, callback, args, context)
 
     def run_in_executor(self, executor: Executor | None, fn: Callable[..., Any], *args: Any) -> "asyncio.Future[Any]":

@@ -141,9 +141,9 @@ def _park(ex: "Execution", *, over: bool) -> Leave:
             "pending": [_pending(*item) for item in waiting],
             "state": ex.state_tree(),
         }
-        if timers:
+        if timers or ex.timers.clock.used:
             entry.update(timers=timers, **{"timers_run": True} if timers_run else {})
-        ex.log.note(entry)
+        ex.log.note(ex.timers.clock.stamp(entry))
     due = [wait.until for wait in waits if wait.until is not None]
     due += [now + left_s for _, _, left_s in timers if timers_run]
     # A run that was stopped may have had a branch between calls, which nothing else would wake.

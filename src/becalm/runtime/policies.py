@@ -18,6 +18,13 @@ def error_types(given: Errors, what: str) -> tuple[type[BaseException], ...]:
     return types
 
 
+def is_among(error: BaseException | None, types: tuple[type[BaseException], ...]) -> bool:
+    """Whether the error is of one of these classes, or is a group, as from a TaskGroup, of none but such errors."""
+    if isinstance(error, types):
+        return True
+    return isinstance(error, BaseExceptionGroup) and all(is_among(member, types) for member in error.exceptions)
+
+
 @dataclass(frozen=True)
 class Retry:
     """How often to try a call that raises. A pause or a crash never uses up an attempt."""
@@ -40,7 +47,7 @@ class Retry:
 
 def backoff_s(retry: Retry | None, failures: int, error: BaseException) -> float | None:
     """How long to wait after this failure, or None if there is no further attempt."""
-    if retry is None or failures >= retry.attempts or not isinstance(error, error_types(retry.on, "on")):
+    if retry is None or failures >= retry.attempts or not is_among(error, error_types(retry.on, "on")):
         return None
     longest = min(seconds(retry.backoff) * 2.0 ** min(failures - 1, 64), seconds(retry.max_backoff))
     return longest * _jitter.uniform(0.75, 1.0)

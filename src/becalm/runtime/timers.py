@@ -11,6 +11,7 @@ from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 from becalm.journal.entries import Entry
+from becalm.runtime.clock import Clock, real_time
 from becalm.runtime.frames import Call, outside
 from becalm.runtime.order import order_of
 
@@ -38,11 +39,13 @@ class Timer(asyncio.TimerHandle):
         loop = timers.ex.loop
         self.timers, self.id, self.delay = timers, id, min(max(delay, 0.0), 1e12)
         self.callback, self.args, self.context = callback, args, context
-        self.counted_from = loop.time()
+        self.counted_from = real_time(loop)
         self.due = self.counted_from + self.delay
         self.task = asyncio.current_task(loop)
         self.armed: asyncio.TimerHandle | None = None
-        super().__init__(self.due, callback, args, loop, context)
+        self.entry: Entry = {}
+        """The record of its firing."""
+        super().__init__(timers.clock.shown + self.delay, callback, args, loop, context)
 
     @property
     def is_sleep(self) -> bool:
@@ -60,13 +63,16 @@ class Timer(asyncio.TimerHandle):
 
     def deliver(self) -> None:
         self.timers.pending.pop(self.id, None)
+        self.timers.clock.reach(self.entry)
         if not self.cancelled():
+            self.timers.clock.reach_deadline(self.when())
             self.timers.ex.loop.call_soon(self.callback, *self.args, context=self.context)
 
 
 class Timers:
     def __init__(self, ex: "Execution") -> None:
         self.ex = ex
+        self.clock = Clock(ex.loop)
         self.pending: dict[str, Timer] = {}
         self.missed_timeouts = 0
         self._counts = {"sleep": 0, "timeout": 0}
@@ -90,6 +96,7 @@ class Timers:
     def replay(self, entry: Entry) -> bool:
         """Fire the timer that this entry records. False if the code has not made it."""
         id, delay = entry["timer"], entry["delay"]
+        self.clock.reach(entry)
         timer = self.pending.get(id)
         if id.startswith("timeout") and self._replayed is not None:
             if _alike(self._replayed.get(id, -1.0), delay):
@@ -107,7 +114,8 @@ class Timers:
     def go_live(self, park: Entry | None, parked_s: float) -> None:
         """Start the timers that are left, each with the time that it had when the run parked."""
         self._replayed = None
-        now = self.ex.loop.time()
+        self.clock.go_live(park, parked_s)
+        now = real_time(self.ex.loop)
         saved = {id: (delay, left) for id, delay, left in (park or {}).get("timers", ())}
         for timer in self.pending.values():
             delay, left = saved.get(timer.id, (-1.0, 0.0))
@@ -122,22 +130,25 @@ class Timers:
 
     def skip(self, seconds: float) -> None:
         """A test has moved the clock."""
+        self.clock.skip(seconds)
         for timer in self.pending.values():
             timer.due -= seconds
             self._arm(timer)
 
     def stop(self) -> None:
         if self._stopped_at is None:
-            self._stopped_at = self.ex.loop.time()
+            self._stopped_at = real_time(self.ex.loop)
+            self.clock.stop()
 
     def start(self) -> None:
         if self._stopped_at is None:
             return
-        now = self.ex.loop.time()
+        now = real_time(self.ex.loop)
         for timer in self.pending.values():
             timer.due, timer.counted_from = now + self._left(timer), now
             self._arm(timer)
         self._stopped_at = None
+        self.clock.start()
 
     def close(self) -> None:
         for timer in self.pending.values():
@@ -145,7 +156,7 @@ class Timers:
         self.pending.clear()
 
     def _left(self, timer: Timer) -> float:
-        now = self.ex.loop.time() if self._stopped_at is None else max(self._stopped_at, timer.counted_from)
+        now = real_time(self.ex.loop) if self._stopped_at is None else max(self._stopped_at, timer.counted_from)
         return max(0.0, timer.due - now)
 
     def _arm(self, timer: Timer) -> None:
@@ -157,7 +168,8 @@ class Timers:
         if ex.sealed or ex.void or (self._stopped_at is not None and not self._fires_while_stopped(timer)):
             return
         del self.pending[timer.id]
-        ex.log.note({"is": "timer", "timer": timer.id, "delay": round(timer.delay, 3)})
+        timer.entry = self.clock.stamp({"is": "timer", "timer": timer.id, "delay": round(timer.delay, 3)}, timer.when())
+        ex.log.note(timer.entry)
         order_of(ex.top).add(timer)
 
     def _fires_while_stopped(self, timer: Timer) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from becalm.model.errors import NotHappened
 from becalm.runtime.frames import Call, outside
 from becalm.runtime.helpers import enclosing_call
+from becalm.runtime.policies import is_among
 from becalm.runtime.specs import CallSpec, is_async
 
 
@@ -95,7 +96,7 @@ class Bodies:
         try:
             yield
         except BaseException as error:
-            if call.spec.kind == "effect" and not isinstance(error, (NotHappened, *call.spec.not_happened)):
+            if call.spec.kind == "effect" and not is_among(error, (NotHappened, *call.spec.not_happened)):
                 self.unknown.add(call.key)
             raise
 

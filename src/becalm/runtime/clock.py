@@ -1,0 +1,71 @@
+"""What `loop.time()` says to an agent's own code.
+
+It moves only when an outcome or a timer reaches the agent, and to a time that is recorded with it. So code that
+compares it with a deadline, as anyio's timeouts do, decides the same in a replay. It leaves held time out.
+"""
+
+import asyncio
+import math
+
+from becalm.journal.entries import Entry
+
+TICK_S = 2**-20
+"""Each reading adds this, so that a loop which only polls the clock ends. Sums of it are exact in a float."""
+
+
+def real_time(loop: asyncio.AbstractEventLoop) -> float:
+    """The loop's own time, whoever asks."""
+    return type(loop).time(loop)
+
+
+class Clock:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.used = False
+        """Until the agent has read it, nothing is recorded of it."""
+        self._start = float(math.floor(real_time(loop)))
+        self._shown = 0.0
+        self._elapsed = 0.0
+        self._running_since: float | None = None
+
+    def read(self) -> float:
+        self.used = True
+        self._shown += TICK_S
+        return self.shown
+
+    @property
+    def shown(self) -> float:
+        return self._start + self._shown
+
+    def stamp(self, entry: Entry, deadline: float | None = None) -> Entry:
+        """Add the present time to an entry that will reach the agent. A timer's is past its deadline."""
+        if self.used:
+            elapsed = self._elapsed_now() if deadline is None else max(self._elapsed_now(), deadline - self._start)
+            entry["clock"] = math.ceil(elapsed / TICK_S)
+        return entry
+
+    def reach(self, entry: Entry) -> None:
+        """The entry is reaching the agent."""
+        self._shown = max(self._shown, entry.get("clock", 0) * TICK_S)
+
+    def reach_deadline(self, deadline: float) -> None:
+        """A timer fires that has no time recorded."""
+        if self.used:
+            self._shown = max(self._shown, math.ceil((deadline - self._start) / TICK_S) * TICK_S)
+
+    def go_live(self, park: Entry | None, parked_s: float) -> None:
+        self._elapsed = max(self._shown, (park or {}).get("clock", 0) * TICK_S) + parked_s
+        self.start()
+
+    def skip(self, seconds: float) -> None:
+        self._elapsed += seconds
+
+    def start(self) -> None:
+        self._elapsed, self._running_since = self._elapsed_now(), real_time(self._loop)
+
+    def stop(self) -> None:
+        self._elapsed, self._running_since = self._elapsed_now(), None
+
+    def _elapsed_now(self) -> float:
+        since = self._running_since
+        return self._elapsed + (0.0 if since is None else real_time(self._loop) - since)
