@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from becalm.runtime import abandon
+from becalm.runtime.clock import real_time
 from becalm.runtime.frames import Call, Wait, WaitKind, outside, settle
 
 if TYPE_CHECKING:
@@ -193,5 +194,5 @@ def _stop_clock(call: Call, wait: Wait) -> None:
 
 def _start_clock(call: Call) -> None:
     if call.deadline is not None and call.time_left is not None:
-        outside().run(call.deadline.reschedule, call.ex.loop.time() + call.time_left)
+        outside().run(call.deadline.reschedule, real_time(call.ex.loop) + call.time_left)
     call.time_left = None
