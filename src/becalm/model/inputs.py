@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from becalm.model import numbers
@@ -16,11 +17,13 @@ from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, visible
 from becalm.model.parameters import ARGS, KWARGS, Parameter, by_name, by_position, fold, match_name, sole_parameter
-from becalm.model.schemas import SCALAR_TYPES, Misfit, Schema, branches, check, plainly_fits, scalar
+from becalm.model.schemas import SCALAR_TYPES, UNCHECKED, Misfit, Schema, branches, check, plainly_fits, scalar
 from becalm.model.signatures import signature_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+_FEW = 100
 
 
 def schema_of(fn: Callable[..., object]) -> dict[str, Any]:
@@ -77,6 +80,11 @@ def _name_dict(agent: str, schema: Schema, given: dict[str, object]) -> dict[str
         # The argument is there under its own name, so the fault is a misspelt neighbour.
         if isinstance(given.get(parameter["name"]), dict) and parameter["name"] not in fields:
             raise
+    if shape.get("additionalProperties") is False and len(given) > len(fields) + _FEW and UNCHECKED not in shape:
+        # It will be refused, which a few of its keys are enough for.
+        given = dict(islice(given.items(), len(fields) + _FEW)) | {
+            name: given[name] for name in fields if name in given
+        }
     renamed = {match_name(key, fields) or key: value for key, value in given.items()}
     if len(renamed) < len(given):
         renamed = given
