@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Literal, Union
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
+
+from becalm.model import numbers
 
 REST = "other_arguments"
 MAX_DEPTH = 8
@@ -53,7 +55,10 @@ def _annotation(part: Any, root: Mapping[str, Any], depth: int) -> Any:
     kind = part.get("type")
     branches = [part | {"type": each} for each in kind] if isinstance(kind, list) else part.get("anyOf")
     if branches:
-        return Union[tuple(_annotation(each, root, depth + 1) for each in branches)]  # noqa: UP007
+        union: Any = Union[tuple(_annotation(each, root, depth + 1) for each in branches)]  # noqa: UP007
+        # A Decimal is described as either of these, and gets as text a number that a float would round.
+        kinds = [each.get("type") for each in branches if isinstance(each, dict)]
+        return Annotated[union, BeforeValidator(numbers.shown)] if "number" in kinds and "string" in kinds else union
     if part.get("enum") and all(isinstance(each, str | int | None) for each in part["enum"]):
         return Literal[tuple(part["enum"])]
     items: Any = _annotation(part.get("items"), root, depth + 1)

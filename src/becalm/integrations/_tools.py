@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from becalm.integrations._signatures import signature_for
+from becalm.model import numbers
 from becalm.model.errors import BadInput, Rejected, UsageError
 from becalm.model.names import suggestion
 from becalm.runtime.calls import edit_listener, make_call
@@ -155,6 +156,7 @@ def _listening(edit: dict[str, object]) -> Iterator[None]:
         yield
     finally:
         edit_listener.reset(token)
+        edit.update(numbers.shown(edit))
 
 
 async def _do_nothing(arguments: dict[str, Any]) -> None:
