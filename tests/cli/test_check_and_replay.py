@@ -53,8 +53,9 @@ def test_check_does_not_pass_code_that_has_none_of_the_agents(here, at_the_till)
 
 @sqlite_only
 def test_check_says_when_a_run_would_fail_at_once(here, at_the_till):
-    told = here("check", here.changed("pay(item, cents)", "pay(item, cents / 0)")).stdout
+    told = here("check", here.changed("pay(item, cents)", "pay(item, cents / 0)"), status=4).stdout
     assert "Run r would resume, and then fail: ZeroDivisionError" in told
+    assert "0 would resume, 1 would fail" in told
 
 
 @sqlite_only

@@ -31,7 +31,8 @@ Source = Annotated[str, typer.Argument(metavar="FILE|MODULE", help="Where the ag
 def check(cli: Cli, source: Source, scope: Runs) -> None:
     """Before a deploy, find the unfinished runs that new code cannot continue.
 
-    Runs no call and writes nothing. Exits 4 if any run would be refused, or if the code has none of the runs' agents.
+    Runs no call and writes nothing. Exits 4 if any run would be refused or fail at once, or if the code has none of
+    the runs' agents.
     """
     from becalm.worker import checking, loading
 
@@ -44,7 +45,7 @@ def check(cli: Cli, source: Source, scope: Runs) -> None:
 
             checked = await checking.check(cli.fleet, agents, scope.ids, scope.where, tell)
         cli.emit(checked, lambda: _describe_check(checked, source))
-        return REFUSED if checked.refused or (checked.missing and not checked.ok) else 0
+        return REFUSED if checked.refused or checked.failing or (checked.missing and not checked.ok) else 0
 
     with redirect_stdout(sys.stderr), reading_files():
         agents = loading.gather([source])
@@ -62,7 +63,9 @@ def _describe_check(checked: "Checked", source: str) -> None:
         some = " ".join(runs[:EXPLAINED]) + (" …" if len(runs) > EXPLAINED else "")
         output.say(f"Not checked, because {source} has no agent {agent}: {counted(len(runs), 'run')} ({some})")
     total = counted(len(checked.ok) + len(checked.refused), "run")
-    output.say(f"Checked {total}: {len(checked.ok):,} would resume, {len(checked.refused):,} would be refused.")
+    resuming = f"{len(checked.ok) - len(checked.failing):,} would resume"
+    failing = f", {len(checked.failing):,} would fail" if checked.failing else ""
+    output.say(f"Checked {total}: {resuming}{failing}, {len(checked.refused):,} would be refused.")
 
 
 @commands.add()

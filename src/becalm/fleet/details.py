@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from becalm.fleet import sealed, timeline
+from becalm.fleet import remedies, sealed, timeline
 from becalm.fleet.operator import Operator
 from becalm.fleet.selection import check_limit
 from becalm.fleet.spending import Spent
@@ -96,9 +96,12 @@ def show(self: Operator, run: str, *, last: int = 50, before: int | None = None)
         schema, _ = runs.published_agent(tx, row.agent)
         ghosts, served = workers.ghosts_of(tx, row.n), row.agent in served_agents(worker_infos(tx))
         stored = _stored(tx, row)
+    mending = []
     try:
         with checkpoints.reading():
-            journal = _journal(checkpoint.decided_history(), row, schema, last, before)
+            history = checkpoint.decided_history()
+            journal = _journal(history, row, schema, last, before)
+            mending = remedies.for_failure(row.id, history) if row.status == "failed" else []
         because = _because(row, held, ghosts, served)
     except NewerRelease as error:
         journal, because = {}, str(error)
@@ -116,7 +119,7 @@ def show(self: Operator, run: str, *, last: int = 50, before: int | None = None)
         row.updated_at,
         row.calls,
         holds=[hold.id for hold in held],
-        next=_next(row, held, ghosts, served, journal.get("pending", [])),
+        next=mending or _next(row, held, ghosts, served, journal.get("pending", [])),
         **stored,
         **journal,
     )

@@ -80,6 +80,12 @@ def retry(request: Request, fleet: AsOperator, run: str) -> Response:
     return go_to(request, "/runs", run)
 
 
+@router.post("/rewind")
+def rewind(request: Request, fleet: AsOperator, run: str, to: int) -> Response:
+    fleet.rewind(run, to=to, status="failed")
+    return go_to(request, "/runs", run)
+
+
 @router.post("/cancel")
 def cancel(request: Request, fleet: AsOperator, form: Form, run: str) -> Response:
     fleet.cancel(run, reason=form.get("reason") or None)
