@@ -10,7 +10,9 @@ from becalm.runtime.agents import agent
 from becalm.runtime.artifacts import save_artifact
 from becalm.runtime.children import Child, spawn
 from becalm.runtime.decorators import effect, step
-from becalm.runtime.helpers import continue_as_new, idempotency_key, patched, replaying, spend, state
+from becalm.runtime.helpers import continue_as_new, idempotency_key, replaying, spend, state
+from becalm.runtime.outside_io import safe_to_repeat
+from becalm.runtime.patches import patched
 from becalm.runtime.policies import Retry, Review
 from becalm.runtime.waits import ask, now, receive, sleep, uuid
 
@@ -48,6 +50,7 @@ __all__ = [
     "register_type",
     "replaying",
     "run",
+    "safe_to_repeat",
     "save_artifact",
     "sleep",
     "spawn",

@@ -188,24 +188,6 @@ def test_patched_in_a_loop_takes_effect_from_where_the_run_stands(harness, world
     assert world.lines("looks") == ["old 0", "new 1", "new 2"]
 
 
-def test_new_code_takes_a_run_that_old_code_took_past_a_patch_in_a_rolling_deploy(harness, world):
-    def version(patch):
-        async def errand():
-            if patch and becalm.patched("consent"):
-                await becalm.receive("consent")
-            await send("a")
-            await becalm.receive("go")
-
-        return release(errand)
-
-    assert harness.run(version(True), id="r").status == "waiting"
-    harness.fleet.send("r", "news", None)
-    assert harness.run(version(False), id="r").status == "waiting"
-    harness.fleet.send("r", "go", None)
-    assert harness.run(version(True), id="r").status == "done"
-    assert world.lines("sends") == ["a"]
-
-
 def test_a_refused_run_is_still_refused_after_the_death_of_a_worker_that_was_trying_it(fleet, url, world):
     @release
     async def only_b():

@@ -21,7 +21,11 @@ class History:
         self.aside: list[Record] = []
         """Effects that a rewind set aside. They happened all the same."""
         self.generations: dict[str, int] = {}
-        self.patches: set[tuple[str, str, int]] = set()
+        self.patches: dict[tuple[str, str, int], int] = {}
+        """By frame, name and round, where `patched` first said True."""
+        self.passed_unpatched: dict[tuple[str, str], int] = {}
+        """By frame and name, the last round in which it said False."""
+        self.parked_in_format_1 = False
         self.parts = Parts()
         self.streaks = Streaks()
         self.park: Entry | None = None
@@ -183,16 +187,21 @@ class History:
             self.events.append((self.position, entry))
 
     def _patched(self, entry: Entry) -> None:
-        self.patches.add((entry["parent"], entry["name"], entry["nth"]))
+        if entry.get("answer", True):
+            self.patches[entry["parent"], entry["name"], entry["nth"]] = self.position
+        else:
+            self.passed_unpatched[entry["parent"], entry["name"]] = entry["nth"]
 
     def _unpatched(self, entry: Entry) -> None:
-        self.patches.discard((entry["parent"], entry["name"], entry["nth"]))
+        """Only format 1 has these. The run may have gone down the old path from here."""
+        self.patches.pop((entry["parent"], entry["name"], entry["nth"]), None)
 
     def _tripped(self, entry: Entry) -> None:
         self.streaks.reset(entry["name"])
 
     def _park(self, entry: Entry) -> None:
         self.park, self.park_position = entry, self.position
+        self.parked_in_format_1 = self.parked_in_format_1 or "code" not in entry
 
     def _end(self, entry: Entry) -> None:
         self.end = entry

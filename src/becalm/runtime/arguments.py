@@ -41,7 +41,10 @@ class Arguments:
             self.trees[name] = self.encode(name, value)
         except Unstorable as error:
             if name not in ("self", "cls"):
-                raise Unstorable(f"{error} If it is a client or the like, leave it out: ignore=[{name!r}].") from None
+                raise Unstorable(
+                    f"{error} A client that keeps nothing between calls can be left out: ignore=[{name!r}]. "
+                    "Open a database session, a transaction or a file inside the call, and finish with it there."
+                ) from None
             self.ignored[name] = value
 
     def encode(self, name: str, value: object) -> Tree:

@@ -14,10 +14,12 @@ from becalm.journal.codec import Context, Tree
 from becalm.journal.entries import Entry
 from becalm.journal.masking import Mask, mask_for
 from becalm.model.duration import human
-from becalm.runtime import abandon, spans, subprocesses
+from becalm.model.errors import UsageError
+from becalm.runtime import abandon, spans, subprocesses, unawaited
 from becalm.runtime.arguments import invoke
 from becalm.runtime.frames import Call, Frame, current
 from becalm.runtime.hooks import in_own_thread
+from becalm.runtime.ignored import Watch
 
 THREAD_POLL_S = 0.01
 MAX_TRACE = 4000
@@ -37,14 +39,52 @@ async def attempt(call: Call, trees: Mapping[str, Tree]) -> Attempt:
     """Run the body on its own copy of these arguments."""
     spec = call.spec
     values = call.arguments.values(trees)
-    running = run(call, partial(invoke, spec, values), spec.is_async)
-    result = await (spans.traced(call, running) if spans.API in sys.modules else running)
-    if result.error is None and call.arguments.contexts and (name := call.arguments.changed(values, trees)):
-        result.fault = (
-            f"{spec.name} changed its argument {name}, and a replay could not repeat that. "
-            f"Return the new value instead, or leave the parameter out: ignore=[{name!r}]."
+    # The integrations' own calls ignore what they need to make a request.
+    watched = call.arguments.ignored and not str(getattr(spec.fn, "__module__", "")).startswith("becalm.")
+    watch = Watch(call.arguments.ignored, values) if watched else None
+    try:
+        running = run(call, partial(invoke, spec, values), spec.is_async)
+        result = await (spans.traced(call, running) if spans.API in sys.modules else running)
+    finally:
+        if watch is not None:
+            watch.close()
+    if result.error is None and not result.interrupted:
+        _check_arguments(
+            call, result, call.arguments.changed(values, trees) if call.arguments.contexts else None, watch
         )
+    if call.inner is not None and (call.inner.forgotten or call.inner.unstarted) and not result.interrupted:
+        _check_awaits(call, call.inner, result)
     return result
+
+
+def _check_arguments(call: Call, result: Attempt, changed: str | None, watch: Watch | None) -> None:
+    name = call.spec.name
+    if watch is not None and (session := watch.uncommitted()):
+        # An error, because it is not known to have happened: that depends on a commit which may never come.
+        result.error = UsageError(
+            f"{name} left uncommitted writes in its argument {session}. A park would roll them back, "
+            "and a replay would not make them again. Commit inside the call."
+        )
+    elif watch is not None and (session := watch.committed_for_others()):
+        result.fault = (
+            f"{name} wrote or dropped rows that were added to its argument {session} outside it, "
+            "and a replay would add them again. Add and commit them inside one call."
+        )
+    elif changed := changed or (watch.changed() if watch is not None else None):
+        result.fault = (
+            f"{name} changed its argument {changed}, and a replay could not repeat that. Return the new value instead."
+        )
+
+
+def _check_awaits(call: Call, frame: Frame, result: Attempt) -> None:
+    if (error := unawaited.forgotten(frame) if result.error is None else frame.forgotten) is None:
+        return
+    if frame.in_effect:  # Whatever else it did has happened, and must be recorded.
+        result.fault = str(error)
+        call.ex.errors.note(error, call.id, {})
+    else:
+        result.interrupted = True  # With no outcome, it runs again once it is mended.
+    call.ex.fail(error)
 
 
 async def run(call: Call, body: Callable[[], Any], is_async: bool) -> Attempt:

@@ -32,6 +32,8 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     """Return the call's recorded outcome, or run it once every check lets it go."""
     frame = frame_for(spec.name)
     ex = frame.ex
+    if frame.forgotten is not None and not frame.in_effect and not frame.closed:
+        ex.fail(frame.forgotten)
     if ex.shut or frame.closed:
         await ex.turn_away(frame, spec.name)
     if (task := asyncio.current_task()) is not ex.root and task is not None and task.get_loop() is ex.loop:
@@ -129,6 +131,7 @@ async def _outcome(call: Call, record: Record | None) -> Entry:
     try:
         return await call.future
     except asyncio.CancelledError:
+        frame.setbacks += 1
         abandon.by_agent(call)
         raise
     finally:
@@ -153,6 +156,8 @@ async def _perform(call: Call) -> None:
         if call.earlier is not None:
             await abandon.supersede(call.earlier)
         record = call.record
+        if record is None and call.frame.call is None and not spec.keep and (suspect := ex.made_up.suspect(call)):
+            await ex.made_up.check(call, *suspect)
         if record is not None and record.outcome is not None:
             order_of(call.frame).replay(call, record.outcome, record.position)
         elif spec.builtin is not None:
@@ -190,6 +195,8 @@ def _receive(call: Call, outcome: Entry) -> Tree:
         ex.unclaimed.abandoned(call)  # The next cycle's input is fixed, so a message in this outcome is still unread.
     elif ex.unclaimed.loose:
         ex.unclaimed.received(call)
+    if call.frame.call is None:
+        ex.made_up.received += 1
     if "clock" in outcome:
         ex.timers.clock.reach(outcome)
     if call.spec.review is not None:
@@ -198,6 +205,7 @@ def _receive(call: Call, outcome: Entry) -> Tree:
         fault = outcome.get("fault")
         error = UsageError(fault) if fault else codec.decode_error(outcome["error"], call.arguments.result_context())
         ex.errors.note(error, call.id, outcome)
+        call.frame.setbacks += 1
         raise error
     return outcome["result"]
 

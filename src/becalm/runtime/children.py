@@ -16,6 +16,7 @@ from becalm.runtime.agents import Agent, encode_input, encode_value
 from becalm.runtime.calls import make_call
 from becalm.runtime.frames import Call, Wait, frame_for
 from becalm.runtime.specs import CallSpec
+from becalm.runtime.unawaited import must_be_awaited
 from becalm.store import checkpoints, families, runs, started
 from becalm.store.batch import Batch
 
@@ -31,11 +32,13 @@ class Child(Generic[R]):
 
     id: str
 
+    @must_be_awaited("Child.result")
     async def result(self) -> R:
         """Wait for the child to end. Raises its error if it failed, and RunFailed if it was cancelled."""
         return cast(R, await make_call(_RESULT, (self.id,), {}))
 
 
+@must_be_awaited("becalm.spawn")
 async def spawn(
     agent: Agent[..., R] | str, *args: object, id: str | None = None, labels: Mapping[str, str] | None = None
 ) -> Child[R]:

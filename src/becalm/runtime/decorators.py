@@ -12,6 +12,7 @@ from becalm.model.names import check_id
 from becalm.runtime.calls import make_call
 from becalm.runtime.policies import Errors, Retry, Review, error_types
 from becalm.runtime.specs import CallSpec
+from becalm.runtime.unawaited import must_be_awaited
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -115,11 +116,12 @@ def effect_spec(fn: Any, options: EffectOptions) -> CallSpec:
 def recorded(spec: CallSpec) -> Any:
     """A real async function, so that frameworks which inspect their tools see one."""
 
+    @must_be_awaited(spec.name)
     @functools.wraps(spec.fn)
     async def call(*args: object, **kwargs: object) -> Any:
         return await make_call(spec, args, kwargs)
 
-    vars(call).update(fn=spec.fn, _becalm_spec=spec)
+    vars(call).update(fn=spec.fn, __wrapped__=spec.fn, _becalm_spec=spec)
     return call
 
 

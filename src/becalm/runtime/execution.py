@@ -7,21 +7,23 @@ from contextlib import suppress
 from typing import Any
 
 from becalm.journal.codec import Tree
+from becalm.journal.entries import Entry
 from becalm.model.errors import BadInput, Refused
 from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold, covering
 from becalm.rules.tripwires import Tripwires
-from becalm.runtime import abandon, gate, hooks, leaving, outside_io
+from becalm.runtime import abandon, gate, hooks, leaving, patches, unawaited
 from becalm.runtime.agents import Agent, decode_input, encode_result
 from becalm.runtime.errors import RaisedErrors
 from becalm.runtime.exits import EXITS
-from becalm.runtime.frames import Abandoned, Call, Frame, current, outside
+from becalm.runtime.frames import Abandoned, Call, Frame, current, outside, settle
 from becalm.runtime.leaving import Ending
 from becalm.runtime.log import Log
+from becalm.runtime.made_up import MadeUp
 from becalm.runtime.order import Signal, order_of
 from becalm.runtime.parking import Parking
 from becalm.runtime.previews import Preview
-from becalm.runtime.replay import Replay
+from becalm.runtime.replay import POLL_S, Replay
 from becalm.runtime.specs import CallSpec
 from becalm.runtime.teardown import Teardown
 from becalm.runtime.timers import Timers
@@ -44,7 +46,7 @@ class Execution:
     def __init__(self, agent: Agent[..., Any], checkpoint: Checkpoint) -> None:
         self.loop, self.thread = asyncio.get_running_loop(), threading.get_ident()
         hooks.install(self.loop)
-        outside_io.watch()
+        self.made_up = MadeUp(self)
         self.agent, self.run, self.subject = agent, checkpoint.run, checkpoint.run.subject
         self.claim = Claim.of(self.run)
         self.history = checkpoint.history()
@@ -78,6 +80,7 @@ class Execution:
         self.ending: Ending | None = None
         self.refusal: str | None = None
         self.fault: Exception | None = None
+        self.failed_with: Exception | None = None
         self.validating = self.live = self.draining = self.lost = self.cancelling = False
         self.void = False
         """The agent has acted on something that only a pause caused. Nothing more is delivered to it."""
@@ -110,7 +113,7 @@ class Execution:
     async def rehearse(self) -> str | None:
         """Replay without going live. Returns why the checkpoint would be refused. Call `close` afterwards."""
         self._start_agent()
-        replay = asyncio.Task(self.replay.run(), context=outside())
+        replay = asyncio.Task(self._replay(), context=outside())
         try:
             while self.refusal is None and not replay.done():
                 await asyncio.wait([replay], timeout=0.05)
@@ -151,6 +154,20 @@ class Execution:
     def refuse(self, because: str) -> None:
         self.refusal = self.refusal or because
         self.make_void()
+
+    def fail(self, error: Exception) -> None:
+        """End the run for a mistake in its code, whatever that code catches.
+
+        A run that got this far under code or a release that allowed it is refused instead, and so waits for a deploy.
+        """
+        self.failed_with = error
+        if self.sealed:
+            return
+        if self.replay.replaying or self.history.parked_in_format_1:
+            self.refuse(f"Run {self.run.id} was not resumed: {error}")
+        else:
+            self.end(Ending(error=error))
+            self.wind_down()
 
     def crash(self, error: Exception) -> None:
         """A fault in becalm itself. The run must be treated as if its worker had died."""
@@ -227,12 +244,11 @@ class Execution:
 
     async def _validate(self) -> None:
         self._start_agent()
-        if (refusal := await self.replay.run()) is not None:
+        if (refusal := await self._replay()) is not None:
             return self.refuse(refusal)
         if self.void or self.sealed:
             return None
         self._note_changes()
-        self._note_missing_patches()
 
         def take_decisions(batch: Batch) -> tuple[None, tuple[bytes, ...]]:
             inbox.mark(batch.tx, self._decisions, taken=True)
@@ -249,14 +265,23 @@ class Execution:
         self.validating = False
         return self.parking.stir()
 
-    def _note_changes(self) -> None:
+    async def _replay(self) -> str | None:
+        """Returns why the checkpoint is refused."""
+        if (refusal := await self.replay.run()) is not None or self.replay.rewinding:
+            return refusal
+        while self.top.threads and patches.lacking(self):  # The code may be on its way to the patch.
+            await asyncio.sleep(POLL_S)
+            await settle(self.top)
+        return patches.refusal(self, self._no_longer_pending())
+
+    def _no_longer_pending(self) -> list[Entry]:
         asked = {call.id for call in self.top.calls} | self.top.asked
         gone = [each for each in self.parked_before if "parent" not in each and each["call"] not in asked]
-        if gone := [
-            each
-            for each in gone
-            if each["call"] not in self.history.records or not self.history.records[each["call"]].required
-        ]:
+        records = self.history.records
+        return [each for each in gone if each["call"] not in records or not records[each["call"]].required]
+
+    def _note_changes(self) -> None:
+        if gone := self._no_longer_pending():
             self.log.note(
                 {
                     "is": "changed",
@@ -264,12 +289,6 @@ class Execution:
                     "now": [call.spec.name for call in self.replay.new_calls()],
                 }
             )
-
-    def _note_missing_patches(self) -> None:
-        """In a rolling deploy this may be the code from before a patch, about to take the old path after all."""
-        for parent, name, nth in sorted(self.history.patches):
-            if not parent and self.top.nths.get(f"patched {name}", 0) <= nth:
-                self.log.note({"is": "unpatched", "parent": parent, "name": name, "nth": nth})
 
     def _begin_clean_up(self) -> None:
         if self.cancel == "clean_up" and self.live and not self.history.cancelled and not self.sealed:
@@ -292,7 +311,10 @@ class Execution:
         except EXITS as error:
             return self.end(Ending(error=error))
         try:
-            return self.end(Ending(result=encode_result(self.agent, await self.agent.fn(*args, **kwargs))))
+            result = await self.agent.fn(*args, **kwargs)
+            if (forgotten := unawaited.forgotten(self.top)) is not None:
+                return self.fail(forgotten)
+            return self.end(Ending(result=encode_result(self.agent, result)))
         except GeneratorExit:
             raise
         except BaseException as error:

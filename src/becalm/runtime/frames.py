@@ -17,6 +17,7 @@ from becalm.store.books import Reservation
 if TYPE_CHECKING:
     from becalm.runtime.execution import Execution
     from becalm.runtime.order import Order
+    from becalm.runtime.unawaited import Made
 
 MAX_SETTLE_TURNS = 200
 
@@ -57,15 +58,18 @@ class Frame:
         "closed",
         "counts",
         "ex",
+        "forgotten",
         "id",
         "in_effect",
         "nths",
         "order",
         "process_tag",
+        "setbacks",
         "spawned",
         "stirs",
         "tasks",
         "threads",
+        "unstarted",
     )
 
     def __init__(self, ex: "Execution", call: "Call | None") -> None:
@@ -85,7 +89,16 @@ class Frame:
         self.spawned = self.stirs = self.threads = 0
         self.process_tag: str | None = None
         """Set once this code has started a process."""
+        self.unstarted: dict[Made, None] = {}
+        self.forgotten: UsageError | None = None
+        """Set once this code has dropped a call that it never awaited."""
+        self.setbacks = 0
+        """How many errors, timeouts and cancellations this code has met."""
         self.closed = False
+
+    def task_done(self, task: "asyncio.Task[Any]") -> None:
+        del self.tasks[task]
+        self.setbacks += task.cancelled()
 
     def enclosing(self) -> Iterator["Call"]:
         call = self.call

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.money import Usd, picos
-from becalm.model.names import check_id
+from becalm.runtime import unawaited
 from becalm.runtime.agents import encode_input
 from becalm.runtime.frames import Call, frame_for
 from becalm.runtime.leaving import Ending
@@ -50,29 +50,6 @@ def replaying() -> bool:
     return frame_for("becalm.replaying()").ex.replay.replaying
 
 
-def patched(name: str) -> bool:
-    """True unless the run passed this point before the code had this patch.
-
-    The answer stands in every replay, unless code without this call resumes the run meanwhile.
-    """
-    frame = frame_for("becalm.patched()")
-    ex, counter = frame.ex, f"patched {check_id(name, 'patch name')}"
-    nth = frame.nths.get(counter, 0)
-    frame.nths[counter] = nth + 1
-    # Only the first True is recorded: the point has been new ground ever since.
-    if any(patch[:2] == (frame.id, name) and patch[2] <= nth for patch in ex.history.patches):
-        return True
-    if frame.call is None:
-        passed_before = bool(ex.replay.unasked) and not ex.replay.finished
-    else:
-        passed_before = any(
-            r.parent == frame.id and r.required and r.id not in frame.asked for r in ex.history.records.values()
-        )
-    if not passed_before:
-        ex.log.note({"is": "patched", "parent": frame.id, "name": name, "nth": nth})
-    return not passed_before
-
-
 def continue_as_new(*args: object) -> NoReturn:
     """Start the agent afresh in the same run with this input, so that its resume stays cheap.
 
@@ -83,6 +60,8 @@ def continue_as_new(*args: object) -> NoReturn:
         raise UsageError(
             f"continue_as_new cannot be used inside {frame.call.spec.name}. Return to the agent and use it there."
         )
+    if (forgotten := unawaited.forgotten(frame)) is not None:
+        frame.ex.fail(forgotten)
     frame.ex.end(Ending(next_input=encode_input(frame.ex.agent, args)))
     frame.ex.shut = True
     raise asyncio.CancelledError

@@ -10,7 +10,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from becalm.runtime import anyio_support, sets
+from becalm.runtime import anyio_support, outside_io, sets
 from becalm.runtime.exits import contained
 from becalm.runtime.frames import Frame, current, outside
 
@@ -31,6 +31,7 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
         for name in _WATCHERS:
             if hasattr(loop, name):
                 setattr(loop, name, partial(_watch, getattr(loop, name)))
+        outside_io.watch(loop)
         loop.set_task_factory(loop.get_task_factory())
         setattr(loop, "_becalm_hooks", hooks)  # noqa: B010
     if "anyio" in sys.modules:
@@ -50,11 +51,13 @@ class _TaskFactory:
         frame = current.get() if context is None else context.get(current)
         task: asyncio.Task[Any]
         if frame is not None:
+            if frame.call is None:
+                options["context"] = outside_io.context_for_task(context)
             # Another factory may start tasks eagerly, which would make a run's order depend on the host.
             task = sets.RunTask(frame, coro, loop=loop, **options)
             if task not in frame.tasks:  # An eager one may have been adopted already.
                 frame.tasks[task] = asyncio.current_task(loop)
-                task.add_done_callback(frame.tasks.pop, context=outside())
+                task.add_done_callback(frame.task_done, context=outside())
         elif self._theirs is None:
             task = asyncio.Task(coro, loop=loop, **options)
         else:
@@ -92,7 +95,8 @@ class _Hooks:
                 sets.adopt(frame, owner)
         frame.stirs += 1
         frame.ex.stirs += 1
-        return self._call_soon(contained, callback, *args, context=context)
+        run = contained if frame.call is not None else frame.ex.made_up.take_turn
+        return self._call_soon(run, callback, *args, context=context)
 
     def call_soon_threadsafe(
         self, callback: Callable[..., object], *args: Any, context: Context | None = None

@@ -9,7 +9,7 @@ from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry, start_entry
 from becalm.model.errors import Unstorable
 from becalm.model.status import Status
-from becalm.runtime import costs
+from becalm.runtime import costs, patches
 from becalm.runtime.bodies import trace_of
 from becalm.runtime.frames import Call, Wait
 from becalm.store import inbox
@@ -141,6 +141,9 @@ def _park(ex: "Execution", *, over: bool) -> Leave:
             "pending": [_pending(*item) for item in waiting],
             "state": ex.state_tree(),
         }
+        entry["code"] = ex.session.worker.code
+        if without := sorted(patches.lacking(ex)):
+            entry["without"] = without
         if timers or ex.timers.clock.used:
             entry.update(timers=timers, **{"timers_run": True} if timers_run else {})
         ex.log.note(ex.timers.clock.stamp(entry))

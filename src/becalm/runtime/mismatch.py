@@ -8,6 +8,7 @@ from becalm.journal.codec import Tree
 from becalm.journal.history import describe_call
 from becalm.journal.record import Record
 from becalm.model.names import shell
+from becalm.runtime import made_up
 from becalm.runtime.frames import Call
 
 if TYPE_CHECKING:
@@ -26,13 +27,23 @@ def explain(ex: "Execution", missing: Record, new_calls: Sequence[Call]) -> str:
         f"  recorded  {ex.history.describe(missing, SHORT)}",
         f"  now       {_instead(ex) if now is None else describe_call(now.spec.name, now.arguments.trees, SHORT)}",
     ]
-    if twin is None:
-        return "\n".join(
-            [*lines, f"Nothing ran. Roll the code back, or set aside the steps from there on: becalm rewind {run}"]
-        )
-    lines += _hidden_difference(ex.history.parts.unpack(missing.args), twin.arguments.trees)
-    remedy = f"becalm accept {run} --name {shell(missing.name)}"
-    return "\n".join([*lines, f"Nothing ran. Roll the code back, or let the recorded call stand: {remedy}"])
+    remedy, cause = f"set aside the steps from there on: becalm rewind {run}", None
+    if twin is not None:
+        recorded = ex.history.parts.unpack(missing.args)
+        lines += _hidden_difference(recorded, twin.arguments.trees)
+        remedy = f"let the recorded call stand: becalm accept {run} --name {shell(missing.name)}"
+        if made_up.differ_only_in_such(codec.canonical(recorded), codec.canonical(twin.arguments.trees)):
+            cause = f"Only a time or an id differs, as when one is made outside any call. {made_up.ADVICE}"
+    if cause is None and _code_is_unchanged(ex):
+        cause = "The agent's files are as they were. Look for a library's upgrade, or for what it reads outside calls."
+    if cause is None:
+        return "\n".join([*lines, f"Nothing ran. Roll the code back, or {remedy}"])
+    return "\n".join([*lines, cause, f"Nothing ran. To go on, {remedy}"])
+
+
+def _code_is_unchanged(ex: "Execution") -> bool:
+    """A rehearsal has no worker, and so no digest of its code."""
+    return hasattr(ex, "session") and (ex.history.park or {}).get("code") == ex.session.worker.code
 
 
 def _instead(ex: "Execution") -> str:

@@ -27,7 +27,7 @@ PLAIN_GRACE_S, BRANCH_GRACE_S, BLIND_GRACE_S = 0.05, 5.0, 300.0
 class Replay:
     def __init__(self, ex: "Execution", *, rewinding: bool) -> None:
         history = ex.history
-        self._ex, self._rewinding = ex, rewinding
+        self._ex, self.rewinding = ex, rewinding
         self._events: deque[tuple[int, Event]] = deque(history.events or ())
         history.events = None
         self.unasked = {id: record for id, record in history.records.items() if not record.parent and record.required}
@@ -102,7 +102,7 @@ class Replay:
                 return None
             if await self._unstall():
                 continue
-            if not self._rewinding:
+            if not self.rewinding:
                 return explain(self._ex, self._missing(), self.new_calls())
             self._rewind()
 
@@ -149,7 +149,7 @@ class Replay:
             await asyncio.sleep(POLL_S)
             return True
         wanted = [record for record, call in self.waiting.items() if not call.future.done()]
-        if wanted and not self._rewinding:
+        if wanted and not self.rewinding:
             record = min(wanted, key=lambda record: record.position)
             self._early.add(record)
             self._deliver(record)

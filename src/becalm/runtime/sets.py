@@ -43,7 +43,7 @@ def adopt(frame: Frame, task: "asyncio.Task[Any] | None") -> None:
         _places[task] = next(_next_place)
     parent = asyncio.current_task(frame.ex.loop)
     frame.tasks[task] = own if parent is None or parent is task else parent
-    task.add_done_callback(frame.tasks.pop, context=outside())
+    task.add_done_callback(frame.task_done, context=outside())
 
 
 class _Tasks(set[Any]):

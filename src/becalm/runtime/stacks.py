@@ -10,7 +10,7 @@ from typing import Any
 _BECALM = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = (_BECALM, os.path.dirname(asyncio.__file__) + os.sep)
 _LIBRARIES = (_BECALM, "<", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
-_LOOP_ENTRIES = ("BaseEventLoop._run_once", "Runner.run")
+_LOOP_ENTRIES = ("BaseEventLoop._run_once", "Runner.run", "MadeUp.take_turn")
 """Beyond these is whoever started the event loop. uvloop has no frames of its own."""
 
 
@@ -24,13 +24,14 @@ def is_library(filename: str) -> bool:
 
 def users_line(frame: FrameType | None) -> str | None:
     """The innermost line on this stack that is not a library's."""
-    while frame is not None:
-        if not is_library(frame.f_code.co_filename):
-            return _line_of(frame)
-        if frame.f_code.co_qualname in _LOOP_ENTRIES:
-            break
+    return next((_line_of(each) for each in running(frame) if not is_library(each.f_code.co_filename)), None)
+
+
+def running(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frames of the task or thread that is running, innermost first."""
+    while frame is not None and frame.f_code.co_qualname not in _LOOP_ENTRIES:
+        yield frame
         frame = frame.f_back
-    return None
 
 
 def suspended_line(task: "asyncio.Task[Any] | None") -> str | None:

@@ -66,6 +66,7 @@ class Timer(asyncio.TimerHandle):
         self.timers.clock.reach(self.entry)
         if not self.cancelled():
             self.timers.clock.reach_deadline(self.when())
+            self.timers.ex.top.setbacks += not self.is_sleep
             self.timers.ex.loop.call_soon(self.callback, *self.args, context=self.context)
 
 

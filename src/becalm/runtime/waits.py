@@ -17,6 +17,7 @@ from becalm.runtime import approval, bodies, gate
 from becalm.runtime.calls import make_call
 from becalm.runtime.frames import Call, Wait
 from becalm.runtime.specs import CallSpec
+from becalm.runtime.unawaited import must_be_awaited
 from becalm.store import holds, inbox
 from becalm.store.batch import Batch
 
@@ -55,6 +56,7 @@ async def took_over(call: Call) -> bool:
     return True
 
 
+@must_be_awaited("becalm.sleep")
 async def sleep(duration: Duration) -> None:
     """Wait on the store's clock. The wait outlives the process, and a long one frees the worker."""
     await make_call(_SLEEP, (seconds(duration, "sleep"),), {})
@@ -75,6 +77,7 @@ async def _sleep(call: Call) -> None:
     finish(call, None)
 
 
+@must_be_awaited("becalm.now")
 async def now() -> datetime:
     """The store's time in UTC, recorded so that every replay sees the same."""
     value: datetime = await make_call(_NOW, (), {})
@@ -86,6 +89,7 @@ async def _now(call: Call) -> None:
     finish(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
 
 
+@must_be_awaited("becalm.uuid")
 async def uuid() -> uuids.UUID:
     """A random UUID, recorded so that every replay sees the same."""
     value: uuids.UUID = await make_call(_UUID, (), {})
@@ -97,6 +101,7 @@ async def _uuid(call: Call) -> None:
     finish(call, uuids.uuid4())
 
 
+@must_be_awaited("becalm.receive")
 async def receive(topic: str, *, timeout: Duration | None = None) -> Any:
     """Take the oldest unread message on a topic. Raises TimeoutError after `timeout`, not counting holds."""
     timeout_s = None if timeout is None else seconds(timeout, "timeout")
@@ -143,6 +148,7 @@ async def ask(question: str, *, by: str | None = None, timeout: Duration | None 
 async def ask(question: str, type: type[T], *, by: str | None = None, timeout: Duration | None = None) -> T: ...
 @overload
 async def ask(question: str, type: object, *, by: str | None = None, timeout: Duration | None = None) -> Any: ...
+@must_be_awaited("becalm.ask")
 async def ask(question: str, type: object = str, *, by: str | None = None, timeout: Duration | None = None) -> Any:
     """Park until a person, of the group `by` if given, answers with a value of this type.
 
