@@ -51,7 +51,7 @@ def effects_are_never_retried_on_a_guess(record):
 def no_call_runs_before_validation(record):
     """4. No new call runs until the checkpoint has been validated against the store and the running code."""
     damaged, recorded, cycles, asked, unasked = set(), defaultdict(dict), {}, {}, {}
-    decided = set()  # After an operator's `accept`, an outcome may stand under either wording of its call.
+    decided = {}  # After an operator's `accept`, an outcome may stand under either wording of its call.
     for seen in record.of("damaged", "repaired", "repeating", "executing", "asked", "saw", "began"):
         kind, execution = seen["is"], seen.get("execution")
         if kind == "damaged":
@@ -59,8 +59,7 @@ def no_call_runs_before_validation(record):
         elif kind == "repaired":
             damaged.discard(seen["run"])
         elif kind == "repeating":
-            recorded[seen["run"]].clear()
-            decided.add(seen["run"])
+            decided[seen["run"]] = decided.get(seen["run"], {}) | recorded.pop(seen["run"], {})
         elif kind == "executing":
             cycle = cycles[execution] = seen.get("cycle", 0)
             unasked[execution] = {site: args for (of, site), args in recorded[seen["run"]].items() if of == cycle}
@@ -71,7 +70,7 @@ def no_call_runs_before_validation(record):
         elif kind == "saw":
             if (execution, seen["site"]) in asked:
                 calls, call = recorded[seen["run"]], (cycles[execution], seen["site"])
-                earlier = calls.get(call, ()) if seen["run"] in decided else ()
+                earlier = calls.get(call, decided[seen["run"]].get(call, ())) if seen["run"] in decided else ()
                 calls[call] = (*earlier, asked[execution, seen["site"]])
         elif seen["run"] in damaged:
             yield f"{seen['site']} began although the journal of {seen['run']} was damaged"
@@ -297,7 +296,7 @@ def _finished_steps_run_again(record):
             returned[seen["run"]].clear()
         elif seen["is"] == "ended":
             began = attempts[seen["attempt"]]
-            given_up = began.get("cuttable") or seen["attempt"] in left_behind
+            given_up = began.get("cuttable") or seen.get("forgotten") or seen["attempt"] in left_behind
             if seen["how"] == "returned" and began["kind"] == "step" and not given_up:
                 returned[began["run"]][began["site"]] = began
         else:

@@ -111,6 +111,7 @@ class History:
     def _intent(self, entry: Entry) -> None:
         record = self._record(entry)
         record.kind, record.intent, record.intent_position = "effect", record.intent or entry, self.position
+        record.other_key = "other_key" in entry
         record.presumed = "restored" in entry and (record.presumed or not record.unsure)
         record.unknown = record.unsure
         record.attempting, record.failure, record.taken = True, None, False

@@ -26,6 +26,8 @@ class Record:
     """Where its latest intent stands in the journal."""
     presumed: bool = False
     """Its outcome is unknown for no other reason than that a restore may have lost an attempt."""
+    other_key: bool = False
+    """An attempt that a restore lost may have had other arguments, and so another key."""
     attempting: bool = False
     unknown: bool = False
     """An earlier attempt ended without telling whether the effect happened."""
@@ -97,5 +99,6 @@ class Record:
 
     def rule_out(self) -> None:
         """It did not happen. If a restore alone had suggested that it might have, it is yet to begin."""
+        self.other_key = False
         if self.presumed and self.intent is not None and "restored" in self.intent:
             self.intent = None

@@ -86,7 +86,7 @@ def _sent(call: Call, record: Record) -> dict[str, Tree]:
 def _key_holds(call: Call, record: Record) -> bool:
     """Whether the upstream would know the key, going by both the code that sent it and the present code."""
     intent, spec = record.intent or {}, call.spec
-    if spec.idempotent_s is None or intent.get("idempotent_s") is None:
+    if spec.idempotent_s is None or intent.get("idempotent_s") is None or record.other_key:
         return False
     return bool(call.ex.session.now() < intent["at"] + min(spec.idempotent_s, intent["idempotent_s"]))
 
@@ -140,8 +140,11 @@ def _entry_for(call: Call, attempt: Attempt) -> Entry:
 async def _recover(call: Call, record: Record) -> None:
     """Learn whether the effect happened: by looking it up, or else from a person."""
     ex, failure, pokes_seen = call.ex, record.failure or {}, call.ex.pokes
-    if record.presumed and await _is_cleared(call):
-        return await ex.log.append(call.entry("looked_up"))
+    if (record.presumed or record.other_key) and await _is_cleared(call):
+        if record.presumed:
+            return await ex.log.append(call.entry("looked_up"))
+        record.other_key = False
+        return None
     if failure.get("happened"):
         why = f"happened, but its result could not be stored. {failure['error']['message']}"
     elif call.spec.reconcile is None and record.presumed:
@@ -156,13 +159,13 @@ async def _recover(call: Call, record: Record) -> None:
     else:
         # Asked first: a "no" counts only if the earlier worker had stopped before the look-up began.
         doubt = await ex.session.transact(lambda batch: _against_a_no(batch.tx, ex.run.n, call.key), exclusive=False)
-        if doubt is None and (record.intent or {}).get("other_key"):
+        if doubt is None and record.other_key:
             doubt = "may have happened after the time that the store was restored to, under another key"
         problem = await _look_up(call, record, trust_no=doubt is None)
         if problem is None:
             return None
         why = doubt or f"may have happened: {problem}"
-    if record.presumed:
+    if record.presumed or record.other_key:
         why += f". If the run made no effect after that time, use `becalm recovery clear {shell(ex.run.id)}`"
     return await doubts.wait_for_a_person(call, record, f"{call.spec.name} {why}", pokes_seen)
 

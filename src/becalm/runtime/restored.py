@@ -13,11 +13,9 @@ def may_have_run(call: Call) -> bool:
 
 def forgotten_intent(call: Call, intent: Entry) -> Entry:
     """The intent that the forgotten attempt would have written. Recovery then treats it as one that was cut off."""
-    restored, record = call.ex.restored, call.record
+    restored = call.ex.restored
     forgotten = {**intent, "restored": True, "at": restored.since if restored else 0.0}
-    if (record is not None and record.intent is not None) or _has_its_forgotten_key(call):
-        return forgotten
-    return forgotten | {"other_key": True, "idempotent_s": None}
+    return forgotten if _has_its_forgotten_key(call) else forgotten | {"other_key": True}
 
 
 def finding_repeats_the_past(call: Call) -> bool:

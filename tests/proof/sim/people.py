@@ -44,7 +44,8 @@ class People:
             self._sent.add((run, topic))
 
     def forget_what_was_sent(self):
-        self._sent, self._looked_at = set(), {}
+        kept = "SELECT r.id, i.id FROM inbox i JOIN runs r ON r.n = i.run WHERE i.kind = 'message'"
+        self._sent, self._looked_at = set(self.direct.run(kept)), {}
 
     def resume(self, hold, **options):
         self.world.observe("lifting", hold=hold)
