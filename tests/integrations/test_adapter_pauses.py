@@ -88,7 +88,7 @@ def test_keys_and_cookies_never_reach_the_store(rig, tmp_path):
     rig.server.faults[1] = [Fault(status=401)]  # The server quotes the key in its error.
     rig.start(CHARGE)
     assert "Not now" in rig.work("failed").error
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("fleet.db*"))
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("fleet.db*") if path.is_file())
     assert b"charged 50" in stored
     assert API_KEY.encode() not in stored
     assert b"secret-cookie" not in stored

@@ -41,7 +41,7 @@ _CALLING_BACK = (
     "opentelemetry.sdk._logs.",
     "opentelemetry.sdk.metrics.",
     "agents.tracing.",
-    "langchain_core.tracers.",
+    "langchain_core.tracers.langchain.",
 )
 _ALLOWED = (
     *_CALLING_BACK,
