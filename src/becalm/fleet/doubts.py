@@ -52,10 +52,11 @@ def resolve(
         row = runs.get(tx, check_id(run, "run id"))
         history = decided_history(tx, row)
         record, rewordings = _in_doubt(row, history, call)
-        if if_version is None:
+        versions = {timeline.doubt_version(history, record, each) for each in (None, *rewordings)}
+        if if_version is None and versions.isdisjoint(self._doubts_shown):
             corrects_a_result = happened and record.known is not None and not rewordings
             _check_no_earlier_doubt(tx, row, record, call, rewordings, corrects_a_result)
-        elif if_version not in (timeline.doubt_version(history, record, each) for each in (None, *rewordings)):
+        elif if_version is not None and if_version not in versions:
             raise Conflict(
                 f"The doubt about {record.name} in {row.id} is not the one that you saw, so nothing was recorded. "
                 f"Look at it again: becalm show {shell(row.id)}"

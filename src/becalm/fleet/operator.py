@@ -20,6 +20,8 @@ class Operator:
     def __init__(self, url: str | os.PathLike[str] | None = None, *, actor: str | None = None) -> None:
         self._store = Store(url)
         self._actor: Actor = declared_actor(actor)
+        self._doubts_shown: set[str | None] = set()
+        """The versions of the doubts that a stress test has just put before its stand-in for a person."""
 
     def _changing(self, dry_run: bool) -> AbstractContextManager[Tx]:
         """A dry run only reads, so it takes no lock and cannot change anything."""

@@ -121,7 +121,9 @@ class Trial:
             return True
         if self._plan.attend is not None:
             for run in parked:
-                await _done(self._plan.attend(fleet, bench.show(run)))
+                shown = bench.show(run)
+                fleet._doubts_shown = {call.version for call in shown.pending}
+                await _done(self._plan.attend(fleet, shown))
         if _any_ready(fleet):
             return True
         with fleet._store.read() as tx:
