@@ -25,6 +25,10 @@ WITHOUT_A_ROUTE = {
     "init_ledger": "It writes a key on the server's machine.",
     "rotate_ledger_key": "It writes a key on the server's machine.",
     "publish_ledger": "It writes to a folder on the server's machine.",
+    "backup": "It writes a file on the server's machine.",
+    "restore": "It replaces the store that holds the tokens.",
+    "recovery": "A restored store accepts tokens that have since been revoked.",
+    "clear_recovery": "A restored store accepts tokens that have since been revoked.",
     "tokens": "Tokens are managed with direct access to the store.",
     "revoke_token": "Tokens are managed with direct access to the store.",
 }
