@@ -48,7 +48,7 @@ class Store:
         return found
 
     def marks(self) -> Marks:
-        return Marks(self._mark_folders)
+        return Marks(() if self.dialect.shown in marks.temporary_stores else self._mark_folders)
 
     def create_if_embedded(self) -> None:
         if self.dialect.creates_on_use and not self._exists:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 log = logging.getLogger("becalm")
 
 EVENTS = "events"
+temporary_stores: set[str] = set()
+"""The paths of stores that end with this process, and so need no marks."""
 _WIDTH = 1024
 """A mark is overwritten in place, so each fills the same bytes."""
 
@@ -65,7 +67,7 @@ class Marks:
                 errors.append(error)
         if not keep_open:
             self.close()
-        if len(errors) == len(self.folders) and not self._warned:
+        if errors and len(errors) == len(self.folders) and not self._warned:
             self._warned = True
             log.warning("A restore of the store may go unnoticed (%s). Name a folder with XDG_STATE_HOME.", errors[-1])
 

@@ -1,7 +1,6 @@
 """A temporary store, and a worker for it."""
 
 import asyncio
-import shutil
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
 from becalm.runtime.agents import Agent
 from becalm.runtime.frames import outside
-from becalm.store import clock, marks, restores
+from becalm.store import clock, marks
 from becalm.testing.bodies import Bodies
 from becalm.testing.idling import skip_waits
 from becalm.testing.mortal import MortalWorker
@@ -42,6 +41,7 @@ class Bench:
         self._folder = TemporaryDirectory(prefix="becalm-", ignore_cleanup_errors=True)
         self.url = f"sqlite:///{Path(self._folder.name, 'fleet.db')}"
         self.fleet = Fleet(self.url, actor="test")
+        marks.temporary_stores.add(self.fleet._store.dialect.shown)
         self.fleet.init()
         self._bodies = bodies
         self._agents: dict[str, Agent[..., Any]] = {}
@@ -66,7 +66,6 @@ class Bench:
         return replace(detail, result=self.fleet.result(run, agent=self._agents.get(detail.agent)))
 
     def close(self) -> None:
-        with self.fleet._store.read() as tx:
-            shutil.rmtree(marks.state_folder() / restores.standing(tx).fleet, ignore_errors=True)
+        marks.temporary_stores.discard(self.fleet._store.dialect.shown)
         self.fleet._store.close()
         self._folder.cleanup()
