@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
@@ -70,6 +71,11 @@ async def a_pool(outside):
     ThreadPoolExecutor().submit(socket.create_connection, outside.address).result().close()
 
 
+async def a_bare_thread(outside):
+    (thread := threading.Thread(target=os.system, args=[outside.command])).start()
+    thread.join()
+
+
 async def a_process(outside):
     subprocess.run(outside.command, shell=True)
 
@@ -86,10 +92,11 @@ def request_to(outside):
     return httpx.Request("GET", f"http://127.0.0.1:{outside.address[1]}", extensions={"timeout": {"read": 0.1}})
 
 
-WAYS = [a_socket, a_stream, a_thread, a_pool, a_process, a_shell, a_process_of_the_loop]
+WAYS = [a_socket, a_stream, a_thread, a_pool, a_bare_thread, a_process, a_shell, a_process_of_the_loop]
 
 
 @on_both_loops
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("reach", [*WAYS, a_client_that_retries])
 def test_reaching_outside_fails_the_run_with_its_line_even_if_the_error_is_caught(harness, world, outside, run, reach):
     @becalm.agent

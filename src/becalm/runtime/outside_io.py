@@ -72,7 +72,7 @@ _ALLOWED = (
 
 _safe: ContextVar[bool] = ContextVar("becalm_safe_to_repeat", default=False)
 _submitter: ContextVar[tuple[Frame, str] | None] = ContextVar("becalm_submitter", default=None)
-"""In a pool's thread, which is given no context: the agent code that submitted the job, and its line."""
+"""In a thread, which is given no context: the agent code that gave it its job, and the line."""
 
 
 @contextmanager
@@ -132,6 +132,18 @@ def _watch_process() -> None:
         return submit(pool, fn, *args, **kwargs)
 
     setattr(ThreadPoolExecutor, "submit", submit_as_agent)  # noqa: B010
+    start = threading.Thread.start
+
+    @wraps(start)
+    def start_as_agent(thread: threading.Thread) -> None:
+        # A library's own thread may go on to serve calls and other runs.
+        frame, caller = current.get(), sys._getframe(1)
+        users = frame is not None and frame.call is None and not stacks.is_library(caller.f_code.co_filename)
+        if frame is not None and users and not is_allowed(caller):
+            vars(thread)["run"] = partial(_run_for, (frame, _line(frame)), thread.run)
+        start(thread)
+
+    setattr(threading.Thread, "start", start_as_agent)  # noqa: B010
 
 
 def _run_for(submitter: tuple[Frame, str], job: Callable[[], Any]) -> Any:
