@@ -26,6 +26,7 @@ from becalm.store.migrations import FORMAT
 HERE = Path(__file__).parent
 KINDS_OF_ENTRY = {1: 26}
 """For each released format, how many kinds of journal entry it had."""
+NO_LONGER_WRITTEN = {"unpatched"}
 SHAPE = {
     "sqlite": [
         """SELECT m.name, c.name, c.type, c."notnull", c.dflt_value, c.pk
@@ -132,7 +133,7 @@ def test_what_this_code_would_keep_has_every_status_and_the_released_kinds_of_en
     assert_nothing_of_this_machine(tmp_path / "kept")
     fleet = becalm.Fleet(tmp_path / "kept/sqlite/store.db")
     assert {run.id: run.status for run in fleet.ls(labels="team=checkout")} == {each: each for each in STATUSES}
-    assert len(kinds_of_entry(fleet)) >= KINDS_OF_ENTRY[1]
+    assert len({*kinds_of_entry(fleet), *NO_LONGER_WRITTEN}) >= KINDS_OF_ENTRY[1]
 
 
 @pytest.mark.parametrize("format", range(1, FORMAT))

@@ -162,14 +162,14 @@ def test_a_look_up_that_invents_its_effect_is_reported_as_lost(harness):
 
 
 def test_state_that_a_step_leaves_in_memory_is_reported_as_a_different_result(harness):
-    @becalm.step(ignore="notes")
-    async def research(notes):
-        notes.append("found")
-
     @becalm.agent
     async def forgetful():
+        @becalm.step
+        async def research():
+            notes.append("found")
+
         notes = []
-        await research(notes)
+        await research()
         await becalm.uuid()
         return notes
 
