@@ -10,7 +10,7 @@ from support.embedded import work
 
 import becalm
 from becalm.errors import BadInput
-from becalm.integrations.mcp import KEY, wrap
+from becalm.integrations.mcp import wrap
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_an_idempotent_tool_is_tried_again_under_its_key_only_if_the_server_is_t
     keys = []
 
     def act(context: Context) -> str:
-        keys.append(context.request_context.meta[KEY])
+        keys.append(context.request_context.meta["becalm/idempotency-key"])
         if len(keys) == 1:
             raise MCPError(types.INTERNAL_ERROR, "The bank hung up.")
         return "done"

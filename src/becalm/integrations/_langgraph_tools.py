@@ -16,8 +16,10 @@ from langgraph.types import Command, Send
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
+from becalm.integrations._changes import Changes
 from becalm.integrations._langgraph_nodes import answering, ask_a_person, guarded
 from becalm.integrations._tools import Tool, Tools
+from becalm.runtime.carried import carrying
 from becalm.runtime.decorators import spec_of
 
 
@@ -37,16 +39,29 @@ def gated(node: ToolNode, tools: Tools) -> ToolNode:
 
     async def execute(request: Any, *rest: Any) -> Any:
         if request.tool is not None:
-            request = request.override(tool=_GatedTool(request.tool, tools))
+            request = request.override(tool=_GatedTool(request.tool, tools, Changes(_surroundings(request))))
         return await type(node)._execute_tool_async(clone, request, *rest)
 
     vars(clone)["_execute_tool_async"] = execute
     return clone
 
 
+def _surroundings(request: Any) -> dict[str, object]:
+    """What a tool can change in place. It gets copies of the outermost dicts, and changes messages by its result."""
+    state = request.state if isinstance(request.state, dict) else getattr(request.state, "__dict__", {})
+    configured = (request.runtime.config or {}).get("configurable", {})
+    return {
+        "context": request.runtime.context,
+        "state": {name: value for name, value in state.items() if name != "messages"},
+        "configurable": {
+            name: value for name, value in configured.items() if not name.startswith(("__", "checkpoint"))
+        },
+    }
+
+
 class _GatedTool:
-    def __init__(self, tool: BaseTool, tools: Tools) -> None:
-        self._tool, self._tools = tool, tools
+    def __init__(self, tool: BaseTool, tools: Tools, changes: Changes) -> None:
+        self._tool, self._tools, self._changes = tool, tools, changes
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tool, name)
@@ -71,7 +86,10 @@ class _GatedTool:
 
         token = guarded.set(None)
         try:
-            outcome = await self._tools.call(tool, {k: v for k, v in call["args"].items() if k not in injected}, run)
+            with carrying(self._changes):
+                outcome = await self._tools.call(
+                    tool, {k: v for k, v in call["args"].items() if k not in injected}, run
+                )
         finally:
             guarded.reset(token)
         if outcome.rejection is not None:

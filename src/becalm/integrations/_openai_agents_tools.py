@@ -3,17 +3,22 @@
 import copy
 import inspect
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import agents
-from agents import FunctionTool, ModelBehaviorError, ToolOutputText, ToolTimeoutError
+from agents import FunctionTool, ModelBehaviorError, ToolOutputText, ToolTimeoutError, usage
 from agents import tool as sdk
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
+from becalm.integrations._changes import Changes, Usage
 from becalm.integrations._models import warn_of_hosted_tools
 from becalm.integrations._tools import Outcome, Tool, Tools
 from becalm.model.errors import BadInput, NotHappened, UsageError
+from becalm.runtime.carried import carrying
 from becalm.runtime.decorators import step
 
 _HOSTED = (
@@ -72,9 +77,9 @@ class _Gate:
         try:
             arguments = _parse(tool, text)
             approval = await evaluate_function_tool_approval(tool, context, text, context.tool_call_id)
-            outcome = await self._tools.call(
-                describe(tool), arguments, lambda given: self._run(context, given), review=approval.outcome != "invoke"
-            )
+            with _counting_apart(context) as counted, carrying(Changes({"context": context.context}, counted)):
+                run, review = partial(self._run, context), approval.outcome != "invoke"
+                outcome = await self._tools.call(describe(tool), arguments, run, review=review)
         except UsageError:
             raise
         except Exception as error:
@@ -108,6 +113,23 @@ class _Gate:
             return None
         message = str(error) if tool.timeout_error_function is None else tool.timeout_error_function(context, error)
         return await message if inspect.isawaitable(message) else message
+
+
+@contextmanager
+def _counting_apart(context: ToolContext[Any]) -> Iterator[Usage]:
+    """Each tool call has a ToolContext of its own, and they all have the run's usage."""
+    shared = context.usage
+    own = context.usage = copy.deepcopy(shared)
+
+    def since(before: agents.Usage) -> dict[str, Any] | None:
+        gained = usage._usage_delta(before, own)
+        gained.request_usage_entries = own.request_usage_entries[len(before.request_usage_entries) :]
+        return usage.serialize_usage(gained) if gained.requests or gained.total_tokens else None
+
+    try:
+        yield Usage(own, since, lambda counts: shared.add(usage.deserialize_usage(counts)))
+    finally:
+        context.usage = shared
 
 
 def _parse(tool: FunctionTool, text: str) -> dict[str, Any]:

@@ -4,12 +4,13 @@ The gate goes around the agent's whole toolset, not around each part of it as in
 knows tools by the names that the model sees, and misses none that has no id, is custom, or is added for one run.
 """
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pydantic_ai import RunContext, ToolFailed, ToolReturn
+from pydantic_ai import RunContext, RunUsage, ToolFailed, ToolReturn
 from pydantic_ai._enqueue import unit_bodies_run_here
 from pydantic_ai.durable_exec import JSON_CODEC, CallToolResult, durable_unit_scope
 from pydantic_ai.durable_exec._toolset import record_tool_call_result, run_args_validator
@@ -18,8 +19,10 @@ from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 
+from becalm.integrations._changes import Changes, Usage
 from becalm.integrations._tools import Outcome, Tool, Tools
 from becalm.model.errors import BadInput
+from becalm.runtime.carried import carrying
 from becalm.runtime.decorators import spec_of
 from becalm.runtime.frames import frame_for
 
@@ -49,18 +52,19 @@ class GatedToolset(WrapperToolset[Any]):
                 raise BadInput(f"tools names {name!r}, which has durable=False and so is no call. Remove one of them.")
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         described, arguments = describe(tool), _Arguments(tool, tool_args, ctx)
-        own = spec_of(described.fn) is not None
+        own, counting = spec_of(described.fn) is not None, replace(ctx, usage=copy.copy(ctx.usage))
+        changes = Changes({"deps": ctx.deps, "metadata": ctx.metadata}, _usage(counting.usage, ctx.usage))
 
         async def invoke(given: dict[str, Any], ctx: RunContext[Any]) -> Any:
             return await self.wrapped.call_tool(name, await arguments.validated(given, ctx), ctx, _untimed(tool))
 
         async def run(given: dict[str, Any]) -> Any:
             if own:
-                return await invoke(given, ctx)
-            with durable_unit_scope(), self.engine._tool_run_context_scope(ctx) as inside:
+                return await invoke(given, counting)
+            with durable_unit_scope(), self.engine._tool_run_context_scope(counting) as inside:
                 return _stored(await record_tool_call_result(invoke(given, inside)), tool)
 
-        with unit_bodies_run_here() as run_here:
+        with unit_bodies_run_here() as run_here, carrying(changes):
             outcome = await self.tools.call(described, arguments.recorded, run)
         if outcome.rejection is not None:
             raise ToolFailed(outcome.rejection)
@@ -76,6 +80,20 @@ def describe(tool: ToolsetTool[Any]) -> Tool:
     return Tool(
         name=tool.tool_def.name, schema=tool.tool_def.parameters_json_schema, fn=getattr(schema, "function", None)
     )
+
+
+def _usage(own: RunUsage, shared: RunUsage) -> Usage:
+    def since(before: RunUsage) -> dict[str, Any]:
+        gained = own - before
+        details = {name: count for name, count in gained.details.items() if count}
+        return {name: count for name, count in (vars(gained) | {"details": details}).items() if count}
+
+    def add(counts: dict[str, Any]) -> None:
+        gained = RunUsage()
+        vars(gained).update(counts)  # Providers add counts of their own.
+        shared.incr(gained)
+
+    return Usage(own, since, add)
 
 
 class _Arguments:

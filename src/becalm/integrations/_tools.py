@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from becalm.integrations._failures import undisguised
 from becalm.integrations._signatures import signature_for
 from becalm.model import numbers
 from becalm.model.errors import BadInput, Rejected, UsageError
@@ -121,7 +122,7 @@ class Tools:
             if declare is None:
                 _undeclared_effect.set(tool.name)
             # A tool may change what it is given: a replay takes the arguments from the model's recorded answer.
-            return await run(copy.deepcopy(arguments))
+            return await undisguised(tool.fn, lambda: run(copy.deepcopy(arguments)))
 
         body.__name__ = body.__qualname__ = tool.name
         vars(body)["__signature__"] = signature_for(tool.schema)

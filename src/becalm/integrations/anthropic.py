@@ -98,13 +98,22 @@ class _GatedTool(BetaAsyncBuiltinFunctionTool):
 
     async def _run(self, arguments: dict[str, Any]) -> Any:
         try:
-            result = await self._tool.call(arguments)
+            return _plain(await self._tool.call(arguments))
+        except ToolError as error:
+            error.content = _plain(error.content)
+            raise
         except ValueError as error:
             # The SDK names the problems only if they lie in the arguments, and then the function never began.
             if isinstance(error.__cause__, ValidationError) and str(error).partition(self._tool.name)[2]:
                 raise ToolError(str(error)) from None
             raise
-        return list(result) if isinstance(result, Iterable) and not isinstance(result, str | dict) else result
+
+
+def _plain(content: Any) -> Any:
+    """Content as it can be stored. The blocks of an MCP tool are of a subclass of dict."""
+    if isinstance(content, str | dict) or not isinstance(content, Iterable):
+        return content
+    return [dict(block) if isinstance(block, dict) else block for block in content]
 
 
 class _Wire:

@@ -13,17 +13,14 @@ from becalm.model.names import check_id
 from becalm.runtime.calls import make_call
 from becalm.runtime.decorators import effect, step
 from becalm.runtime.frames import Frame, frame_for, outside
-from becalm.runtime.helpers import idempotency_key
 from becalm.runtime.specs import CallSpec
 
 with needs("mcp"):
-    from mcp import Client, MCPError, types
+    from mcp import Client, types
     from pydantic import BaseModel
 
 __all__ = ["wrap"]
 
-KEY = "becalm/idempotency-key"
-"""Where in a tool call's `_meta` a server finds its idempotency key."""
 MAX_PAGES = 100
 
 Result = TypeVar("Result", bound=BaseModel)
@@ -45,10 +42,6 @@ def wrap(
 
 class NotSent(ConnectionError, NotHappened):
     """The server could not be reached."""
-
-
-class TurnedDown(MCPError, NotHappened):
-    """The server did not know the method, the tool or its parameters."""
 
 
 class Session:
@@ -80,19 +73,7 @@ class Session:
         self, name: str, arguments: dict[str, Any] | None = None, *args: Any, meta: Any = None, **options: Any
     ) -> types.CallToolResult:
         async def run(given: dict[str, Any]) -> Any:
-            client = await self._connection()
-            keyed: Any = {**(meta or {}), KEY: idempotency_key()}
-            try:
-                result = await client.call_tool(name, given, *args, meta=keyed, **options)
-            except MCPError as error:
-                if error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
-                    raise TurnedDown(error.code, error.message, error.data) from None
-                raise
-            # The SDK's servers say just this of an error that the tool did not mean to raise.
-            crashed = result.is_error and result.content == [_text(f"Error executing tool {name}")]
-            if crashed and frame_for(name).in_effect:
-                raise RuntimeError(f"{name} crashed on the server.")
-            return _dumped(result)
+            return _dumped(await (await self._connection()).call_tool(name, given, *args, meta=meta, **options))
 
         tool = (await self._known()).get(name) or Tool(name=name)
         outcome = await self._tools.call(tool, arguments or {}, run)

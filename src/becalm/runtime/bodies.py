@@ -14,8 +14,8 @@ from becalm.journal.codec import Context, Tree
 from becalm.journal.entries import Entry
 from becalm.journal.masking import Mask, mask_for
 from becalm.model.duration import human
-from becalm.model.errors import UsageError
-from becalm.runtime import abandon, spans, subprocesses, unawaited
+from becalm.model.errors import Unstorable, UsageError
+from becalm.runtime import abandon, carried, spans, subprocesses, unawaited
 from becalm.runtime.arguments import invoke
 from becalm.runtime.frames import Call, Frame, current
 from becalm.runtime.hooks import in_own_thread
@@ -42,6 +42,8 @@ async def attempt(call: Call, trees: Mapping[str, Tree]) -> Attempt:
     # The integrations' own calls ignore what they need to make a request.
     watched = call.arguments.ignored and not str(getattr(spec.fn, "__module__", "")).startswith("becalm.")
     watch = Watch(call.arguments.ignored, values) if watched else None
+    if (objects := carried.around(call.frame)) is not None and call.snapshot is None:
+        call.snapshot = objects.snapshot()
     try:
         running = run(call, partial(invoke, spec, values), spec.is_async)
         result = await (spans.traced(call, running) if spans.API in sys.modules else running)
@@ -52,9 +54,22 @@ async def attempt(call: Call, trees: Mapping[str, Tree]) -> Attempt:
         _check_arguments(
             call, result, call.arguments.changed(values, trees) if call.arguments.contexts else None, watch
         )
+    if objects is not None:
+        _note_changes(call, result, objects)
     if call.inner is not None and (call.inner.forgotten or call.inner.unstarted) and not result.interrupted:
         _check_awaits(call, call.inner, result)
     return result
+
+
+def _note_changes(call: Call, result: Attempt, objects: carried.Carried) -> None:
+    where = f"what {call.spec.name} changed in its context"
+    try:
+        changes = objects.changes_since(call.snapshot)
+        call.changes = codec.encode(changes, where, _recording(call)) if changes else None
+        codec.check_size(len(codec.dumps(call.changes)), where)
+    except Unstorable as error:
+        call.changes = None
+        result.fault = f"{error} A replay could not repeat that change. Keep an id there, or return the value."
 
 
 def _check_arguments(call: Call, result: Attempt, changed: str | None, watch: Watch | None) -> None:

@@ -12,7 +12,7 @@ from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
-from becalm.runtime import abandon, costs, effects, gate, previews, sets, steps
+from becalm.runtime import abandon, carried, costs, effects, gate, previews, sets, steps
 from becalm.runtime.arguments import Arguments
 from becalm.runtime.exits import EXITS
 from becalm.runtime.frames import Abandoned, Call, Frame, current, frame_for
@@ -48,6 +48,8 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
         call, outcome = await passes.once(key, partial(_made, frame, spec, arguments))
     else:
         call, outcome = await _made(frame, spec, arguments)
+    if "changes" in outcome and (objects := carried.around(frame)) is not None:
+        await _change_again(call, outcome["changes"], objects)
     tree = _receive(call, outcome)
     return await _decoded(call, tree) if type(tree) is dict or type(tree) is list else tree
 
@@ -210,14 +212,26 @@ def _receive(call: Call, outcome: Entry) -> Tree:
     return outcome["result"]
 
 
-async def _decoded(call: Call, tree: Tree) -> Any:
-    ex = call.ex
+async def _change_again(call: Call, changes: Tree, objects: carried.Carried) -> None:
     try:
-        return codec.decode(ex.history.parts.unpack(tree), call.arguments.result_context())
+        objects.apply(await _decoded(call, changes), made_here=call.changes is not None)
     except Refused as error:
-        ex.refuse(f"Run {ex.run.id} was not resumed: the recorded result of {call.spec.name} cannot be loaded. {error}")
-        if call.frame.in_effect:
-            raise
-        for outer in call.frame.enclosing():
-            abandon.interrupt(outer)
-        await ex.loop.create_future()
+        await _refuse(call, f"what {call.spec.name} changed cannot be changed again", error)
+
+
+async def _decoded(call: Call, tree: Tree) -> Any:
+    try:
+        return codec.decode(call.ex.history.parts.unpack(tree), call.arguments.result_context())
+    except Refused as error:
+        await _refuse(call, f"the recorded result of {call.spec.name} cannot be loaded", error)
+
+
+async def _refuse(call: Call, because: str, error: Refused) -> None:
+    """Never returns."""
+    ex = call.ex
+    ex.refuse(f"Run {ex.run.id} was not resumed: {because}. {error}")
+    if call.frame.in_effect:
+        raise error
+    for outer in call.frame.enclosing():
+        abandon.interrupt(outer)
+    await ex.loop.create_future()

@@ -226,5 +226,6 @@ async def _finish_with_known(call: Call, record: Record, known: Entry) -> bool:
             )
             return False
     found = {"found": True} if known["is"] == "looked_up" and restored.finding_repeats_the_past(call) else {}
-    ex.log.finish(call, call.entry("outcome", result=ex.history.parts.unpack(result), at=ex.now(), **found))
+    changes = {"changes": ex.history.parts.unpack(known["changes"])} if "changes" in known else {}
+    ex.log.finish(call, call.entry("outcome", result=ex.history.parts.unpack(result), at=ex.now(), **found, **changes))
     return True

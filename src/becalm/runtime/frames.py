@@ -136,6 +136,10 @@ class Call:
     time_left: float | None = None
     met_a_doubt = False
     """It is inside an effect, and so is a call of its own that was in doubt."""
+    snapshot: Any = None
+    """Of the objects whose changes it carries, from before its first attempt in this execution."""
+    changes: Any = None
+    """What its attempts did to those, as it is stored."""
     inner_waits = 0
     reservation: Reservation | None = None
     estimate: int | None = None

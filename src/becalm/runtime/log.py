@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 PACK_FROM_BYTES = 1024
 MAX_NOTES = 256
-_PACKED = ("args", "result", "sent", "state", "pending")
+_PACKED = ("args", "result", "sent", "state", "pending", "changes")
 
 
 class Log:
@@ -47,6 +47,8 @@ class Log:
     def finish(self, call: Call, outcome: Entry, charge: Charge | None = None) -> None:
         """Record an outcome and, once it is durable, deliver it and close the call."""
         self._refuse_if_sealed()
+        if call.changes is not None:
+            outcome["changes"] = call.changes
         order_of(call.frame).reserve(call)
         self._add(outcome)
         call.recording = True
