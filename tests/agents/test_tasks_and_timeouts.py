@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import sys
+import time
 
 import anyio
 import pytest
@@ -73,6 +74,32 @@ def test_a_deadline_that_the_agent_compares_with_the_loops_time_ends_a_replay_in
 
     assert run(poller).status == "done"
     assert len(world.lines("sends")) == 1
+
+
+def test_the_time_before_the_loops_time_was_first_read_does_not_use_up_a_deadline(run):
+    @becalm.agent
+    async def patient():
+        await asyncio.sleep(0.1)
+        really_began, began = time.monotonic(), anyio.current_time()
+        await look("a")
+        return anyio.current_time() - began - (time.monotonic() - really_began)
+
+    assert run(patient).result < 0.01
+
+
+def test_a_timer_from_before_the_loops_time_was_first_read_adds_only_what_was_left_of_it(harness):
+    @becalm.agent
+    async def patient():
+        older = asyncio.create_task(asyncio.sleep(3 * 3600))
+        await becalm.receive("go")
+        began = anyio.current_time()
+        await older
+        return round((anyio.current_time() - began) / 3600)
+
+    harness.run(patient, id="r")
+    harness.advance("2h")
+    harness.fleet.send("r", "go", None)
+    assert harness.work("r").result == 1
 
 
 def test_the_loops_time_counts_a_park_and_leaves_out_a_hold(harness, world):

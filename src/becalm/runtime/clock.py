@@ -22,14 +22,16 @@ class Clock:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self.used = False
-        """Until the agent has read it, nothing is recorded of it."""
+        """It starts at the agent's first reading. Until then, nothing is recorded of it."""
         self._start = float(math.floor(real_time(loop)))
         self._shown = 0.0
         self._elapsed = 0.0
         self._running_since: float | None = None
 
     def read(self) -> float:
-        self.used = True
+        if not self.used:
+            self.used = True
+            self.skip(self._shown - self._elapsed_now())
         self._shown += TICK_S
         return self.shown
 
@@ -48,9 +50,9 @@ class Clock:
         """The entry is reaching the agent."""
         self._shown = max(self._shown, entry.get("clock", 0) * TICK_S)
 
-    def reach_deadline(self, deadline: float) -> None:
+    def reach_deadline(self, deadline: float | None) -> None:
         """A timer fires that has no time recorded."""
-        if self.used:
+        if deadline is not None:
             self._shown = max(self._shown, math.ceil((deadline - self._start) / TICK_S) * TICK_S)
 
     def go_live(self, park: Entry | None, parked_s: float) -> None:

@@ -46,6 +46,8 @@ class Timer(asyncio.TimerHandle):
         self.entry: Entry = {}
         """The record of its firing."""
         super().__init__(timers.clock.shown + self.delay, callback, args, loop, context)
+        self.deadline = self.when() if timers.clock.used else None
+        """On the run's clock, if that had started."""
 
     @property
     def is_sleep(self) -> bool:
@@ -65,7 +67,7 @@ class Timer(asyncio.TimerHandle):
         self.timers.pending.pop(self.id, None)
         self.timers.clock.reach(self.entry)
         if not self.cancelled():
-            self.timers.clock.reach_deadline(self.when())
+            self.timers.clock.reach_deadline(self.deadline)
             self.timers.ex.top.setbacks += not self.is_sleep
             self.timers.ex.loop.call_soon(self.callback, *self.args, context=self.context)
 
@@ -169,7 +171,8 @@ class Timers:
         if ex.sealed or ex.void or (self._stopped_at is not None and not self._fires_while_stopped(timer)):
             return
         del self.pending[timer.id]
-        timer.entry = self.clock.stamp({"is": "timer", "timer": timer.id, "delay": round(timer.delay, 3)}, timer.when())
+        entry: Entry = {"is": "timer", "timer": timer.id, "delay": round(timer.delay, 3)}
+        timer.entry = self.clock.stamp(entry, timer.deadline)
         ex.log.note(timer.entry)
         order_of(ex.top).add(timer)
 
