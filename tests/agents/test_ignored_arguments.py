@@ -4,9 +4,11 @@ import asyncio
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import httpx
 import pytest
+from pydantic import BaseModel
 from sqlalchemy import create_engine, insert, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from support.errands import go_on, send
@@ -26,6 +28,10 @@ class Order(Base):
 @dataclass
 class Notes:
     lines: list = field(default_factory=list)
+
+
+class Form(BaseModel, extra="allow"):
+    title: str = ""
 
 
 @pytest.fixture
@@ -95,6 +101,8 @@ def test_an_effect_may_not_commit_rows_that_a_replay_would_add_again(harness, en
         (list, lambda notes: notes.append("x")),
         (lambda: {"client": object(), "seen": [[]]}, lambda notes: notes["seen"][0].append("x")),
         (Notes, lambda notes: notes.lines.append("x")),
+        (Form, lambda notes: setattr(notes, "title", "x")),
+        (Form, lambda notes: setattr(notes, "extra", "x")),
         (lambda: list(range(20_000)), list.pop),
     ],
 )
@@ -111,6 +119,25 @@ def test_a_step_that_changes_ignored_data_fails_at_once(harness, world, make, ch
     error = harness.run(thinker).error
     assert world.lines("sends") == []
     assert "changed its argument notes" in error and "ignore" not in error
+
+
+def test_a_model_may_cache_a_property(harness):
+    class Settings(BaseModel):
+        host: str
+
+        @cached_property
+        def url(self):
+            return f"https://{self.host}"
+
+    @becalm.step(ignore="settings")
+    async def locate(settings):
+        return settings.url
+
+    @becalm.agent
+    async def locator():
+        return await locate(Settings(host="shop.test"))
+
+    assert harness.run(locator).result == "https://shop.test"
 
 
 def test_clients_self_and_data_that_another_branch_changes_are_left_alone(harness):

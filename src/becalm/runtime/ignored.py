@@ -173,8 +173,9 @@ def _parts(value: Any) -> Iterator[object]:
         yield from list(value)
     elif dataclasses.is_dataclass(value):
         yield from (getattr(value, field.name, None) for field in dataclasses.fields(value))
-    else:
-        yield from list(vars(value).values())
+    else:  # A model. Its __dict__ also holds cached properties.
+        yield from (vars(value).get(name) for name in type(value).model_fields)
+        yield value.model_extra
 
 
 def _members(value: object) -> list[object] | None:
