@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import httpx
+import psycopg
 import pytest
 import uvloop
 from opentelemetry.sdk.trace import TracerProvider
@@ -88,6 +89,14 @@ async def a_process_of_the_loop(outside):
     await (await asyncio.create_subprocess_shell(outside.command)).wait()
 
 
+async def a_database(outside):
+    psycopg.connect(host="127.0.0.1", port=outside.address[1], connect_timeout=2)
+
+
+async def a_database_of_the_loop(outside):
+    await psycopg.AsyncConnection.connect(host="127.0.0.1", port=outside.address[1], connect_timeout=2)
+
+
 def request_to(outside):
     return httpx.Request("GET", f"http://127.0.0.1:{outside.address[1]}", extensions={"timeout": {"read": 0.1}})
 
@@ -97,7 +106,7 @@ WAYS = [a_socket, a_stream, a_thread, a_pool, a_bare_thread, a_process, a_shell,
 
 @on_both_loops
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-@pytest.mark.parametrize("reach", [*WAYS, a_client_that_retries])
+@pytest.mark.parametrize("reach", [*WAYS, a_client_that_retries, a_database, a_database_of_the_loop])
 def test_reaching_outside_fails_the_run_with_its_line_even_if_the_error_is_caught(harness, world, outside, run, reach):
     @becalm.agent
     async def leaky():

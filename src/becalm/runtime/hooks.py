@@ -36,6 +36,8 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
         setattr(loop, "_becalm_hooks", hooks)  # noqa: B010
     if "anyio" in sys.modules:
         anyio_support.install()
+    if "psycopg" in sys.modules:
+        outside_io.watch_psycopg()
 
 
 def _watch(add: Callable[..., object], what: object, callback: Callable[..., object], *args: Any) -> object:

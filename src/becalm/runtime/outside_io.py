@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial, wraps
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
@@ -63,6 +64,7 @@ _ALLOWED = (
     "openai.auth.",
     "anthropic.lib.credentials.",
     "tiktoken.",
+    "becalm.store.",
     # These ask a program what machine this is.
     "platform.",
     "distro.",
@@ -118,6 +120,15 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
     if not isinstance(loop, asyncio.BaseEventLoop):
         for name, deed in _LOOP_METHODS.items():
             setattr(loop, name, partial(_checked, deed, getattr(loop, name)))
+
+
+@cache
+def watch_psycopg() -> None:
+    """It connects in C, where there is no audit event. Programs keep references to `connect`, which begins so."""
+    psycopg = import_module("psycopg")
+    for kind in (psycopg.Connection, psycopg.AsyncConnection):
+        if (method := vars(kind).get("_get_connection_params")) is not None:
+            kind._get_connection_params = classmethod(partial(_checked, _CONNECTS, method.__func__))
 
 
 @cache
