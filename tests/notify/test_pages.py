@@ -107,6 +107,20 @@ def test_a_page_says_what_stopped_why_and_what_to_type(fleet, url, hook, agent, 
     assert page["links"] == [f"https://becalm.example.com/ops/reviews/{each.id}" for each in fleet.reviews()]
 
 
+def test_a_page_does_not_offer_a_retry_that_would_get_the_same_bad_answer(fleet, url, hook):
+    @becalm.step
+    async def guess():
+        return "no number"
+
+    @becalm.agent
+    async def counter(card: str):
+        return int(await guess())
+
+    stop(fleet, url, counter, "r")
+    (page,) = hook.pages
+    assert (page["commands"], fleet.show("r").next) == (["becalm show r"], ["becalm rewind r --to 0"])
+
+
 def test_a_refusal_is_paged_without_the_arguments_that_differ(fleet, url, hook):
     def version(suffix):
         async def changing(card: str) -> None:

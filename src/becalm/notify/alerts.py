@@ -24,7 +24,7 @@ _FIELDS = {
     "review": ("agent", "name", "question"),
     "in_doubt": ("agent", "names"),
     "refused": ("agent", "damaged", "fault"),
-    "failed": ("agent", "error"),
+    "failed": ("agent", "error", "after_answers"),
 }
 
 

@@ -130,7 +130,9 @@ def _status(page: Page, runs: Sequence[str]) -> tuple[str, str, list[str]]:
     agent, those = facts["agent"], f"--agent {shell(facts['agent'])} --status {page.topic}"
     look = [f"becalm show {run}"] + [f"becalm ls {those}"] * (len(runs) > 1)
     if page.topic == "failed":
-        return "failed", f"{agent} raised {facts['error']}.", [*look, f"becalm retry {those if runs[1:] else run}"]
+        # Only the journal tells whether to rewind or to mend the code, and `show` reads it.
+        retry = [] if facts.get("after_answers") else [f"becalm retry {those if runs[1:] else run}"]
+        return "failed", f"{agent} raised {facts['error']}.", [*look, *retry]
     if page.topic == "in_doubt":
         calls = ", ".join(facts["names"] or ()) or "an effect"
         why = f"{agent} stopped at {calls}: an effect may have happened, and only a person can tell."

@@ -96,6 +96,8 @@ def _end(ex: "Execution", ending: Ending | None) -> Write:
         entry["status"] = "cancelled" if cancelled else "failed"
         because = _storable(f"{type(error).__name__}: {entry['error']['message']}")
         data = {**data, "error": type(error).__name__}
+        if ex.made_up.received and not entry["causes"]:
+            data["after_answers"] = True  # A retry would be given the same ones.
     elif ending is not None and not cancelled:
         entry["result"] = ending.result
     # Not packed, so that a parent or `ls` can read the result without the rest of the journal.
