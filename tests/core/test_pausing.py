@@ -329,6 +329,32 @@ def test_the_thread_of_a_step_that_timed_out_stands_in_the_way_of_quiet(fleet, u
         quiet(fleet)
 
 
+def test_a_thread_that_outlives_its_run_stands_in_the_way_of_quiet_and_of_prune(fleet, url, world):
+    @becalm.step(timeout="200ms")
+    def stuck():
+        block_at("thread")
+        did("log", "wrote")
+
+    @becalm.agent
+    async def impatient():
+        await stuck()
+
+    fleet.start(impatient, id="r")
+    with working(url, impatient):
+        world.arrival("thread")
+        try:
+            reaches(fleet, "r", "failed")
+            hold(fleet)
+            heard(fleet, "h")
+            waited = fleet.pause(all=True, reason="test", id="h", timeout=0)
+            assert not waited.quiet and [(call.run, call.name) for call in waited.in_flight] == [("r", "stuck")]
+            assert fleet.prune(older_than=0).runs == []
+        finally:
+            world.open("thread")
+        quiet(fleet)
+        assert (world.lines("log"), fleet.prune(older_than=0).runs) == (["wrote"], ["r"])
+
+
 def test_an_agent_that_catches_everything_parks_and_makes_no_call_as_it_unwinds(fleet, url, world):
     @becalm.agent
     async def stubborn():

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from becalm.journal.codec import Tree
@@ -106,6 +107,8 @@ class Execution:
             if self.lost:
                 return None
             write = leaving.last_write(self)
+            if write.leave is not None and self.has_strays:
+                write.leave = replace(write.leave, ghost=True)
             return None if await self.log.submit(write) is LOST else write.leave
         finally:
             await self.close()
@@ -221,6 +224,10 @@ class Execution:
 
     def state_tree(self) -> Tree:
         return leaving.state_tree(self.state)
+
+    @property
+    def has_strays(self) -> bool:
+        return any(frame.threads for frame in self.strays)
 
     @property
     def identity(self) -> dict[str, Any]:

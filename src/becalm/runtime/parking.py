@@ -94,7 +94,7 @@ class Parking:
         """0 if the run can rest now; else how long until that may change by itself, if it may."""
         ex = self._ex
         if ex.fault is not None:
-            if any(call.in_body and call.busy for call in ex.open) or any(frame.threads for frame in ex.strays):
+            if any(call.in_body and call.busy for call in ex.open) or ex.has_strays:
                 return LOOK_AGAIN_S  # The worker lives on, so calls in flight end before the run is given up.
             raise ex.fault
         if not ex.live:

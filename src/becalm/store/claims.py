@@ -37,6 +37,8 @@ class Leave:
     """The last entry written is a new start."""
     reviews_kept: Sequence[str] | None = None
     """If given, its other open reviews are withdrawn."""
+    ghost: bool = False
+    """A thread of one of its steps is still running, and stands in the way of quiet until the worker says otherwise."""
     event: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
 
@@ -119,6 +121,10 @@ def leave(tx: Tx, leaving: Sequence[tuple[RunRow, int, bytes, Leave]], actor: Ac
         )
         for run, head, _, how in leaving
     ]
+    if with_ghosts := [run.n for run, _, _, how in leaving if how.ghost]:
+        tx.run(
+            "INSERT INTO ghosts (run, fence, worker) SELECT n, fence, worker FROM runs WHERE n IN (?...)", with_ghosts
+        )
     tx.bulk(
         """UPDATE runs SET status = given.status, because = given.because, unsure = given.unsure,
                refused_by = given.refused_by, base_seq = given.base_seq, worker = NULL, crashes = 0, updated_at = ?,

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,7 @@ from becalm.worker.sealing import Sealing
 log = logging.getLogger("becalm")
 
 MAX_REPORTED = 500
+STRAY_POLL_S = 0.05
 
 
 class Host:
@@ -46,6 +48,8 @@ class Host:
         self.tasks: dict[asyncio.Task[Leave | None], RunRow] = {}
         self.executions: dict[tuple[int, int], Execution] = {}
         """By run and fence."""
+        self._outlived: dict[Execution, asyncio.Task[None]] = {}
+        """Those that ended while a step's thread was running, each with the task that waits for it."""
         self.draining = False
         self.blocked: dict[str, Any] | None = None
         """The run and the line that block the event loop, and since when."""
@@ -110,6 +114,8 @@ class Host:
         while self.tasks:
             await asyncio.wait(list(self.tasks))
             await asyncio.sleep(0)
+        for task in self._outlived.values():
+            task.cancel()
         if not self.session.failed.done():
             await self.session.retire()
             await self._sealing.finish()
@@ -124,7 +130,7 @@ class Host:
     async def abort(self) -> None:
         """Halt, and cancel what is left."""
         self.halt()
-        if tasks := list(self.tasks):
+        if tasks := [*self.tasks, *self._outlived.values()]:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=0.5)
@@ -149,6 +155,8 @@ class Host:
                 left = await execution.host(self.session, self._tripwires, self._pokes.get(key))
             finally:
                 del self.executions[key]
+            if left is not None and left.ghost:
+                self._outlived[execution] = asyncio.Task(self._await_strays(execution), context=outside())
         except Exception as error:
             write = setbacks.last_write(claim, self.session.worker.code, error)
             left = None if await self.session.submit(write) is LOST else write.leave
@@ -165,6 +173,17 @@ class Host:
             )
         return left
 
+    async def _await_strays(self, execution: Execution) -> None:
+        try:
+            while execution.has_strays:
+                await asyncio.sleep(STRAY_POLL_S)
+            with suppress(BecalmError):  # The session has failed, and the worker stops for that.
+                await self.session.transact(
+                    lambda batch: workers.lay_ghost(batch.tx, execution.run.n, execution.run.fence)
+                )
+        finally:
+            del self._outlived[execution]
+
     def _finished(self, task: asyncio.Task[Leave | None]) -> None:
         del self.tasks[task]
         self._leftovers.add(live=len(self.tasks))
@@ -177,7 +196,7 @@ class Host:
             for execution in list(self.executions.values()):
                 execution.lose()
         if news.rules.version != self._rules:
-            for execution in list(self.executions.values()):
+            for execution in [*self.executions.values(), *self._outlived]:
                 execution.hear_rules()
             self._rules = news.rules.version
             self.session.report_now()
@@ -195,7 +214,7 @@ class Host:
         delays: set[int] = set()
         held: list[dict[str, Any]] = []
         others: list[dict[str, Any]] = []
-        for execution in list(self.executions.values()):
+        for execution in [*self.executions.values(), *self._outlived]:
             if not execution.holds and len(others) >= MAX_REPORTED:
                 continue
             flying = [(call, call.started_at) for call in list(execution.open)]
