@@ -192,3 +192,9 @@ def test_an_agent_that_catches_everything_does_not_hang_check(cli, fleet):
     """)
     fleet.start("stubborn", id="r")
     assert cli.json("check", "agents.py")["ok"] == ["r"]
+
+
+@sqlite_only
+def test_check_does_not_pass_code_that_lacks_a_tool_which_a_run_is_about_to_call(here, at_the_till):
+    told = here("check", here.changed("async def pay(", "async def settle("), status=4).stdout
+    assert "Run r would resume, and then fail: NameError" in told
