@@ -192,13 +192,16 @@ def on_temporal(reader, request):
 def borrow_from_the_example(reader):
     """An integration's page assumes the agent, the model and the tools of its example."""
     name = reader.page.removeprefix("docs/integrations/").removesuffix(".md")
-    names = runpy.run_path(str(ROOT / f"examples/integrations/with_{name}.py"))
+    names = runpy.run_path(str(ROOT / f"examples/integrations/with_{name.replace('deepagents', 'langgraph')}.py"))
     vars(reader.module).update({each: names[each] for each in names.keys() & {"agent", "model", "look_up", "refund"}})
     return names
 
 
 @setting(
-    *(f"docs/integrations/{name}.md" for name in ("anthropic", "langgraph", "openai", "openai_agents", "pydantic_ai"))
+    *(
+        f"docs/integrations/{name}.md"
+        for name in ("anthropic", "deepagents", "langgraph", "openai", "openai_agents", "pydantic_ai")
+    )
 )
 def with_a_model(reader, request):
     async def ask_for_a_refund(harness):

@@ -214,14 +214,6 @@ def test_an_interrupt_in_an_undeclared_tool_says_to_make_it_a_step(run, model):
     assert "tools={'choose': becalm.step}" in stopped.because
 
 
-def test_a_model_that_is_not_wrapped_is_stopped_before_it_is_called(run, model, server):
-    async def think(state):
-        await model.ainvoke(script())
-
-    assert "wrap(model)" in run(wrap(graph_of(think=think))).error
-    assert server.requests == []
-
-
 def test_a_text_completion_model_is_stopped_before_it_is_called(run):
     llm = FakeListLLM(responses=["first", "second"])
     assert "text completion model" in run(wrap(graph_of(think=lambda state: {"said": [llm.invoke("hi")]}))).error
@@ -235,8 +227,8 @@ def test_wrapping_an_agent_leaves_the_original_with_its_own_model(run, model):
     assert state["messages"][-1].content == answer()
 
 
-def test_options_for_a_model_that_the_graph_does_not_show_are_refused(model):
-    with pytest.raises(BadInput, match="no model for uses"):
+def test_options_for_a_model_that_is_wrapped_already_are_refused(model):
+    with pytest.raises(BadInput, match="Give uses to wrap"):
         wrap(create_agent(wrap(model), []), uses="gateway")
 
 

@@ -111,10 +111,8 @@ def test_a_model_set_for_the_whole_run_is_refused_before_it_is_called(run, serve
     assert server.requests == []
 
 
-def test_what_could_not_be_gated_is_refused_or_named_when_wrapping(cashier, caplog):
+def test_what_could_not_be_gated_is_refused_or_named_when_wrapping(caplog):
     _warn_of_hosted_tool.cache_clear()  # It warns once in a process.
-    with pytest.raises(BadInput, match=r"wrap\(agent\).as_tool"):
-        wrap(Agent("a", tools=[cashier.as_tool("till", "Takes payments.")]))
     with pytest.raises(BadInput, match="cannot gate a ShellTool"):
         wrap(Agent("a", tools=[agents.ShellTool(executor=lambda request: "")]))
     wrap(Agent("a", tools=[agents.FileSearchTool(["store"])]))

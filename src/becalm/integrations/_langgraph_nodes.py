@@ -2,20 +2,17 @@
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import merge_configs, var_child_runnable_config
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _future
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
-from becalm.integrations._langgraph_models import RECORDED
 from becalm.integrations._signatures import signature_for
 from becalm.integrations._tools import Tool, Tools, require_pausable
 from becalm.model.errors import UsageError
@@ -28,9 +25,6 @@ from becalm.runtime.waits import ask, builtin, finish
 # From Python 3.12 LangGraph starts its nodes' tasks without the loop's task factory, so a run would not know them as
 # its own: it could neither cancel them nor hold back an effect that rests on a stream which they read.
 _future.EAGER_NOT_SUPPORTED = True
-
-guarded: ContextVar[Frame | None] = ContextVar("becalm_guarded", default=None)
-"""The frame of the node that is running. In the calls that it makes, users may do as they like."""
 
 
 async def _note_beginning(call: Call) -> None:
@@ -51,36 +45,48 @@ class Node(Runnable[Any, Any]):
         frame = frame_for("A wrapped graph")
         if not frame.in_effect:
             await make_call(self._began, (), {})
-        token = guarded.set(frame)
-        try:
-            config = merge_configs(config, {"callbacks": [_GUARD]})
+        with self._tools.applied():
             return await answering(lambda config: self._bound.ainvoke(input, config, **kwargs), config, self._answer)
-        finally:
-            guarded.reset(token)
 
     async def _answer(self, interrupt: Interrupt[Any]) -> Any:
         """What LangChain's HumanInTheLoopMiddleware asks becomes a review of each tool call."""
         value = interrupt.value
-        if not (isinstance(value, dict) and value.keys() == {"action_requests", "review_configs"}):
-            return await ask_a_person(interrupt)
-        return {"decisions": [await self._decide(each["name"], each["args"]) for each in value["action_requests"]]}
+        if isinstance(value, dict) and value.keys() == {"action_requests", "review_configs"}:
+            asked = zip(value["action_requests"], value["review_configs"], strict=True)
+            return {"decisions": [await self._decide(call, config["allowed_decisions"]) for call, config in asked]}
+        if isinstance(value, dict) and value.get("type") == "tool_approval" and {"name", "args"} <= value.keys():
+            return await self._decide(value, _decisions_in(interrupt.response_schema))
+        return await ask_a_person(interrupt)
 
-    async def _decide(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        outcome = await self._tools.approve(self._known.get(name, Tool(name=name)), arguments)
+    async def _decide(self, call: dict[str, Any], allowed: list[str]) -> dict[str, Any]:
+        name, arguments = call["name"], call["args"]
+        outcome = await self._tools.approve(
+            self._known.get(name, Tool(name=name)), arguments, editable="edit" in allowed
+        )
         if outcome.rejection is not None:
-            return {"type": "reject", "message": outcome.rejection}
-        if outcome.edit:
+            return {"type": "respond" if "reject" not in allowed else "reject", "message": outcome.rejection}
+        if outcome.edit or "approve" not in allowed:
             return {"type": "edit", "edited_action": {"name": name, "args": {**arguments, **outcome.edit}}}
         return {"type": "approve"}
 
 
+def _decisions_in(schema: Any) -> list[str]:
+    """The schema is that of one decision, or of a choice between several."""
+    return list(
+        schema["discriminator"]["mapping"] if "discriminator" in schema else [schema["properties"]["type"]["const"]]
+    )
+
+
 async def answering(
     run: Callable[[RunnableConfig], Awaitable[Any]],
-    config: RunnableConfig,
+    config: RunnableConfig | None,
     answer: Callable[[Interrupt[Any]], Awaitable[Any]],
 ) -> Any:
     """Run the code, and again from its top with each answer that it asks for, as LangGraph would."""
     frame = frame_for("A wrapped graph")
+    config = config or {}
+    if CONFIG_KEY_SCRATCHPAD not in config.get("configurable", {}):
+        return await run(config)  # A ToolNode that is in no graph.
     passes = Passes(frame)
     answers: list[Any] = []
     while True:
@@ -126,33 +132,3 @@ class _Counter:
             )
         self.asked += 1
         return self.asked - 1
-
-
-class _Guard(BaseCallbackHandler):
-    """Stops a model or a tool that would go round the gate, before it starts."""
-
-    raise_error = run_inline = True
-
-    def on_chat_model_start(self, serialized: dict[str, Any], messages: Any, **details: Any) -> None:
-        if guarded.get() is current.get() and not (details.get("metadata") or {}).get(RECORDED):
-            raise UsageError(
-                "A node called a model that is not wrapped, so every resume would call it again. "
-                "Build the graph with becalm.integrations.langgraph.wrap(model)."
-            )
-
-    def on_llm_start(self, serialized: dict[str, Any], prompts: Any, **details: Any) -> None:
-        if guarded.get() is current.get():
-            raise UsageError(
-                "A node called a text completion model, so every resume would call it again. "
-                "Use a wrapped chat model, or call this one inside a @becalm.step."
-            )
-
-    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **details: Any) -> None:
-        if guarded.get() is current.get():
-            raise UsageError(
-                f"A node ran the tool {serialized.get('name')} itself, so every resume would run it again. "
-                "Make a ToolNode a node of a wrapped graph, or run the tool inside a @becalm.effect."
-            )
-
-
-_GUARD = _Guard()

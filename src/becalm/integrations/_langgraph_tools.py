@@ -1,7 +1,7 @@
 """The tools of a ToolNode as becalm calls."""
 
-import copy
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +11,20 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_core.utils.pydantic import get_fields
-from langgraph.prebuilt import ToolNode
+from langgraph._internal._constants import CONFIG_KEY_SEND
 from langgraph.types import Command, Send
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
+from becalm.integrations import _deepagents
 from becalm.integrations._changes import Changes
-from becalm.integrations._langgraph_nodes import answering, ask_a_person, guarded
+from becalm.integrations._langgraph_nodes import answering, ask_a_person
 from becalm.integrations._tools import Tool, Tools
 from becalm.runtime.carried import carrying
 from becalm.runtime.decorators import spec_of
+
+running: ContextVar[BaseTool | None] = ContextVar("becalm_running_tool", default=None)
+"""The tool that has passed the gate."""
 
 
 def describe(tool: BaseTool) -> Tool:
@@ -28,22 +32,37 @@ def describe(tool: BaseTool) -> Tool:
         name=tool.name,
         schema=convert_to_openai_function(tool).get("parameters", {}),
         fn=getattr(tool, "coroutine", None),
+        default=_deepagents.default_for(tool),
         tells_model=(ToolException, ValidationError),
     )
 
 
-def gated(node: ToolNode, tools: Tools) -> ToolNode:
-    """A copy with the gate inside the node's middleware and error handling, which could repeat or hide an effect."""
-    clone = copy.copy(node)
-    clone.afunc = clone._afunc
+def gated(request: Any, tools: Tools) -> Any:
+    """A ToolNode's request with the gate inside its middleware and error handling, which could repeat an effect."""
+    if request.tool is None or isinstance(request.tool, _GatedTool):
+        return request
+    return request.override(tool=_GatedTool(request.tool, tools, _surroundings(request)))
 
-    async def execute(request: Any, *rest: Any) -> Any:
-        if request.tool is not None:
-            request = request.override(tool=_GatedTool(request.tool, tools, Changes(_surroundings(request))))
-        return await type(node)._execute_tool_async(clone, request, *rest)
 
-    vars(clone)["_execute_tool_async"] = execute
-    return clone
+class _Changes(Changes):
+    """Also what a tool writes straight to the graph's state, as deepagents does with its files."""
+
+    def __init__(self, objects: dict[str, object], config: RunnableConfig) -> None:
+        super().__init__(objects)
+        self._send: Any = config.get("configurable", {}).get(CONFIG_KEY_SEND)
+        self._writes: list[Any] = []
+
+    def send(self, writes: Any) -> None:
+        self._writes += map(list, writes)
+        self._send(writes)
+
+    def changes_since(self, snapshot: Any) -> dict[str, Any]:
+        return super().changes_since(snapshot) | ({"writes": self._writes} if self._writes else {})
+
+    def apply(self, changes: dict[str, Any], *, made_here: bool) -> None:
+        super().apply(changes, made_here=made_here)
+        if "writes" in changes and not made_here:
+            self._send([tuple(write) for write in changes["writes"]])
 
 
 def _surroundings(request: Any) -> dict[str, object]:
@@ -60,8 +79,8 @@ def _surroundings(request: Any) -> dict[str, object]:
 
 
 class _GatedTool:
-    def __init__(self, tool: BaseTool, tools: Tools, changes: Changes) -> None:
-        self._tool, self._tools, self._changes = tool, tools, changes
+    def __init__(self, tool: BaseTool, tools: Tools, surroundings: dict[str, object]) -> None:
+        self._tool, self._tools, self._surroundings = tool, tools, surroundings
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tool, name)
@@ -71,7 +90,9 @@ class _GatedTool:
         # The state, the store and the like are passed as arguments too, but are not the model's.
         injected = get_fields(self._tool.get_input_schema()).keys() - tool.schema.get("properties", {}).keys()
         injected |= getattr(self._tool, "_injected_args_keys", frozenset())
-        own = spec_of(tool.fn) is not None
+        own, changes = spec_of(tool.fn) is not None, _Changes(self._surroundings, config)
+        if CONFIG_KEY_SEND in config.get("configurable", {}):
+            config = {**config, "configurable": {**config["configurable"], CONFIG_KEY_SEND: changes.send}}
 
         async def run(given: dict[str, Any]) -> Any:
             asked: Any = call | {"args": call["args"] | given}
@@ -84,14 +105,14 @@ class _GatedTool:
                     raise ValueError(str(error)) from None  # The function had begun, so this proves nothing.
                 raise _without_inputs(error) from None
 
-        token = guarded.set(None)
+        token = running.set(self._tool)
         try:
-            with carrying(self._changes):
+            with carrying(changes):
                 outcome = await self._tools.call(
                     tool, {k: v for k, v in call["args"].items() if k not in injected}, run
                 )
         finally:
-            guarded.reset(token)
+            running.reset(token)
         if outcome.rejection is not None:
             return ToolMessage(outcome.rejection, name=tool.name, tool_call_id=call["id"], status="error")
         return _with_note(_loaded(outcome.result, call), outcome.note)

@@ -3,12 +3,13 @@
 import copy
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from becalm.integrations._failures import undisguised
+from becalm.integrations._nesting import declared, hook_libraries, to_gate, tools_of, within
 from becalm.integrations._signatures import signature_for
 from becalm.model import numbers
 from becalm.model.errors import BadInput, Rejected, UsageError
@@ -18,6 +19,9 @@ from becalm.runtime.decorators import effect, spec_of, step
 from becalm.runtime.frames import current
 from becalm.runtime.policies import Review
 from becalm.runtime.specs import CallSpec
+
+if TYPE_CHECKING:
+    from becalm.integrations._models import Models
 
 ToolOptions = Mapping[str, Callable[[Any], Any]]
 """By tool name, the decorator that it would have: `becalm.step`, `becalm.effect(review=True)` and so on."""
@@ -60,9 +64,10 @@ class Outcome:
 class Tools:
     """Makes the tool calls of one wrapped object."""
 
-    def __init__(self, options: ToolOptions | None, *, uses: str | None = None) -> None:
-        """`uses` is the upstream of each tool that names none."""
-        self._options, self._uses = dict(options or {}), uses
+    def __init__(self, options: ToolOptions | None, *, uses: str | None = None, models: "Models | None" = None) -> None:
+        """`uses` is the upstream of each tool that names none. `models` is for agents that the tools run."""
+        hook_libraries()
+        self._options, self._uses, self.models = dict(options or {}), uses, models
         for name, declare in self._options.items():
             if not callable(declare) or spec_of(declare) is not None:
                 raise BadInput(_not_a_decorator(name))
@@ -80,6 +85,10 @@ class Tools:
                 if spec_of(tool.fn) is not None:
                     raise BadInput(f"The tool {tool.name} is already a becalm call. Set its options on its decorator.")
                 self._spec(tool, _do_nothing)
+
+    def applied(self) -> AbstractContextManager[None]:
+        """Goes around the wrapped agent's own code."""
+        return within(self.models, self._options)
 
     def declares(self, name: str) -> bool:
         return name in self._options
@@ -100,29 +109,38 @@ class Tools:
         try:
             with _listening(edit):
                 if own is not None:
-                    return Outcome(await run({**arguments, **edit}), edit=edit)
+                    with within(self.models, self._options, in_tool=True, own=own):
+                        return Outcome(await run({**arguments, **edit}), edit=edit)
                 spec = self._spec(tool, run)
                 spec = replace(spec, review=_always(spec.review)) if review else spec
                 return Outcome(await make_call(spec, (), dict(arguments)), edit=edit)
         except Rejected as rejected:
             return Outcome(rejection=f"{_NOT_APPROVED} The reason: {rejected.reason}")
 
-    async def approve(self, tool: Tool, arguments: Mapping[str, Any]) -> Outcome:
-        """Only ask for approval, for a framework that will then run the tool. It must apply the outcome's edit."""
+    async def approve(self, tool: Tool, arguments: Mapping[str, Any], *, editable: bool | None = None) -> Outcome:
+        """Only ask for approval, for a framework that will then run the tool. It must apply the outcome's edit.
+
+        `editable` is the framework's word on edits, if it has one. A tool's own review may allow fewer.
+        """
         policy = (spec_of(tool.fn) or self._spec(tool, _do_nothing)).review
         if policy is not None and policy.when is None:
             return Outcome()  # The tool's own call asks, and nobody should be asked twice.
+        if editable and policy is None:
+            policy = Review(editable=[name for name in tool.schema.get("properties", ()) if name.isidentifier()])
+        elif editable is False and policy is not None:
+            policy = replace(policy, editable=())
         asking = Tools({tool.name: step(name=tool.name, review=_always(policy))})
         return await asking.call(replace(tool, fn=None), arguments, _do_nothing)
 
     def _spec(self, tool: Tool, run: Run) -> CallSpec:
-        declare = self._options.get(tool.name) or tool.default
+        declare = self._options.get(tool.name) or declared(tool.name) or tool.default
 
         async def body(**arguments: Any) -> Any:
             if declare is None:
                 _undeclared_effect.set(tool.name)
-            # A tool may change what it is given: a replay takes the arguments from the model's recorded answer.
-            return await undisguised(tool.fn, lambda: run(copy.deepcopy(arguments)))
+            with within(self.models, self._options, in_tool=True):
+                # A tool may change what it is given: a replay takes the arguments from the model's recorded answer.
+                return await undisguised(tool.fn, lambda: run(copy.deepcopy(arguments)))
 
         body.__name__ = body.__qualname__ = tool.name
         vars(body)["__signature__"] = signature_for(tool.schema)
@@ -143,6 +161,16 @@ def require_pausable(what: str) -> None:
         raise UsageError(
             f"The tool {name} {what}, and a run cannot park inside an effect. "
             f"Declare it a step: wrap(..., tools={{{name!r}: becalm.step}})."
+        )
+
+
+def refuse_ungated(what: str, client: object, *, instead: str = "Give a tool runner functions instead") -> None:
+    """For tools that an SDK would run and becalm cannot gate. Returns only if the call around them answers for them."""
+    scope = to_gate(recorded_model=tools_of(client) is not None)
+    if scope is not None and (scope.own is None or (tools_of(client) is not None and scope.own.kind == "step")):
+        raise UsageError(
+            f"becalm cannot gate {what}, so a resume could run them again and no review would apply. "
+            f"{instead}, or do all of this inside a @becalm.effect."
         )
 
 

@@ -1,7 +1,5 @@
 """Anthropic's SDK: every request is a recorded call, and so is every tool that its tool runner runs."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
@@ -10,14 +8,13 @@ from becalm.model.errors import BadInput, UsageError
 with needs("anthropic"):
     import anthropic
     import httpx2
-    from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaAsyncFunctionTool, ToolError
-    from pydantic import ValidationError
 
+    from becalm.integrations._anthropic_runners import Runner, gate_runners
     from becalm.integrations._conversations import Request
     from becalm.integrations._http import RecordingClient
     from becalm.integrations._meter import Meter
     from becalm.integrations._models import ModelOptions, Models, warn_of_hosted_tools
-    from becalm.integrations._tools import Tool, ToolOptions, Tools
+    from becalm.integrations._tools import ToolOptions, Tools
     from becalm.integrations._usage import chars_in, report
 
 __all__ = ["wrap"]
@@ -36,8 +33,19 @@ def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[
         raise BadInput(
             f"wrap takes an anthropic.AsyncAnthropic, because calls are awaited, not {type(client).__name__}."
         )
-    runner = _Runner(tools)
-    return runner.attach(client.with_options(http_client=_Client(client, _Wire(runner), Models(options))))
+    return _wrapped(client, Models(options), tools)
+
+
+def _wrapped(client: Client, models: Models | None, tools: ToolOptions | None = None) -> Client:
+    models = models or Models({})
+    gate = Tools(tools, models=models)
+    runner = Runner(gate, tools or ())
+    http = _Client(client, _Wire(runner), models)
+    vars(http)["becalm_tools"] = gate
+    return runner.attach(client.with_options(http_client=http))
+
+
+gate_runners(_wrapped)
 
 
 class _Misuse(UsageError, anthropic.AnthropicError):
@@ -52,74 +60,10 @@ class _Client(RecordingClient):
             raise _Misuse(str(error)) from error
 
 
-class _Runner:
-    """Puts the gate before the tools of the SDK's tool runner, which has no hook for that."""
-
-    def __init__(self, options: ToolOptions | None) -> None:
-        self._tools = Tools(options)
-        self.unused = sorted(options or ())
-
-    def attach(self, client: Client) -> Client:
-        messages, copy = client.beta.messages, client.copy
-        for name in ("tool_runner", "thread"):
-            vars(messages)[name] = partial(self._start, getattr(messages, name))
-        vars(client)["copy"] = vars(client)["with_options"] = lambda **options: self.attach(copy(**options))
-        return client
-
-    def _start(self, start: Callable[..., Any], *, tools: Iterable[Any] = (), **options: Any) -> Any:
-        gated = [tool if isinstance(tool, dict) else _GatedTool(tool, self._tools) for tool in tools or ()]
-        self._tools.check([tool.described for tool in gated if isinstance(tool, _GatedTool)])
-        self.unused = []
-        return start(tools=gated, **options)
-
-
-class _GatedTool(BetaAsyncBuiltinFunctionTool):
-    def __init__(self, tool: object, tools: Tools) -> None:
-        if not isinstance(tool, BetaAsyncFunctionTool | BetaAsyncBuiltinFunctionTool):
-            raise BadInput(
-                f"becalm cannot gate a {type(tool).__name__}, so every resume would run it again. "
-                "Give the runner functions marked @anthropic.beta_async_tool."
-            )
-        self._tool, self._tools = tool, tools
-        schema, fn = getattr(tool, "input_schema", {}), getattr(tool, "func", None)
-        self.described = Tool(name=tool.name, schema=schema, fn=fn, tells_model=(ToolError,))
-
-    def to_dict(self) -> Any:
-        return self._tool.to_dict()
-
-    async def call(self, input: Any) -> Any:
-        outcome = await self._tools.call(self.described, input, self._run)
-        if outcome.rejection is not None:
-            raise ToolError(outcome.rejection)
-        if outcome.note is None:
-            return outcome.result
-        blocks = outcome.result if isinstance(outcome.result, list) else [{"type": "text", "text": str(outcome.result)}]
-        return [{"type": "text", "text": outcome.note}, *blocks]
-
-    async def _run(self, arguments: dict[str, Any]) -> Any:
-        try:
-            return _plain(await self._tool.call(arguments))
-        except ToolError as error:
-            error.content = _plain(error.content)
-            raise
-        except ValueError as error:
-            # The SDK names the problems only if they lie in the arguments, and then the function never began.
-            if isinstance(error.__cause__, ValidationError) and str(error).partition(self._tool.name)[2]:
-                raise ToolError(str(error)) from None
-            raise
-
-
-def _plain(content: Any) -> Any:
-    """Content as it can be stored. The blocks of an MCP tool are of a subclass of dict."""
-    if isinstance(content, str | dict) or not isinstance(content, Iterable):
-        return content
-    return [dict(block) if isinstance(block, dict) else block for block in content]
-
-
 class _Wire:
     provider = "anthropic"
 
-    def __init__(self, runner: _Runner) -> None:
+    def __init__(self, runner: Runner) -> None:
         self._runner = runner
 
     def request(self, provider: str, path: str, body: dict[str, Any]) -> Request | None:

@@ -1,6 +1,6 @@
 """LangGraph, by replay: model calls are steps, tools are effects, and interrupts arrive in the review inbox."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
@@ -8,15 +8,19 @@ from becalm.model.errors import BadInput
 
 with needs("langgraph"):
     from langchain_core.language_models import BaseChatModel
+    from langchain_core.tools import BaseTool
     from langgraph.constants import START
     from langgraph.prebuilt import ToolNode
     from langgraph.pregel import Pregel
 
+    from becalm.integrations import _deepagents
     from becalm.integrations._langgraph_models import is_recorded, model_to_record, recorded, with_model
+    from becalm.integrations._langgraph_nesting import with_gate
     from becalm.integrations._langgraph_nodes import Node
-    from becalm.integrations._langgraph_tools import describe, gated
+    from becalm.integrations._langgraph_tools import describe
     from becalm.integrations._models import ModelOptions, Models
-    from becalm.integrations._tools import Tool, ToolOptions, Tools
+    from becalm.integrations._nesting import hook, in_force, leave_alone, to_gate
+    from becalm.integrations._tools import ToolOptions, Tools
 
 __all__ = ["wrap"]
 
@@ -26,7 +30,7 @@ Wrappable = TypeVar("Wrappable", bound=Pregel[Any, Any, Any, Any] | BaseChatMode
 def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Wrappable:
     """A copy of a compiled graph, or of a chat model, for use inside a `@becalm.agent`.
 
-    A graph from `create_agent` is wrapped with its model. Wrap any other model that a graph calls yourself.
+    The options also apply to the models and graphs that its nodes, middleware and tools call.
 
     Each tool is an effect, unless the graph's `tools` has another decorator for its name.
     The other options are the model's.
@@ -44,20 +48,33 @@ def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpa
             raise BadInput("tools is an option for the graph, not for its model: wrap(graph, tools=...).")
         wrapped = recorded(target, Models(options))
     else:
-        models, nodes = Models(options), list(_nodes_of(target))
-        if options and all(model_to_record(node) is None for node in nodes):
-            raise BadInput(f"This graph shows no model for {min(options)} to apply to. Give it to wrap(model, ...).")
-        found = (tool for node in nodes if isinstance(node, ToolNode) for tool in node.tools_by_name.values())
-        gate, known = Tools(tools), {tool.name: describe(tool) for tool in found}
-        gate.check(known.values())
-        wrapped = _graph(target, models, gate, known)
+        models, shown = (
+            Models(options),
+            [model for node in _nodes_of(target) if (model := model_to_record(node)) is not None],
+        )
+        if options and "model" in target.nodes and not shown:
+            raise BadInput(f"This graph's model is wrapped already. Give {min(options)} to wrap(model, ...).")
+        gate = Tools(tools, models=models)
+        gate.check([describe(tool) for tool in _tools_of(target)])
+        wrapped = _graph(target, models, gate)
     result: Wrappable = wrapped
     return result
 
 
-def _graph(
-    graph: Pregel[Any, Any, Any, Any], models: Models, tools: Tools, known: dict[str, Tool]
-) -> Pregel[Any, Any, Any, Any]:
+@hook(Pregel, "astream")
+def _wrap_nested(astream: Callable[..., Any], graph: Pregel[Any, Any, Any, Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Every awaited run of a graph comes through here."""
+    if in_force() is not None and not _is_wrapped(graph) and (scope := to_gate()) is not None:
+        try:
+            graph = _graph(graph, scope.models or Models({}), Tools(None))
+        except BadInput:
+            if scope.own is None:
+                raise
+            leave_alone()
+    return astream(graph, *args, **kwargs)
+
+
+def _graph(graph: Pregel[Any, Any, Any, Any], models: Models, tools: Tools) -> Pregel[Any, Any, Any, Any]:
     if graph.checkpointer not in (None, False):
         raise BadInput(
             "The run's journal takes the place of LangGraph's checkpointer, whose state a replay would add to twice. "
@@ -65,7 +82,9 @@ def _graph(
         )
     if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
         raise BadInput("interrupt_before and interrupt_after ask nobody. Call interrupt() in the node instead.")
+    _deepagents.record_files()
     nodes = dict(graph.nodes)
+    known = {tool.name: describe(tool) for tool in _tools_of(graph, sub_agents=False)}
     for name, node in graph.nodes.items():
         bound, subgraphs = node.bound, node.subgraphs
         if isinstance(bound, ToolNode):
@@ -74,11 +93,11 @@ def _graph(
                     f"When one tool fails, the retry_policy of the node {name} would run the others again. Remove it, "
                     "and retry each tool by itself: wrap(graph, tools={'search': becalm.step(retry=becalm.Retry())})."
                 )
-            bound = gated(bound, tools)
-        elif (model := model_to_record(bound)) is not None:
+            bound = with_gate(bound, tools)
+        elif (model := model_to_record(bound)) is not None and not is_recorded(model):
             bound = with_model(bound, recorded(model, models))
         elif isinstance(bound, Pregel) and not _is_wrapped(bound):
-            bound = _graph(bound, models, tools, known)
+            bound = _graph(bound, models, tools)
             subgraphs = [bound]
         if name != START:
             nodes[name] = node.copy({"bound": Node(name, bound, tools, known), "subgraphs": subgraphs})
@@ -96,3 +115,12 @@ def _nodes_of(graph: Pregel[Any, Any, Any, Any]) -> Iterator[object]:
             yield from _nodes_of(node.bound)
         else:
             yield node.bound
+
+
+def _tools_of(graph: Pregel[Any, Any, Any, Any], *, sub_agents: bool = True) -> Iterator[BaseTool]:
+    for node in _nodes_of(graph):
+        for tool in node.tools_by_name.values() if isinstance(node, ToolNode) else ():
+            yield tool
+            for inner in _deepagents.sub_agents(tool) if sub_agents else ():
+                if isinstance(inner, Pregel) and not _is_wrapped(inner):
+                    yield from _tools_of(inner, sub_agents=False)

@@ -2,15 +2,19 @@
 
 import copy
 import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
 from becalm.model.errors import BadInput, UsageError
 
 with needs("openai-agents"):
-    from agents import Agent, FunctionTool, Handoff, RunConfig, RunContextWrapper
+    from agents import Agent, FunctionTool, Handoff, RunConfig, RunContextWrapper, RunState
+    from agents.run import AgentRunner
 
     from becalm.integrations._models import ModelOptions, Models
+    from becalm.integrations._nesting import hook, leave_alone, to_gate, tools_of
     from becalm.integrations._openai_agents_models import RecordedModel, model_provider
     from becalm.integrations._openai_agents_tools import check_other, describe, gated, sub_agent
     from becalm.integrations._tools import ToolOptions, Tools, require_pausable
@@ -18,6 +22,8 @@ with needs("openai-agents"):
 __all__ = ["wrap"]
 
 Context = TypeVar("Context")
+
+_MODEL_IN_CONFIG = "RunConfig(model=...) would replace the model that becalm records. Set it on the Agent."
 
 
 def wrap(agent: Agent[Context], *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Agent[Context]:
@@ -29,7 +35,47 @@ def wrap(agent: Agent[Context], *, tools: ToolOptions | None = None, **options: 
         raise BadInput(f"wrap takes an agents.Agent, not {type(agent).__name__}.")
     if isinstance(agent, _Wrapped):
         raise BadInput("This agent is wrapped already. Wrap the original, with all its options at once.")
-    return _Team(agent, Models(options), Tools(tools)).member(agent)
+    models = Models(options)
+    return _Team(agent, models, Tools(tools, models=models)).member(agent)
+
+
+@hook(AgentRunner, "run")
+async def _run(run: Callable[..., Any], runner: Any, /, starting_agent: Any, input: Any, **options: Any) -> Any:
+    agent = _to_run(starting_agent, input, options.get("run_config"))
+    with _applied(agent):
+        return await run(runner, agent, input, **options)
+
+
+@hook(AgentRunner, "run_streamed")
+def _run_streamed(run: Callable[..., Any], runner: Any, /, starting_agent: Any, input: Any, **options: Any) -> Any:
+    agent = _to_run(starting_agent, input, options.get("run_config"))
+    with _applied(agent):
+        return run(runner, agent, input, **options)
+
+
+def _applied(agent: Agent[Any]) -> AbstractContextManager[None]:
+    return agent._team.tools.applied() if isinstance(agent, _Wrapped) else nullcontext()
+
+
+def _to_run(agent: Agent[Any], input: Any, config: Any) -> Agent[Any]:
+    """The agent, wrapped with the options around it if nobody has wrapped it."""
+    if isinstance(agent, _Wrapped):
+        return agent
+    of_client = tools_of(getattr(agent.model, "_client", None))
+    if (scope := to_gate(recorded_model=of_client is not None)) is None:
+        return agent
+    models = (of_client and of_client.models) or scope.models or Models({})
+    try:
+        if isinstance(input, RunState):
+            raise BadInput(f"A RunState would resume {agent.name} unwrapped. Pass its items as the input instead.")
+        if getattr(config, "model", None) is not None:
+            raise BadInput(_MODEL_IN_CONFIG)
+        return _Team(agent, models, Tools(None, models=models)).member(agent)
+    except BadInput:
+        if scope.own is None:
+            raise
+        leave_alone()
+        return agent
 
 
 class _Team:
@@ -38,11 +84,11 @@ class _Team:
     def __init__(self, first: Agent[Any], models: Models, tools: Tools) -> None:
         self.models, self.tools = models, tools
         agents = _reachable(first)
-        own = [tool for agent in agents for tool in agent.tools]
+        own = [tool for agent in _reachable(first, through_tools=True) for tool in agent.tools]
         _check(own)
         self.known = [describe(tool) for tool in own if isinstance(tool, FunctionTool)]
         # An MCP server names its tools only in a run.
-        self.with_servers = [agent.name for agent in agents if agent.mcp_servers]
+        self.with_servers = [agent.name for agent in _reachable(first, through_tools=True) if agent.mcp_servers]
         tools.check(self.known, complete=not self.with_servers)
         # The originals are kept so that their ids stay theirs.
         self._members = {id(agent): (agent, self._clone(agent)) for agent in agents}
@@ -76,7 +122,7 @@ class _Wrapped(Agent[Any]):
         require_pausable("runs an agent")
         team, config = self._team, _run_config()
         if config.model is not None:
-            raise UsageError("RunConfig(model=...) would replace the model that becalm records. Set it on the Agent.")
+            raise UsageError(_MODEL_IN_CONFIG)
         model_provider.set(config.model_provider)
         if not isinstance(self.model, RecordedModel):
             self.model = RecordedModel(self.model, team.models)
@@ -100,14 +146,13 @@ def _check(tools: list[Any]) -> None:
     for tool in tools:
         if not isinstance(tool, FunctionTool):
             check_other(tool)
-        elif not isinstance(sub_agent(tool), _Wrapped | None):
-            raise BadInput(f"The tool {tool.name} runs an agent that is not wrapped. Write wrap(agent).as_tool(...).")
 
 
-def _reachable(first: Agent[Any]) -> list[Agent[Any]]:
+def _reachable(first: Agent[Any], *, through_tools: bool = False) -> list[Agent[Any]]:
     found = [first]
     for agent in found:
-        for each in agent.handoffs:
+        used = [sub_agent(tool) for tool in agent.tools if through_tools and isinstance(tool, FunctionTool)]
+        for each in [*agent.handoffs, *used]:
             target = (each._agent_ref and each._agent_ref()) if isinstance(each, Handoff) else each
             if isinstance(target, Agent) and not isinstance(target, _Wrapped) and all(target is not a for a in found):
                 found.append(target)

@@ -1,6 +1,6 @@
 """pydantic-ai: model requests are steps, tools are effects, and approvals arrive in the review inbox."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar, Unpack
 
@@ -8,11 +8,14 @@ from becalm.integrations._extras import needs
 from becalm.model.errors import BadInput
 
 with needs("pydantic-ai"):
-    from pydantic_ai.agent import AbstractAgent, WrapperAgent
+    from pydantic_ai import direct
+    from pydantic_ai.agent import AbstractAgent, Agent, WrapperAgent
     from pydantic_ai.toolsets import FunctionToolset
 
     from becalm.integrations._models import ModelOptions, Models
+    from becalm.integrations._nesting import hook, to_gate, tools_of
     from becalm.integrations._pydantic_ai_engine import Durability
+    from becalm.integrations._pydantic_ai_models import RecordedModel
     from becalm.integrations._tools import Tool, ToolOptions, Tools, require_pausable
 
 __all__ = ["wrap"]
@@ -32,7 +35,8 @@ def wrap(
         raise BadInput(f"wrap takes a pydantic_ai.Agent, not {type(agent).__name__}.")
     if isinstance(agent, _Wrapped):
         raise BadInput("This agent is wrapped already. Wrap the original, with all its options at once.")
-    gated = Tools(tools)
+    models = Models(options)
+    gated = Tools(tools, models=models)
     toolsets = [toolset for toolset in agent.toolsets if isinstance(toolset, FunctionToolset)]
     known = [
         Tool(name=name, schema=tool.function_schema.json_schema, fn=tool.function)
@@ -42,20 +46,43 @@ def wrap(
     # Other kinds of toolset name their tools only in a run, which is then checked.
     complete = len(toolsets) == len(agent.toolsets)
     gated.check(known, complete=complete)
-    return _Wrapped(agent, Durability(Models(options), gated, known))
+    return _Wrapped(agent, Durability(models, gated, known), gated)
 
 
 class _Wrapped(WrapperAgent[Any, Any]):
-    def __init__(self, agent: AbstractAgent[Any, Any], engine: Durability) -> None:
+    def __init__(self, agent: AbstractAgent[Any, Any], engine: Durability, tools: Tools) -> None:
         super().__init__(agent)
-        self._engine = engine
+        self._engine, self._gate = engine, tools
 
     @asynccontextmanager
     async def iter(self, *args: Any, capabilities: Any = None, **kwargs: Any) -> AsyncGenerator[Any]:
         """Every way of running an agent comes through here."""
         require_pausable("runs an agent")
-        async with self.wrapped.iter(*args, capabilities=[*(capabilities or ()), self._engine], **kwargs) as run:
-            yield run
+        with self._gate.applied():
+            async with self.wrapped.iter(*args, capabilities=[*(capabilities or ()), self._engine], **kwargs) as run:
+                yield run
 
     async def compact_history(self, *args: Any, capabilities: Any = None, **kwargs: Any) -> Any:
         return await super().compact_history(*args, capabilities=[*(capabilities or ()), self._engine], **kwargs)
+
+
+@hook(Agent, "iter", "compact_history")
+def _wrap_nested(start: Callable[..., Any], agent: Agent[Any, Any], /, *args: Any, **kwargs: Any) -> Any:
+    capabilities = list(kwargs.get("capabilities") or ())
+    agent.root_capability.apply(capabilities.append)
+    if not any(isinstance(each, Durability) for each in capabilities):
+        of_client = tools_of(getattr(kwargs.get("model") or agent.model, "client", None))
+        if (scope := to_gate(recorded_model=of_client is not None)) is not None:
+            models = (of_client and of_client.models) or scope.models or Models({})
+            tools = Tools(None, models=models)
+            return getattr(_Wrapped(agent, Durability(models, tools), tools), start.__name__)(*args, **kwargs)
+    return start(agent, *args, **kwargs)
+
+
+@hook(direct, "_prepare_model")
+def _record_direct_request(prepare: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    model, scope = prepare(*args, **kwargs), to_gate()
+    # A step or an effect of the user's own may call a model, and say itself what that cost.
+    if scope is None or scope.own is not None or isinstance(model, RecordedModel):
+        return model
+    return RecordedModel(model, scope.models or Models({}))

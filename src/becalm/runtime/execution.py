@@ -197,7 +197,8 @@ class Execution:
             self.unclaimed.ended(call)
         elif call.spec.kind == "step" and call.inner and not call.inner.counts and call.outcome is not None:
             call.inner = None  # Or the two would wait, in a cycle, for the garbage collector.
-            if not call.frame.id:  # Nothing can ask for it again, and a run may make millions.
+            # Nothing can ask for it again, and a run may make millions. But a reviewer's edit is yet to be read.
+            if not call.frame.id and call.spec.review is None:
                 self.history.records.pop(call.id, None)
         self.parking.stir()
 

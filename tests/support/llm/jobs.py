@@ -1,7 +1,9 @@
 """What an adapter under test is told to build, and the tools that it gives its agent."""
 
 import asyncio
+import importlib
 from dataclasses import dataclass, field, replace
+from unittest.mock import patch
 
 import becalm
 from becalm.integrations import Price
@@ -52,6 +54,12 @@ class Job:
     """Asked in place of the run's input."""
     then_wait: bool = False
     """Park after the answer, so that a new process must replay all of it."""
+    sub_agent: str = "wrapped"
+    """How "delegate" builds its agent: "wrapped" as this one is, "without options", or "unwrapped"."""
+    sub_adapter: str | None = None
+    """The adapter for that agent, if it is another."""
+    unwrapped_in: str | None = None
+    """Run the first agent unwrapped: in the "agent", or in a "step" or an "effect" of the user's own."""
     adapter: object = None
 
     @property
@@ -97,10 +105,21 @@ class Job:
 
         async def delegate(task: str) -> str:
             """Hand a task to another agent."""
-            return await self.adapter.chat(replace(self, stream=False), task)
+            job = replace(self, stream=False, adapter=self.inner_adapter)
+            if self.sub_agent == "unwrapped":
+                return await job.chat_unwrapped(task)
+            return await job.adapter.chat(job if self.sub_agent == "wrapped" else replace(job, declare={}), task)
 
         return [DECORATORS[self.decorate[fn.__name__]](fn) if fn.__name__ in self.decorate else fn
                 for fn in (search, charge, delegate)]  # fmt: skip
+
+    @property
+    def inner_adapter(self):
+        return importlib.import_module(f"support.llm.adapters.{self.sub_adapter}") if self.sub_adapter else self.adapter
+
+    async def chat_unwrapped(self, prompt):
+        with patch.object(self.adapter, "wrap", lambda target, **options: target):
+            return await self.adapter.chat(self, prompt)
 
     async def _use(self, what):
         did("tools", what)
@@ -114,9 +133,17 @@ async def _echo(text):
 
 
 def agent_for(job):
+    job.inner_adapter  # noqa: B018 (an import within a run would block its worker)
+
+    async def chat(prompt):
+        return await (job.chat_unwrapped(prompt) if job.unwrapped_in else job.adapter.chat(job, prompt))
+
+    if job.unwrapped_in in ("step", "effect"):
+        chat = getattr(becalm, job.unwrapped_in)(chat)
+
     @becalm.agent
     async def assistant(prompt: str) -> str:
-        answer = await job.adapter.chat(job, job.prompt or prompt)
+        answer = await chat(job.prompt or prompt)
         if job.then_wait:
             await becalm.receive("go")
         return answer
