@@ -49,8 +49,9 @@ class Order(BaseModel):
 
 
 def find_charge(key: str, customer: str) -> str:
-    for found in payments.v1.charges.list({"customer": customer}).auto_paging_iter():
-        if found.metadata.to_dict().get("becalm_key") == key and found.status != "failed":
+    # A list is up to date. Stripe's search lags, and could miss a payment that was just made.
+    for found in payments.v1.payment_intents.list({"customer": customer}).auto_paging_iter():
+        if found.metadata.to_dict().get("becalm_key") == key and found.status in ("succeeded", "processing"):
             return found.id
     raise becalm.errors.NotHappened
 
@@ -63,9 +64,15 @@ def find_charge(key: str, customer: str) -> str:
 )
 def charge(customer: str, cents: int, what: str) -> str:
     key = becalm.idempotency_key()
-    made = payments.v1.charges.create(
+    saved = payments.v1.payment_methods.list({"customer": customer, "type": "card"}).data
+    if not saved:
+        raise becalm.errors.NotHappened(f"{customer} has no saved card.")
+    made = payments.v1.payment_intents.create(
         {
             "customer": customer,
+            "payment_method": saved[0].id,
+            "confirm": True,
+            "off_session": True,  # A card that asks for the customer raises CardError.
             "amount": cents,
             "currency": "usd",
             "description": what,

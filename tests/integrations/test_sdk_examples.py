@@ -5,7 +5,7 @@ import json
 import pytest
 import stripe
 from support.llm.server import answer, script
-from support.localstripe import KEY, customer_with_a_card, serving_stripe
+from support.localstripe import KEY, customer_with_a_saved_card, serving_stripe
 from support.processes import TESTS, reaches
 
 EXAMPLES = TESTS.parent / "examples"
@@ -39,7 +39,7 @@ def test_the_shop_assistant_killed_mid_charge_leaves_one_charge(cli, fleet, serv
     )
     with serving_stripe(after_charge=lambda: first.kill()) as address:
         payments = stripe.StripeClient(KEY, base_addresses={"api": address})
-        customer = customer_with_a_card(payments)
+        customer = customer_with_a_saved_card(payments)
         cli.env |= {"STRIPE_API_KEY": KEY, "STRIPE_API_BASE": address}
         fleet.set_budget("models", uses="openai", usd=5, per="day")
         fleet.start("shop_assistant", customer, "Two lamps", id="order")
@@ -50,7 +50,8 @@ def test_the_shop_assistant_killed_mid_charge_leaves_one_charge(cli, fleet, serv
 
         cli.work(file=EXAMPLES / "shop_assistant.py")
         [charge] = payments.v1.charges.list({"customer": customer}).data
+        [intent] = payments.v1.payment_intents.list({"customer": customer}).data
     run = fleet.show("order")
-    assert (run.status, run.result["receipt"], charge.amount) == ("done", charge.id, 78_00)
+    assert (run.status, run.result["receipt"], charge.amount) == ("done", intent.id, 78_00)
     assert len(server.requests) == 2
     assert run.usd > 0
