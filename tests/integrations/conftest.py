@@ -3,6 +3,7 @@ from functools import cache
 
 import pytest
 from support.llm.forks import QUIET, fork_server
+from support.llm.requests import Asker
 from support.llm.rig import Rig
 from support.llm.server import serving
 
@@ -46,3 +47,8 @@ def rig(request, forks, url, fleet, server, world, tmp_path):
     print(log.read_text())
     assert "outside any call" not in log.read_text()
     assert "never retrieved" not in log.read_text()
+
+
+@pytest.fixture
+def asker(request, url, fleet, server, world):
+    return Asker(fleet, url, server, *request.param)

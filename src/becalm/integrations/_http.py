@@ -2,32 +2,36 @@
 
 import json
 import platform
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
+from copy import copy as shallow_copy
+from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
-from urllib.parse import urlencode
+from typing import Any, Protocol, TypeVar
 
 import httpx2
 
-from becalm.integrations._conversations import Request, digest, without_files
+from becalm.integrations import _routes
+from becalm.integrations._answers import Answer, StreamError, json_object
+from becalm.integrations._conversations import Request
 from becalm.integrations._meter import Meter, metering
 from becalm.integrations._models import Models
+from becalm.integrations._other_requests import OtherRequests
 from becalm.integrations._prices import provider_at
-from becalm.integrations._sdk_hooks import RETRY_COUNT, gate_retries, without_keys
+from becalm.integrations._routes import Route
+from becalm.integrations._sdk_hooks import RECORDED, gate_retries, without_keys
 from becalm.integrations._streams import Emit, Stream
 from becalm.model.errors import NotHappened
-from becalm.runtime.calls import make_call
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.frames import frame_for
 
+Client = TypeVar("Client")
 Send = Callable[[], Awaitable[httpx2.Response]]
 
 # Others, such as cookies, could hold secrets.
 _KEPT_HEADERS = ("content-type", "request-id", "x-request-id", "retry-after", "x-should-retry", "x-ratelimit-",
                  "anthropic-ratelimit-")  # fmt: skip
-_CREDENTIAL = re.compile(r"key$|secret|password|signature|^(sig|code|(access[-_]?|auth[-_]?|api[-_]?)?token)$", re.I)
-"""Some gateways take their key in the query."""
+_AS_ASKED = "becalm_as_asked"
+"""In the extensions of a request that was made to ask for its usage: the body that the caller gave."""
 
 # An SDK asks this before its first request, and Python starts `uname` for it once. In a run, that would be
 # reported as the agent's own I/O.
@@ -38,23 +42,29 @@ class Wire(Protocol):
     """One provider's format."""
 
     provider: str
+    routes: dict[str, Route]
 
-    def request(self, provider: str, path: str, body: dict[str, Any]) -> Request | None:
-        """What this POST asks of a model, or None if it is not a model call."""
+    def request(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
+        """What this POST asks of a model."""
 
-    def prepare(self, path: str, body: dict[str, Any]) -> "Reader":
-        """Change the body if need be, and return what reads the answer."""
-
-    def is_safe(self, path: str) -> bool:
-        """Whether this POST, which is no model call, can be repeated."""
+    def asking_for_usage(self, route: Route, body: dict[str, Any]) -> dict[str, Any] | None:
+        """The body to send instead, if the answer to this one would not say what it used."""
 
 
-class Reader(Protocol):
-    def whole(self, data: dict[str, Any], meter: Meter) -> None:
-        """Report the usage in an answer."""
+class _ByPath:
+    """Anthropic's wire, which still names its model calls by their paths."""
 
-    def event(self, data: dict[str, Any], meter: Meter) -> bool:
-        """Report the usage in an event of a stream. Returns whether the caller should see the event."""
+    provider, routes = "anthropic", _routes.ANTHROPIC
+
+    def __init__(self, wire: Any) -> None:
+        self._wire = wire
+
+    def request(self, provider: str, route: Route, body: dict[str, Any]) -> Any:
+        asked = self._wire.request(provider, next(path for path in self.routes if self.routes[path] is route), body)
+        return replace(asked, instructions=[asked.setup[0], body.get("system"), body.get("output_config")])
+
+    def asking_for_usage(self, route: Route, body: dict[str, Any]) -> None:
+        """Every answer has it."""
 
 
 class BadStatus(Exception):
@@ -72,15 +82,41 @@ class Refusal(BadStatus, NotHappened):
 class RecordingClient(httpx2.AsyncClient):
     """Sends through the SDK's own client, which keeps its proxy, certificates and pool."""
 
-    def __init__(self, sdk: Any, wire: Wire, models: Models) -> None:
+    def __init__(self, sdk: Any, wire: Any, models: Models) -> None:
+        wire = wire if hasattr(wire, "routes") else _ByPath(wire)
         self._inner: Any = sdk._client._inner if isinstance(sdk._client, RecordingClient) else sdk._client
-        self._wire, self._models = wire, models
+        self._sdk, self._wire, self._models = sdk, wire, models
+        self._others = OtherRequests(wire.provider, models)
         gate_retries(sdk)
         super().__init__(timeout=sdk._client.timeout, transport=httpx2.AsyncBaseTransport(), trust_env=False)
 
+    def serving(self, sdk: Client) -> Client:
+        """A copy of the SDK's client that sends through this one. Its copies are recorded too."""
+        copy = type(sdk).copy  # type: ignore[attr-defined]
+        served = self._sdk = copy(sdk, http_client=self)
+
+        def with_options(**options: Any) -> Any:
+            changed = copy(served, **options)
+            twin = shallow_copy(self)
+            twin._inner = getattr(changed._client, "_inner", changed._client)
+            return twin.serving(changed)
+
+        vars(served)["copy"] = vars(served)["with_options"] = with_options
+        result: Client = served
+        return result
+
     def build_request(self, *args: Any, **kwargs: Any) -> httpx2.Request:
+        """The only place where a request may change: the SDK signs it afterwards."""
         request: httpx2.Request = self._inner.build_request(*args, **kwargs)
-        return request
+        route = self._route(request)
+        if route.kind != "model" or metering.get() is not None or not isinstance(request.stream, httpx2.ByteStream):
+            return request
+        asked = json_object(request.read()) or {}
+        if (body := self._wire.asking_for_usage(route, asked)) is None:
+            return request
+        headers = [(name, value) for name, value in request.headers.multi_items() if name != "content-length"]
+        extensions = {**request.extensions, _AS_ASKED: asked}
+        return type(request)(request.method, request.url, headers=headers, json=body, extensions=extensions)
 
     @property
     def is_closed(self) -> bool:
@@ -95,7 +131,7 @@ class RecordingClient(httpx2.AsyncClient):
             return inner
         await request.aread()
         try:
-            response = await self._record(request, options)
+            response = await self._record(request, partial(self._send, request, options))
         except BadStatus as error:
             response = _response(request, error.answer)
             vars(response)["__cause__"] = error
@@ -106,23 +142,26 @@ class RecordingClient(httpx2.AsyncClient):
             await response.aread()
         return response
 
-    async def _record(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        path, body = request.url.path, _json(request.content)
-        provider = provider_at(str(request.url), self._wire.provider)
-        asked = self._wire.request(provider, path, body) if body and request.method == "POST" else None
-        if body is None or asked is None:
-            send = partial(self._send, request, options)
-            return _response(request, await self._other(request, self._models.uses or provider, send))
-        reader = self._wire.prepare(path, body)
-        send = partial(self._send, _with_body(request, body), options)
-        if not body.get("stream") and not path.endswith("stream"):
-            return _response(request, await self._models.call(asked, partial(_whole, send, reader)))
-        chunks = self._models.stream(asked, partial(_streamed, send, reader))
-        head = await anext(chunks)
-        return httpx2.Response(head["status"], headers=head["headers"], stream=_Body(chunks), request=request)
+    def _route(self, request: httpx2.Request) -> Route:
+        route = _routes.below(self._sdk.base_url.path, request.url.path)
+        return _routes.find(self._wire.routes, request.method, route)
+
+    async def _record(self, request: httpx2.Request, send: Send) -> httpx2.Response:
+        route, provider = self._route(request), provider_at(str(request.url), self._wire.provider)
+        body = request.extensions.get(_AS_ASKED) or json_object(request.content)
+        if route.kind != "model" or not body:
+            return _response(request, await self._others.call(request, route, provider, partial(_whole, send)))
+        asked = self._wire.request(provider, route, body)
+        if not body.get("stream"):
+            return _response(request, await self._models.call(asked, partial(_whole, send)))
+        chunks = self._models.stream(asked, partial(_streamed, send, _AS_ASKED in request.extensions))
+        if (head := await anext(chunks, None)) is None:  # A person settled a doubt with the response.
+            event = f"data: {json.dumps({'type': 'response.completed', 'response': chunks.result})}\n\n"
+            return _response(request, {"status": 200, "headers": {"content-type": "text/event-stream"}, "body": event})
+        return httpx2.Response(head["status"], headers=head["headers"], stream=_Body(chunks, request), request=request)
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        request.headers.pop(RETRY_COUNT, None)  # This retry is a call of its own, and has passed the gate already.
+        request.extensions[RECORDED] = True
         response: httpx2.Response = await self._inner.send(request, stream=True, **options)
         if response.is_error:
             answer = await _answer(response)
@@ -130,81 +169,79 @@ class RecordingClient(httpx2.AsyncClient):
             raise (Refusal if response.is_client_error else BadStatus)(answer)
         return response
 
-    async def _other(self, request: httpx2.Request, uses: str, send: Send) -> dict[str, Any]:
-        """Files, batches and the like."""
-        safe = request.method in ("GET", "HEAD") or self._wire.is_safe(request.url.path)
-        spec = CallSpec(
-            _request,
-            f"{self._wire.provider} {request.method}",
-            "step" if safe else "effect",
-            uses=uses,
-            ignore=frozenset({"send"}),
-            not_happened=(httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout),
-        )
-        boundary = request.headers.get("content-type", "").partition("boundary=")[2].encode()
-        content = request.content.replace(boundary, b"")  # It is drawn at random for each upload.
-        body = without_files(_json(content)) or (f"<file {digest(content)}>" if content else None)
-        query = urlencode([pair for pair in request.url.params.multi_items() if not _CREDENTIAL.search(pair[0])])
-        answer: dict[str, Any] = await make_call(spec, (request.url.path, query, body, send), {})
-        # A person who settles a doubt gives the object that the API would have returned.
-        if not (isinstance(answer, dict) and answer.keys() == {"status", "headers", "body"}):
-            return {"status": 200, "headers": {"content-type": "application/json"}, "body": json.dumps(answer)}
-        return answer
-
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, chunks: Stream) -> None:
-        self._chunks = chunks
+    def __init__(self, chunks: Stream, request: httpx2.Request) -> None:
+        self._chunks, self._request = chunks, request
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._chunks:
-            yield _bytes(chunk)
+        try:
+            async for chunk in self._chunks:
+                yield _bytes(chunk)
+        except StreamError as error:
+            # The SDK gets the event, and raises an error of its own or hands it on. `retry` must find this one.
+            vars(self._request)["__cause__"] = error
+            ex = frame_for("A stream").ex
+            received = ex.made_up.received
+            ex.errors.suspect(error, lambda: ex.made_up.received == received)
+            yield _bytes(vars(error).get("event", ""))
+        finally:
+            self._chunks.has_been_read()
 
     async def aclose(self) -> None:
         await self._chunks.aclose()
+        self._chunks.has_been_read()
 
 
-async def _request(path: str, query: str, body: object, send: Send) -> dict[str, Any]:
-    return await _answer(await send())
-
-
-async def _begin(send: Send, meter: Meter) -> httpx2.Response:
+async def _begin(send: Send, meter: Meter) -> tuple[httpx2.Response, Answer]:
     try:
-        response = await send()
+        return await send(), meter.answer()
     except (httpx2.ReadTimeout, httpx2.ReadError):
         meter.began()
         raise
-    meter.began()
-    return response
 
 
-async def _whole(send: Send, reader: Reader, meter: Meter) -> dict[str, Any]:
-    answer = await _answer(await _begin(send, meter))
-    reader.whole(_json(answer["body"]) or {}, meter)
+async def _whole(send: Send, meter: Meter | None) -> dict[str, Any]:
+    if meter is None:
+        return await _answer(await send())
+    response, reading = await _begin(send, meter)
+    answer = await _answer(response)
+    if _is_stream(response):
+        for _, data in [*reading.events(_bytes(answer["body"])), reading.rest()]:
+            reading.event(data)
+            if reading.error is not None:  # Nothing has been handed on yet, so it is like any other failure.
+                body = _text(without_keys(json.dumps({"error": reading.error}).encode(), response.request))
+                raise BadStatus({"status": 502, "headers": {"content-type": "application/json"}, "body": body})
+    else:
+        reading.whole(json_object(answer["body"]) or {})
     return answer
 
 
-async def _streamed(send: Send, reader: Reader, meter: Meter, emit: Emit) -> None:
-    async with aclosing(await _begin(send, meter)) as response:
+async def _streamed(send: Send, hides_usage: bool, meter: Meter, emit: Emit) -> None:
+    """With `hides_usage`, the caller did not ask for the last chunk, and may not expect one with no choices."""
+    response, reading = await _begin(send, meter)
+    async with aclosing(response):
         emit(_head(response))
-        async for event in _events(response):
-            data = _json("".join(line[5:] for line in event.split("\n") if line.startswith("data:")))
-            if data is None or reader.event(data, meter):
-                emit(event)
+        async for event, data in _events(response, reading):
+            reading.event(data)
+            if reading.error is not None:
+                error = StreamError(_text(without_keys(reading.error.encode(), response.request)))
+                vars(error)["event"] = _text(without_keys(event, response.request))
+                raise error
+            if event and not (hides_usage and data.get("usage") and not data.get("choices")):
+                emit(_text(event))
 
 
-async def _events(response: httpx2.Response) -> AsyncIterator[str]:
-    """Each server-sent event with its blank line. Other formats come as they arrive."""
-    is_sse, rest = "text/event-stream" in response.headers.get("content-type", ""), b""
-    async for data in response.aiter_bytes():
-        if not is_sse:
-            yield _text(data)
-            continue
-        *events, rest = (rest + data).replace(b"\r\n", b"\n").split(b"\n\n")
-        for event in events:
-            yield _text(event + b"\n\n")
-    if rest:
-        yield _text(rest)
+async def _events(response: httpx2.Response, reading: Answer) -> AsyncIterator[tuple[bytes, dict[str, Any]]]:
+    """Each server-sent event and its data. Other formats come as they arrive."""
+    async for content in response.aiter_bytes():
+        for event in reading.events(content) if _is_stream(response) else [(content, {})]:
+            yield event
+    yield reading.rest()
+
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return "text/event-stream" in response.headers.get("content-type", "")
 
 
 async def _answer(response: httpx2.Response) -> dict[str, Any]:
@@ -221,24 +258,12 @@ def _head(response: httpx2.Response) -> dict[str, Any]:
     return {"status": response.status_code, "headers": headers}
 
 
-def _response(request: httpx2.Request, answer: Mapping[str, Any]) -> httpx2.Response:
+def _response(request: httpx2.Request, answer: Any) -> httpx2.Response:
+    # A person who settles a doubt gives the object that the API would have returned.
+    if not (isinstance(answer, Mapping) and answer.keys() == {"status", "headers", "body"}):
+        answer = {"status": 200, "headers": {"content-type": "application/json"}, "body": json.dumps(answer)}
     stream = httpx2.ByteStream(_bytes(answer["body"]))
     return httpx2.Response(answer["status"], headers=answer["headers"], stream=stream, request=request)
-
-
-def _with_body(request: httpx2.Request, body: dict[str, Any]) -> httpx2.Request:
-    if body == _json(request.content):
-        return request
-    headers = [(name, value) for name, value in request.headers.multi_items() if name != "content-length"]
-    return type(request)(request.method, request.url, headers=headers, json=body, extensions=request.extensions)
-
-
-def _json(text: str | bytes) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def _text(data: bytes) -> str:

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from types import CellType, FunctionType
 from typing import Any
 
-from genai_prices import Usage
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage, messages_from_dict
 from langchain_core.messages.ai import add_usage
@@ -16,10 +15,10 @@ from pydantic_core import to_jsonable_python
 from becalm.integrations._conversations import Request
 from becalm.integrations._meter import Meter, metering
 from becalm.integrations._models import Models, warn_of_hosted_tools
-from becalm.integrations._prices import provider_at
+from becalm.integrations._prices import Item, provider_at
 from becalm.integrations._sdk_hooks import gate_retries
 from becalm.integrations._streams import Emit
-from becalm.integrations._usage import chars_in
+from becalm.integrations._usage import chars_in, items_in, mapping, terms_in
 from becalm.model.errors import UsageError
 
 RECORDED = "becalm_recorded"
@@ -149,12 +148,17 @@ def _describe(model: Any, messages: list[BaseMessage], kwargs: dict[str, Any]) -
     gate_retries(client)
     kinds = [tool.get("type") or "function" for tool in kwargs.get("tools") or () if isinstance(tool, dict)]
     warn_of_hosted_tools(kind for kind in kinds if not kind.startswith(_RUN_BY_THE_CALLER))
+    system = [message.content for message in messages if isinstance(message, SystemMessage)]
+    given = {**vars(model), **mapping(getattr(model, "model_kwargs", None)), **kwargs}
     return Request(
         provider=provider_at(str(getattr(client, "base_url", "")), about.get("ls_provider") or "model"),
         model=about.get("ls_model_name") or type(model).__name__,
         conversation=[_said(message) for message in messages if not isinstance(message, SystemMessage)],
-        setup=[[message.content for message in messages if isinstance(message, SystemMessage)], kwargs],
+        setup=[system, kwargs],
+        instructions=[system, getattr(kwargs.get("response_format"), "__name__", kwargs.get("response_format"))],
         max_tokens=about.get("ls_max_tokens"),
+        terms=terms_in(given),
+        changes_state=hasattr(client, "responses") and bool(given.get("conversation") or given.get("background")),
     )
 
 
@@ -174,16 +178,30 @@ def _chars(message: BaseMessage) -> int:
 
 
 def _report(meter: Meter, usage: Any, details: dict[str, Any], *, final: bool) -> None:
-    if usage:
-        # A service tier puts its name before these keys.
-        cached = (usage.get("input_token_details") or {}).items()
-        counts = Usage(
-            input_tokens=usage["input_tokens"],
-            output_tokens=usage["output_tokens"],
-            cache_read_tokens=sum(n or 0 for key, n in cached if key.endswith("cache_read")),
-            cache_write_tokens=sum(n or 0 for key, n in cached if key.endswith(("cache_creation", "_input_tokens"))),
-        )
-        meter.report(counts, details.get("model_name"), final=final)
+    model = details.get("model_name")
+    # Some models pass the provider's own usage along.
+    if (
+        final
+        and (items := items_in({**details, "model": model}, meter.request.provider))
+        and items[0].tokens >= (usage or {}).get("total_tokens", 0)
+    ):
+        meter.report(items)
+    elif usage:
+        inputs, outputs = (usage.get(f"{side}_token_details") or {} for side in ("input", "output"))
+
+        def count(*endings: str) -> int:
+            return sum(n or 0 for key, n in inputs.items() if key.endswith(endings))  # A service tier comes before.
+
+        counts = {
+            "input_tokens": usage["input_tokens"],
+            "output_tokens": usage["output_tokens"],
+            "cache_read_tokens": count("cache_read"),
+            "cache_write_tokens": max(count("cache_creation"), count("_input_tokens")),
+            "cache_write_1h_tokens": count("1h_input_tokens"),
+            "input_audio_tokens": count("audio"),
+            "output_audio_tokens": outputs.get("audio") or 0,
+        }
+        meter.report([Item({unit: n for unit, n in counts.items() if n}, model, terms_in(details))], final=final)
 
 
 def _dumped(generation: ChatGeneration) -> dict[str, Any]:

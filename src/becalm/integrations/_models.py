@@ -6,12 +6,12 @@ from decimal import Decimal
 from functools import cache, partial
 from typing import Any, TypedDict, TypeVar
 
-from genai_prices import Usage
-
-from becalm.integrations._conversations import Request, without_files
+from becalm.integrations._answers import StreamError
+from becalm.integrations._conversations import Request, likeness, without_files
 from becalm.integrations._meter import Meter, metering
-from becalm.integrations._prices import STAND_IN, Price, Prices, at
+from becalm.integrations._prices import Item, Price, Prices
 from becalm.integrations._streams import Emit, Stream
+from becalm.model.errors import NotHappened
 from becalm.model.money import Usd, picos
 from becalm.model.names import check_id
 from becalm.runtime.calls import make_call
@@ -44,50 +44,81 @@ class Models:
             check_id(self.uses, "upstream")
         if self._reserve_usd is not None:
             picos(self._reserve_usd, "reserve_usd")
-        self._specs: dict[tuple[str, str], CallSpec] = {}
+        self._specs: dict[tuple[str, str, bool], CallSpec] = {}
 
     async def call(self, request: Request, send: Callable[[Meter], Awaitable[T]]) -> T:
         """`send` asks the model, tells the meter what that used, and returns a value that can be stored."""
-        arguments = (without_files(request.conversation), request.model, request.setup_digest, request, send)
-        result: T = await make_call(self._spec(request), arguments, {})
+        recorded = (without_files(request.conversation), request.model, request.setup_digest, request.wording)
+        result: T = await make_call(self._spec(request), (*recorded, request, send), {})
         return result
 
     def stream(self, request: Request, send: Callable[[Meter, Emit], Awaitable[Any]]) -> Stream:
         """As `call`, but `send` also emits each chunk as it comes, as plain JSON. Read or close the stream."""
         return Stream(lambda produce: self.call(request, lambda meter: produce(partial(send, meter))))
 
-    def _spec(self, request: Request) -> CallSpec:
-        key = (request.name, self.uses or request.provider)
-        if key not in self._specs:
-            self._specs[key] = CallSpec(
-                self._ask,
-                request.name,
-                "step",
-                uses=key[1],
-                reserve_usd=self._estimate_usd if self._reserve_usd is None else self._reserve_usd,
-                reserve_tokens=lambda request: request.input_tokens + request.output_tokens,
-                ignore=frozenset({"request", "send"}),
-                loose=frozenset({"model", "setup"}),
-            )
-        return self._specs[key]
-
-    async def _ask(
-        self, conversation: Any, model: str, setup: str, request: Request, send: Callable[[Meter], Awaitable[T]]
-    ) -> T:
+    async def metered(self, request: Request, send: Callable[[Meter], Awaitable[T]]) -> T:
+        """Make one attempt, inside its call, and charge what it used."""
         call = enclosing_call("A model call")
-        call.billed_as = f"{request.name} {model}"
+        call.billed_as = f"{request.name} {request.model}"
         meter = Meter(call, request, self._prices)
         token = metering.set(meter)
         try:
-            return await send(meter)
+            result = await send(meter)
+            if meter.stream_error is not None:  # The framework has let it pass.
+                raise StreamError(meter.stream_error)
+            return result
+        except Exception as error:
+            if request.changes_state and meter.refused and not isinstance(error, call.spec.not_happened):
+                raise NotHappened(f"The provider refused the request: {error}") from error
+            raise
         finally:
             meter.charge()
             metering.reset(token)
 
-    def _estimate_usd(self, request: Request) -> Decimal:
-        usage = Usage(input_tokens=request.input_tokens, output_tokens=request.output_tokens)
-        usd = self._prices.cost(usage, [request.model], request.provider)
-        return at(STAND_IN, usage) if usd is None else usd
+    def estimate_usd(self, request: Request) -> Decimal:
+        tokens = Item(
+            {"input_tokens": request.input_tokens, "output_tokens": request.output_tokens}, None, request.terms
+        )
+        costs = (self._prices.cost(item, request.model, request.provider) for item in request.expected or [tokens])
+        return sum((cost.usd for cost in costs), Decimal(0))
+
+    def _spec(self, request: Request) -> CallSpec:
+        key = (request.name, self.uses or request.provider, request.changes_state)
+        if key not in self._specs:
+            self._specs[key] = CallSpec(
+                self._ask,
+                request.name,
+                "effect" if request.changes_state else "step",
+                uses=key[1],
+                reserve_usd=self.estimate_usd if self._reserve_usd is None else self._reserve_usd,
+                reserve_tokens=lambda request: request.input_tokens + request.output_tokens,
+                ignore=frozenset({"request", "send"}),
+                loose=frozenset({"model", "setup", "wording"}),
+                likeness=likeness,
+                not_happened=_refusals() if request.changes_state else (),
+            )
+        return self._specs[key]
+
+    async def _ask(
+        self,
+        conversation: Any,
+        model: str,
+        setup: str,
+        wording: str,
+        request: Request,
+        send: Callable[[Meter], Awaitable[T]],
+    ) -> T:
+        return await self.metered(request, send)
+
+
+def _refusals() -> tuple[type[Exception], ...]:
+    """The errors that show that OpenAI, which alone keeps conversations, did not act."""
+    import httpx2
+    import openai
+
+    names = ("BadRequest", "Authentication", "PermissionDenied", "NotFound", "Conflict", "UnprocessableEntity")
+    refused = (getattr(openai, f"{name}Error") for name in (*names, "RateLimit"))
+    return (*refused, httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 
 def warn_of_hosted_tools(names: Iterable[str]) -> None:

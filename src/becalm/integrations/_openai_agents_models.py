@@ -6,9 +6,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-import genai_prices
 import openai
-from agents import FunctionTool, Model, ModelProvider, ModelResponse, ModelSettings, Usage
+from agents import FunctionTool, Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelSettings, Usage
 from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
@@ -19,7 +18,7 @@ from becalm.integrations._models import Models
 from becalm.integrations._prices import provider_at
 from becalm.integrations._sdk_hooks import gate_retries
 from becalm.integrations._streams import Emit
-from becalm.integrations._usage import chars_in
+from becalm.integrations._usage import chars_in, items_in, terms_in
 
 model_provider: ContextVar[ModelProvider] = ContextVar("becalm_model_provider")
 """The present run's, for an agent that only names its model."""
@@ -57,11 +56,11 @@ class RecordedModel(Model):
             response = await model.get_response(system_instructions, input, model_settings, tools, *rest, **more)
             output, usage = [_plain(item) for item in response.output], to_jsonable_python(response.usage)
             meter.output(chars_in(output))
-            _report(meter, usage, None)
+            meter.report(items_in({"usage": usage, "output": output}, meter.request.provider))
             ids = {"response_id": response.response_id, "request_id": response.request_id}
             return {"output": output, "usage": usage, "raw_usage": response.raw_usage, **ids}
 
-        request = _describe(model, system_instructions, input, model_settings, tools, more)
+        request = _describe(model, system_instructions, input, model_settings, tools, rest, more)
         answer = await self._models.call(request, send)
         output = _Loaded.construct(output=answer.pop("output")).output
         return ModelResponse(output=output, usage=_USAGE.validate_python(answer.pop("usage")), **answer)
@@ -87,10 +86,13 @@ class RecordedModel(Model):
                     meter.output(chars_in(data.get("delta")))
                     if response := data.get("response"):
                         response["tools"] = []  # A hosted MCP tool's definition holds its credentials.
-                        _report(meter, response.get("usage"), response.get("model"))
+                        meter.report(items_in(response, meter.request.provider))
+                    # The runner would raise at this event, and close the stream before its failure is recorded.
+                    if data.get("type") in ("error", "response.error", "response.failed"):
+                        raise ModelBehaviorError(f"The model's stream failed: {(response or data).get('error', data)}")
                     emit(data)
 
-        request = _describe(model, system_instructions, input, model_settings, tools, more)
+        request = _describe(model, system_instructions, input, model_settings, tools, rest, more)
         async with aclosing(self._models.stream(request, send)) as events:
             async for data in events:
                 yield _Loaded.construct(event=data).event
@@ -112,7 +114,13 @@ class RecordedModel(Model):
 
 
 def _describe(
-    model: Any, instructions: str | None, input: Any, settings: ModelSettings, tools: Any, more: dict[str, Any]
+    model: Any,
+    instructions: str | None,
+    input: Any,
+    settings: ModelSettings,
+    tools: Any,
+    rest: Any,
+    more: dict[str, Any],
 ) -> Request:
     client = getattr(model, "_client", None)
     gate_retries(client)
@@ -121,6 +129,7 @@ def _describe(
     said = [{name: value for name, value in item.items() if name != "id"} for item in items if item not in system]
     earlier = [{name: more[name]} for name in ("previous_response_id", "conversation_id") if more.get(name)]
     functions = [(t.name, t.description, t.params_json_schema) for t in tools if isinstance(t, FunctionTool)]
+    output, extra = rest[0] if rest else more.get("output_schema"), settings.extra_args or {}
     name = str(getattr(model, "model", type(model).__name__))
     # Models that are reached through LiteLLM or any-llm have no client, and names such as "anthropic/claude".
     maker, _, name = name.partition("/") if client is None and "/" in name else ("openai", "", name)
@@ -129,20 +138,11 @@ def _describe(
         model=name,
         conversation=earlier + said,
         setup=[instructions, system, functions, more.get("prompt")],
+        instructions=[instructions, system, more.get("prompt"), output and output.name()],
         max_tokens=settings.max_tokens,
+        terms=terms_in(extra),
+        changes_state=bool(more.get("conversation_id") or extra.get("conversation") or extra.get("background")),
     )
-
-
-def _report(meter: Meter, usage: dict[str, Any] | None, model: str | None) -> None:
-    if usage:
-        details = usage.get("input_tokens_details") or {}
-        counts = genai_prices.Usage(
-            input_tokens=usage.get("input_tokens") or 0,
-            output_tokens=usage.get("output_tokens") or 0,
-            cache_read_tokens=details.get("cached_tokens") or 0,
-            cache_write_tokens=details.get("cache_write_tokens") or 0,
-        )
-        meter.report(counts, model)
 
 
 def _plain(value: Any) -> dict[str, Any]:

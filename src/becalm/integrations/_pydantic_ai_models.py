@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from genai_prices import Usage
 from pydantic_ai import RunContext
 from pydantic_ai.durable_exec import JSON_CODEC, durable_unit_scope
 from pydantic_ai.messages import (
@@ -24,10 +25,10 @@ from pydantic_ai.usage import RequestUsage
 from becalm.integrations._conversations import Request
 from becalm.integrations._meter import Meter
 from becalm.integrations._models import Models, warn_of_hosted_tools
-from becalm.integrations._prices import provider_at
+from becalm.integrations._prices import Item, provider_at
 from becalm.integrations._sdk_hooks import gate_retries
 from becalm.integrations._streams import Emit, Stream
-from becalm.integrations._usage import chars_in
+from becalm.integrations._usage import chars_in, terms_in
 
 _SAID = ("part_kind", "tool_name", "args", "content")
 
@@ -72,7 +73,7 @@ class RecordedModel(WrapperModel):
         context = request_context
         request = self._describe(context.messages, context.model_settings, context.model_request_parameters)
         return await self._respond(
-            replace(request, name="compaction"),
+            replace(request, name="compaction", changes_state=False),
             lambda: self.wrapped.compact_messages(context, instructions=instructions),
         )
 
@@ -106,7 +107,7 @@ class RecordedModel(WrapperModel):
                 response = await ask()
             dumped = JSON_CODEC.dump(ModelResponse, response)
             meter.output(chars_in([_said(part) for part in dumped["parts"]]))
-            meter.report(response.usage, response.model_name)
+            meter.report(_used(response))
             return dumped
 
         response: ModelResponse = JSON_CODEC.load(ModelResponse, await self._models.call(request, send))
@@ -117,7 +118,9 @@ class RecordedModel(WrapperModel):
             with durable_unit_scope():
                 return JSON_CODEC.dump(returns, await ask())
 
-        return JSON_CODEC.load(returns, await self._models.call(replace(request, name=name, billed=False), send))
+        return JSON_CODEC.load(
+            returns, await self._models.call(replace(request, name=name, billed=False, changes_state=False), send)
+        )
 
     def _describe(
         self, messages: list[ModelMessage], settings: ModelSettings | None, parameters: ModelRequestParameters
@@ -135,12 +138,16 @@ class RecordedModel(WrapperModel):
             for tool in (*parameters.function_tools, *parameters.output_tools)
         ]
         first = models[0]
+        given: dict[str, Any] = {**(first.settings or {}), **(settings or {})}
         return Request(
             provider=provider_at(first.base_url or "", first.system),
             model=first.model_name,
             conversation=[part for part in parts if part["part_kind"] != "system-prompt"],
             setup=[system, instructions, tools, settings],
+            instructions=[system, instructions, parameters.output_object and parameters.output_object.json_schema],
             max_tokens=(settings or {}).get("max_tokens"),
+            terms=terms_in({name.removeprefix("openai_").removeprefix("anthropic_"): given[name] for name in given}),
+            changes_state=bool(given.get("openai_conversation_id") or given.get("openai_background")),
         )
 
     def _as_sent(
@@ -162,9 +169,9 @@ async def _relay(live: StreamedResponse, meter: Meter, emit: Emit) -> Any:
             meter.output(chars_in(dumped.get("delta")))
             emit(_without_nulls(dumped))
     except BaseException:
-        meter.report(live.usage, live.model_name, final=False)
+        meter.report(_used(live.get()), final=False)
         raise
-    meter.report(live.usage, live.model_name)
+    meter.report(_used(live.get()))
     return JSON_CODEC.dump(ModelResponse, live.get())
 
 
@@ -219,6 +226,15 @@ class _Streamed(StreamedResponse):
     @property
     def timestamp(self) -> datetime:
         return self.response.timestamp
+
+
+def _used(response: ModelResponse) -> list[Item]:
+    counts = vars(Usage.from_raw(response.usage))
+    return [
+        Item(
+            {unit: n for unit, n in counts.items() if n}, response.model_name, terms_in(response.provider_details or {})
+        )
+    ]
 
 
 def _said(part: dict[str, Any]) -> dict[str, Any]:

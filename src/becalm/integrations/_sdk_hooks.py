@@ -1,29 +1,29 @@
 """Hooks on the HTTP client inside an OpenAI or Anthropic client, for what a framework above it never sees."""
 
-import json
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Any
 
-from becalm.integrations._meter import Meter, metering
-from becalm.integrations._usage import report
+from becalm.integrations._answers import Answer, json_object
+from becalm.integrations._meter import metering
 
-RETRY_COUNT = "x-stainless-retry-count"
+RECORDED = "becalm_recorded"
+"""In the extensions of a request that a wrapped client sends. It has passed the gate, and is read there."""
 MIN_KEY_CHARS = 8
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-_FORMATS = {
-    "/chat/completions": ("openai", "chat"),
-    "/responses": ("openai", "responses"),
-    "/v1/messages": ("anthropic", "default"),
-}
+_RETRY_COUNT = "x-stainless-retry-count"
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-amz-security-token")
 
 
 def gate_retries(client: Any) -> None:
     """Make the hidden retries of an OpenAI or Anthropic client pass the gate, and keep its key out of errors.
 
-    The hooks act only inside a model call. Any other object is left alone.
+    Its answers are also read for their usage. The hooks act only inside a model call, and change no request.
+    Any other object is left alone.
     """
-    hooks = getattr(getattr(client, "_client", None), "event_hooks", None)
-    if hooks is not None and hasattr(client._client, "aclose") and _before_request not in hooks["request"]:
+    http = getattr(client, "_client", None)
+    http = getattr(http, "_inner", http)  # A wrapped client sends through another.
+    hooks = getattr(http, "event_hooks", None)
+    if hooks is not None and hasattr(http, "aclose") and _before_request not in hooks["request"]:
         hooks["request"].append(_before_request)
         hooks["response"].append(_after_response)
 
@@ -36,30 +36,40 @@ def without_keys(content: bytes, request: Any) -> bytes:
     return content
 
 
+async def _before_request(request: Any) -> None:
+    if (meter := metering.get()) is not None and RECORDED not in request.extensions:
+        if request.headers.get(_RETRY_COUNT, "0") != "0":
+            await meter.retrying()
+        meter.refused = False
+
+
 async def _after_response(response: Any) -> None:
-    if (meter := metering.get()) is None:
+    if (meter := metering.get()) is None or RECORDED in response.request.extensions:
         return
-    if response.is_success:
-        await _note_usage(response, meter)
-    elif response.is_error:
+    content_type = response.headers.get("content-type", "")
+    if response.is_error:
+        meter.refused = response.is_client_error
         response._content = without_keys(await response.aread(), response.request)
         response.headers.pop("set-cookie", None)  # Frameworks copy the headers into their errors.
+        if meter.request.changes_state and not meter.refused:
+            response.headers["x-should-retry"] = "false"
+    elif response.is_success and response.request.method == "POST":
+        answer = meter.answer()
+        if content_type.startswith("application/json"):
+            answer.whole(json_object(await response.aread()) or {})
+        elif content_type.startswith("text/event-stream"):
+            _read_along(response, answer)
 
 
-async def _note_usage(response: Any, meter: Meter) -> None:
-    """A library that cannot parse an answer raises without its usage, but the provider bills for it."""
-    wire = next((wire for ending, wire in _FORMATS.items() if response.request.url.path.endswith(ending)), None)
-    if wire is None:
-        return
-    meter.began()
-    if response.headers.get("content-type", "").startswith("application/json"):
-        content = await response.aread()
-        with suppress(ValueError):
-            if isinstance(data := json.loads(content), dict):
-                report(meter, *wire, data)
+def _read_along(response: Any, answer: Answer) -> None:
+    read = response.aiter_bytes
 
+    async def aiter_bytes(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        async with aclosing(read(*args, **kwargs)) as chunks:
+            async for chunk in chunks:
+                for _, data in answer.events(chunk):
+                    answer.event(data)
+                yield chunk
+        answer.event(answer.rest()[1])
 
-async def _before_request(request: Any) -> None:
-    meter = metering.get()
-    if meter is not None and request.headers.get(RETRY_COUNT, "0") != "0":
-        await meter.retrying()
+    response.aiter_bytes = aiter_bytes

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Self
 
+from becalm.runtime.frames import frame_for
 from becalm.runtime.helpers import enclosing_call
 from becalm.runtime.previews import Preview
 
@@ -20,6 +21,8 @@ class Stream:
 
     def __init__(self, make_call: Callable[[Callable[[Producer], Awaitable[Any]]], Awaitable[Any]]) -> None:
         """`make_call` makes the step, whose body must return what the function that it is given returns."""
+        self._frame = frame_for("A model's stream")
+        self._rereading = self._frame.ex.replay.rereading
         self._chunks: list[Any] = []
         self._read = 0
         self._news = asyncio.Event()
@@ -69,6 +72,10 @@ class Stream:
             await asyncio.wait([self._task])
         self._closed = True
 
+    def has_been_read(self) -> None:
+        """The agent's own code has had all that it will of the stream. A framework may hold chunks back for longer."""
+        self._rereading.get(self._frame, set()).discard(self)
+
     async def _receive(self, make_call: Callable[[Callable[[Producer], Awaitable[Any]]], Awaitable[Any]]) -> None:
         try:
             recorded = await make_call(self._produce)
@@ -76,18 +83,25 @@ class Stream:
             self._error = error
             self._chunks = vars(error).pop("becalm_chunks", None) or self._chunks
         else:
+            if not (isinstance(recorded, dict) and recorded.keys() == {"chunks", "result"}):
+                recorded = {"chunks": [], "result": recorded}  # A person gave it, to settle a doubt.
             self._chunks, self.result = recorded["chunks"], recorded["result"]
+        if self._preview is None:
+            self._rereading.setdefault(self._frame, set()).add(self)
 
     async def _produce(self, producer: Producer) -> dict[str, Any]:
         """The step's body."""
         call = enclosing_call("A stream")
         self._chunks, result = [], None
         preview = self._preview = Preview(call)
+        self._rereading.pop(self._frame, None)
         try:
             with suppress(_Closed):
                 result = await self._until_closed(producer)
         except Exception as error:
             vars(error)["becalm_chunks"] = self._chunks
+            if call.spec.kind == "effect":  # It is in doubt, and whatever settles that will bring other chunks.
+                preview.spoil()
             raise
         finally:
             if call.interrupted and not call.abandoned:

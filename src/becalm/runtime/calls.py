@@ -5,7 +5,7 @@ from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, NoReturn
 
 from becalm.journal import codec
 from becalm.journal.codec import Tree
@@ -20,6 +20,7 @@ from becalm.runtime.leaving import Ending
 from becalm.runtime.order import order_of
 from becalm.runtime.passes import passing
 from becalm.runtime.specs import CallSpec
+from becalm.runtime.twins import MISPLACED, digest_of
 
 YIELD_EVERY = 2000
 """A long replay lets the worker's other runs have a turn this often."""
@@ -56,7 +57,10 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
 
 async def _made(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Entry]:
     ex = frame.ex
-    call, record = _identify(frame, spec, arguments)
+    try:
+        call, record = _identify(frame, spec, arguments)
+    except Refused as error:
+        await _refuse(frame, MISPLACED, error)
     if frame.call is not None:
         call.earlier = ex.unclaimed.running_as(call.id)
     if record is None or record.outcome is None or call.earlier or not ex.replay.hand_over_now(frame, record):
@@ -101,7 +105,7 @@ def _enter(frame: Frame, spec: CallSpec) -> None:
 
 
 def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Record | None]:
-    digest = sha256(f"{frame.id} {spec.name} ".encode() + arguments.canonical).hexdigest()[:20]
+    digest = digest_of(frame, arguments)
     nth = frame.nths.get(spec.name, 0)
     frame.nths[spec.name] = nth + 1
     while True:
@@ -111,8 +115,14 @@ def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call,
         if id not in frame.asked:  # Otherwise a call with changed arguments stands in its place.
             break
     replay = frame.ex.replay
-    record = replay.twin(frame, digest, count, arguments) if spec.loose else None
-    record = record or frame.ex.history.records.get(id) or replay.stand_in(frame, arguments, nth)
+    records = frame.ex.history.records
+    record = replay.twins.match(frame, digest, count, arguments) if spec.loose else records.get(id)
+    record = record or replay.stand_in(frame, arguments, nth)
+    if record is None and spec.loose:
+        while id in records or id in frame.asked:  # Those are its twins'.
+            count += 1
+            id = f"{digest}-{count}"
+        frame.asked.add(id)
     if record is not None:
         id = record.id
         frame.asked.add(id)
@@ -124,6 +134,7 @@ async def _outcome(call: Call, record: Record | None) -> Entry:
     ex, frame = call.ex, call.frame
     call.future, call.asker = ex.loop.create_future(), asyncio.current_task(ex.loop)
     frame.calls[call] = None
+    is_new = record is None or record.outcome is None
     if record is None or record.outcome is None or call.earlier:
         start(call)
     elif frame.call is None and not ex.replay.finished:
@@ -131,7 +142,10 @@ async def _outcome(call: Call, record: Record | None) -> Entry:
     else:
         order_of(frame).replay(call, record.outcome, record.position)
     try:
-        return await call.future
+        outcome = await call.future
+        if ex.replay.rereading and is_new:
+            ex.replay.rereading.pop(frame, None)
+        return outcome
     except asyncio.CancelledError:
         frame.setbacks += 1
         abandon.by_agent(call)
@@ -216,22 +230,21 @@ async def _change_again(call: Call, changes: Tree, objects: carried.Carried) -> 
     try:
         objects.apply(await _decoded(call, changes), made_here=call.changes is not None)
     except Refused as error:
-        await _refuse(call, f"what {call.spec.name} changed cannot be changed again", error)
+        await _refuse(call.frame, f"what {call.spec.name} changed cannot be changed again", error)
 
 
 async def _decoded(call: Call, tree: Tree) -> Any:
     try:
         return codec.decode(call.ex.history.parts.unpack(tree), call.arguments.result_context())
     except Refused as error:
-        await _refuse(call, f"the recorded result of {call.spec.name} cannot be loaded", error)
+        await _refuse(call.frame, f"the recorded result of {call.spec.name} cannot be loaded", error)
 
 
-async def _refuse(call: Call, because: str, error: Refused) -> None:
-    """Never returns."""
-    ex = call.ex
+async def _refuse(frame: Frame, because: str, error: Refused) -> NoReturn:
+    ex = frame.ex
     ex.refuse(f"Run {ex.run.id} was not resumed: {because}. {error}")
-    if call.frame.in_effect:
-        raise error
-    for outer in call.frame.enclosing():
-        abandon.interrupt(outer)
-    await ex.loop.create_future()
+    if not frame.in_effect:
+        for outer in frame.enclosing():
+            abandon.interrupt(outer)
+        await ex.loop.create_future()
+    raise error

@@ -47,7 +47,8 @@ def spend(*, usd: Usd | None = None, tokens: int | None = None) -> None:
 
 def replaying() -> bool:
     """Whether this code has run before and is being handed recorded outcomes. For logs, never for decisions."""
-    return frame_for("becalm.replaying()").ex.replay.replaying
+    frame = frame_for("becalm.replaying()")
+    return frame.ex.replay.repeats(frame)
 
 
 def continue_as_new(*args: object) -> NoReturn:

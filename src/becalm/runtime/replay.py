@@ -12,13 +12,13 @@ from becalm.runtime import calls
 from becalm.runtime.arguments import Arguments
 from becalm.runtime.frames import Call, Frame, settle
 from becalm.runtime.mismatch import explain
+from becalm.runtime.twins import Twins
 
 if TYPE_CHECKING:
     from becalm.runtime.execution import Execution
 
 POLL_S = 0.005
 MAX_GUESSED_TIMERS = 1000
-MAX_TWINS = 64
 # How long a stalled replay is given: when the cause is plain, when a branch waits for something that
 # becalm cannot see, and when nothing suggests that the code has changed (a lock that another run holds).
 PLAIN_GRACE_S, BRANCH_GRACE_S, BLIND_GRACE_S = 0.05, 5.0, 300.0
@@ -33,6 +33,9 @@ class Replay:
         self.unasked = {id: record for id, record in history.records.items() if not record.parent and record.required}
         self.waiting: dict[Record, Call] = {}
         """Calls that the code has asked for, whose recorded outcome has not had its turn."""
+        self.twins = Twins(ex)
+        self.rereading: dict[Frame, set[object]] = {}
+        """Recorded streams that a frame's code may still be reading, until something new reaches that code."""
         self.finished = False
         self.validated: asyncio.Future[None] = ex.loop.create_future()
         self._early: set[Record] = set()
@@ -41,6 +44,10 @@ class Replay:
     @property
     def replaying(self) -> bool:
         return not self.finished and bool(self.unasked or self.waiting)
+
+    def repeats(self, frame: Frame) -> bool:
+        """Whether this code is being handed what it has had before. A stream's chunks come after its outcome."""
+        return self.replaying or bool(self.rereading.get(frame))
 
     def hand_over_now(self, frame: Frame, record: Record) -> bool:
         """Whether the outcome can be returned at once, because no other branch could come between."""
@@ -77,19 +84,6 @@ class Replay:
         compared = {name: tree for name, tree in recorded.items() if name not in ignore}
         return compared.keys() != recorded.keys() and codec.canonical(compared) == codec.canonical(arguments.trees)
 
-    def twin(self, frame: Frame, digest: str, count: int, arguments: Arguments) -> Record | None:
-        """Of the recorded calls that differ only in loose arguments, the first in which those are the same too.
-
-        Threads can make parallel branches ask in another order than they did.
-        """
-        history, loose = self._ex.history, arguments.spec.loose
-        for id in (f"{digest}-{number}" for number in range(count + MAX_TWINS)):
-            if (record := history.records.get(id)) is not None and id not in frame.asked:
-                args = history.parts.unpack({name: record.args.get(name) for name in loose})
-                if all(args[name] == arguments.trees.get(name) for name in loose):
-                    return record
-        return None
-
     async def run(self) -> str | None:
         """Returns why the checkpoint is refused, or None once the code has asked for every recorded call."""
         top = self._ex.top
@@ -98,8 +92,11 @@ class Replay:
             if self._advance():
                 continue
             if not self._events and not self.unasked:
-                self.finished = True
-                return None
+                if (refusal := self.twins.refusal()) is None:
+                    self.finished = True
+                elif await self._may_yet_go_on():
+                    continue
+                return refusal
             if await self._unstall():
                 continue
             if not self.rewinding:
@@ -157,6 +154,15 @@ class Replay:
         if ex.ending is not None and not ex.top.tasks:
             return False
         return self._guess_timer() or await self._stirs_within(self._grace_s(bool(wanted)))
+
+    async def _may_yet_go_on(self) -> bool:
+        """Whether the code, which has had every outcome, is still on its way to a pending call."""
+        top = self._ex.top
+        if top.threads:
+            await asyncio.sleep(POLL_S)
+            return True
+        at_rest = (top.calls or self._ex.ending is not None) and not top.tasks
+        return self._guess_timer() or await self._stirs_within(PLAIN_GRACE_S if at_rest else BRANCH_GRACE_S)
 
     def _guess_timer(self) -> bool:
         """A deploy may have added a sleep, or changed a timeout that the journal says fired."""

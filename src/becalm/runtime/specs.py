@@ -32,6 +32,8 @@ class CallSpec:
     keep: bool = False
     loose: frozenset[str] = frozenset()
     """Parameters that are recorded but may change. They only tell apart calls that are otherwise the same."""
+    likeness: Callable[[Any, Any], float] | None = None
+    """How alike two calls' loose arguments are, from 0 to 1. More than 1 if what matters of them is the same."""
     idempotent_s: float | None = None
     not_happened: tuple[type[BaseException], ...] = ()
     reconcile: Callable[..., Any] | None = None

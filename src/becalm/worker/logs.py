@@ -31,7 +31,7 @@ def stamp_records() -> None:
         record.becalm_agent = frame and frame.ex.run.agent
         record.becalm_call = call and call.spec.name
         record.becalm_call_id = call and call.id
-        record.becalm_replaying = frame and frame.ex.replay.replaying
+        record.becalm_replaying = frame and frame.ex.replay.repeats(frame)
         if frame is not None and frame.call is not None:
             _mask(record, mask_of(frame.call))
         return record

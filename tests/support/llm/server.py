@@ -4,10 +4,11 @@ The script is the user's prompt: see `script`. Once its calls are made, the mode
 """
 
 import json
+import re
 import threading
 from collections import defaultdict
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.llm.wires import BY_PATH, Answer
@@ -32,9 +33,14 @@ class Fault:
     mid_stream: object = None
     """Called once the first word is sent. The connection is cut if it returns True."""
     running_totals: bool = False
+    fields: dict = field(default_factory=dict)
+    """In place of the answer's own, such as its `usage`."""
+    error_event: bool = False
+    """End the stream with an error, once the first word is sent."""
+    hang_up: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class Logged:
     name: str
     turn: int
@@ -56,6 +62,11 @@ class ModelServer(ThreadingHTTPServer):
         """Anthropic's tool runner sends only what is new since the last answer."""
         self.plans = {}
         """Scripts for prompts in plain words."""
+        self.numbered = False
+        """End each answer with the number of its request."""
+        self.replies = defaultdict(list)
+        """By path, for the next requests that are no model calls: a status, and JSON or the text of a stream."""
+        self.admits = lambda method, path, headers, content: True
 
     def turns(self, name="main"):
         """The turn of each request that has come."""
@@ -77,6 +88,14 @@ def serving():
             server.shutdown()
 
 
+def _failing(events, failure):
+    for name, data in events:
+        yield name, data
+        if f'"{OPENING[0]}"' in json.dumps(data):
+            break
+    yield failure
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -93,7 +112,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         content = self.rfile.read(int(self.headers["content-length"]))
-        if (wire := BY_PATH.get(self.path.partition("?")[0])) is None:
+        if not self.server.admits(self.command, self.path, self.headers, content):
+            return self._send({"error": {"message": "The signature does not match."}}, 403)
+        path = re.sub(r"^/openai(/deployments/[^/]+)?", "/v1", self.path.partition("?")[0])  # Azure's.
+        if (wire := BY_PATH.get(path)) is None:
             return self._other()
         body, server = json.loads(content), self.server
         if earlier := (body.get("thread") or {}).get("previous_message_id"):
@@ -107,26 +129,34 @@ class _Handler(BaseHTTPRequestHandler):
         server.requests.append(request)
         server.on_request(request)
         fault = server.faults[turn].pop(0) if server.faults[turn] else Fault()
+        if fault.hang_up:
+            self.close_connection = True
+            return None
         if fault.status is not None:
             key = self.headers["authorization"] or self.headers["x-api-key"]
             return self._send({"error": {"type": "api_error", "message": f"Not now, {key}"}}, fault.status)
         calls = plan["turns"][turn] if turn < len(plan["turns"]) else []
         words = [] if calls else [*OPENING, *filter(None, [" | ".join(results)])]
         words = [json.dumps(plan["object"])] if "response_format" in body and "object" in plan else words
-        reply = Answer(body["model"], words, calls, fault.running_totals)
+        words += [f"#{server.requests.index(request)}"] if server.numbered and words else []
+        reply = Answer(body["model"], words, calls, fault.running_totals, fault.fields)
         server.threads[f"msg_{reply.id}"] = body.get("messages")
         if body.get("stream"):
-            return self._stream(wire.events(reply, body), request, fault)
+            events = wire.events(reply, body)
+            return self._stream(_failing(events, wire.failure(reply)) if fault.error_event else events, request, fault)
         request.finished = True
         return self._send(wire.whole(reply))
 
     def _other(self):
         self.server.others.append(f"{self.command} {self.path}")
-        self._send({"id": f"object-{len(self.server.others)}", "object": "list", "data": []})
+        if replies := self.server.replies[self.path.partition("?")[0]]:
+            return self._send(*reversed(replies.pop(0)))
+        return self._send({"id": f"object-{len(self.server.others)}", "object": "list", "data": []})
 
     def _send(self, data, status=200):
-        content = json.dumps(data).encode()
-        self._begin(status, {"content-type": "application/json", "content-length": len(content)})
+        kind, content = ("text/event-stream", data) if isinstance(data, str) else ("application/json", json.dumps(data))
+        content = content.encode()
+        self._begin(status, {"content-type": kind, "content-length": len(content)})
         self.wfile.write(content)
 
     def _stream(self, events, request, fault):
@@ -140,7 +170,7 @@ class _Handler(BaseHTTPRequestHandler):
                     self.close_connection = True
                     return
                 fault.mid_stream = None
-        request.finished = fault.mid_stream is None
+        request.finished = fault.mid_stream is None and not fault.error_event
         self.wfile.write(b"0\r\n\r\n")
 
     def _begin(self, status, headers):

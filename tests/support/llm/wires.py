@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 FRESH, CACHED, OUTPUT = 60, 40, 20
 """The tokens that every answer reports."""
@@ -15,6 +15,8 @@ class Answer:
     words: list[str]
     calls: list[tuple[str, dict]]
     running_totals: bool = False
+    fields: dict = field(default_factory=dict)
+    """In place of the answer's own, such as its `usage`. An `output` comes before its own."""
 
     def __post_init__(self):
         self.id = uuid.uuid4().hex
@@ -46,13 +48,14 @@ class Chat:
         ]
 
     def head(self, answer, kind):
-        return {"id": f"chatcmpl-{answer.id}", "object": kind, "created": 1767225600, "model": answer.model}
+        head = {"id": f"chatcmpl-{answer.id}", "object": kind, "created": 1767225600, "model": answer.model}
+        return head | {name: value for name, value in answer.fields.items() if name != "usage"}
 
     def whole(self, answer):
         message = {"role": "assistant", "content": answer.text or None}
         message |= {"tool_calls": self.calls(answer)} if answer.calls else {}
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if answer.calls else "stop"}
-        return self.head(answer, "chat.completion") | {"choices": [choice], "usage": self.usage()}
+        return self.head(answer, "chat.completion") | {"choices": [choice], "usage": self.usage()} | answer.fields
 
     def events(self, answer, body):
         """Pairs of an event's name and its data."""
@@ -65,8 +68,12 @@ class Chat:
         reason = "tool_calls" if answer.calls else "stop"
         yield None, head | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
         if (body.get("stream_options") or {}).get("include_usage"):
-            yield None, head | {"choices": [], "usage": self.usage()}
+            yield None, head | {"choices": [], "usage": self.usage()} | answer.fields
         yield None, "[DONE]"
+
+    def failure(self, answer):
+        """The event that ends a stream which has gone wrong."""
+        return None, {"error": {"type": "server_error", "message": "Overloaded"}}
 
 
 class Responses:
@@ -89,7 +96,6 @@ class Responses:
             "created_at": 1767225600,
             "model": answer.model,
             "status": "completed",
-            "output": [item | {"status": "completed"} for item in calls or [message]],
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
@@ -100,7 +106,16 @@ class Responses:
                 "output_tokens_details": {"reasoning_tokens": 0},
                 "total_tokens": TOKENS,
             },
+            **answer.fields,
+            "output": [
+                item | {"status": "completed"} for item in answer.fields.get("output", []) + (calls or [message])
+            ],
         }
+
+    def failure(self, answer):
+        failed = {"status": "failed", "output": [], "usage": None}
+        response = self.whole(answer) | failed | {"error": {"code": "server_error", "message": "Overloaded"}}
+        return "response.failed", {"type": "response.failed", "sequence_number": 99, "response": response}
 
     def events(self, answer, body):
         for n, (name, data) in enumerate(self._events(answer)):
@@ -120,7 +135,7 @@ class Responses:
                     yield "output_text.delta", at | {"delta": word, "logprobs": []}
                 yield "output_text.done", at | {"text": answer.text, "logprobs": []}
                 yield "content_part.done", at | {"part": item["content"][0]}
-            else:
+            elif item["type"] == "function_call":
                 yield "function_call_arguments.delta", at | {"delta": item["arguments"]}
                 yield "function_call_arguments.done", at | {"arguments": item["arguments"], "name": item["name"]}
             yield "output_item.done", {"output_index": n, "item": item}
@@ -152,7 +167,11 @@ class Anthropic:
                 "cache_creation_input_tokens": 0,
                 "output_tokens": OUTPUT,
             },
+            **answer.fields,
         }
+
+    def failure(self, answer):
+        return "error", {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
 
     def events(self, answer, body):
         for name, data in self._events(answer):
@@ -160,7 +179,11 @@ class Anthropic:
 
     def _events(self, answer):
         whole = self.whole(answer)
-        begun = {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+        late = {
+            name: n for name, n in whole["usage"].items() if name in ("output_tokens", "iterations", "server_tool_use")
+        }
+        early = {name: n for name, n in whole["usage"].items() if name not in late}
+        begun = {"content": [], "stop_reason": None, "usage": early | {"output_tokens": 1}}
         yield "message_start", {"message": whole | begun}
         for n, block in enumerate(whole["content"]):
             if block["type"] == "text":
@@ -176,7 +199,7 @@ class Anthropic:
             yield "content_block_stop", {"index": n}
         if answer.running_totals:
             yield "message_delta", {"delta": {"stop_reason": None}, "usage": {"output_tokens": OUTPUT - 5}}
-        yield "message_delta", {"delta": {"stop_reason": whole["stop_reason"]}, "usage": {"output_tokens": OUTPUT}}
+        yield "message_delta", {"delta": {"stop_reason": whole["stop_reason"]}, "usage": late}
         yield "message_stop", {}
 
 
