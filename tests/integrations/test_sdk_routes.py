@@ -13,6 +13,9 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from langchain_anthropic import ChatAnthropic
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 from openai.providers import bedrock
 from pydantic_ai.models.openai import OpenAIResponsesModel
@@ -88,6 +91,15 @@ def test_anthropics_uploads_are_effects_and_its_reads_are_steps(deploy, server):
     server.replies["/v1/models"], server.replies["/v1/files"] = [FAILED], [FAILED]
     deploy(code, "in_doubt")
     assert [each.partition("?")[0] for each in server.others] == ["GET /v1/models"] * 2 + ["POST /v1/files"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [lambda gpt: gpt.files.delete("f"), lambda _, claude: claude.messages.batches.delete("b")],
+    ids=["openai", "anthropic"],
+)
+def test_a_deletion_is_an_effect(deploy, code):
+    assert [call.kind for call in deploy(code).timeline] == ["effect"]
 
 
 def test_a_model_call_is_known_under_another_base_url_and_on_azure(deploy, server):
@@ -330,3 +342,23 @@ def test_no_fault_in_pricing_loses_an_answer(deploy, fleet, monkeypatch):
     fleet.set_budget("models", all=True, usd=100)
     run = deploy(code)
     assert (run.result, run.usd > 0, run.spend["model gpt-4o"].estimated) == (answer(), True, 1)
+
+
+@pytest.mark.parametrize("how", ["whole", "streamed", "without the SDK"])
+def test_one_hour_cache_writes_and_searches_are_charged_through_langchain(deploy, server, how):
+    written = {"ephemeral_1h_input_tokens": 500_000, "ephemeral_5m_input_tokens": 0}
+    usage = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 500_000, "cache_creation": written}
+    usage["server_tool_use"] = {"web_search_requests": 10, "web_fetch_requests": 0}
+    server.faults[0] = [Fault(fields={"usage": usage})]
+
+    async def code():
+        model = ChatAnthropic(model="claude-haiku-4-5", base_url=server.url, api_key=KEY, max_tokens=50)
+        if how == "without the SDK":
+            said = AIMessage("Hello", response_metadata={"usage": usage, "model_name": "claude-haiku-4-5"})
+            model = GenericFakeChatModel(messages=iter([said]))
+        model = langgraph.wrap(model)
+        return (
+            [chunk async for chunk in model.astream(script())] if how == "streamed" else await model.ainvoke(script())
+        )
+
+    assert deploy(code).usd == Decimal("1.1")

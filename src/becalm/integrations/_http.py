@@ -5,7 +5,6 @@ import platform
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from copy import copy as shallow_copy
-from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -51,22 +50,6 @@ class Wire(Protocol):
         """The body to send instead, if the answer to this one would not say what it used."""
 
 
-class _ByPath:
-    """Anthropic's wire, which still names its model calls by their paths."""
-
-    provider, routes = "anthropic", _routes.ANTHROPIC
-
-    def __init__(self, wire: Any) -> None:
-        self._wire = wire
-
-    def request(self, provider: str, route: Route, body: dict[str, Any]) -> Any:
-        asked = self._wire.request(provider, next(path for path in self.routes if self.routes[path] is route), body)
-        return replace(asked, instructions=[asked.setup[0], body.get("system"), body.get("output_config")])
-
-    def asking_for_usage(self, route: Route, body: dict[str, Any]) -> None:
-        """Every answer has it."""
-
-
 class BadStatus(Exception):
     """Recorded as an error, so that tripwires count it and `retry` sends the request again."""
 
@@ -82,8 +65,7 @@ class Refusal(BadStatus, NotHappened):
 class RecordingClient(httpx2.AsyncClient):
     """Sends through the SDK's own client, which keeps its proxy, certificates and pool."""
 
-    def __init__(self, sdk: Any, wire: Any, models: Models) -> None:
-        wire = wire if hasattr(wire, "routes") else _ByPath(wire)
+    def __init__(self, sdk: Any, wire: Wire, models: Models) -> None:
         self._inner: Any = sdk._client._inner if isinstance(sdk._client, RecordingClient) else sdk._client
         self._sdk, self._wire, self._models = sdk, wire, models
         self._others = OtherRequests(wire.provider, models)

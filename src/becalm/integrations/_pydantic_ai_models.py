@@ -139,6 +139,7 @@ class RecordedModel(WrapperModel):
         ]
         first = models[0]
         given: dict[str, Any] = {**(first.settings or {}), **(settings or {})}
+        polls = bool(dumped) and dumped[-1].get("state") == "suspended"  # It asks after a response that has begun.
         return Request(
             provider=provider_at(first.base_url or "", first.system),
             model=first.model_name,
@@ -147,7 +148,7 @@ class RecordedModel(WrapperModel):
             instructions=[system, instructions, parameters.output_object and parameters.output_object.json_schema],
             max_tokens=(settings or {}).get("max_tokens"),
             terms=terms_in({name.removeprefix("openai_").removeprefix("anthropic_"): given[name] for name in given}),
-            changes_state=bool(given.get("openai_conversation_id") or given.get("openai_background")),
+            changes_state=not polls and bool(given.get("openai_conversation_id") or given.get("openai_background")),
         )
 
     def _as_sent(

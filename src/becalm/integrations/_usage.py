@@ -138,7 +138,3 @@ def _number(value: Any, path: str) -> float | None:
 
 def _name(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
-
-
-def report(meter: Any, provider: str, flavor: str, data: dict[str, Any], *, final: bool = True) -> None:
-    meter.report(items_in(data, provider), final=final)

@@ -9,13 +9,13 @@ with needs("anthropic"):
     import anthropic
     import httpx2
 
+    from becalm.integrations import _routes
     from becalm.integrations._anthropic_runners import Runner, gate_runners
     from becalm.integrations._conversations import Request
     from becalm.integrations._http import RecordingClient
-    from becalm.integrations._meter import Meter
     from becalm.integrations._models import ModelOptions, Models, warn_of_hosted_tools
     from becalm.integrations._tools import ToolOptions, Tools
-    from becalm.integrations._usage import chars_in, report
+    from becalm.integrations._usage import terms_in
 
 __all__ = ["wrap"]
 
@@ -42,7 +42,7 @@ def _wrapped(client: Client, models: Models | None, tools: ToolOptions | None = 
     runner = Runner(gate, tools or ())
     http = _Client(client, _Wire(runner), models)
     vars(http)["becalm_tools"] = gate
-    return runner.attach(client.with_options(http_client=http))
+    return runner.attach(http.serving(client))
 
 
 gate_runners(_wrapped)
@@ -62,14 +62,13 @@ class _Client(RecordingClient):
 
 class _Wire:
     provider = "anthropic"
+    routes = _routes.ANTHROPIC
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
 
-    def request(self, provider: str, path: str, body: dict[str, Any]) -> Request | None:
-        counting = path.endswith("/v1/messages/count_tokens")
-        if not counting and not path.endswith("/v1/messages"):
-            return None
+    def request(self, provider: str, route: _routes.Route, body: dict[str, Any]) -> Request:
+        counting = route.name == "count tokens"
         if self._runner.unused and body.get("tools") and not counting:
             raise UsageError(
                 f"tools names {self._runner.unused[0]!r}, but those options apply only to "
@@ -86,37 +85,15 @@ class _Wire:
             model=str(body.get("model", "unnamed")),
             conversation={"messages": said} | ({"after": earlier} if earlier else {}),
             setup=[system, {name: value for name, value in body.items() if name != "messages"}],
+            instructions=[system, body.get("system"), body.get("output_config")],
             max_tokens=body.get("max_tokens"),
             billed=not counting,
-            name="count tokens" if counting else "model",
+            name=route.name,
+            terms=terms_in(body),
         )
 
-    def prepare(self, path: str, body: dict[str, Any]) -> "_Reader":
-        return _Reader()
-
-    def is_safe(self, path: str) -> bool:
-        return False
-
-
-class _Reader:
-    def __init__(self) -> None:
-        self._message: dict[str, Any] = {"usage": {}}
-
-    def whole(self, data: dict[str, Any], meter: Meter) -> None:
-        meter.output(chars_in(data.get("content")))
-        report(meter, "anthropic", "default", data)
-
-    def event(self, data: dict[str, Any], meter: Meter) -> bool:
-        if data.get("type") == "message_start":
-            self._message = {"usage": {}} | data["message"]
-            report(meter, "anthropic", "default", self._message, final=False)
-        elif data.get("type") == "message_delta":
-            # These are running totals, and leave out what has not changed.
-            self._message["usage"] |= {name: n for name, n in (data.get("usage") or {}).items() if n is not None}
-            report(meter, "anthropic", "default", self._message, final=bool(data["delta"].get("stop_reason")))
-        else:
-            meter.output(chars_in(data.get("delta")))
-        return True
+    def asking_for_usage(self, route: _routes.Route, body: dict[str, Any]) -> None:
+        """Every answer has it."""
 
 
 def _without_cache_marks(message: Any) -> Any:

@@ -110,6 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self._other()
 
+    do_DELETE = do_GET
+
     def do_POST(self):
         content = self.rfile.read(int(self.headers["content-length"]))
         if not self.server.admits(self.command, self.path, self.headers, content):
