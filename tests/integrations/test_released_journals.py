@@ -6,8 +6,7 @@ from contextlib import closing
 
 import pytest
 from support.embedded import work
-from support.llm.parked_by_format_1 import STORE, THREADS, agents
-from support.llm.requests import CASES
+from support.llm.parked_by_format_1 import CASES, STORE, THREADS, agents
 from support.llm.server import answer
 
 import becalm

@@ -1,4 +1,4 @@
-"""Agents whose runs the release with store format 1 parked, for test_released_journals.py.
+"""Agents whose runs the release with store format 1 parked, for tests/integrations/test_released_journals.py.
 
 Run by that release, with tests/ on the path, this writes the store. Never write it with a later one.
 """
@@ -20,12 +20,16 @@ from becalm.integrations.openai import wrap
 from support.embedded import work
 from support.llm.forks import QUIET
 from support.llm.jobs import API_KEY, MODELS, Job
-from support.llm.requests import CASES
 from support.llm.server import script, serving
 
 STORE = Path(__file__).with_name("parked-format-1.db.gz")
 THREADS = Path(__file__).with_name("parked-format-1.json")
 """What the server remembered of the conversations that Anthropic's tool runner keeps there."""
+CASES = [
+    *((adapter, wire) for adapter in ("openai", "openai_agents", "langgraph") for wire in ("chat", "responses")),
+    *(("pydantic_ai", wire) for wire in MODELS),
+    ("anthropic", "anthropic"),
+]
 TURNS = (("search", {"query": "lamp"}), ("charge", {"cents": 50}))
 
 
