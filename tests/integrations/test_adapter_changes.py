@@ -2,8 +2,10 @@
 
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import agents
+import pydantic
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
@@ -195,3 +197,86 @@ def test_an_agent_as_a_tool_is_in_the_runs_usage_once_after_a_park(job, through_
 
     run = through_a_park(code)
     assert run.result == [4, 4, run.tokens]
+
+
+@dataclass
+class Ticket:
+    subject: str = "none"
+    replies: list = field(default_factory=list)
+
+    def close(self):
+        self.replies.append("closed")
+
+
+class Form(pydantic.BaseModel, extra="allow"):
+    pass
+
+
+@dataclass
+class Desk:
+    tickets: list
+    by_name: dict
+    settings: dict
+    form: Form = field(default_factory=Form)
+    current: Ticket | None = None
+    done: list = field(default_factory=list)
+
+    @cached_property
+    def key(self):
+        return API_KEY
+
+
+def close_current(desk):
+    desk.current.close()
+
+
+DESK_WORK = {
+    "choose from a dict": [lambda desk: setattr(desk, "current", desk.by_name["lamp"]), close_current],
+    "choose from a list": [lambda desk: setattr(desk, "current", desk.tickets[1]), close_current],
+    "choose another": [
+        lambda desk: setattr(desk, "current", desk.by_name["lamp"]),
+        lambda desk: (close_current(desk), setattr(desk, "current", desk.tickets[0])),
+        close_current,
+    ],
+    "make one that can be closed": [lambda desk: setattr(desk, "current", Ticket("new")), close_current],
+    "put one in two lists": [lambda desk: desk.done.append(desk.tickets[0]), lambda desk: desk.done[0].close()],
+    "reorder": [
+        lambda desk: setattr(desk, "current", desk.by_name["lamp"]),
+        lambda desk: desk.done.extend([Ticket("new"), desk.current]),
+        lambda desk: desk.done.reverse(),
+        close_current,
+    ],
+    "change a member and add one": [lambda desk: (desk.tickets[0].close(), desk.tickets.append(Ticket("new")))],
+    "replace a default": [lambda desk: setattr(desk, "settings", {"language": "fr"})],
+    "add to a model": [lambda desk: setattr(desk.form, "colour", "red")],
+    "fill a cache": [lambda desk: desk.key],
+}
+
+
+@pytest.mark.parametrize("what", DESK_WORK)
+def test_a_replay_leaves_the_objects_as_the_tools_left_them(what, job, through_a_park, tmp_path):
+    """The last piece of work comes after the park."""
+    pieces = [*DESK_WORK[what], *([lambda desk: None] if len(DESK_WORK[what]) == 1 else [])]
+
+    def new_desk():
+        held = [Ticket("first"), Ticket("second")], {"lamp": Ticket("lamp")}, {"language": "en"}
+        return Desk(*held), [*held[0], *held[1].values(), held[2]]
+
+    async def pick(ctx: pydantic_ai.RunContext[Desk], nth: int) -> None:
+        pieces[nth](ctx.deps)
+
+    async def pay(ctx: pydantic_ai.RunContext[Desk]) -> None:
+        pieces[-1](ctx.deps)
+
+    async def code():
+        agent = wrap_pydantic.wrap(pydantic_ai.Agent(with_pydantic.model_for(job), tools=[pick, pay]), tools=REVIEWED)
+        desk, held = new_desk()
+        await agent.run(paying_after(*(("pick", {"nth": nth}) for nth in range(len(pieces) - 1))), deps=desk)
+        return repr((desk, held))
+
+    expected = new_desk()
+    for piece in pieces:
+        piece(expected[0])
+    run = through_a_park(code)
+    assert run.result == repr(expected), run.error or run.because
+    assert not any(API_KEY.encode() in file.read_bytes() for file in tmp_path.glob("fleet.db*") if file.is_file())

@@ -2,8 +2,12 @@
 
 import copy
 import dataclasses
+import inspect
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, reduce
 from sys import modules
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -15,6 +19,8 @@ from becalm.runtime.stacks import is_library
 
 MAX_MEMBERS = 10_000
 """Of a larger list, set or dict only the length is watched."""
+MAX_INDEXED = 1_000
+"""A longer list is watched as a whole."""
 
 _SCALARS = (str, int, float, bytes, type(None))
 _SEQUENCES = (list, set, deque, bytearray)
@@ -25,8 +31,10 @@ Path = tuple[str | int, ...]
 class _Seen(NamedTuple):
     value: object
     contents: list[object]
-    """For a value whose parts have no names: all that is in it, at any depth."""
-    length: int
+    """For a list, its members. For a value whose parts have no names, all that is in it, at any depth."""
+    keys: Collection[Any] = ()
+    home: Path | None = None
+    """Where this very object is watched, if that is elsewhere."""
 
 
 class Usage(NamedTuple):
@@ -46,21 +54,38 @@ class Changes:
         self._objects, self._usage = dict(objects), usage
 
     def snapshot(self) -> tuple[dict[Path, _Seen], object]:
-        return _state(self._objects), self._usage and copy.deepcopy(self._usage.copy)
+        return _state(self._objects, {}), self._usage and copy.deepcopy(self._usage.copy)
 
     def changes_since(self, snapshot: tuple[dict[Path, _Seen], object]) -> dict[str, Any]:
-        (before, used), after = snapshot, _state(self._objects)
-        replaced: set[Path] = set()
-        changes: dict[str, Any] = {"set": [], "grown": []}
+        before, used = snapshot
+        after = _state(self._objects, before)
+        changes: dict[str, Any] = {"set": [], "filled": [], "grown": [], "deleted": [], "shared": []}
+        kept: dict[Path, Path] = {(): ()}  # What a replay will have too, and where it was watched before.
+        copied: set[Path] = set()
         for path, now in after.items():  # A holder comes before what it holds.
-            if path[:-1] in replaced:
-                replaced.add(path)
-            elif path not in before or not _same(before[path], now):
-                replaced.add(path)
+            if path[:-1] not in kept or (path[:-1] in copied and (*kept[path[:-1]], path[-1]) not in before):
+                copied.update([path] if path[:-1] in copied else ())
+                continue
+            was = before.get(earlier := (*kept[path[:-1]], path[-1]))
+            if was is None or not _same([was.value], [now.value]):
                 if not _is_connection(now.value):
-                    changes["grown" if _has_grown(before.get(path), now) else "set"].append([list(path), now.value])
-        kept = after.keys() - replaced
-        changes["deleted"] = [list(path) for path in before if path not in after and path[:-1] in kept]
+                    copied.add(path)
+                    changes["set"] += [] if now.home else [[list(path), now.value]]
+                continue
+            was = before[earlier := was.home or earlier]
+            if now.home or _same(was.contents, now.contents):
+                changes["deleted"] += [[*path, key] for key in was.keys if key not in now.keys and not now.home]
+            elif isinstance(now.value, list) and (start := _grown_from(was, now)) is not None:
+                copied.add(path)
+                changes["grown"].append([list(path), start, now.value[start:]])
+            else:
+                copied.add(path)
+                changes["filled"].append([list(path), now.value])
+                continue
+            kept[path] = earlier
+        changes["shared"] = [
+            [list(path), list(now.home)] for path, now in after.items() if now.home and copied & {path, now.home}
+        ]
         changes["usage"] = self._usage and self._usage.since(used)
         return {name: value for name, value in changes.items() if value}
 
@@ -69,43 +94,59 @@ class Changes:
             self._usage.add(changes["usage"])
         if made_here:
             return
-        # A list that is as long already has outlived the execution, and may have other runs' items by now.
-        grown = [(path, value) for path, value in changes.get("grown", ()) if not self._is_as_long(path, value)]
-        for path, value in (*changes.get("set", ()), *grown):
-            _set(self._holder(path), path[-1], value)
+        for path, value in changes.get("set", ()):
+            _set(self._at(path[:-1]), path[-1], value)
+        for path, value in changes.get("filled", ()):
+            _fill(self._at(path), value)
+        for path, start, added in changes.get("grown", ()):
+            # A list that is as long already has outlived the execution, and may have other runs' items by now.
+            if len(present := self._at(path)) < start + len(added):
+                present[start:] = added
         for path in changes.get("deleted", ()):
-            _delete(self._holder(path), path[-1])
+            _delete(self._at(path[:-1]), path[-1])
+        for path, home in changes.get("shared", ()):
+            with suppress(AttributeError, ValueError):  # A frozen holder keeps its copy.
+                _set(self._at(path[:-1]), path[-1], self._at(home))
 
-    def _is_as_long(self, path: list[Any], value: list[object]) -> bool:
-        present = _get(self._holder(path), path[-1])
-        return isinstance(present, list) and len(present) >= len(value)
-
-    def _holder(self, path: list[Any]) -> Any:
-        holder: Any = self._objects
-        for key in path[:-1]:
-            if (holder := _get(holder, key)) is None:
+    def _at(self, path: list[Any]) -> Any:
+        found: Any = self._objects
+        for key in path:
+            if (found := _get(found, key)) is None:
                 raise Refused(f"A tool changed {'.'.join(map(str, path))}, and the code no longer has {key}.")
-        return holder
+        return found
 
 
-def _state(objects: dict[str, object]) -> dict[Path, _Seen]:
+def _state(objects: dict[str, object], before: dict[Path, _Seen]) -> dict[Path, _Seen]:
+    """An object that is held twice is watched where it was `before`, if it is still there."""
     state: dict[Path, _Seen] = {}
-    entered: set[int] = set()
-    waiting: deque[tuple[Path, object]] = deque([((name,), value) for name, value in objects.items()])
+    homes = {
+        id(seen.value): path
+        for path, seen in before.items()
+        if (seen.keys or seen.contents) and reduce(_get, path, objects) is seen.value
+    }
+    waiting: deque[tuple[Path, Any]] = deque([((name,), value) for name, value in objects.items()])
     while waiting:
         path, value = waiting.popleft()
-        parts = None if id(value) in entered else _named_parts(value, private=len(path) == 1)
-        contents = _contents(value) if parts is None and id(value) not in entered else []
-        state[path] = _Seen(value, contents, len(value) if isinstance(value, list) else 0)
-        if parts is not None:
-            entered.add(id(value))
-            waiting.extend(((*path, key), part) for key, part in parts.items())
+        if (home := homes.get(id(value), path)) != path:
+            state[path] = _Seen(value, [], home=home)
+            continue
+        parts = _named_parts(value, private=len(path) == 1)
+        if isinstance(value, list | tuple) and len(value) <= MAX_INDEXED:
+            state[path] = _Seen(value, list(value) if isinstance(value, list) else [])
+            parts = {index: part for index, part in enumerate(value) if not isinstance(part, _SCALARS)}
+        elif parts is None:
+            state[path] = _Seen(value, _contents(value) if isinstance(value, (*_SEQUENCES, dict)) else [])
+        else:
+            state[path] = _Seen(value, [], parts.keys())
+        if isinstance(value, (*_SEQUENCES, dict)) or (parts is not None and not isinstance(value, tuple)):
+            homes[id(value)] = path
+        waiting.extend(((*path, key), part) for key, part in (parts or {}).items())
     return state
 
 
 def _named_parts(value: Any, *, private: bool = False) -> dict[Any, object] | None:
     """None for a value that is watched as a whole. A library's object is a client, and only its identity counts."""
-    if isinstance(value, (*_SCALARS, *_SEQUENCES, tuple, type)) or callable(value):
+    if isinstance(value, (*_SCALARS, *_SEQUENCES, tuple, type, Enum)) or callable(value):
         return None
     if isinstance(value, dict):
         return dict(value) if len(value) <= MAX_MEMBERS and all(type(key) in (str, int) for key in value) else None
@@ -114,6 +155,10 @@ def _named_parts(value: Any, *, private: bool = False) -> dict[Any, object] | No
     names = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
     declared = bool(names) or isinstance(value, BaseModel | SimpleNamespace)
     names += [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    if isinstance(value, BaseModel):
+        names += [*(value.model_extra or ()), *(value.__private_attributes__ if private else ())]
+    # A cache is filled again at the next need, often with a key or a client.
+    names = [name for name in names if not isinstance(inspect.getattr_static(type(value), name, None), cached_property)]
     # The private attributes of a client of the user's own are its connections and tokens.
     shown = (name for name in names if not name.startswith("__") and (private or declared or name[0] != "_"))
     return {name: getattr(value, name) for name in shown if hasattr(value, name)}
@@ -121,12 +166,21 @@ def _named_parts(value: Any, *, private: bool = False) -> dict[Any, object] | No
 
 def _is_users(value: object) -> bool:
     """Agents may be installed as a package, and a script's classes have no file."""
-    is_data = dataclasses.is_dataclass(value) or isinstance(value, BaseModel | SimpleNamespace)
-    return (is_data and not _is_connection(value)) or type(value).__module__ == "__main__"
+    return (_is_data(value) and not _can_close(value)) or type(value).__module__ == "__main__"
+
+
+def _is_data(value: object) -> bool:
+    return dataclasses.is_dataclass(value) or isinstance(value, BaseModel | SimpleNamespace)
 
 
 def _is_connection(value: object) -> bool:
-    """One that a tool opens at its first need is opened again at the next."""
+    """One that a tool opens at its first need is opened again at the next. A ticket can be closed too."""
+    if _is_data(value) and not hasattr(value, "__aexit__"):
+        return _can_close(value) and any(_can_close(part) and not _is_data(part) for part in _contents(value))
+    return _can_close(value)
+
+
+def _can_close(value: object) -> bool:
     return any(callable(getattr(type(value), name, None)) for name in ("close", "aclose", "__aexit__"))
 
 
@@ -144,32 +198,39 @@ def _contents(value: object) -> list[object]:
     return found
 
 
-def _same(before: _Seen, after: _Seen) -> bool:
-    ones, others = [before.value, *before.contents], [after.value, *after.contents]
+def _same(ones: list[object], others: list[object]) -> bool:
     return len(ones) == len(others) and all(
         one is other or (isinstance(one, _SCALARS) and type(one) is type(other) and one == other)
         for one, other in zip(ones, others, strict=True)
     )
 
 
-def _has_grown(before: _Seen | None, now: _Seen) -> bool:
-    return before is not None and before.value is now.value and before.length < now.length
+def _grown_from(was: _Seen, now: _Seen) -> int | None:
+    """For a list that is longer than it was: the index from which it is new."""
+    if isinstance(now.value, list) and len(now.value) > MAX_INDEXED:
+        return 0 if len(now.contents) > len(was.contents) else None
+    return len(was.contents) if _same(was.contents, now.contents[: len(was.contents)]) else None
 
 
 def _get(holder: Any, key: Any) -> Any:
-    return holder.get(key) if isinstance(holder, dict) else getattr(holder, key, None)
+    if isinstance(holder, dict):
+        return holder.get(key)
+    if isinstance(key, int):
+        return holder[key] if isinstance(holder, list | tuple) and key < len(holder) else None
+    return getattr(holder, key, None)
 
 
 def _set(holder: Any, key: Any, value: Any) -> None:
-    """A list, set or dict is filled anew, because other code may hold it too."""
-    present = _get(holder, key)
-    if type(present) is type(value) and isinstance(present, (*_SEQUENCES, dict)):
-        present.clear()
-        getattr(present, "update" if isinstance(present, set | dict) else "extend")(value)
-    elif isinstance(holder, dict):
+    if isinstance(holder, dict | list):
         holder[key] = value
-    else:
+    elif not isinstance(holder, tuple):
         setattr(holder, key, value)
+
+
+def _fill(present: Any, value: Any) -> None:
+    """In place, because other code may hold the list, set or dict too."""
+    present.clear()
+    getattr(present, "update" if isinstance(present, set | dict) else "extend")(value)
 
 
 def _delete(holder: Any, key: Any) -> None:
