@@ -11,13 +11,16 @@ import agents
 import anthropic
 import fastmcp
 import mcp
+import pydantic
 import pydantic_ai
 import pytest
 from anthropic.lib.tools.mcp import async_mcp_tool
 from fastmcp.client.transports import StdioTransport
 from langchain.agents import create_agent
+from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from pydantic_ai.mcp import MCPToolset
+from support.embedded import work
 from support.faults import heard
 from support.llm import mcp_shop
 from support.llm.adapters import openai_agents as with_agents
@@ -210,3 +213,29 @@ def test_a_librarys_resend_of_a_step_stops_at_a_hold(refund_twice, fleet, world,
     monkeypatch.setattr(mcp.ClientSession, "send_request", pausing)
     run = refund_twice(through_openai_agents, "official", "invalid params", tools={"refund": becalm.step})
     assert (run.status, world.lines("refunds")) == ("paused", ["invalid params"])
+
+
+@pytest.mark.parametrize("library", ["pydantic_ai", "langgraph"])
+def test_a_validation_error_reaches_the_model_only_if_it_is_about_the_arguments(library, fleet, url, server):
+    job, refunds = Job(url, server.url, "chat", "gpt-4o"), []
+    prompt = script(("refund", {"cents": "many"}), ("refund", {"cents": 5}), ("refund", {"cents": 5}))
+
+    async def refund(cents: int) -> int:
+        """Refund the order."""
+        refunds.append(cents)
+        return pydantic.TypeAdapter(int).validate_python("a receipt in a new format")
+
+    @becalm.agent
+    async def assistant():
+        if library == "pydantic_ai":
+            await wrap_pydantic.wrap(pydantic_ai.Agent(with_pydantic.model_for(job), tools=[refund], retries=3)).run(
+                prompt
+            )
+        else:
+            model = ChatOpenAI(model=job.model, base_url=f"{job.server}/v1", api_key=API_KEY)
+            tool = StructuredTool.from_function(coroutine=refund, handle_validation_error=True)
+            await langgraph.wrap(create_agent(model, [tool])).ainvoke({"messages": [("user", prompt)]})
+
+    fleet.start(assistant, id="run")
+    work(url, assistant)
+    assert (fleet.show("run").status, refunds) == ("in_doubt", [5])

@@ -9,6 +9,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
+from langchain_core.tools.base import _handle_validation_error
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_core.utils.pydantic import get_fields
 from langgraph._internal._constants import CONFIG_KEY_SEND
@@ -22,6 +23,7 @@ from becalm.integrations._langgraph_nodes import answering, ask_a_person
 from becalm.integrations._tools import Tool, Tools
 from becalm.runtime.carried import carrying
 from becalm.runtime.decorators import spec_of
+from becalm.runtime.frames import frame_for
 
 running: ContextVar[BaseTool | None] = ContextVar("becalm_running_tool", default=None)
 """The tool that has passed the gate."""
@@ -98,8 +100,10 @@ class _GatedTool:
             asked: Any = call | {"args": call["args"] | given}
             if own:
                 return await self._tool.ainvoke(asked, config)
+            strict = _handling_only_bad_arguments(self._tool) if frame_for(tool.name).in_effect else self._tool
+            running.set(strict)
             try:
-                return _stored(await answering(lambda c: self._tool.ainvoke(asked, c), config, ask_a_person))
+                return _stored(await answering(lambda c: strict.ainvoke(asked, c), config, ask_a_person))
             except ValidationError as error:
                 if error.title != self._tool.get_input_schema().__name__:
                     raise ValueError(str(error)) from None  # The function had begun, so this proves nothing.
@@ -116,6 +120,20 @@ class _GatedTool:
         if outcome.rejection is not None:
             return ToolMessage(outcome.rejection, name=tool.name, tool_call_id=call["id"], status="error")
         return _with_note(_loaded(outcome.result, call), outcome.note)
+
+
+def _handling_only_bad_arguments(tool: BaseTool) -> BaseTool:
+    """`handle_validation_error` also covers what the function raises, perhaps after it has acted."""
+    if not (handling := tool.handle_validation_error):
+        return tool
+
+    def handle(error: Any) -> str:
+        if (error.title if isinstance(error, ValidationError) else error.model.__name__) != name:
+            raise error
+        return _handle_validation_error(error, flag=handling)
+
+    name = tool.get_input_schema().__name__
+    return tool.model_copy(update={"handle_validation_error": handle})
 
 
 def _stored(result: Any) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from pydantic import ValidationError
 from pydantic_ai import RunContext, RunUsage, ToolFailed, ToolReturn
 from pydantic_ai._enqueue import unit_bodies_run_here
 from pydantic_ai.durable_exec import JSON_CODEC, CallToolResult, durable_unit_scope
@@ -55,14 +56,24 @@ class GatedToolset(WrapperToolset[Any]):
         own, counting = spec_of(described.fn) is not None, replace(ctx, usage=copy.copy(ctx.usage))
         changes = Changes({"deps": ctx.deps, "metadata": ctx.metadata}, _usage(counting.usage, ctx.usage))
 
+        escaped: list[ValidationError] = []
+
         async def invoke(given: dict[str, Any], ctx: RunContext[Any]) -> Any:
-            return await self.wrapped.call_tool(name, await arguments.validated(given, ctx), ctx, _untimed(tool))
+            validated = await arguments.validated(given, ctx)
+            try:
+                return await self.wrapped.call_tool(name, validated, ctx, _untimed(tool))
+            except ValidationError as error:
+                escaped.append(error)
+                raise
 
         async def run(given: dict[str, Any]) -> Any:
             if own:
                 return await invoke(given, counting)
             with durable_unit_scope(), self.engine._tool_run_context_scope(counting) as inside:
-                return _stored(await record_tool_call_result(invoke(given, inside)), tool)
+                result = await record_tool_call_result(invoke(given, inside))
+            if escaped and frame_for(name).in_effect:
+                raise escaped.pop()  # pydantic-ai would ask the model to try again, but the function had begun.
+            return _stored(result, tool)
 
         with unit_bodies_run_here() as run_here, carrying(changes):
             outcome = await self.tools.call(described, arguments.recorded, run)
