@@ -11,6 +11,7 @@ from support.llm.wires import TOKENS
 SEARCH, CHARGE, BIG_CHARGE = ("search", {"query": "lamp"}), ("charge", {"cents": 50}), ("charge", {"cents": 500})
 # An MCP server's tools are not ours, and the bare loop of OpenAI's SDK runs none.
 RUN_TOOLS = {name: found["WIRES"][0] for name, found in ADAPTERS.items() if name not in ("mcp", "openai")}
+RUN_TOOLS["_openai_runner"] = "responses"
 every_adapter = pytest.mark.parametrize("rig", RUN_TOOLS.items(), ids=list(RUN_TOOLS), indirect=True)
 
 
@@ -28,9 +29,7 @@ def task(*turns):
     ],
     ids=["unwrapped", "in-a-decorated-tool", "wrapped"],
 )
-def test_a_tools_review_follows_it_into_a_sub_agent(rig, job, request):
-    if "decorate" in job and "openai_runner" in request.node.name:
-        job = job | {"decorate": {}, "declare": {"delegate": "step", "charge": "reviewed"}}
+def test_a_tools_review_follows_it_into_a_sub_agent(rig, job):
     rig.start(task(CHARGE, BIG_CHARGE), **job)
     rig.work("review")
     [review] = rig.fleet.reviews()

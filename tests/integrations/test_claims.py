@@ -12,7 +12,7 @@ PAUSES = """test_a_pause_and_a_new_process_at_every_boundary_repeat_nothing
     test_an_added_request_never_takes_a_recorded_answer test_a_released_run_resumes_with_no_request_sent_again"""
 SPEND = """test_real_usage_is_charged_once_with_cached_tokens_at_their_own_price
     test_a_budget_trips_before_the_request_that_it_has_no_room_for test_a_model_with_no_price_is_reported_and_not_free
-    test_every_usage_field_is_counted_or_has_a_reason_not_to_be"""
+    test_every_usage_field_is_counted_or_has_a_reason_not_to_be test_an_unwrapped_sub_agents_spend_stops_at_the_cap"""
 NEVER_DOUBLED = """test_a_kill_mid_tool_leaves_the_run_in_doubt_until_a_person_says_what_happened
     test_an_unknown_outcome_is_not_handed_to_the_model_to_try_again"""
 REVIEWED = f"{NEVER_DOUBLED} test_a_reviewed_tool_runs_once_it_is_approved"
@@ -20,6 +20,8 @@ APPROVAL = "test_the_frameworks_own_approval_arrives_in_the_inbox"
 TOLD = "test_errors_meant_for_the_model_reach_it"
 BAD_ARGUMENTS = "test_arguments_that_do_not_fit_go_back_to_the_model"
 CHANGES = "test_a_later_tool_sees_what_an_earlier_one_changed_before_a_park"
+NESTED = """test_a_run_parks_inside_a_sub_agent test_a_tools_review_follows_it_into_a_sub_agent
+    test_a_pause_inside_an_unwrapped_sub_agent_repeats_nothing_and_its_tools_keep_their_kind"""
 SIGNED = "test_a_signed_request_reaches_the_server_as_it_was_signed"
 
 # The pages, the promise as their tables word it, and its tests.
@@ -48,8 +50,11 @@ CLAIMS = [
 
     (FRAMEWORKS, "Tools are never doubled, parallel ones included",
      f"{NEVER_DOUBLED} test_a_tool_in_flight_finishes_while_its_sibling_waits_for_review"),
-    ("openai", "Tools are never doubled, and wait for review", REVIEWED),
-    ("anthropic", "The tool runner's tools are never doubled, and wait for review", REVIEWED),
+    ("openai", "Tools are never doubled, and wait for review",
+     f"""{REVIEWED} test_an_undecorated_function_that_openais_runner_runs_is_not_repeated
+     test_a_decision_on_a_function_of_openais_runner_is_told_to_the_model"""),
+    ("anthropic", "The tool runner's tools are never doubled, and wait for review",
+     f"{REVIEWED} test_a_tool_that_is_added_to_anthropics_runner_is_gated"),
     ("anthropic", "`ToolError` reaches the model", TOLD),
     ("mcp", "Tools are never doubled",
      f"{NEVER_DOUBLED} test_a_tool_that_acts_and_then_fails_is_in_doubt_and_is_not_called_again"),
@@ -61,26 +66,27 @@ CLAIMS = [
     ("pydantic_ai", "`requires_approval` and `ApprovalRequired` arrive in the review inbox",
      f"{APPROVAL} test_an_approval_that_a_tool_asks_for_as_it_runs_arrives_in_the_inbox"),
     ("pydantic_ai", "`ModelRetry` and `ToolFailed` reach the model", TOLD),
-    ("pydantic_ai", "A run parks inside a sub-agent", "test_a_run_parks_inside_a_sub_agent"),
+    ("pydantic_ai", "A run parks inside a sub-agent", NESTED),
     ("pydantic_ai", "What a tool changes in `ctx.deps` or `ctx.usage` is there after a resume",
      f"{CHANGES} test_a_delegates_usage_still_counts_towards_the_request_limit_after_a_park"),
 
     ("openai_agents", "`needs_approval` arrives in the review inbox", APPROVAL),
     ("openai_agents", "`failure_error_function` speaks to the model", f"{TOLD} {BAD_ARGUMENTS}"),
     ("openai_agents", "A run parks inside a sub-agent",
-     "test_a_run_parks_inside_a_sub_agent test_an_agent_as_a_tool_is_a_step_without_being_declared"),
+     f"""{NESTED} test_an_agent_as_a_tool_is_a_step_without_being_declared
+     test_a_review_follows_a_tool_to_an_agent_as_a_tool_and_through_a_handoff"""),
     ("openai_agents", "What a tool changes in `ctx.context` or `ctx.usage` is there after a resume",
      f"{CHANGES} test_an_agent_as_a_tool_is_in_the_runs_usage_once_after_a_park"),
 
     ("langgraph", "`interrupt()` arrives in the review inbox",
      "test_parallel_nodes_each_get_their_own_answer test_a_run_parks_inside_a_tool_that_interrupts"),
     ("langgraph", "`HumanInTheLoopMiddleware` arrives in the review inbox",
-     f"{APPROVAL} test_an_edit_is_offered_only_where_the_middleware_allows_it"),
+     f"{APPROVAL} test_an_edit_is_offered_only_where_the_middleware_allows_it"
+     " test_an_edit_is_what_runs_when_the_middleware_asks_for_each_call"),
     ("langgraph", "`ToolException` and bad arguments reach the model", f"{TOLD} {BAD_ARGUMENTS}"),
     ("langgraph", "A run parks inside a subgraph",
-     """test_a_subgraphs_interrupts_are_questions_and_the_calls_before_them_are_not_repeated
-     test_a_node_that_runs_a_graph_and_then_asks_does_not_repeat_that_graphs_calls
-     test_a_run_parks_inside_a_sub_agent"""),
+     f"""test_a_subgraphs_interrupts_are_questions_and_the_calls_before_them_are_not_repeated
+     test_a_node_that_runs_a_graph_and_then_asks_does_not_repeat_that_graphs_calls {NESTED}"""),
     ("langgraph", "An altered checkpoint, or a pending node that has vanished, is refused",
      "test_an_altered_checkpoint_is_refused test_a_pending_node_that_has_vanished_is_refused"),
     ("langgraph", "What a tool changes in `runtime.context` is there after a resume", CHANGES),

@@ -21,9 +21,6 @@ from becalm.integrations._streams import Emit
 from becalm.integrations._usage import chars_in, items_in, mapping, terms_in
 from becalm.model.errors import UsageError
 
-RECORDED = "becalm_recorded"
-"""In a wrapped model's metadata."""
-
 _RUN_BY_THE_CALLER = ("function", "custom", "bash", "computer", "text_editor", "memory", "apply_patch", "local_shell")
 
 
@@ -35,7 +32,7 @@ def recorded(model: BaseChatModel, models: Models) -> BaseChatModel:
     """A copy of the same class, so that `bind_tools` and `with_structured_output` are the provider's own."""
     kind = type(model)
     # A call that is answered from a cache is not recorded, so a replay would differ.
-    update: dict[str, Any] = {"cache": False, "metadata": {**(model.metadata or {}), RECORDED: True}}
+    update: dict[str, Any] = {"cache": False}
     if getattr(model, "stream_usage", False) is None:
         update["stream_usage"] = True
     if kind._stream is BaseChatModel._stream and kind._astream is BaseChatModel._astream:
@@ -48,14 +45,14 @@ def recorded(model: BaseChatModel, models: Models) -> BaseChatModel:
     return clone
 
 
-def model_to_record(node: Any) -> BaseChatModel | None:
-    """The model in `create_agent`'s node, unless it is wrapped. Only the node's closure holds it."""
+def model_in(node: Any) -> BaseChatModel | None:
+    """The model in `create_agent`'s node. Only the node's closure holds it."""
     fn = getattr(node, "afunc", None)
     if not isinstance(fn, FunctionType) or fn.__module__ != "langchain.agents.factory":
         return None
     cell = _cells(fn).get("model")
     model = cell and cell.cell_contents
-    return model if isinstance(model, BaseChatModel) and not is_recorded(model) else None
+    return model if isinstance(model, BaseChatModel) else None
 
 
 def with_model(node: Any, model: BaseChatModel) -> Any:

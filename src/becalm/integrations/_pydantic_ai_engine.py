@@ -23,6 +23,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from becalm.integrations._models import Models
+from becalm.integrations._nesting import within
 from becalm.integrations._pydantic_ai_models import RecordedModel
 from becalm.integrations._pydantic_ai_tools import GatedToolset, describe
 from becalm.integrations._tools import Outcome, Tool, Tools
@@ -161,7 +162,8 @@ class _Backend(JournalCallableOperationBackend[Any]):
 
 
 async def _operation(arguments: object, body: Callable[[], Awaitable[object]]) -> object:
-    return await body()
+    with within(None, {}, in_tool=True):  # A capability may run an agent of its own, as for a summary.
+        return await body()
 
 
 def _identity(cache_key: tuple[object, ...]) -> dict[str, object]:

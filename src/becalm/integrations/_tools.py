@@ -68,6 +68,8 @@ class Tools:
         """`uses` is the upstream of each tool that names none. `models` is for agents that the tools run."""
         hook_libraries()
         self._options, self._uses, self.models = dict(options or {}), uses, models
+        self.unchecked = sorted(self._options)
+        """The names in the options, until tools have been seen to check them against."""
         for name, declare in self._options.items():
             if not callable(declare) or spec_of(declare) is not None:
                 raise BadInput(_not_a_decorator(name))
@@ -85,6 +87,7 @@ class Tools:
                 if spec_of(tool.fn) is not None:
                     raise BadInput(f"The tool {tool.name} is already a becalm call. Set its options on its decorator.")
                 self._spec(tool, _do_nothing)
+        self.unchecked = []
 
     def applied(self) -> AbstractContextManager[None]:
         """Goes around the wrapped agent's own code."""

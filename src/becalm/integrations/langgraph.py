@@ -14,7 +14,7 @@ with needs("langgraph"):
     from langgraph.pregel import Pregel
 
     from becalm.integrations import _deepagents
-    from becalm.integrations._langgraph_models import is_recorded, model_to_record, recorded, with_model
+    from becalm.integrations._langgraph_models import is_recorded, model_in, recorded, with_model
     from becalm.integrations._langgraph_nesting import with_gate
     from becalm.integrations._langgraph_nodes import Node
     from becalm.integrations._langgraph_tools import describe
@@ -50,9 +50,9 @@ def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpa
     else:
         models, shown = (
             Models(options),
-            [model for node in _nodes_of(target) if (model := model_to_record(node)) is not None],
+            [model for node in _nodes_of(target) if (model := model_in(node)) is not None],
         )
-        if options and "model" in target.nodes and not shown:
+        if options and shown and all(map(is_recorded, shown)):
             raise BadInput(f"This graph's model is wrapped already. Give {min(options)} to wrap(model, ...).")
         gate = Tools(tools, models=models)
         gate.check([describe(tool) for tool in _tools_of(target)])
@@ -94,7 +94,7 @@ def _graph(graph: Pregel[Any, Any, Any, Any], models: Models, tools: Tools) -> P
                     "and retry each tool by itself: wrap(graph, tools={'search': becalm.step(retry=becalm.Retry())})."
                 )
             bound = with_gate(bound, tools)
-        elif (model := model_to_record(bound)) is not None and not is_recorded(model):
+        elif (model := model_in(bound)) is not None and not is_recorded(model):
             bound = with_model(bound, recorded(model, models))
         elif isinstance(bound, Pregel) and not _is_wrapped(bound):
             bound = _graph(bound, models, tools)

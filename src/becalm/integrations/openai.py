@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
-from becalm.model.errors import BadInput
+from becalm.model.errors import BadInput, UsageError
 
 with needs("openai"):
     import openai
@@ -13,7 +13,9 @@ with needs("openai"):
     from becalm.integrations._conversations import Request, output_limit
     from becalm.integrations._http import RecordingClient
     from becalm.integrations._models import ModelOptions, Models, warn_of_hosted_tools
+    from becalm.integrations._openai_runners import gate_runners
     from becalm.integrations._prices import Item
+    from becalm.integrations._tools import ToolOptions, Tools
     from becalm.integrations._usage import terms_in
 
 __all__ = ["wrap"]
@@ -31,19 +33,41 @@ _RUN_BY_THE_CALLER = (
 )
 
 
-def wrap(client: Client, **options: Unpack[ModelOptions]) -> Client:
-    """A copy of the client for use inside a `@becalm.agent`. Make the tools that you run steps or effects."""
+def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Client:
+    """A copy of the client for use inside a `@becalm.agent`.
+
+    A function that `AsyncResponsesToolRunner` runs is an effect, unless `tools` has another decorator for its name.
+    """
     if not isinstance(client, openai.AsyncOpenAI):
         raise BadInput(f"wrap takes an openai.AsyncOpenAI, because calls are awaited, not {type(client).__name__}.")
-    return RecordingClient(client, _Wire(), Models(options)).serving(client)
+    return _wrapped(client, Models(options), tools)
+
+
+def _wrapped(client: Client, models: Models | None, tools: ToolOptions | None = None) -> Client:
+    models = models or Models({})
+    gate = Tools(tools, models=models)
+    http = RecordingClient(client, _Wire(gate), models)
+    vars(http)["becalm_tools"] = gate
+    return http.serving(client)
+
+
+gate_runners(_wrapped)
 
 
 class _Wire:
     provider = "openai"
     routes = _routes.OPENAI
 
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
+
     def request(self, provider: str, route: _routes.Route, body: dict[str, Any]) -> Request:
         fields, counting = route.conversation, route.name == "count tokens"
+        if self._tools.unchecked and body.get("tools") and not counting:
+            raise UsageError(
+                f"tools names {self._tools.unchecked[0]!r}, but those options apply only to "
+                "AsyncResponsesToolRunner. In a loop of your own, put the decorator on the function."
+            )
         conversation = {name: _without_instructions(body[name]) for name in fields if name in body}
         instructions = [item for name in fields for item in _items(body.get(name)) if _instructs(item)]
         kinds = (tool.get("type", "function") for tool in _items(body.get("tools")) if isinstance(tool, dict))
