@@ -76,6 +76,30 @@ def test_an_added_request_is_refused_although_the_answer_leads_it_past_the_recor
     assert asker.deploy(moderated).result == "Your message was blocked."
 
 
+@becalm.effect(review=True)
+async def send_reviewed(text):
+    return text
+
+
+@pytest.mark.parametrize("asker", [("openai", "chat")], indirect=True)
+@pytest.mark.parametrize("where", [lambda code: code, becalm.step(name="reply")], ids=["in the agent", "in a step"])
+@pytest.mark.parametrize("then", [send, send_reviewed], ids=["a pause", "a review"])
+@pytest.mark.parametrize("apologises", [False, True])
+def test_an_added_request_may_not_lead_the_code_past_a_pending_call(asker, where, then, apologises):
+    async def moderated():
+        if await asker.ask(MODERATE) != "fine":
+            return await send("Your message was blocked.") if apologises else None
+        return await then(await asker.ask(DRAFT))
+
+    asker.pause_at_request(1 if then is send else None)
+    asker.deploy(where(asking(asker, DRAFT, then=then)), "paused" if then is send else "review")
+    for review in asker.fleet.reviews():
+        asker.fleet.approve(review.id)
+    assert f"the {then.__name__} that was pending" in asker.deploy(where(moderated), "refused").because
+    asker.fleet.retry(RUN)
+    assert asker.deploy(where(asking(asker, "Be brief.", then=then))).result == {"Be brief.": FIRST}
+
+
 @askers()
 def test_a_request_that_is_added_inside_a_step_never_takes_a_recorded_answer(asker):
     def in_a_step(*instructions):

@@ -14,12 +14,13 @@ from becalm.journal.codec import Context, Tree
 from becalm.journal.entries import Entry
 from becalm.journal.masking import Mask, mask_for
 from becalm.model.duration import human
-from becalm.model.errors import Unstorable, UsageError
+from becalm.model.errors import Refused, Unstorable, UsageError
 from becalm.runtime import abandon, carried, spans, subprocesses, unawaited
 from becalm.runtime.arguments import invoke
 from becalm.runtime.frames import Call, Frame, current
 from becalm.runtime.hooks import in_own_thread
 from becalm.runtime.ignored import Watch
+from becalm.runtime.twins import MISPLACED
 
 THREAD_POLL_S = 0.01
 MAX_TRACE = 4000
@@ -58,7 +59,17 @@ async def attempt(call: Call, trees: Mapping[str, Tree]) -> Attempt:
         _note_changes(call, result, objects)
     if call.inner is not None and (call.inner.forgotten or call.inner.unstarted) and not result.interrupted:
         _check_awaits(call, call.inner, result)
+    if call.inner is not None and call.inner.asked and not result.interrupted:
+        _check_loans(call, call.inner, result)
     return result
+
+
+def _check_loans(call: Call, frame: Frame, result: Attempt) -> None:
+    try:
+        call.ex.replay.twins.check_step(frame)
+    except Refused as error:
+        result.interrupted = True  # With no outcome, it runs again once the code is put right.
+        call.ex.refuse(f"Run {call.ex.run.id} was not resumed: {MISPLACED}. {error}")
 
 
 def _note_changes(call: Call, result: Attempt, objects: carried.Carried) -> None:

@@ -40,6 +40,7 @@ class Twins:
     def __init__(self, ex: "Execution") -> None:
         self._ex = ex
         self._lent: dict[Frame, dict[Record, Arguments]] = {}
+        self._went_on: set[Frame] = set()
 
     def match(self, frame: Frame, digest: str, count: int, arguments: Arguments) -> Record | None:
         """The record that is this call's, if any. Raises Refused if another call may have been given its outcome.
@@ -68,19 +69,40 @@ class Twins:
 
     def refusal(self) -> str | None:
         """Why a replay that has asked for every recorded call is still in question."""
-        ex, records = self._ex, self._ex.history.records
-        if not (lent := self._lent.get(ex.top)):
+        ex = self._ex
+        for each in self._pending_after_a_loan(ex.top):
+            if each["call"] not in ex.top.asked and not self._is_asked_again(each):
+                return f"Run {ex.run.id} was not resumed: {MISPLACED}. {self._passed_over(ex.top, each)}"
+        return None
+
+    def check_step(self, frame: Frame, new: CallSpec | None = None) -> None:
+        """Raises Refused if a step makes this new call, or ends, without going on to a call that was pending in it.
+
+        A step is entered after validation, so this is the last chance to tell.
+        """
+        if frame not in self._lent or frame in self._went_on or not (pending := self._pending_after_a_loan(frame)):
             return None
+        for each in pending:
+            if _digest(each["call"]) in frame.counts or (new and new.loose and new.name == each["name"]):
+                return self._went_on.add(frame)
+        raise Refused(self._passed_over(frame, pending[0]))
+
+    def _pending_after_a_loan(self, frame: Frame) -> list[Entry]:
+        """The calls that were pending in this code, if only they can show that it was lent the right outcome."""
+        ex, records = self._ex, self._ex.history.records
+        if not (lent := self._lent.get(frame)):
+            return []
         last = max(lent, key=lambda record: record.position)
         if self._likeness(last, lent[last]) > 1 or last.position > ex.history.park_position:
-            return None
-        if self._borne_out(ex.top, last):
-            return None
-        for each in ex.parked_before:
-            if "parent" not in each and each["call"] not in records and not self._is_asked_again(each):
-                why = f"the code no longer goes on to the {each['name']} that was pending"
-                return f"Run {ex.run.id} was not resumed: {MISPLACED}. {self._explain(last, why)}"
-        return None
+            return []
+        if self._borne_out(frame, last):
+            return []
+        pending = (each for each in ex.parked_before if each.get("parent", "") == frame.id)
+        return [each for each in pending if each["call"] not in records or not records[each["call"]].required]
+
+    def _passed_over(self, frame: Frame, pending: Entry) -> str:
+        last = max(self._lent[frame], key=lambda record: record.position)
+        return self._explain(last, f"the code no longer goes on to the {pending['name']} that was pending")
 
     def _is_asked_again(self, pending: Entry) -> bool:
         """The deploy that edited one prompt may have edited the pending one too."""
