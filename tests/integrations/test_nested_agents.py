@@ -12,6 +12,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from pydantic_ai.capabilities import AbstractCapability, durable_operation
 from pydantic_ai.direct import model_request
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -288,3 +289,22 @@ def test_a_direct_request_that_a_tool_makes_is_counted(run, client):
         return (await wrap_pydantic(pydantic_ai.Agent(chosen, tools=[summarize])).run(script(("summarize", {})))).output
 
     assert run(chat).tokens == 3 * TOKENS
+
+
+def test_an_agent_that_a_capabilitys_operation_runs_is_counted(run, client):
+    chosen = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client))
+
+    class Judge(AbstractCapability):
+        id = "judge"
+
+        async def before_run(self, ctx):
+            await self.judge(ctx)
+
+        @durable_operation(name="judge")
+        async def judge(self, ctx: pydantic_ai.RunContext) -> str:
+            return (await pydantic_ai.Agent(chosen).run(script(name="sub"))).output
+
+    async def chat():
+        return (await wrap_pydantic(pydantic_ai.Agent(chosen, capabilities=[Judge()])).run(script())).output
+
+    assert run(chat).tokens == 2 * TOKENS

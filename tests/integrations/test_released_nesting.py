@@ -1,0 +1,29 @@
+"""Runs that the release with store format 1 parked go on, although more of their code is now gated."""
+
+import gzip
+from contextlib import closing
+
+import pytest
+from support.embedded import work
+from support.llm.nested_by_format_1 import STORE, agents
+
+import becalm
+
+
+@pytest.fixture
+def url(tmp_path):
+    (tmp_path / "fleet.db").write_bytes(gzip.decompress(STORE.read_bytes()))
+    fleet = becalm.Fleet(url := f"sqlite:///{tmp_path}/fleet.db")
+    with closing(fleet._store):
+        fleet.init()
+    return url
+
+
+def test_released_runs_resume_past_what_was_not_gated_then(url, fleet, server, world, tmp_path):
+    fleet.send("only_its_client_wrapped", "go", None)
+    fleet.approve(fleet.reviews()[0].id)
+    work(url, *agents(server, tmp_path))
+    runs = [fleet.show(id) for id in ("only_its_client_wrapped", "deep")]
+    assert [(run.status, run.because) for run in runs] == [("done", None)] * 2
+    assert [(request.name, request.turn) for request in server.requests] == [("deep", 3)]
+    assert world.lines("tools") == ["refund 5"]
