@@ -25,9 +25,10 @@ def task(*turns):
     [
         {"sub_agent": "unwrapped", "declare": {"delegate": "step", "charge": "reviewed"}},
         {"sub_agent": "unwrapped", "declare": {"charge": "reviewed"}, "decorate": {"delegate": "step"}},
+        {"sub_agent": "in a step", "declare": {"delegate": "step", "charge": "reviewed"}},
         {"sub_agent": "without options", "declare": {"delegate": "step", "charge": "reviewed"}},
     ],
-    ids=["unwrapped", "in-a-decorated-tool", "wrapped"],
+    ids=["unwrapped", "in-a-decorated-tool", "in-a-step-below-the-tool", "wrapped"],
 )
 def test_a_tools_review_follows_it_into_a_sub_agent(rig, job):
     rig.start(task(CHARGE, BIG_CHARGE), **job)

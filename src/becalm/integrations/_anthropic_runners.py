@@ -12,7 +12,7 @@ from anthropic.resources.beta.messages import AsyncMessages, Messages
 from pydantic import ValidationError
 
 from becalm.integrations._nesting import hook, to_gate, tools_of
-from becalm.integrations._tools import Tool, Tools, refuse_ungated, require_pausable
+from becalm.integrations._tools import Tool, Tools, any_reviewed, refuse_ungated, require_pausable
 from becalm.model.errors import BadInput
 
 Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
@@ -23,12 +23,15 @@ def gate_runners(wrap: Callable[..., Any]) -> None:
 
     @hook(AsyncMessages, "tool_runner", "thread")
     def _start(start: Callable[..., Any], messages: Any, /, **options: Any) -> Any:
-        if tools_of(messages._client) is not None or (scope := to_gate()) is None:
+        if tools_of(messages._client) is not None:
             return start(messages, **options)
         if options.get("tools"):
             options["tools"] = list(options["tools"])
         runnable = [tool for tool in options.get("tools") or () if not isinstance(tool, dict)]
-        if not runnable or (scope.own is not None and not all(map(_can_gate, runnable))):
+        reviewed = any_reviewed(_describe(tool) for tool in runnable if _can_gate(tool))
+        if (scope := to_gate(reviewed=reviewed)) is None:
+            return start(messages, **options)
+        if not runnable or (scope.own is not None and not reviewed and not all(map(_can_gate, runnable))):
             return start(messages, **options)
         require_pausable("runs an agent")
         return getattr(wrap(messages._client, scope.models).beta.messages, start.__name__)(**options)
@@ -60,6 +63,11 @@ def _can_gate(tool: object) -> bool:
     return isinstance(tool, BetaAsyncFunctionTool | BetaAsyncBuiltinFunctionTool)
 
 
+def _describe(tool: Any) -> Tool:
+    schema, fn = getattr(tool, "input_schema", {}), getattr(tool, "func", None)
+    return Tool(name=tool.name, schema=schema, fn=fn, tells_model=(ToolError,))
+
+
 class Runner:
     """Puts the gate before the tools of the SDK's tool runner, which has no hook for that."""
 
@@ -87,9 +95,7 @@ class _GatedTool(BetaAsyncBuiltinFunctionTool):
                 f"becalm cannot gate a {type(tool).__name__}, so every resume would run it again. "
                 "Give the runner functions marked @anthropic.beta_async_tool."
             )
-        self._tool, self._tools = tool, tools
-        schema, fn = getattr(tool, "input_schema", {}), getattr(tool, "func", None)
-        self.described = Tool(name=tool.name, schema=schema, fn=fn, tells_model=(ToolError,))
+        self._tool, self._tools, self.described = tool, tools, _describe(tool)
 
     def to_dict(self) -> Any:
         return self._tool.to_dict()

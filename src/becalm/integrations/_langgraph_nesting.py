@@ -9,10 +9,10 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
 from becalm.integrations._langgraph_models import is_recorded, recorded
-from becalm.integrations._langgraph_tools import gated, running
+from becalm.integrations._langgraph_tools import describe, gated, running
 from becalm.integrations._models import Models
 from becalm.integrations._nesting import Scope, declared, has_asked_a_model, hook, in_force, to_gate
-from becalm.integrations._tools import Tools
+from becalm.integrations._tools import Tools, any_reviewed
 from becalm.model.errors import UsageError
 from becalm.runtime.decorators import spec_of
 from becalm.runtime.frames import current, frame_for
@@ -67,6 +67,10 @@ def _gate(execute: Callable[..., Any], node: ToolNode, request: Any, /, *rest: A
 
 @hook(BaseTool, "run", "arun")
 def _refuse_ungated(run: Callable[..., Any], tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+    if _skips_its_review(tool) and to_gate(reviewed=True) is not None:
+        raise UsageError(
+            f"The tool {tool.name} has a review, and was about to run without it. Run it with a ToolNode and ainvoke."
+        )
     if _needs_the_gate(tool) and to_gate(recorded_model=True) is not None:
         call = frame_for(tool.name).call
         raise UsageError(
@@ -74,6 +78,12 @@ def _refuse_ungated(run: Callable[..., Any], tool: BaseTool, /, *args: Any, **kw
             "again and no review would apply. Run it with a ToolNode and ainvoke, or inside a @becalm.effect."
         )
     return run(tool, *args, **kwargs)
+
+
+def _skips_its_review(tool: BaseTool) -> bool:
+    if running.get() is tool or declared(tool.name) is None or spec_of(getattr(tool, "coroutine", None)) is not None:
+        return False
+    return any_reviewed([describe(tool)])
 
 
 def _needs_the_gate(tool: BaseTool) -> bool:

@@ -94,15 +94,16 @@ def in_force() -> Scope | None:
     return scope if scope.own is None or scope.own.is_async else None
 
 
-def to_gate(*, recorded_model: bool = False) -> Scope | None:
+def to_gate(*, recorded_model: bool = False, reviewed: bool = False) -> Scope | None:
     """The options for something unwrapped that starts here, or None if the call around it answers for it.
 
     `recorded_model` says that its model's calls are recorded. A run can then park inside a step that runs it.
+    `reviewed` says that a wrap around it wants one of its tools reviewed, which no call between them can answer for.
     """
     frame, scope = current.get(), in_force()
     if frame is None:
         return None
-    if scope is None and (frame.call is None or (recorded_model and not frame.in_effect)):
+    if scope is None and (frame.call is None or reviewed or (recorded_model and not frame.in_effect)):
         scope = Scope(frame, _scope.get().models, _scope.get().declared)
     # What a run of the first release has done unrecorded cannot be recorded now.
     if scope is not None and frame.ex.history.parked_in_format_1 and not patched("becalm-nested-calls"):

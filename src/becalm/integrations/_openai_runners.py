@@ -22,7 +22,7 @@ from openai.lib.responses_tool_runner import (
 from pydantic import BaseModel
 
 from becalm.integrations._nesting import hook, to_gate, tools_of
-from becalm.integrations._tools import Tool, Tools, refuse_ungated, require_pausable
+from becalm.integrations._tools import Tool, Tools, any_reviewed, refuse_ungated, require_pausable
 from becalm.model.errors import BadInput, UsageError
 from becalm.runtime.decorators import spec_of
 
@@ -33,7 +33,8 @@ def gate_runners(wrap: Callable[..., Any]) -> None:
     @hook(AsyncResponsesToolRunner, "iterate")
     def _iterate(iterate: Callable[..., Any], runner: Any, /, client: Any, *args: Any, **kwargs: Any) -> Any:
         tools = tools_of(client)
-        scope = to_gate(recorded_model=tools is not None)
+        reviewed = any_reviewed(map(_describe, runner._functions.values()))
+        scope = to_gate(recorded_model=tools is not None, reviewed=reviewed)
         if runner.browser is not None or runner.computer is not None:
             refuse_ungated("a tool runner's browser and computer actions", client)
             return iterate(runner, client, *args, **kwargs)

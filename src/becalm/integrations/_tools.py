@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -155,6 +155,15 @@ class Tools:
         if spec.kind == "effect":
             spec = replace(spec, not_happened=(*spec.not_happened, *tool.tells_model))
         return spec
+
+
+def any_reviewed(tools: Iterable[Tool]) -> bool:
+    """Whether a wrap around this code declares a review for one of these tools, and the code is not inside it."""
+    if (frame := current.get()) is None:
+        return False
+    passed = {call.spec.name for call in frame.enclosing()}
+    named = (tool for tool in tools if declared(tool.name) is not None and tool.name not in passed)
+    return any(Tools(None)._spec(tool, _do_nothing).review is not None for tool in named)
 
 
 def require_pausable(what: str) -> None:

@@ -19,8 +19,8 @@ with needs("langgraph"):
     from becalm.integrations._langgraph_nodes import Node
     from becalm.integrations._langgraph_tools import describe
     from becalm.integrations._models import ModelOptions, Models
-    from becalm.integrations._nesting import hook, in_force, leave_alone, to_gate
-    from becalm.integrations._tools import ToolOptions, Tools
+    from becalm.integrations._nesting import declared, hook, in_force, leave_alone, to_gate
+    from becalm.integrations._tools import ToolOptions, Tools, any_reviewed
 
 __all__ = ["wrap"]
 
@@ -64,11 +64,14 @@ def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpa
 @hook(Pregel, "astream")
 def _wrap_nested(astream: Callable[..., Any], graph: Pregel[Any, Any, Any, Any], /, *args: Any, **kwargs: Any) -> Any:
     """Every awaited run of a graph comes through here."""
-    if in_force() is not None and not _is_wrapped(graph) and (scope := to_gate()) is not None:
+    if _is_wrapped(graph):
+        return astream(graph, *args, **kwargs)
+    reviewed = any_reviewed(describe(tool) for tool in _tools_of(graph) if declared(tool.name))
+    if (reviewed or in_force() is not None) and (scope := to_gate(reviewed=reviewed)) is not None:
         try:
             graph = _graph(graph, scope.models or Models({}), Tools(None))
         except BadInput:
-            if scope.own is None:
+            if scope.own is None or reviewed:
                 raise
             leave_alone()
     return astream(graph, *args, **kwargs)

@@ -17,7 +17,7 @@ with needs("openai-agents"):
     from becalm.integrations._nesting import hook, leave_alone, to_gate, tools_of
     from becalm.integrations._openai_agents_models import RecordedModel, model_provider
     from becalm.integrations._openai_agents_tools import check_other, describe, gated, sub_agent
-    from becalm.integrations._tools import ToolOptions, Tools, require_pausable
+    from becalm.integrations._tools import ToolOptions, Tools, any_reviewed, require_pausable
 
 __all__ = ["wrap"]
 
@@ -62,7 +62,9 @@ def _to_run(agent: Agent[Any], input: Any, config: Any) -> Agent[Any]:
     if isinstance(agent, _Wrapped):
         return agent
     of_client = tools_of(getattr(agent.model, "_client", None))
-    if (scope := to_gate(recorded_model=of_client is not None)) is None:
+    its_tools = (tool for each in _reachable(agent, through_tools=True) for tool in each.tools)
+    reviewed = any_reviewed(describe(tool) for tool in its_tools if isinstance(tool, FunctionTool))
+    if (scope := to_gate(recorded_model=of_client is not None, reviewed=reviewed)) is None:
         return agent
     models = (of_client and of_client.models) or scope.models or Models({})
     try:
@@ -72,7 +74,7 @@ def _to_run(agent: Agent[Any], input: Any, config: Any) -> Agent[Any]:
             raise BadInput(_MODEL_IN_CONFIG)
         return _Team(agent, models, Tools(None, models=models)).member(agent)
     except BadInput:
-        if scope.own is None:
+        if scope.own is None or reviewed:
             raise
         leave_alone()
         return agent

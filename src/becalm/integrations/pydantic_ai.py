@@ -1,6 +1,6 @@
 """pydantic-ai: model requests are steps, tools are effects, and approvals arrive in the review inbox."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar, Unpack
 
@@ -16,7 +16,7 @@ with needs("pydantic-ai"):
     from becalm.integrations._nesting import hook, to_gate, tools_of
     from becalm.integrations._pydantic_ai_engine import Durability
     from becalm.integrations._pydantic_ai_models import RecordedModel
-    from becalm.integrations._tools import Tool, ToolOptions, Tools, require_pausable
+    from becalm.integrations._tools import Tool, ToolOptions, Tools, any_reviewed, require_pausable
 
 __all__ = ["wrap"]
 
@@ -37,16 +37,17 @@ def wrap(
         raise BadInput("This agent is wrapped already. Wrap the original, with all its options at once.")
     models = Models(options)
     gated = Tools(tools, models=models)
-    toolsets = [toolset for toolset in agent.toolsets if isinstance(toolset, FunctionToolset)]
-    known = [
-        Tool(name=name, schema=tool.function_schema.json_schema, fn=tool.function)
-        for toolset in toolsets
-        for name, tool in toolset.tools.items()
-    ]
+    known = list(_functions_in(agent.toolsets))
     # Other kinds of toolset name their tools only in a run, which is then checked.
-    complete = len(toolsets) == len(agent.toolsets)
+    complete = all(isinstance(toolset, FunctionToolset) for toolset in agent.toolsets)
     gated.check(known, complete=complete)
     return _Wrapped(agent, Durability(models, gated, known), gated)
+
+
+def _functions_in(toolsets: Iterable[object]) -> Iterator[Tool]:
+    for toolset in toolsets:
+        for name, tool in toolset.tools.items() if isinstance(toolset, FunctionToolset) else ():
+            yield Tool(name=name, schema=tool.function_schema.json_schema, fn=tool.function)
 
 
 class _Wrapped(WrapperAgent[Any, Any]):
@@ -72,7 +73,8 @@ def _wrap_nested(start: Callable[..., Any], agent: Agent[Any, Any], /, *args: An
     agent.root_capability.apply(capabilities.append)
     if not any(isinstance(each, Durability) for each in capabilities):
         of_client = tools_of(getattr(kwargs.get("model") or agent.model, "client", None))
-        if (scope := to_gate(recorded_model=of_client is not None)) is not None:
+        reviewed = any_reviewed(_functions_in([*agent.toolsets, *(kwargs.get("toolsets") or ())]))
+        if (scope := to_gate(recorded_model=of_client is not None, reviewed=reviewed)) is not None:
             models = (of_client and of_client.models) or scope.models or Models({})
             tools = Tools(None, models=models)
             return getattr(_Wrapped(agent, Durability(models, tools), tools), start.__name__)(*args, **kwargs)

@@ -55,7 +55,7 @@ class Job:
     then_wait: bool = False
     """Park after the answer, so that a new process must replay all of it."""
     sub_agent: str = "wrapped"
-    """How "delegate" builds its agent: "wrapped" as this one is, "without options", or "unwrapped"."""
+    """How "delegate" builds its agent: "wrapped" as this one is, "without options", "unwrapped", or so "in a step"."""
     sub_adapter: str | None = None
     """The adapter for that agent, if it is another."""
     unwrapped_in: str | None = None
@@ -106,6 +106,8 @@ class Job:
         async def delegate(task: str) -> str:
             """Hand a task to another agent."""
             job = replace(self, stream=False, adapter=self.inner_adapter)
+            if self.sub_agent == "in a step":
+                return await becalm.step(name="helper")(job.chat_unwrapped)(task)
             if self.sub_agent == "unwrapped":
                 return await job.chat_unwrapped(task)
             return await job.adapter.chat(job if self.sub_agent == "wrapped" else replace(job, declare={}), task)
