@@ -67,15 +67,12 @@ def _gate(execute: Callable[..., Any], node: ToolNode, request: Any, /, *rest: A
 
 @hook(BaseTool, "run", "arun")
 def _refuse_ungated(run: Callable[..., Any], tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    if _skips_its_review(tool) and to_gate(reviewed=True) is not None:
-        raise UsageError(
-            f"The tool {tool.name} has a review, and was about to run without it. Run it with a ToolNode and ainvoke."
-        )
-    if _needs_the_gate(tool) and to_gate(recorded_model=True) is not None:
-        call = frame_for(tool.name).call
+    reviewed = _skips_its_review(tool)
+    if (reviewed or _needs_the_gate(tool)) and to_gate(recorded_model=True, reviewed=reviewed) is not None:
+        call, or_else = frame_for(tool.name).call, "" if reviewed else ", or inside a @becalm.effect"
         raise UsageError(
             f"{'A node' if call is None else call.spec.name} ran the tool {tool.name} itself, so a resume could run it "
-            "again and no review would apply. Run it with a ToolNode and ainvoke, or inside a @becalm.effect."
+            f"again and no review would apply. Run it with a ToolNode and ainvoke{or_else}."
         )
     return run(tool, *args, **kwargs)
 
