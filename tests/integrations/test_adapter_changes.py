@@ -3,15 +3,18 @@
 import threading
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import SimpleNamespace
 
 import agents
 import pydantic
 import pydantic_ai
 import pytest
+import sqlalchemy
 from langchain.agents import create_agent
 from langchain.tools import ToolRuntime
 from langchain_core.tools import StructuredTool, ToolException
 from langchain_openai import ChatOpenAI
+from sqlalchemy import orm
 from support.embedded import work
 from support.llm.adapters import openai_agents as with_agents
 from support.llm.adapters import pydantic_ai as with_pydantic
@@ -262,16 +265,9 @@ def test_a_replay_leaves_the_objects_as_the_tools_left_them(what, job, through_a
         held = [Ticket("first"), Ticket("second")], {"lamp": Ticket("lamp")}, {"language": "en"}
         return Desk(*held), [*held[0], *held[1].values(), held[2]]
 
-    async def pick(ctx: pydantic_ai.RunContext[Desk], nth: int) -> None:
-        pieces[nth](ctx.deps)
-
-    async def pay(ctx: pydantic_ai.RunContext[Desk]) -> None:
-        pieces[-1](ctx.deps)
-
     async def code():
-        agent = wrap_pydantic.wrap(pydantic_ai.Agent(with_pydantic.model_for(job), tools=[pick, pay]), tools=REVIEWED)
         desk, held = new_desk()
-        await agent.run(paying_after(*(("pick", {"nth": nth}) for nth in range(len(pieces) - 1))), deps=desk)
+        await work_at(job, desk, pieces)
         return repr((desk, held))
 
     expected = new_desk()
@@ -280,3 +276,81 @@ def test_a_replay_leaves_the_objects_as_the_tools_left_them(what, job, through_a
     run = through_a_park(code)
     assert run.result == repr(expected), run.error or run.because
     assert not any(API_KEY.encode() in file.read_bytes() for file in tmp_path.glob("fleet.db*") if file.is_file())
+
+
+async def work_at(job, deps, pieces):
+    """Each piece is a tool call, and the last waits for a review."""
+
+    async def pick(ctx: pydantic_ai.RunContext, nth: int) -> None:
+        pieces[nth](ctx.deps)
+
+    async def pay(ctx: pydantic_ai.RunContext) -> None:
+        pieces[-1](ctx.deps)
+
+    agent = wrap_pydantic.wrap(pydantic_ai.Agent(with_pydantic.model_for(job), tools=[pick, pay]), tools=REVIEWED)
+    await agent.run(paying_after(*(("pick", {"nth": nth}) for nth in range(len(pieces) - 1))), deps=deps)
+
+
+def test_a_client_that_one_tool_opened_and_another_used_is_opened_again(job, through_a_park):
+    class Shop:
+        requests = 0
+
+        async def aclose(self):
+            pass
+
+    def use(deps):
+        deps.shop = deps.shop or Shop()
+        deps.shop.requests += 1
+
+    run = through_a_park(lambda: work_at(job, SimpleNamespace(shop=None), [use] * 3))
+    assert run.status == "done", run.because
+
+
+class Table(orm.DeclarativeBase):
+    pass
+
+
+class Account(Table):
+    __tablename__ = "accounts"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    cents: orm.Mapped[int]
+    payments: orm.Mapped[list["Payment"]] = orm.relationship()
+
+
+class Payment(Table):
+    __tablename__ = "payments"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    account: orm.Mapped[int] = orm.mapped_column(sqlalchemy.ForeignKey("accounts.id"))
+
+
+def add_a_cent(deps):
+    deps.account.cents += 1
+
+
+def commit(deps):
+    deps.session.commit()
+
+
+@pytest.mark.parametrize(
+    ("pieces", "cents"),
+    [
+        ([lambda deps: deps.account.payments], 5),
+        ([lambda deps: (add_a_cent(deps), commit(deps))], 6),
+        ([add_a_cent], 6),
+        ([add_a_cent, lambda deps: (add_a_cent(deps), commit(deps))], 7),
+    ],
+    ids=["read", "committed", "committed after the park", "committed by a later tool"],
+)
+def test_a_rows_changes_are_made_once(pieces, cents, job, through_a_park, tmp_path):
+    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/shop.db", poolclass=sqlalchemy.NullPool)
+    Table.metadata.create_all(engine)
+    with orm.Session(engine) as session, session.begin():
+        session.add(Account(id=1, cents=5, payments=[Payment(id=1)]))
+
+    async def code():
+        with orm.Session(engine) as session:
+            await work_at(job, SimpleNamespace(session=session, account=session.get(Account, 1)), [*pieces, commit])
+            return session.get(Account, 1).cents
+
+    run = through_a_park(code)
+    assert run.result == cents, run.error or run.because

@@ -74,7 +74,7 @@ class Changes:
                 continue
             was = before[earlier := was.home or earlier]
             if now.home or _same(was.contents, now.contents):
-                changes["deleted"] += [[*path, key] for key in was.keys if key not in now.keys and not now.home]
+                changes["deleted"] += [[[*path, key]] for key in was.keys if key not in now.keys and not now.home]
             elif isinstance(now.value, list) and (start := _grown_from(was, now)) is not None:
                 copied.add(path)
                 changes["grown"].append([list(path), start, now.value[start:]])
@@ -86,6 +86,9 @@ class Changes:
         changes["shared"] = [
             [list(path), list(now.home)] for path, now in after.items() if now.home and copied & {path, now.home}
         ]
+        changed = [*copied, *(tuple(path) for (path,) in changes["deleted"])]
+        holders = dict.fromkeys(path[:end] for path in changed for end in range(2, len(path)))
+        changes["clients"] = [list(path) for path in holders if _is_connection(after[path].value)]
         changes["usage"] = self._usage and self._usage.since(used)
         return {name: value for name, value in changes.items() if value}
 
@@ -94,17 +97,22 @@ class Changes:
             self._usage.add(changes["usage"])
         if made_here:
             return
-        for path, value in changes.get("set", ()):
+        unopened = [path for path in changes.get("clients", ()) if reduce(_get, path, self._objects) is None]
+
+        def recorded(kind: str) -> list[Any]:
+            return [each for each in changes.get(kind, ()) if all(each[0][: len(path)] != path for path in unopened)]
+
+        for path, value in recorded("set"):
             _set(self._at(path[:-1]), path[-1], value)
-        for path, value in changes.get("filled", ()):
+        for path, value in recorded("filled"):
             _fill(self._at(path), value)
-        for path, start, added in changes.get("grown", ()):
+        for path, start, added in recorded("grown"):
             # A list that is as long already has outlived the execution, and may have other runs' items by now.
             if len(present := self._at(path)) < start + len(added):
                 present[start:] = added
-        for path in changes.get("deleted", ()):
+        for (path,) in recorded("deleted"):
             _delete(self._at(path[:-1]), path[-1])
-        for path, home in changes.get("shared", ()):
+        for path, home in recorded("shared"):
             with suppress(AttributeError, ValueError):  # A frozen holder keeps its copy.
                 _set(self._at(path[:-1]), path[-1], self._at(home))
 
@@ -152,6 +160,8 @@ def _named_parts(value: Any, *, private: bool = False) -> dict[Any, object] | No
         return dict(value) if len(value) <= MAX_MEMBERS and all(type(key) in (str, int) for key in value) else None
     if is_library(getattr(modules.get(type(value).__module__), "__file__", None) or "<") and not _is_users(value):
         return None
+    if (row := _row_state(value)) is not None:  # Its database has the rest, and its session loads and drops that.
+        return {name: vars(value)[name] for name in row.committed_state if name in vars(value)}
     names = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
     declared = bool(names) or isinstance(value, BaseModel | SimpleNamespace)
     names += [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
@@ -162,6 +172,12 @@ def _named_parts(value: Any, *, private: bool = False) -> dict[Any, object] | No
     # The private attributes of a client of the user's own are its connections and tokens.
     shown = (name for name in names if not name.startswith("__") and (private or declared or name[0] != "_"))
     return {name: getattr(value, name) for name in shown if hasattr(value, name)}
+
+
+def _row_state(value: object) -> Any:
+    """SQLAlchemy's account of a row that is in a session."""
+    state = getattr(value, "__dict__", {}).get("_sa_instance_state")
+    return state if state is not None and state.persistent else None
 
 
 def _is_users(value: object) -> bool:
@@ -236,5 +252,7 @@ def _fill(present: Any, value: Any) -> None:
 def _delete(holder: Any, key: Any) -> None:
     if isinstance(holder, dict):
         holder.pop(key, None)
+    elif (row := _row_state(holder)) is not None:  # The change has been written since.
+        row.session.expire(holder, [key])
     elif hasattr(holder, key):
         delattr(holder, key)
