@@ -1,6 +1,7 @@
 """With every adapter, a recorded answer goes only to the request that it answered, and an error is no answer."""
 
 import asyncio
+import time
 
 import pytest
 from support.llm.jobs import MODELS
@@ -100,6 +101,30 @@ def test_an_added_request_may_not_lead_the_code_past_a_pending_call(asker, where
     assert asker.deploy(where(asking(asker, "Be brief.", then=then))).result == {"Be brief.": FIRST}
 
 
+@pytest.mark.parametrize("asker", [("openai", "chat")], indirect=True)
+@pytest.mark.parametrize("where", [lambda code: code, becalm.step(name="reply")], ids=["in the agent", "in a step"])
+def test_another_request_does_not_pass_for_the_one_that_was_pending(asker, where):
+    async def reply(draft=DRAFT, polish="Polish it."):
+        return [await asker.ask(draft), await asker.ask(polish, script(name="polish"))]
+
+    async def moderated():
+        if await asker.ask(MODERATE) != "fine":
+            return await asker.ask("Apologise.", script(name="apology"))
+        return await reply()
+
+    async def edited():
+        return await reply("Be brief.", "Shorten it.")
+
+    async def first():
+        return await reply()
+
+    asker.pause_at_request(1)
+    asker.deploy(where(first), "paused")
+    assert "the model that was pending" in asker.deploy(where(moderated), "refused").because
+    asker.fleet.retry(RUN)
+    assert asker.deploy(where(edited)).result == [FIRST, SECOND]
+
+
 @askers()
 def test_a_request_that_is_added_inside_a_step_never_takes_a_recorded_answer(asker):
     def in_a_step(*instructions):
@@ -123,6 +148,18 @@ def test_a_removed_request_leaves_its_answer_to_no_other(asker, answered):
     asker.deploy(asking(asker, MODERATE, DRAFT, then=send), "paused")
     asker.deploy(asking(asker, DRAFT, then=send), "refused")
     assert len(asker.server.requests) == answered
+
+
+@pytest.mark.parametrize("asker", [("openai", "chat")], indirect=True)
+def test_a_pause_lets_a_short_thread_reach_the_request_that_tells_a_removal_from_an_edit(asker):
+    async def code():
+        await asker.ask(MODERATE)
+        await asyncio.to_thread(time.sleep, 0.2)
+        await asker.ask(DRAFT)
+
+    asker.pause_at_request(1)
+    asker.deploy(code, "paused")
+    asker.deploy(asking(asker, DRAFT, then=send), "refused")
 
 
 @askers()

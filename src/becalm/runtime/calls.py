@@ -119,7 +119,7 @@ def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call,
     record = replay.twins.match(frame, digest, count, arguments) if spec.loose else records.get(id)
     record = record or replay.stand_in(frame, arguments, nth)
     if record is None and frame.call is not None:
-        replay.twins.check_step(frame, spec)
+        replay.twins.check_step(frame, arguments)
     if record is None and spec.loose:
         while id in records or id in frame.asked:  # Those are its twins'.
             count += 1

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 GRACE_S = 0.05
 """How long a branch that is between calls gets to reach the gate."""
+THREAD_GRACE_S = 2.0
+"""The same, while it awaits a thread and no call is pending. Validation needs one to tell an edited request."""
 LINGER_S = {"backoff": 30.0, "other": 1.0}
 """A run whose wait ends this soon keeps its slot, because parking and replaying would cost more."""
 LOOK_AGAIN_S = 0.05
@@ -118,7 +120,8 @@ class Parking:
         now = self._ex.loop.time()
         if self._calm_since is None:
             self._calm_since = now
-        return max(0.0, self._calm_since + GRACE_S - now)
+        grace_s = THREAD_GRACE_S if self._ex.top.threads and not self.waiting else GRACE_S
+        return max(0.0, self._calm_since + grace_s - now)
 
     def _linger_s(self) -> float | None:
         ex, now = self._ex, self._ex.session.now()

@@ -75,7 +75,7 @@ class Twins:
                 return f"Run {ex.run.id} was not resumed: {MISPLACED}. {self._passed_over(ex.top, each)}"
         return None
 
-    def check_step(self, frame: Frame, new: CallSpec | None = None) -> None:
+    def check_step(self, frame: Frame, new: Arguments | None = None) -> None:
         """Raises Refused if a step makes this new call, or ends, without going on to a call that was pending in it.
 
         A step is entered after validation, so this is the last chance to tell.
@@ -83,7 +83,7 @@ class Twins:
         if frame not in self._lent or frame in self._went_on or not (pending := self._pending_after_a_loan(frame)):
             return None
         for each in pending:
-            if _digest(each["call"]) in frame.counts or (new and new.loose and new.name == each["name"]):
+            if _digest(each["call"]) in frame.counts or (new is not None and self._is_an_edit_of(each, frame, new)):
                 return self._went_on.add(frame)
         raise Refused(self._passed_over(frame, pending[0]))
 
@@ -105,10 +105,19 @@ class Twins:
         return self._explain(last, f"the code no longer goes on to the {pending['name']} that was pending")
 
     def _is_asked_again(self, pending: Entry) -> bool:
-        """The deploy that edited one prompt may have edited the pending one too."""
-        return any(
-            call.id == pending["call"] or (call.spec.loose and call.spec.name == pending["name"])
-            for call in self._ex.top.calls
+        top = self._ex.top
+        return _digest(pending["call"]) in top.counts or any(
+            call.id == pending["call"] or self._is_an_edit_of(pending, top, call.arguments) for call in top.calls
+        )
+
+    def _is_an_edit_of(self, pending: Entry, frame: Frame, new: Arguments) -> bool:
+        """A deploy may change the pending conversation too, if its instructions stay or are the ones it edited."""
+        if (likeness := new.spec.likeness) is None or new.spec.name != pending["name"]:
+            return False
+        was = self._loose(pending["args"], new)
+        return likeness(was, new.trees) > 1 or any(
+            likeness(self._loose(record.args, new), was) > 1 and likeness(edited.trees, new.trees) > 1
+            for record, edited in self._lent[frame].items()
         )
 
     def _to_lend(self, unasked: list[Record], arguments: Arguments) -> Record | None:
