@@ -79,6 +79,7 @@ def test_a_silent_worker_is_named_and_can_be_forgotten(here, cli, fleet, world):
     faults.freeze(fleet, process)
     pause = ["pause", "--all", "--id", "h", "--reason", "x"]
     assert f"becalm workers forget {worker['id']}" in here(*pause, "--timeout", "2s", status=4).stderr
+    faults.kill_on_another_machine(fleet, process)
     here("workers", "forget", worker["id"])
     assert here.json(*pause)["quiet"]
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 from support import shop
 from support.embedded import work, working
-from support.faults import freeze, kill, thaw, worker_of
+from support.faults import freeze, kill, kill_on_another_machine, thaw, worker_of
 from support.processes import PATIENCE_S, eventually, reaches
 from support.world import lines
 
@@ -21,12 +21,6 @@ def frozen_in(fleet, cli, world, door, *options):
     world.arrival(door)
     freeze(fleet, process)
     return process
-
-
-def kill_on_another_machine(fleet, process):
-    with fleet._store.write() as tx:
-        tx.run("UPDATE workers SET machine = 'elsewhere' WHERE pid = ?", process.pid)
-    kill(process)
 
 
 def test_two_sigterms_drain_once_and_the_other_worker_adopts_the_runs(fleet, cli, url, world):

@@ -101,3 +101,10 @@ def test_an_agent_wholly_inside_a_call_of_the_users_own_is_left_alone(rig, kind)
     run = rig.work("done")
     assert (run.result, rig.tools_run, rig.server.turns()) == (answer("found lamp"), ["search lamp"], [0, 1])
     assert {call.name for call in run.timeline}.isdisjoint({"model", "search"})
+
+
+@every_adapter
+def test_an_agent_in_a_thread_pool_is_refused_before_it_can_skip_a_review(rig):
+    rig.start(task(BIG_CHARGE), sub_agent="in a thread", declare={"delegate": "step", "charge": "reviewed"})
+    run = rig.work("failed")
+    assert (rig.tools_run, rig.server.turns("sub")) == ([], []), run.error

@@ -12,6 +12,12 @@ def kill(process):
     process.wait()
 
 
+def kill_on_another_machine(fleet, process):
+    with fleet._store.write() as tx:
+        tx.run("UPDATE workers SET machine = 'elsewhere' WHERE pid = ?", process.pid)
+    kill(process)
+
+
 def freeze(fleet, process):
     # A process that stopped in the middle of a transaction would block every other writer.
     with fleet._store.write():

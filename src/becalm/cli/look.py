@@ -64,10 +64,13 @@ def _follow(cli: Cli, run: "RunDetail", last: int) -> None:
     told = {(call.id, call.status, call.at) for call in run.timeline[: max(0, len(run.timeline) - last)]}
     standing = None
     while True:
-        for call in run.timeline:
-            if (call.id, call.status, call.at) not in told and call.status != "open":
+        # An effect's outcome is unknown for as long as it is in flight.
+        unfinished = ("open", "unknown") if run.status == "running" else ("open",)
+        settled = [call for call in run.timeline if call.status not in unfinished]
+        for call in settled:
+            if (call.id, call.status, call.at) not in told:
                 tell("  " + "  ".join(map(output.cell, detail.call_row(call))))
-        told = {(call.id, call.status, call.at) for call in run.timeline}
+        told = {(call.id, call.status, call.at) for call in settled}
         if standing != (standing := (run.status, run.because)):
             tell(f"{run.id} is {in_words(run.status)}. {run.because or ''}".strip())
         if run.status in FINAL:

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from becalm.integrations._nesting import hook, to_gate, tools_of
 from becalm.integrations._tools import Tool, Tools, any_reviewed, refuse_ungated, require_pausable
-from becalm.model.errors import BadInput
+from becalm.model.errors import BadInput, UsageError
+from becalm.runtime.frames import frame_for
 
 Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
 
@@ -101,7 +102,13 @@ class _GatedTool(BetaAsyncBuiltinFunctionTool):
         return self._tool.to_dict()
 
     async def call(self, input: Any) -> Any:
-        outcome = await self._tools.call(self.described, input, self._run)
+        try:
+            outcome = await self._tools.call(self.described, input, self._run)
+        except UsageError as error:
+            # The runner would hand it to the model. A run that an earlier release parked may have gone on from there.
+            if not (ex := frame_for(self.described.name).ex).history.parked_in_format_1:
+                ex.fail(error)
+            raise
         if outcome.rejection is not None:
             raise ToolError(outcome.rejection)
         if outcome.note is None:

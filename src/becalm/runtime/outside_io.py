@@ -138,7 +138,10 @@ def _watch_process() -> None:
 
     @wraps(submit)
     def submit_as_agent(pool: ThreadPoolExecutor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (frame := current.get()) is not None and frame.call is None and not is_allowed(sys._getframe()):
+        if (frame := current.get()) is not None and frame.call is not None:
+            # The job is part of the call, as with `asyncio.to_thread`, and so meets the same guards.
+            return submit(pool, copy_context().run, partial(fn, *args, **kwargs))
+        if frame is not None and not is_allowed(sys._getframe()):
             return submit(pool, _run_for, (frame, _line(frame)), partial(fn, *args, **kwargs))
         return submit(pool, fn, *args, **kwargs)
 

@@ -55,7 +55,8 @@ class Job:
     then_wait: bool = False
     """Park after the answer, so that a new process must replay all of it."""
     sub_agent: str = "wrapped"
-    """How "delegate" builds its agent: "wrapped" as this one is, "without options", "unwrapped", or so "in a step"."""
+    """How "delegate" builds its agent: "wrapped" as this one is, "without options", "unwrapped", or so "in a step"
+    or "in a thread"."""
     sub_adapter: str | None = None
     """The adapter for that agent, if it is another."""
     unwrapped_in: str | None = None
@@ -108,6 +109,8 @@ class Job:
             job = replace(self, stream=False, adapter=self.inner_adapter)
             if self.sub_agent == "in a step":
                 return await becalm.step(name="helper")(job.chat_unwrapped)(task)
+            if self.sub_agent == "in a thread":
+                return await asyncio.get_running_loop().run_in_executor(None, asyncio.run, job.chat_unwrapped(task))
             if self.sub_agent == "unwrapped":
                 return await job.chat_unwrapped(task)
             return await job.adapter.chat(job if self.sub_agent == "wrapped" else replace(job, declare={}), task)
