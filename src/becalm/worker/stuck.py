@@ -1,7 +1,6 @@
 """What a worker does while one run blocks its event loop: it says so, holds that run, and lets the others go."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
@@ -35,10 +34,10 @@ class Stuck:
         if block is None:
             host.blocked = None
         else:
-            culprit, seconds = self._owner(block.task), time.monotonic() - block.since
+            culprit, seconds = self._owner(block.task), block.seconds
             since = before["since"] if before else host.session.now() - seconds
             host.blocked = {"run": culprit and culprit.run.id, "line": block.line, "since": since}
-            if seconds > self._patience_s():
+            if seconds >= self._patience_s():
                 with suppress(StoreError):  # The writer reports that, and this is tried again.
                     self._act(block, culprit, seconds)
         if (before is None) != (block is None):

@@ -26,6 +26,8 @@ class Block:
     line: str
     since: float
     """On this process's monotonic clock."""
+    seconds: float
+    """How long it was watched. The time that the whole process was frozen is left out, as no run is to blame for it."""
 
 
 @contextmanager
@@ -51,14 +53,15 @@ def _watch(
             loop.call_soon_threadsafe(answered.set, context=outside())
         except RuntimeError:
             return
-        task, since = asyncio.current_task(loop), time.monotonic()
+        task, since, seconds = asyncio.current_task(loop), time.monotonic(), 0.0
         while not answered.wait(BLOCKED_S) and not stopped.is_set():
             line = _blocking_line(thread, in_task=task is not None)
             if task is not asyncio.current_task(loop) or line is None:  # It is merely busy with many runs.
-                task, since = asyncio.current_task(loop), time.monotonic()
+                task, since, seconds = asyncio.current_task(loop), time.monotonic(), 0.0
                 tell(None)
                 continue
-            tell(Block(task, line, since))
+            seconds += BLOCKED_S
+            tell(Block(task, line, since, seconds))
             if line not in warned:
                 warned.add(line)
                 log.warning(
