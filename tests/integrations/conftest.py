@@ -17,13 +17,24 @@ def no_telemetry(monkeypatch):
 
 
 @pytest.fixture
-def url(tmp_path):
+def store_file(tmp_path):
+    """A test module overrides this to start from a stored file."""
+    return tmp_path / "fleet.db"
+
+
+@pytest.fixture
+def url(store_file):
     """Adapters know nothing of the store, so one kind is enough."""
-    url = f"sqlite:///{tmp_path}/fleet.db"
+    url = f"sqlite:///{store_file}"
     fleet = becalm.Fleet(url)
     with closing(fleet._store):
         fleet.init()
     return url
+
+
+@pytest.fixture
+def charges():
+    return []
 
 
 @pytest.fixture

@@ -47,11 +47,6 @@ def run(fleet, url, server):
 
 
 @pytest.fixture
-def charges():
-    return []
-
-
-@pytest.fixture
 def cashier(charges):
     @function_tool(needs_approval=True)
     def charge(cents: int) -> str:

@@ -2,23 +2,17 @@
 
 import gzip
 import json
-from contextlib import closing
 
 import pytest
 from support.embedded import work
 from support.llm.parked_by_format_1 import CASES, STORE, THREADS, agents
 from support.llm.server import answer
 
-import becalm
-
 
 @pytest.fixture
-def url(tmp_path):
-    (tmp_path / "fleet.db").write_bytes(gzip.decompress(STORE.read_bytes()))
-    fleet = becalm.Fleet(url := f"sqlite:///{tmp_path}/fleet.db")
-    with closing(fleet._store):
-        fleet.init()
-    return url
+def store_file(store_file):
+    store_file.write_bytes(gzip.decompress(STORE.read_bytes()))
+    return store_file
 
 
 @pytest.mark.parametrize("deploy", [{}, {"instructions": "Be brief."}], ids=["as it was", "edited"])

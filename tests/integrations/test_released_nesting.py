@@ -1,22 +1,16 @@
 """Runs that the release with store format 1 parked go on, although more of their code is now gated."""
 
 import gzip
-from contextlib import closing
 
 import pytest
 from support.embedded import work
 from support.llm.nested_by_format_1 import STORE, agents
 
-import becalm
-
 
 @pytest.fixture
-def url(tmp_path):
-    (tmp_path / "fleet.db").write_bytes(gzip.decompress(STORE.read_bytes()))
-    fleet = becalm.Fleet(url := f"sqlite:///{tmp_path}/fleet.db")
-    with closing(fleet._store):
-        fleet.init()
-    return url
+def store_file(store_file):
+    store_file.write_bytes(gzip.decompress(STORE.read_bytes()))
+    return store_file
 
 
 def test_released_runs_resume_past_what_was_not_gated_then(url, fleet, server, world, tmp_path):

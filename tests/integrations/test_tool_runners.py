@@ -44,11 +44,6 @@ def run(fleet, url):
 
 
 @pytest.fixture
-def charges():
-    return []
-
-
-@pytest.fixture
 def openai_client(server):
     return lambda **options: wrap_openai(openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="sk-x"), **options)
 
