@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs" / "explanation"
 STORE_NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 COLUMNS = {
     "one": ("Steps/s, one run", "{:,.0f}"),

@@ -31,14 +31,14 @@ from becalm.testing import Harness
 NOT_RUN = {
     "README.md": {"pip install .": "It installs packages, and runs these tests. tests/demo runs the demo."},
     "CONTRIBUTING.md": {"make test": "It runs these tests."},
-    "docs/access.md": {"becalm serve --host 0.0.0.0": "It listens beyond loopback."},
-    "docs/deploying.md": {
+    "docs/guides/access.md": {"becalm serve --host 0.0.0.0": "It listens beyond loopback."},
+    "docs/guides/deploying.md": {
         "[Unit]": "It needs systemd.",
         "apiVersion: apps/v1": "It needs Kubernetes.",
         "apiVersion: batch/v1": "It needs Kubernetes.",
     },
-    "docs/notifications.md": {"becalm notify set oncall": "It needs accounts with PagerDuty and Slack."},
-    "docs/proof.md": {"make simulate": "It tries 100,000 seeds. tests/proof runs a sample."},
+    "docs/guides/notifications.md": {"becalm notify set oncall": "It needs accounts with PagerDuty and Slack."},
+    "docs/explanation/proof.md": {"make simulate": "It tries 100,000 seeds. tests/proof runs a sample."},
 }
 SETTINGS = {}
 
@@ -75,7 +75,7 @@ def readme(reader, request):
     assert re.findall(r"^charged (\w+)", reader.transcript(), re.MULTILINE) == ["lamp", "desk", "chair", "rug"]
 
 
-@setting("docs/tutorial.md")
+@setting("docs/tutorial/README.md")
 def tutorial(reader, request):
     # The reader's chance lasts until they take it, however slow the machine is.
     until_paused = "while not await becalm.Fleet().holds.aio(lifted=0): await asyncio.sleep(0.05)"
@@ -83,7 +83,7 @@ def tutorial(reader, request):
     yield
 
 
-@setting("docs/testing.md")
+@setting("docs/guides/testing.md")
 def testing(reader, request):
     copy_the_shopper(reader)
     # Loading every plugin that is installed here would take longer than the tests.
@@ -91,7 +91,7 @@ def testing(reader, request):
     yield
 
 
-@setting("docs/starting-runs.md")
+@setting("docs/guides/starting-runs.md")
 def starting_runs(reader, request):
     copy_the_shopper(reader)
     (reader.folder / "orders.csv").write_text(reader.take("csv"))
@@ -100,7 +100,7 @@ def starting_runs(reader, request):
         assert fleet.show("order-18").input == {"customer": "cus_2", "items": ["desk", "rug"]}
 
 
-@setting("docs/postmortem.md")
+@setting("docs/guides/postmortem.md")
 def postmortem(reader, request):
     copy_the_shopper(reader)
     # What the reader types to pdb comes from a pipe, which does not echo it.
@@ -108,7 +108,7 @@ def postmortem(reader, request):
     yield
 
 
-@setting("docs/values.md")
+@setting("docs/reference/values.md")
 def values(reader, request):
     yield
     offer = make_dataclass("Offer", ["cents"])
@@ -119,7 +119,7 @@ def values(reader, request):
     ]
 
 
-@setting("docs/console.md")
+@setting("docs/guides/console.md")
 def console(reader, request):
     reader.swaps |= {"becalm serve": "becalm serve --port 0", ":8765": ":…"}
     yield
@@ -127,7 +127,7 @@ def console(reader, request):
         assert client.get("/fleet/").url.path == "/fleet/sign-in"
 
 
-@setting("docs/http.md")
+@setting("docs/reference/http.md")
 def http(reader, request):
     if not shutil.which("curl"):
         postgres.missing("curl", "apt-get install curl")
@@ -139,7 +139,7 @@ def http(reader, request):
             yield
 
 
-@setting("docs/notifications.md")
+@setting("docs/guides/notifications.md")
 def notifications(reader, request):
     set_environment(request, no_proxy="127.0.0.1")
     secret = "whsec_" + "c2VjcmV0" * 4
@@ -151,27 +151,27 @@ def notifications(reader, request):
     reader.expect(json.dumps(json.loads(reader.take("json"))), json.dumps(page))
 
 
-@setting("docs/postgresql.md")
+@setting("docs/guides/postgresql.md")
 def postgresql(reader, request):
     server = request.getfixturevalue("postgres_server")
     reader.swaps["postgresql://becalm@db.internal/shop"] = server.url(server.new_database())
     yield
 
 
-@setting("docs/backups.md")
+@setting("docs/guides/backups.md")
 def backups(reader, request):
     reader.type("becalm start shopper --id order-17")
     yield
     assert "nothing to recover" in reader.type("becalm recovery")
 
 
-@setting("docs/ledger.md")
+@setting("docs/guides/ledger.md")
 def ledger(reader, request):
     copy_the_shopper(reader)
     yield
 
 
-@setting("docs/temporal.md")
+@setting("docs/guides/temporal.md")
 def on_temporal(reader, request):
     async def check_out(client):
         checkout, runner = reader.module.Checkout, UnsandboxedWorkflowRunner()
@@ -191,7 +191,7 @@ def on_temporal(reader, request):
 
 def borrow_from_the_example(reader):
     """An integration's page assumes the agent, the model and the tools of its example."""
-    name = reader.page.removeprefix("docs/integrations/").removesuffix(".md")
+    name = reader.page.removeprefix("docs/guides/integrations/").removesuffix(".md")
     names = runpy.run_path(str(ROOT / f"examples/integrations/with_{name.replace('deepagents', 'langgraph')}.py"))
     vars(reader.module).update({each: names[each] for each in names.keys() & {"agent", "model", "look_up", "refund"}})
     return names
@@ -199,7 +199,7 @@ def borrow_from_the_example(reader):
 
 @setting(
     *(
-        f"docs/integrations/{name}.md"
+        f"docs/guides/integrations/{name}.md"
         for name in ("anthropic", "deepagents", "langgraph", "openai", "openai_agents", "pydantic_ai")
     )
 )
@@ -210,7 +210,7 @@ def with_a_model(reader, request):
             harness.fleet.approve(review.id)
         return await harness.work.aio(run.id)
 
-    has_tools = reader.page != "docs/integrations/openai.md"
+    has_tools = reader.page != "docs/guides/integrations/openai.md"
     with serving() as model, Harness() as harness:
         model.plans["Refund order 17"] = script(("refund", {"order": 17})) if has_tools else script()
         set_environment(request, OPENAI_BASE_URL=f"{model.url}/v1", ANTHROPIC_BASE_URL=model.url, **QUIET)
@@ -221,7 +221,7 @@ def with_a_model(reader, request):
     assert run.result == (answer("Order 17 is refunded.") if has_tools else answer())
 
 
-@setting("docs/integrations/mcp.md")
+@setting("docs/guides/integrations/mcp.md")
 def with_an_mcp_server(reader, request):
     reader.module.client = mcp.Client(borrow_from_the_example(reader)["shop"])  # In this process, which is quicker.
     yield

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
-from docs.reference import facts, spans
 
 from docs import pages
+from docs.reference import facts, spans
 
 each_page = pytest.mark.parametrize("page", pages.PAGES)
 

@@ -6,15 +6,15 @@ import tomllib
 from collections import defaultdict
 
 import pytest
-from docs.reference import facts, first_column, rows, spans, spelt
 from fastapi.testclient import TestClient
 
 import becalm
 from becalm.testing import Harness
 from docs import pages
+from docs.reference import facts, first_column, rows, spans, spelt
 
-PYTHON, FLEET, RESULTS = "docs/python.md", "docs/fleet.md", "docs/results.md"
-COMMANDS, HTTP = "docs/commands.md", "docs/http.md"
+PYTHON, FLEET, RESULTS = "docs/reference/python.md", "docs/reference/fleet.md", "docs/reference/results.md"
+COMMANDS, HTTP = "docs/reference/commands.md", "docs/reference/http.md"
 ROLES = ("viewer", "reviewer", "operator")
 FLAG = re.compile(r"(?<![\w-])--?[a-z][a-z-]*")
 
@@ -180,9 +180,9 @@ def test_commands_has_every_field_that_each_prints():
     ("page", "header", "pattern"),
     [
         (COMMANDS, "Variable", r"variable (.*)"),
-        ("docs/monitoring.md", "Metric", r"metric (\w+) \w+"),
-        ("docs/monitoring.md", "Path", r"probe (.*)"),
-        ("docs/notifications.md", "`--on` (by default all)", r"notify --on (.*)"),
+        ("docs/guides/monitoring.md", "Metric", r"metric (\w+) \w+"),
+        ("docs/guides/monitoring.md", "Path", r"probe (.*)"),
+        ("docs/guides/notifications.md", "`--on` (by default all)", r"notify --on (.*)"),
     ],
 )
 def test_a_table_has_every_name_of_its_kind(page, header, pattern):

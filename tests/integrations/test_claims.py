@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PAGES = HERE.parents[1] / "docs" / "integrations"
+PAGES = HERE.parents[1] / "docs" / "guides" / "integrations"
 
 SDKS = "openai anthropic"
 FRAMEWORKS = "pydantic_ai openai_agents langgraph"

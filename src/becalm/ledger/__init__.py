@@ -1,1 +1,1 @@
-"""The signed, public log of the store's events. docs/ledger.md gives its format."""
+"""The signed, public log of the store's events. docs/guides/ledger.md gives its format."""

@@ -1,4 +1,4 @@
-"""The store goes back to a backup, and an operator follows the steps of docs/backups.md."""
+"""The store goes back to a backup, and an operator follows the steps of docs/guides/backups.md."""
 
 from becalm.store.connection import Identity
 
