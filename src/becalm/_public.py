@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import becalm.errors as errors
 from becalm.journal.added import register_type
 from becalm.model.errors import Rejected
-from becalm.runtime.agents import agent
-from becalm.runtime.artifacts import save_artifact
+from becalm.runtime.api.artifacts import save_artifact
+from becalm.runtime.api.current_run import continue_as_new, idempotency_key, replaying, spend, state
+from becalm.runtime.api.decorators import effect, step
+from becalm.runtime.api.waits import ask, now, receive, sleep, uuid
 from becalm.runtime.children import Child, spawn
-from becalm.runtime.decorators import effect, step
-from becalm.runtime.helpers import continue_as_new, idempotency_key, replaying, spend, state
 from becalm.runtime.outside_io import safe_to_repeat
-from becalm.runtime.patches import patched
 from becalm.runtime.policies import Retry, Review
-from becalm.runtime.waits import ask, now, receive, sleep, uuid
+from becalm.runtime.replay.patches import patched
+from becalm.runtime.state.agents import agent
 
 if TYPE_CHECKING:
     from becalm.fleet.fleet import Fleet

@@ -6,7 +6,7 @@ from support.errands import look, send
 
 import becalm
 from becalm.errors import Conflict, NotFound, RunFailed
-from becalm.runtime import gate
+from becalm.runtime.gate import gate
 
 
 class OutOfStock(Exception):

@@ -12,7 +12,8 @@ from support.generated.programs import program
 from support.generated.storm import Storm
 
 from becalm.journal.record import Record
-from becalm.runtime import frames, replay
+from becalm.runtime.replay import validation
+from becalm.runtime.state import execution
 
 BATCH = 100
 SEEDS = range(*map(int, os.environ.get("GENERATED_AGENTS", "200").split(":")))
@@ -41,7 +42,7 @@ def test_the_check_notices_effects_that_are_repeated_on_a_guess(fleet, url, monk
 
 @sqlite_only
 def test_the_check_notices_effects_that_are_lost_to_a_shared_key(fleet, url, monkeypatch):
-    monkeypatch.setattr(frames.Call, "key", "always the same")
+    monkeypatch.setattr(execution.Call, "key", "always the same")
     assert "was lost" in faults_with_only("pause", fleet, url)
 
 
@@ -54,8 +55,8 @@ def test_the_check_notices_a_replay_in_the_wrong_order(fleet, url, monkeypatch):
             return True
         return in_order(self)
 
-    in_order = replay.Replay._advance
-    monkeypatch.setattr(replay.Replay, "_advance", latest_first)
-    monkeypatch.setattr(replay, "BRANCH_GRACE_S", 0.05)
-    monkeypatch.setattr(replay, "BLIND_GRACE_S", 0.05)
+    in_order = validation.Replay._advance
+    monkeypatch.setattr(validation.Replay, "_advance", latest_first)
+    monkeypatch.setattr(validation, "BRANCH_GRACE_S", 0.05)
+    monkeypatch.setattr(validation, "BLIND_GRACE_S", 0.05)
     assert "is refused" in faults_with_only("pause", fleet, url)

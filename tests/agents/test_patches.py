@@ -7,7 +7,7 @@ from support.errands import look, send
 from support.world import did
 
 import becalm
-from becalm.runtime.frames import frame_for
+from becalm.runtime.state.execution import frame_for
 
 
 def asked(name):

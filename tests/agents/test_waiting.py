@@ -10,7 +10,7 @@ from support.world import did, wait_at
 
 import becalm
 from becalm.errors import BadInput, Conflict
-from becalm.runtime import leaving
+from becalm.runtime import checkpoint
 
 
 @becalm.agent
@@ -28,12 +28,12 @@ def test_a_message_sent_around_the_parking_is_received_once(fleet, url, monkeypa
         fleet.send("r", "news", "hello", id="m")
         return last_write(ex)
 
-    last_write = leaving.last_write
+    last_write = checkpoint.last_write
     fleet.start(listener, id="r")
     if when == "before":
         fleet.send("r", "news", "hello", id="m")
     if when == "during":
-        monkeypatch.setattr(leaving, "last_write", send_while_parking)
+        monkeypatch.setattr(checkpoint, "last_write", send_while_parking)
     work(url, listener)
     if when == "after":
         assert fleet.show("r").status == "waiting"

@@ -39,7 +39,7 @@ def test_importing_becalm_loads_nothing_more():
 
 def test_defining_an_agent_loads_no_store_driver_operator_or_worker():
     loaded = loaded_by(AGENT)
-    assert "becalm.runtime.decorators" in loaded
+    assert "becalm.runtime.api.decorators" in loaded
     assert not loaded & {"pydantic", "apsw", "typer", "becalm.fleet", "becalm.worker", "becalm.web", *EXTRAS}
 
 
@@ -57,7 +57,13 @@ def test_an_everyday_command_loads_no_other_command_and_nothing_that_runs_agents
     becalm.Fleet(tmp_path / "fleet.db").init()
     loaded = loaded_by_command("--url", str(tmp_path / "fleet.db"), *words.split())
     assert "apsw" in loaded
-    assert not loaded & {"becalm.cli.work", "becalm.cli.ledger", "becalm.runtime.calls", "becalm.worker", *EXTRAS}
+    assert not loaded & {
+        "becalm.cli.work",
+        "becalm.cli.ledger",
+        "becalm.runtime.calls.dispatch",
+        "becalm.worker",
+        *EXTRAS,
+    }
 
 
 def test_the_index_lists_every_command_that_its_modules_define():

@@ -13,7 +13,8 @@ from support.world import did, lines, wait_at
 
 import becalm
 from becalm.journal import chain, history
-from becalm.runtime import leaving, steps
+from becalm.runtime import checkpoint
+from becalm.runtime.calls import steps
 from becalm.store import inbox, journals, runs
 
 
@@ -119,7 +120,7 @@ def test_a_journal_that_makes_no_sense_stops_no_worker_and_no_command(fleet, url
 def test_a_fault_of_becalms_own_stops_only_its_run_and_loses_nothing(fleet, url, parked, monkeypatch, place):
     with fleet._store.read() as tx:
         faulty = runs.get(tx, "r").n
-    take_message, last_write = inbox.take_message, leaving.last_write
+    take_message, last_write = inbox.take_message, checkpoint.last_write
 
     def take_and_fail(tx, run, topic):
         taken = take_message(tx, run, topic)
@@ -129,7 +130,7 @@ def test_a_fault_of_becalms_own_stops_only_its_run_and_loses_nothing(fleet, url,
         if place == "in a commit":
             patch.setattr(inbox, "take_message", take_and_fail)
         else:
-            patch.setattr(leaving, "last_write", lambda ex: 1 / 0 if ex.run.n == faulty else last_write(ex))
+            patch.setattr(checkpoint, "last_write", lambda ex: 1 / 0 if ex.run.n == faulty else last_write(ex))
         work(url, buyer)
     assert (fleet.show("r").status, fleet.result("other", timeout=0)) == ("refused", "paid other")
     assert "fault in becalm itself (ZeroDivisionError)" in fleet.show("r").because

@@ -13,8 +13,11 @@ from becalm.ledger import entries as ledger_entries
 from becalm.model.actor import SYSTEM
 from becalm.notify import alerts, outbox
 from becalm.rules import budgets
-from becalm.runtime import approval, effects, execution, replay
-from becalm.runtime.frames import Call
+from becalm.runtime import execution
+from becalm.runtime.calls import effects
+from becalm.runtime.gate import reviews
+from becalm.runtime.replay import validation
+from becalm.runtime.state.execution import Call
 from becalm.store import events, runs, scopes
 from becalm.store.session import Session
 from proof import checkers
@@ -95,7 +98,7 @@ def test_skipping_the_hash_chain_is_caught(catch, monkeypatch):
 
 
 def test_going_on_under_code_that_differs_is_caught(catch, monkeypatch):
-    monkeypatch.setattr(replay, "explain", lambda *difference: None)
+    monkeypatch.setattr(validation, "explain", lambda *difference: None)
     catch(checkers.no_call_runs_before_validation, "as it was recorded", "deploy")
 
 
@@ -119,8 +122,8 @@ def test_a_budget_that_overlooks_reservations_is_caught(catch, monkeypatch):
 
 
 def test_dropping_a_reviewers_edit_is_caught(catch, monkeypatch):
-    edited = approval._edited
-    monkeypatch.setattr(approval, "_edited", lambda call, edit: edited(call, {}))
+    edited = reviews._edited
+    monkeypatch.setattr(reviews, "_edited", lambda call, edit: edited(call, {}))
     catch(checkers.only_what_was_approved_runs, "what was approved is", "reviewed")
 
 

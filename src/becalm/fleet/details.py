@@ -24,7 +24,7 @@ from becalm.model.parameters import by_position
 from becalm.model.secret_inputs import HIDDEN, takes_secrets, without_secrets
 from becalm.model.status import FINAL, Status, in_words
 from becalm.rules.holds import Hold, covering
-from becalm.runtime.agents import Agent
+from becalm.runtime.state.agents import Agent
 from becalm.store import artifacts, checkpoints, holds, inbox, runs, spend, workers
 from becalm.store.connection import Tx
 from becalm.store.runs import RunRow

@@ -11,7 +11,7 @@ from becalm.journal.history import History
 from becalm.journal.record import Record
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
-from becalm.runtime.agents import encode_value
+from becalm.runtime.state.agents import encode_value
 from becalm.store import events, inbox, runs, workers
 from becalm.store.connection import Tx
 from becalm.store.runs import RunRow

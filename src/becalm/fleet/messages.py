@@ -7,7 +7,7 @@ from becalm.journal import codec
 from becalm.model import numbers
 from becalm.model.errors import Conflict
 from becalm.model.names import check_id, new_id
-from becalm.runtime.agents import encode_value
+from becalm.runtime.state.agents import encode_value
 from becalm.store import events, inbox, runs
 
 

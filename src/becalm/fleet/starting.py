@@ -16,7 +16,7 @@ from becalm.model.errors import BadInput, Conflict, StoreError
 from becalm.model.names import check_id, check_labels, new_id, shell
 from becalm.model.parameters import by_position
 from becalm.model.secret_inputs import refuse_secrets, takes_secrets
-from becalm.runtime.agents import Agent, encode_input, encode_value, input_schema
+from becalm.runtime.state.agents import Agent, encode_input, encode_value, input_schema
 from becalm.store import events, holds, journals, runs, started
 from becalm.store.connection import Tx
 from becalm.store.events import NewEvent

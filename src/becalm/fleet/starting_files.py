@@ -18,7 +18,7 @@ from becalm.model import inputs, numbers
 from becalm.model.errors import BadInput, Conflict
 from becalm.model.names import brief, shell, visible
 from becalm.model.parameters import fold
-from becalm.runtime.agents import Agent, encode_value
+from becalm.runtime.state.agents import Agent, encode_value
 from becalm.store import runs, started
 from becalm.store.connection import Tx
 from becalm.store.sqlite import SQLite

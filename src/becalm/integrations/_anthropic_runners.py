@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from becalm.integrations._nesting import hook, to_gate, tools_of
 from becalm.integrations._tools import Tool, Tools, any_reviewed, refuse_ungated, require_pausable
 from becalm.model.errors import BadInput, UsageError
-from becalm.runtime.frames import frame_for
+from becalm.runtime.state.execution import frame_for
 
 Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
 

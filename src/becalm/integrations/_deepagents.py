@@ -12,10 +12,10 @@ from typing import Any
 from langchain_core.tools import BaseTool
 
 from becalm.integrations._nesting import hook, in_force, to_gate
-from becalm.runtime.calls import make_call
-from becalm.runtime.decorators import step
-from becalm.runtime.frames import current
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.api.decorators import step
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.state.execution import current
+from becalm.runtime.state.specs import CallSpec
 
 _STEPS = ("task", "ls", "read_file", "glob", "grep", "check_async_task", "list_async_tasks")
 _WRITING = ("write_file", "edit_file", "delete")

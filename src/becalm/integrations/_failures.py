@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from becalm.runtime.frames import Frame, frame_for
 from becalm.runtime.stacks import is_library
+from becalm.runtime.state.execution import Frame, frame_for
 
 
 class Unknown(BaseException):

@@ -21,7 +21,7 @@ from becalm.integrations._routes import Route
 from becalm.integrations._sdk_hooks import RECORDED, gate_retries, without_keys
 from becalm.integrations._streams import Emit, Stream
 from becalm.model.errors import NotHappened
-from becalm.runtime.frames import frame_for
+from becalm.runtime.state.execution import frame_for
 
 Client = TypeVar("Client")
 Send = Callable[[], Awaitable[httpx2.Response]]

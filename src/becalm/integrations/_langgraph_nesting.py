@@ -14,8 +14,8 @@ from becalm.integrations._models import Models
 from becalm.integrations._nesting import Scope, declared, has_asked_a_model, hook, in_force, to_gate
 from becalm.integrations._tools import Tools, any_reviewed
 from becalm.model.errors import UsageError
-from becalm.runtime.decorators import spec_of
-from becalm.runtime.frames import current, frame_for
+from becalm.runtime.api.decorators import spec_of
+from becalm.runtime.state.execution import current, frame_for
 
 
 def with_gate(node: ToolNode, tools: Tools) -> ToolNode:

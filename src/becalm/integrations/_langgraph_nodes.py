@@ -17,10 +17,10 @@ from becalm.integrations._signatures import signature_for
 from becalm.integrations._tools import Tool, Tools, require_pausable
 from becalm.model.errors import UsageError
 from becalm.model.names import MAX_TEXT
-from becalm.runtime.calls import make_call
-from becalm.runtime.frames import Call, Frame, current, frame_for
-from becalm.runtime.passes import Passes
-from becalm.runtime.waits import ask, builtin, finish
+from becalm.runtime.api.waits import ask, builtin, finish
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.calls.reruns import Passes
+from becalm.runtime.state.execution import Call, Frame, current, frame_for
 
 # From Python 3.12 LangGraph starts its nodes' tasks without the loop's task factory, so a run would not know them as
 # its own: it could neither cancel them nor hold back an effect that rests on a stream which they read.

@@ -21,9 +21,9 @@ from becalm.integrations import _deepagents
 from becalm.integrations._changes import Changes
 from becalm.integrations._langgraph_nodes import answering, ask_a_person
 from becalm.integrations._tools import Tool, Tools
-from becalm.runtime.carried import carrying
-from becalm.runtime.decorators import spec_of
-from becalm.runtime.frames import frame_for
+from becalm.runtime.api.decorators import spec_of
+from becalm.runtime.calls.context_changes import carrying
+from becalm.runtime.state.execution import frame_for
 
 running: ContextVar[BaseTool | None] = ContextVar("becalm_running_tool", default=None)
 """The tool that has passed the gate."""

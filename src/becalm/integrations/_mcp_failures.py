@@ -12,9 +12,9 @@ from mcp import ClientSession, MCPError, SessionNotFoundError, types
 
 from becalm.integrations._failures import Unknown, watched
 from becalm.model.errors import NotHappened
-from becalm.runtime import waits
-from becalm.runtime.frames import current
-from becalm.runtime.helpers import idempotency_key
+from becalm.runtime.api import waits
+from becalm.runtime.api.current_run import idempotency_key
+from becalm.runtime.state.execution import current
 
 KEY = "becalm/idempotency-key"
 """Where in a tool call's `_meta` a server finds its idempotency key."""

@@ -9,9 +9,9 @@ from functools import cache
 from becalm.integrations._answers import Answer
 from becalm.integrations._conversations import CHARS_PER_TOKEN, Request
 from becalm.integrations._prices import STAND_IN, Item, Prices
-from becalm.runtime import costs, gate
-from becalm.runtime.frames import Abandoned, Call
-from becalm.runtime.helpers import MAX_SPEND_USD, MAX_TOKENS, spend
+from becalm.runtime.api.current_run import MAX_SPEND_USD, MAX_TOKENS, spend
+from becalm.runtime.gate import budgets, gate
+from becalm.runtime.state.execution import Abandoned, Call
 from becalm.store.batch import Write
 
 log = logging.getLogger("becalm")
@@ -63,7 +63,7 @@ class Meter:
         call, request = self._call, self.request
         if request.billed and (items := self._items()):
             priced = [self._prices.cost(item, request.model, request.provider) for item in items]
-            if any(budget.cap.usd is not None for budget in costs.budgets_for(call)):
+            if any(budget.cap.usd is not None for budget in budgets.budgets_for(call)):
                 for item in (item for item, cost in zip(items, priced, strict=True) if cost.unpriced):
                     call.unpriced = True
                     if item.tokens:
@@ -85,7 +85,7 @@ class Meter:
             return
         self.charge()
         call.started_at = None
-        costs.settle(call, "failed")
+        budgets.settle(call, "failed")
         try:
             await call.ex.log.commit(Write(call.ex.claim))  # A step learns of new holds from the commit before it.
             while not await gate.admit(call, call.arguments.trees):

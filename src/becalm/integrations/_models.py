@@ -14,9 +14,9 @@ from becalm.integrations._streams import Emit, Stream
 from becalm.model.errors import NotHappened
 from becalm.model.money import Usd, picos
 from becalm.model.names import check_id
-from becalm.runtime.calls import make_call
-from becalm.runtime.helpers import enclosing_call
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.api.current_run import enclosing_call
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.state.specs import CallSpec
 
 log = logging.getLogger("becalm")
 

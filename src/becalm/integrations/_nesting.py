@@ -15,9 +15,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
-from becalm.runtime.frames import Frame, current
-from becalm.runtime.patches import patched
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.replay.patches import patched
+from becalm.runtime.state.execution import Frame, current
+from becalm.runtime.state.specs import CallSpec
 
 if TYPE_CHECKING:
     from becalm.integrations._models import Models

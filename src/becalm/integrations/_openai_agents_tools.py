@@ -18,8 +18,8 @@ from becalm.integrations._changes import Changes, Usage
 from becalm.integrations._models import warn_of_hosted_tools
 from becalm.integrations._tools import Outcome, Tool, Tools
 from becalm.model.errors import BadInput, NotHappened, UsageError
-from becalm.runtime.carried import carrying
-from becalm.runtime.decorators import step
+from becalm.runtime.api.decorators import step
+from becalm.runtime.calls.context_changes import carrying
 
 _HOSTED = (
     agents.WebSearchTool,

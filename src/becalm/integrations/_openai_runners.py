@@ -24,7 +24,7 @@ from pydantic import BaseModel
 from becalm.integrations._nesting import hook, to_gate, tools_of
 from becalm.integrations._tools import Tool, Tools, any_reviewed, refuse_ungated, require_pausable
 from becalm.model.errors import BadInput, UsageError
-from becalm.runtime.decorators import spec_of
+from becalm.runtime.api.decorators import spec_of
 
 
 def gate_runners(wrap: Callable[..., Any]) -> None:

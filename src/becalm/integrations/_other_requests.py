@@ -16,9 +16,9 @@ from becalm.integrations._meter import Meter
 from becalm.integrations._models import Models
 from becalm.integrations._prices import Item
 from becalm.integrations._routes import Route
-from becalm.runtime.calls import make_call
-from becalm.runtime.specs import CallSpec
-from becalm.runtime.twins import was_recorded
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.replay.edited_requests import was_recorded
+from becalm.runtime.state.specs import CallSpec
 
 Send = Callable[[Meter | None], Awaitable[dict[str, Any]]]
 

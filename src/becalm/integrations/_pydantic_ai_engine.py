@@ -27,9 +27,9 @@ from becalm.integrations._nesting import within
 from becalm.integrations._pydantic_ai_models import RecordedModel
 from becalm.integrations._pydantic_ai_tools import GatedToolset, describe
 from becalm.integrations._tools import Outcome, Tool, Tools
-from becalm.runtime import waits
-from becalm.runtime.calls import make_call
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.api import waits
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.state.specs import CallSpec
 
 
 class Durability(BaseDurabilityCapability[Any]):

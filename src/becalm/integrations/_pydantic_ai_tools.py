@@ -23,9 +23,9 @@ from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 from becalm.integrations._changes import Changes, Usage
 from becalm.integrations._tools import Outcome, Tool, Tools
 from becalm.model.errors import BadInput
-from becalm.runtime.carried import carrying
-from becalm.runtime.decorators import spec_of
-from becalm.runtime.frames import frame_for
+from becalm.runtime.api.decorators import spec_of
+from becalm.runtime.calls.context_changes import carrying
+from becalm.runtime.state.execution import frame_for
 
 if TYPE_CHECKING:
     from becalm.integrations._pydantic_ai_engine import Durability

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Self
 
-from becalm.runtime.frames import frame_for
-from becalm.runtime.helpers import enclosing_call
-from becalm.runtime.previews import Preview
+from becalm.runtime.api.current_run import enclosing_call
+from becalm.runtime.calls.streams import Preview
+from becalm.runtime.state.execution import frame_for
 
 Emit = Callable[[Any], None]
 Producer = Callable[[Emit], Awaitable[Any]]

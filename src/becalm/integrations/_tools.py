@@ -14,11 +14,11 @@ from becalm.integrations._signatures import signature_for
 from becalm.model import numbers
 from becalm.model.errors import BadInput, Rejected, UsageError
 from becalm.model.names import suggestion
-from becalm.runtime.calls import edit_listener, make_call
-from becalm.runtime.decorators import effect, spec_of, step
-from becalm.runtime.frames import current
+from becalm.runtime.api.decorators import effect, spec_of, step
+from becalm.runtime.calls.dispatch import edit_listener, make_call
 from becalm.runtime.policies import Review
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.state.execution import current
+from becalm.runtime.state.specs import CallSpec
 
 if TYPE_CHECKING:
     from becalm.integrations._models import Models

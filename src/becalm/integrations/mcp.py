@@ -10,10 +10,10 @@ from becalm.integrations._extras import needs
 from becalm.integrations._tools import Tool, ToolOptions, Tools
 from becalm.model.errors import BadInput, NotHappened, UsageError
 from becalm.model.names import check_id
-from becalm.runtime.calls import make_call
-from becalm.runtime.decorators import effect, step
-from becalm.runtime.frames import Frame, frame_for, outside
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.api.decorators import effect, step
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.state.execution import Frame, frame_for, outside
+from becalm.runtime.state.specs import CallSpec
 
 with needs("mcp"):
     from mcp import Client, types

@@ -11,12 +11,13 @@ from becalm.journal.entries import Entry, start_entry
 from becalm.model.errors import BadInput, Conflict, RunFailed
 from becalm.model.names import check_id, check_labels
 from becalm.model.status import FINAL
-from becalm.runtime import gate, waits
-from becalm.runtime.agents import Agent, encode_input, encode_value
-from becalm.runtime.calls import make_call
-from becalm.runtime.frames import Call, Wait, frame_for
-from becalm.runtime.specs import CallSpec
-from becalm.runtime.unawaited import must_be_awaited
+from becalm.runtime.api import waits
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.calls.unawaited import must_be_awaited
+from becalm.runtime.gate import gate
+from becalm.runtime.state.agents import Agent, encode_input, encode_value
+from becalm.runtime.state.execution import Call, Wait, frame_for
+from becalm.runtime.state.specs import CallSpec
 from becalm.store import checkpoints, families, runs, started
 from becalm.store.batch import Batch
 

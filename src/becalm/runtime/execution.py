@@ -13,22 +13,26 @@ from becalm.model.errors import BadInput, Refused
 from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold, covering
 from becalm.rules.tripwires import Tripwires
-from becalm.runtime import abandon, gate, hooks, leaving, patches, unawaited
-from becalm.runtime.agents import Agent, decode_input, encode_result
-from becalm.runtime.errors import RaisedErrors
-from becalm.runtime.exits import EXITS
-from becalm.runtime.frames import Abandoned, Call, Frame, current, outside, settle
-from becalm.runtime.leaving import Ending
-from becalm.runtime.log import Log
-from becalm.runtime.made_up import MadeUp
-from becalm.runtime.order import Signal, order_of
+from becalm.runtime import checkpoint as leaving
+from becalm.runtime.calls import abandon, unawaited
+from becalm.runtime.calls.streams import Preview
+from becalm.runtime.calls.unclaimed import Unclaimed
+from becalm.runtime.checkpoint import Ending
+from becalm.runtime.gate import gate
+from becalm.runtime.journal import Log
 from becalm.runtime.parking import Parking
-from becalm.runtime.previews import Preview
-from becalm.runtime.replay import POLL_S, Replay
-from becalm.runtime.specs import CallSpec
-from becalm.runtime.teardown import Teardown
-from becalm.runtime.timers import Timers
-from becalm.runtime.unclaimed import Unclaimed
+from becalm.runtime.replay import patches
+from becalm.runtime.replay.nondeterminism import MadeUp
+from becalm.runtime.replay.validation import POLL_S, Replay
+from becalm.runtime.scheduler import hooks
+from becalm.runtime.scheduler.exits import EXITS
+from becalm.runtime.scheduler.order import Signal, order_of
+from becalm.runtime.scheduler.teardown import Teardown
+from becalm.runtime.scheduler.timers import Timers
+from becalm.runtime.state.agents import Agent, decode_input, encode_result
+from becalm.runtime.state.execution import Abandoned, Call, Frame, current, outside, settle
+from becalm.runtime.state.raised_errors import RaisedErrors
+from becalm.runtime.state.specs import CallSpec
 from becalm.store import inbox
 from becalm.store.batch import LOST, Batch, Claim, Write
 from becalm.store.checkpoints import Checkpoint

@@ -15,7 +15,7 @@ from typing import Any
 
 from becalm.model.errors import UsageError
 from becalm.runtime import stacks
-from becalm.runtime.frames import Frame, current, outside
+from becalm.runtime.state.execution import Frame, current, outside
 
 log = logging.getLogger("becalm")
 

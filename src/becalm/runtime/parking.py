@@ -3,9 +3,9 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from becalm.runtime import abandon
-from becalm.runtime.clock import real_time
-from becalm.runtime.frames import Call, Wait, WaitKind, outside, settle
+from becalm.runtime.calls import abandon
+from becalm.runtime.state.clock import real_time
+from becalm.runtime.state.execution import Call, Wait, WaitKind, outside, settle
 
 if TYPE_CHECKING:
     from becalm.runtime.execution import Execution

@@ -9,8 +9,8 @@ from typing import Any
 
 from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
-from becalm.runtime.agents import Agent
-from becalm.runtime.frames import outside
+from becalm.runtime.state.agents import Agent
+from becalm.runtime.state.execution import outside
 from becalm.store import clock, marks
 from becalm.testing.bodies import Bodies
 from becalm.testing.idling import skip_waits

@@ -7,8 +7,8 @@ from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput
-from becalm.runtime.agents import Agent
-from becalm.runtime.decorators import Recorded, spec_of
+from becalm.runtime.api.decorators import Recorded, spec_of
+from becalm.runtime.state.agents import Agent
 from becalm.testing import trials
 from becalm.testing.bench import Bench
 from becalm.testing.bodies import Bodies, Fake

@@ -11,7 +11,7 @@ from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BadInput
 from becalm.model.status import FINAL
-from becalm.runtime.agents import Agent
+from becalm.runtime.state.agents import Agent
 from becalm.store import claims, holds, runs
 from becalm.testing.bench import Bench
 from becalm.testing.bodies import Fake

@@ -9,7 +9,7 @@ from typing import Literal
 
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
-from becalm.runtime.frames import Call
+from becalm.runtime.state.execution import Call
 from becalm.store import holds
 from becalm.store.batch import Batch, Write
 from becalm.store.session import Session

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from becalm.runtime.frames import outside
+from becalm.runtime.state.execution import outside
 
 YOUNG_OBJECTS = 20_000
 """A group commit keeps thousands of objects alive for milliseconds. By default each would be examined many times."""

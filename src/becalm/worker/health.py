@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 
 from becalm.model.errors import BadInput, BecalmError
-from becalm.runtime.frames import outside
+from becalm.runtime.state.execution import outside
 from becalm.worker.worker import Worker
 
 BLOCKED_LEASES = 6

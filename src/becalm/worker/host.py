@@ -10,11 +10,11 @@ from typing import Any
 from becalm.model.errors import BecalmError
 from becalm.model.names import visible
 from becalm.rules.tripwires import Tripwires
-from becalm.runtime import subprocesses
-from becalm.runtime.agents import Agent, input_schema
 from becalm.runtime.execution import Execution
-from becalm.runtime.frames import outside
-from becalm.runtime.specs import CallSpec
+from becalm.runtime.scheduler import subprocesses
+from becalm.runtime.state.agents import Agent, input_schema
+from becalm.runtime.state.execution import outside
+from becalm.runtime.state.specs import CallSpec
 from becalm.store import checkpoints, claims, runs, scopes, workers
 from becalm.store.batch import LOST, Batch, Claim
 from becalm.store.checkpoints import Checkpoint

@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from becalm.model.errors import BadInput
-from becalm.runtime.agents import Agent, by_name, defined_agents, keeping_agents
 from becalm.runtime.stacks import is_library
+from becalm.runtime.state.agents import Agent, by_name, defined_agents, keeping_agents
 
 Agents = dict[str, Agent[..., Any]]
 

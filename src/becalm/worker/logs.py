@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from becalm.journal.masking import Mask
-from becalm.runtime.bodies import mask_of
-from becalm.runtime.frames import current
+from becalm.runtime.calls.attempts import mask_of
+from becalm.runtime.state.execution import current
 
 _OWN = ("run", "agent", "call", "call_id", "replaying")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", *(f"becalm_{name}" for name in _OWN)}

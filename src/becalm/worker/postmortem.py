@@ -17,9 +17,9 @@ from becalm.fleet.timeline import PendingCall
 from becalm.journal import codec
 from becalm.model.money import dollars
 from becalm.runtime import stacks
-from becalm.runtime.agents import Agent
 from becalm.runtime.execution import Execution
-from becalm.runtime.frames import settle
+from becalm.runtime.state.agents import Agent
+from becalm.runtime.state.execution import settle
 from becalm.worker.checking import as_forecast
 
 PATIENCE_S, POLL_S = 5.0, 0.005

@@ -4,7 +4,7 @@ import logging
 
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.names import shell, visible
-from becalm.runtime import leaving
+from becalm.runtime import checkpoint
 from becalm.store import claims
 from becalm.store.batch import Batch, Claim, Write
 from becalm.store.claims import Leave
@@ -37,7 +37,7 @@ def _damaged(run: str, error: BrokenChain) -> Leave:
         f"Run {run} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
         f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run)}"
     )
-    return leaving.refusal("", None, because)
+    return checkpoint.refusal("", None, because)
 
 
 def _faulted(claim: Claim, code: str, error: Exception) -> Leave:

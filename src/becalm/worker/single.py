@@ -9,7 +9,7 @@ from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.starting import NOTHING
 from becalm.model.scope import Scope
-from becalm.runtime.agents import Agent
+from becalm.runtime.state.agents import Agent
 from becalm.store import scopes
 from becalm.worker import loading
 from becalm.worker.blocking import Blocking

@@ -11,7 +11,7 @@ from becalm.model.duration import human
 from becalm.model.errors import StoreError
 from becalm.model.scope import Scope
 from becalm.runtime.execution import Execution
-from becalm.runtime.frames import Call, outside
+from becalm.runtime.state.execution import Call, outside
 from becalm.store import holds, runs, workers
 from becalm.store.connection import Tx
 from becalm.store.database import Store

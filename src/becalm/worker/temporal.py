@@ -14,8 +14,8 @@ from becalm.fleet.fleet import Fleet
 from becalm.model import numbers
 from becalm.model.errors import BadInput, BecalmError
 from becalm.model.names import check_id, visible
-from becalm.runtime.agents import Agent
-from becalm.runtime.frames import outside
+from becalm.runtime.state.agents import Agent
+from becalm.runtime.state.execution import outside
 from becalm.worker.host import Host
 from becalm.worker.worker import Worker
 

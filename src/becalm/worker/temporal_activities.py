@@ -16,7 +16,7 @@ from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model import numbers
 from becalm.model.errors import BadInput, Conflict, NotFound, Unstorable
 from becalm.model.names import check_id, shell
-from becalm.runtime.frames import outside
+from becalm.runtime.state.execution import outside
 from becalm.store import checkpoints, holds, placements, runs
 from becalm.store.batch import Batch
 from becalm.store.claims import Leave

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from becalm.runtime.frames import outside
 from becalm.runtime.stacks import is_plumbing, users_line
+from becalm.runtime.state.execution import outside
 
 log = logging.getLogger("becalm")
 

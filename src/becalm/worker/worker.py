@@ -14,8 +14,8 @@ from becalm.model.errors import BadInput, TimedOut
 from becalm.model.names import visible
 from becalm.notify.courier import LEAVING_S, Courier
 from becalm.rules.tripwires import MAX_DEPTH, MAX_FAILURES, MAX_FAMILY, SUSPECT_CRASHES, Tripwires
-from becalm.runtime.agents import Agent
-from becalm.runtime.frames import outside
+from becalm.runtime.state.agents import Agent
+from becalm.runtime.state.execution import outside
 from becalm.store import claims, runs, scopes, workers
 from becalm.store.batch import Batch
 from becalm.store.database import Store

@@ -1,0 +1,160 @@
+"""The `step` and `effect` decorators."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
+
+from becalm.model.duration import Duration, seconds
+from becalm.model.errors import BadInput
+from becalm.model.money import Usd, picos
+from becalm.model.names import check_id
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.calls.unawaited import must_be_awaited
+from becalm.runtime.policies import Errors, Retry, Review, error_types
+from becalm.runtime.state.specs import CallSpec
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+class Recorded(Protocol, Generic[P, R]):
+    """A step or an effect. Calling it goes through the gate; `fn` is the plain function."""
+
+    __name__: str
+    fn: Callable[..., Any]
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self: "Recorded[Concatenate[Any, Q], R]", instance: object, owner: type) -> "Recorded[Q, R]": ...
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Recorded[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Recorded[P, R]: ...
+
+
+class CallOptions(TypedDict, total=False):
+    name: str | None
+    retry: Retry | None
+    timeout: Duration | None
+    uses: str | None
+    reserve_usd: Usd | Callable[..., Usd] | None
+    review: Review | bool | None
+    ignore: str | Sequence[str]
+
+
+class StepOptions(CallOptions, total=False):
+    on_change: Literal["refuse", "keep"]
+
+
+class EffectOptions(CallOptions, total=False):
+    idempotent_for: Duration | None
+    not_happened: Errors
+    reconcile: Callable[..., Any] | None
+
+
+@overload
+def step(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Recorded[P, R]: ...
+@overload
+def step(fn: Callable[P, R], /) -> Recorded[P, R]: ...
+@overload
+def step(**options: Unpack[StepOptions]) -> Decorator: ...
+def step(fn: Any = None, /, **options: Unpack[StepOptions]) -> Any:
+    """Mark a function as a recorded call that is safe to repeat if a crash cuts it off.
+
+    Once its outcome is recorded it never runs again. `timeout` limits each attempt, `uses` names an upstream
+    that a hold can target, `ignore` lists parameters that are neither recorded nor compared, and
+    `on_change="keep"` lets the recorded outcome stand when a deploy changes the arguments.
+    """
+    return (lambda fn: recorded(step_spec(fn, options))) if fn is None else recorded(step_spec(fn, options))
+
+
+@overload
+def effect(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Recorded[P, R]: ...
+@overload
+def effect(fn: Callable[P, R], /) -> Recorded[P, R]: ...
+@overload
+def effect(**options: Unpack[EffectOptions]) -> Decorator: ...
+def effect(fn: Any = None, /, **options: Unpack[EffectOptions]) -> Any:
+    """Mark a function as a recorded call that changes the world, and so is never repeated on a guess.
+
+    If it is cut off, or raises anything but a `not_happened` error, its outcome is unknown. It is then
+    tried again under the same key for as long as `idempotent_for`, or looked up by `reconcile(key, **args)`.
+    Failing both, the run waits in doubt for a person.
+    """
+    return (lambda fn: recorded(effect_spec(fn, options))) if fn is None else recorded(effect_spec(fn, options))
+
+
+def step_spec(fn: Any, options: StepOptions) -> CallSpec:
+    common = _common(fn, options, StepOptions, "step")
+    if options.get("on_change", "refuse") not in ("refuse", "keep"):
+        raise BadInput(f'on_change is "refuse" or "keep", not {options["on_change"]!r}.')
+    return CallSpec(kind="step", keep=options.get("on_change") == "keep", **common)
+
+
+def effect_spec(fn: Any, options: EffectOptions) -> CallSpec:
+    common = _common(fn, options, EffectOptions, "effect")
+    window, reconcile = options.get("idempotent_for"), options.get("reconcile")
+    if reconcile is not None and not callable(reconcile):
+        raise BadInput("reconcile must be a function: reconcile(key, **arguments).")
+    return CallSpec(
+        kind="effect",
+        idempotent_s=None if window is None else seconds(window, "idempotent_for"),
+        not_happened=error_types(options.get("not_happened") or (), "not_happened"),
+        reconcile=reconcile,
+        **common,
+    )
+
+
+def recorded(spec: CallSpec) -> Any:
+    """A real async function, so that frameworks which inspect their tools see one."""
+
+    @must_be_awaited(spec.name)
+    @functools.wraps(spec.fn)
+    async def call(*args: object, **kwargs: object) -> Any:
+        return await make_call(spec, args, kwargs)
+
+    vars(call).update(fn=spec.fn, __wrapped__=spec.fn, _becalm_spec=spec)
+    return call
+
+
+def spec_of(fn: object) -> CallSpec | None:
+    """The options of a function that is a step or an effect."""
+    spec = getattr(fn, "_becalm_spec", None)
+    return spec if isinstance(spec, CallSpec) else None
+
+
+def _common(fn: Any, options: CallOptions, allowed: Any, what: str) -> dict[str, Any]:
+    if not callable(fn) or isinstance(fn, staticmethod | classmethod) or inspect.isclass(fn):
+        raise BadInput(
+            f"@becalm.{what} goes directly on a function, and its options go by name: @becalm.{what}(name=...)."
+        )
+    if unknown := options.keys() - allowed.__optional_keys__:
+        raise TypeError(
+            f"{what}() has no option {min(unknown)!r}. Its options are: {', '.join(sorted(allowed.__optional_keys__))}."
+        )
+    retry, timeout, uses = options.get("retry"), options.get("timeout"), options.get("uses")
+    review, reserve, ignore = options.get("review"), options.get("reserve_usd"), options.get("ignore", ())
+    if not isinstance(retry, Retry | None):
+        raise BadInput(f"retry takes a policy, such as retry=becalm.Retry(attempts=3), not {retry!r}.")
+    if not isinstance(review, Review | bool | None):
+        raise BadInput(f"review takes True or a policy, such as review=becalm.Review(when=...), not {review!r}.")
+    if reserve is not None and not callable(reserve):
+        picos(reserve, "reserve_usd")
+    return {
+        "fn": fn,
+        "name": check_id(options.get("name") or getattr(fn, "__name__", ""), f"{what} name"),
+        "retry": retry,
+        "timeout_s": None if timeout is None else seconds(timeout, "timeout"),
+        "uses": None if uses is None else check_id(uses, "upstream"),
+        "reserve_usd": reserve,
+        "review": Review() if review is True else review or None,
+        "ignore": frozenset([ignore] if isinstance(ignore, str) else ignore),
+    }

@@ -1,0 +1,193 @@
+"""becalm's own calls: time, recorded values, messages and questions."""
+
+import uuid as uuids
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, TypeVar, overload
+
+from becalm.journal import codec
+from becalm.journal.entries import Entry
+from becalm.journal.record import Kind
+from becalm.model.duration import Duration, human, seconds
+from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
+from becalm.model.names import check_id, check_text
+from becalm.model.typed import coerce, schema_for, takes_a_secret
+from becalm.runtime.calls import attempts
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.calls.unawaited import must_be_awaited
+from becalm.runtime.gate import gate, reviews
+from becalm.runtime.state.execution import Call, Wait
+from becalm.runtime.state.specs import CallSpec
+from becalm.store import holds, inbox
+from becalm.store.batch import Batch
+
+T = TypeVar("T")
+
+
+def builtin(
+    name: str,
+    kind: Kind,
+    signature: Callable[..., object],
+    perform: Callable[[Call], Awaitable[None]],
+    *,
+    ignore: tuple[str, ...] = (),
+    keep: bool = False,
+) -> CallSpec:
+    return CallSpec(signature, name, kind, builtin=perform, ignore=frozenset(ignore), keep=keep)
+
+
+def finish(call: Call, value: object) -> None:
+    call.ex.log.finish(call, call.entry("outcome", result=attempts.encode_result(call, value), at=call.ex.now()))
+
+
+def fail(call: Call, error: Exception) -> None:
+    call.ex.log.finish(call, call.entry("outcome", error=codec.encode_error(error), at=call.ex.now()))
+
+
+async def took_over(call: Call) -> bool:
+    """Finish the call with what an unclaimed one like it received, if there is one."""
+    await gate.clear(call)
+    while not (call.record and call.record.known):
+        if not await call.ex.unclaimed.take_over(call):
+            return False
+        await gate.clear(call)
+    known = {name: value for name, value in call.record.known.items() if name in ("result", "message")}
+    call.ex.log.finish(call, call.entry("outcome", **call.ex.history.parts.unpack(known)))
+    return True
+
+
+@must_be_awaited("becalm.sleep")
+async def sleep(duration: Duration) -> None:
+    """Wait on the store's clock. The wait outlives the process, and a long one frees the worker."""
+    await make_call(_SLEEP, (seconds(duration, "sleep"),), {})
+
+
+async def _sleep(call: Call) -> None:
+    ex = call.ex
+    await gate.clear(call)
+    if call.record is None or call.record.began is None:
+        await ex.log.append(call.entry("began", until=ex.session.now() + call.arguments.trees["seconds"]))
+    until = ((call.record and call.record.began) or {})["until"]
+
+    async def look() -> Wait | None:
+        when = datetime.fromtimestamp(until, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+        return None if ex.session.now() >= until else Wait("timer", f"It sleeps until {when}.", until)
+
+    await gate.until(call, look)
+    finish(call, None)
+
+
+@must_be_awaited("becalm.now")
+async def now() -> datetime:
+    """The store's time in UTC, recorded so that every replay sees the same."""
+    value: datetime = await make_call(_NOW, (), {})
+    return value
+
+
+async def _now(call: Call) -> None:
+    await gate.clear(call)
+    finish(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
+
+
+@must_be_awaited("becalm.uuid")
+async def uuid() -> uuids.UUID:
+    """A random UUID, recorded so that every replay sees the same."""
+    value: uuids.UUID = await make_call(_UUID, (), {})
+    return value
+
+
+async def _uuid(call: Call) -> None:
+    await gate.clear(call)
+    finish(call, uuids.uuid4())
+
+
+@must_be_awaited("becalm.receive")
+async def receive(topic: str, *, timeout: Duration | None = None) -> Any:
+    """Take the oldest unread message on a topic. Raises TimeoutError after `timeout`, not counting holds."""
+    timeout_s = None if timeout is None else seconds(timeout, "timeout")
+    return await make_call(_receive_spec(check_id(topic, "topic")), (topic, timeout_s), {})
+
+
+@lru_cache(maxsize=1024)
+def _receive_spec(topic: str) -> CallSpec:
+    return builtin(f"receive {topic}", "handover", lambda topic, timeout: None, _receive, ignore=("timeout",))
+
+
+async def _receive(call: Call) -> None:
+    if await took_over(call):
+        return
+    ex, topic = call.ex, call.arguments.trees["topic"]
+    timeout_s: Any = call.arguments.ignored["timeout"]
+    if timeout_s is not None and (call.record is None or call.record.began is None):
+        await ex.log.append(call.entry("began", at=ex.session.now()))
+    began = (call.record and call.record.began) or {}
+
+    async def look() -> Wait | None:
+        head = call.entry("outcome")
+
+        def action(batch: Batch) -> tuple[Wait | None, Entry | None]:
+            tx = batch.tx
+            if (taken := inbox.take_message(tx, ex.run.n, topic)) is not None:
+                return None, {**head, "result": taken[1]["value"], "message": taken[0], "at": tx.now}
+            left_s = None if timeout_s is None else timeout_s - holds.unheld_seconds(tx, ex.subject, began["at"])
+            if left_s is None or left_s > 0:
+                return Wait(
+                    "message", f"It waits for a message on {topic}.", left_s and tx.now + left_s, ref=topic
+                ), None
+            error = TimeoutError(f"No message came on {topic} within {human(timeout_s)}.")
+            return None, {**head, "error": codec.encode_error(error), "at": tx.now}
+
+        return await ex.log.decide(action, exclusive=False, finishing=call)
+
+    await gate.until(call, look)
+
+
+@overload
+async def ask(question: str, *, by: str | None = None, timeout: Duration | None = None) -> str: ...
+@overload
+async def ask(question: str, type: type[T], *, by: str | None = None, timeout: Duration | None = None) -> T: ...
+@overload
+async def ask(question: str, type: object, *, by: str | None = None, timeout: Duration | None = None) -> Any: ...
+@must_be_awaited("becalm.ask")
+async def ask(question: str, type: object = str, *, by: str | None = None, timeout: Duration | None = None) -> Any:
+    """Park until a person, of the group `by` if given, answers with a value of this type.
+
+    Raises Rejected if they decline, or after `timeout`, not counting holds.
+    """
+    policy = {"by": by and check_id(by, "group"), "timeout_s": None if timeout is None else seconds(timeout, "timeout")}
+    return await make_call(_ASK, (check_text(question, "question"), type, policy), {})
+
+
+async def _ask(call: Call) -> None:
+    if (call.record is None or call.record.review is None) and await took_over(call):
+        return None
+    given: dict[str, Any] = call.arguments.ignored
+    if takes_a_secret(given["type"]):
+        problem = "ask cannot take a secret, because answers are stored and shown. Read it inside a call instead."
+        return fail(call, UsageError(problem))
+    note = None
+    while True:
+        try:
+            if (decision := await reviews.decided(call)) is not None:
+                return finish(call, coerce(given["type"], decision["answer"], "the answer"))
+        except Rejected as error:
+            return fail(call, error)
+        except (BadInput, Unstorable) as error:
+            note = f"An earlier answer did not fit. {error}"
+        request = {
+            "question": True,
+            "args": call.arguments.trees,
+            "summary": note,
+            "quorum": 1,
+            "schema": schema_for(given["type"]),
+        }
+        await reviews.open_review(call, request | given["policy"])
+        note = None
+
+
+# A sleep's length is often computed or jittered, so the recorded one stands.
+_SLEEP = builtin("sleep", "wait", lambda seconds: None, _sleep, keep=True)
+_NOW = builtin("now", "step", lambda: None, _now)
+_UUID = builtin("uuid", "step", lambda: None, _uuid)
+_ASK = builtin("ask", "handover", lambda question, type, policy: None, _ask, ignore=("type", "policy"))

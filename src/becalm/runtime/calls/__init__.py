@@ -1,0 +1,1 @@
+"""A call, from when the code makes it until its outcome is delivered."""

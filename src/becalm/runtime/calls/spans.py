@@ -1,0 +1,35 @@
+"""An OpenTelemetry span for each attempt of a call. Replay runs no body, so it makes none."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+from becalm.runtime.state.execution import Call
+
+if TYPE_CHECKING:
+    from becalm.runtime.calls.attempts import Attempt
+
+API = "opentelemetry.trace"
+"""A program that has not imported this has set up no tracing, and pays nothing for it."""
+
+
+async def traced(call: Call, attempt: Awaitable["Attempt"]) -> "Attempt":
+    from opentelemetry import trace
+
+    spec, run = call.spec, call.ex.run
+    # No arguments, results or error messages: they may be customers' data.
+    attributes: dict[str, str | int] = {
+        "becalm.run.id": run.id,
+        "becalm.agent.name": run.agent,
+        "becalm.call.id": call.id,
+        "becalm.call.name": spec.name,
+        "becalm.call.kind": spec.kind,
+        "becalm.call.attempt": 1 + (call.record.failures if call.record else 0),
+    }
+    with trace.get_tracer("becalm").start_as_current_span(
+        f"{spec.kind} {spec.name}", attributes=attributes, record_exception=False, set_status_on_exception=False
+    ) as span:
+        result = await attempt
+        if result.error is not None and not result.interrupted:
+            span.set_attribute("error.type", type(result.error).__qualname__)
+            span.set_status(trace.StatusCode.ERROR)
+    return result

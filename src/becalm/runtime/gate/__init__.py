@@ -1,0 +1,1 @@
+"""The checks in front of every call."""

@@ -1,0 +1,144 @@
+"""Waiting for people to approve a call or to answer a question."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from becalm.journal import codec
+from becalm.journal.codec import Tree
+from becalm.journal.entries import Entry
+from becalm.model.actor import SYSTEM
+from becalm.model.duration import human, seconds
+from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
+from becalm.model.inputs import schema_of
+from becalm.model.names import new_id
+from becalm.model.typed import coerce_parameter
+from becalm.runtime.calls import attempts
+from becalm.runtime.gate import gate
+from becalm.runtime.policies import Review
+from becalm.runtime.state.arguments import by_name
+from becalm.runtime.state.execution import Abandoned, Call, Wait
+from becalm.store import events, reviews
+from becalm.store.batch import Batch
+
+MAX_SUMMARY = 2000
+
+
+async def approved_arguments(call: Call) -> dict[str, Tree]:
+    """The very arguments that were approved, or the call's own if it needs no review. Raises Rejected."""
+    trees, policy = call.arguments.with_defaults(), call.spec.review or Review()
+    if call.record is None or call.record.review is None:
+        await gate.clear(call)
+        needed, note = await _needed(call, policy, trees)
+        if not needed:
+            return trees
+        if call.frame.in_effect:
+            raise UsageError(
+                f"{call.spec.name} needs a review, and a run cannot park inside an effect. "
+                "Make the enclosing call a step."
+            )
+        await open_review(call, _request(call, policy, trees, note))
+    while True:
+        decision = await decided(call)
+        if decision is None:
+            note = None
+        else:
+            try:
+                return _edited(call, decision.get("edit", {}))
+            except (BadInput, Unstorable) as error:
+                note = f"An earlier approval was dropped, because its edit does not fit. {error}"
+        await open_review(call, _request(call, policy, trees, note))
+
+
+async def open_review(call: Call, request: dict[str, Any]) -> None:
+    ex, id = call.ex, new_id("review")
+    request = {"name": call.spec.name, "state": ex.state_tree(), **request}
+    entry = ex.log.small(call.entry("review", review=id, sent=request["args"]))
+
+    def action(batch: Batch) -> tuple[None, Entry]:
+        reviews.open_review(batch.tx, id, ex.run.n, ex.run.id, ex.run.agent, request)
+        return None, {**entry, "at": batch.tx.now}
+
+    await ex.log.decide(action, exclusive=True)
+
+
+async def decided(call: Call) -> Entry | None:
+    """Wait for the call's review. None if it lapsed and must be opened anew. Raises Rejected."""
+    ex, record = call.ex, call.record
+    if record is None or record.review is None:
+        return None
+    id, asked = record.review["review"], codec.canonical(ex.history.parts.unpack(record.review["sent"]))
+    head = call.entry("decided", review=id)
+
+    def action(batch: Batch) -> tuple[Wait | None, Entry | None]:
+        tx = batch.tx
+        row = reviews.get(tx, id)
+        # What the reviewers saw must be what the journal says that they were asked.
+        if row is None or row.status == "withdrawn" or codec.canonical(row.request["args"]) != asked:
+            reviews.withdraw(tx, id)
+            return None, None
+        if row.status != "open":
+            return None, {**head, **row.response, "approved": row.status in ("approved", "answered"), "at": tx.now}
+        left_s = reviews.seconds_left(tx, row, ex.subject)
+        if left_s is None or left_s > 0:
+            why = f"{call.spec.name} waits for {'an answer' if row.request.get('question') else 'approval'}: {id}."
+            return Wait("review", why, None if left_s is None else tx.now + left_s, ref=id), None
+        response = {**row.response, "reason": f"Nobody decided within {human(row.request['timeout_s'])}."}
+        reviews.respond(tx, id, "expired", response)
+        events.add(tx, SYSTEM, "expire", run=ex.run.id, review=id, name=call.spec.name)
+        return None, {**head, **response, "approved": False, "at": tx.now}
+
+    if record.decision is None:
+        try:
+            await gate.until(call, lambda: ex.log.decide(action, exclusive=True))
+        except Abandoned:
+            if not ex.lost and not ex.void:
+                await ex.session.transact(lambda batch: reviews.withdraw(batch.tx, id))
+            raise
+    if record.decision is not None and not record.decision["approved"]:
+        raise Rejected(record.decision["reason"], record.decision.get("by"))
+    return record.decision
+
+
+async def _needed(call: Call, policy: Review, trees: Mapping[str, Tree]) -> tuple[bool, str | None]:
+    if policy.when is None:
+        return True, None
+    try:
+        verdict = policy.when(**by_name(call.spec, policy.when, call.arguments.values(trees)))
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict), None
+    except Exception as error:
+        return True, f"The rule that decides whether this needs a review raised {_told(call, error)}."
+
+
+def _told(call: Call, error: Exception) -> str:
+    """An error's words often quote the value that caused it."""
+    has_secrets = any(context.secrets for context in call.arguments.contexts.values())
+    return type(error).__name__ if has_secrets else attempts.mask_of(call)(repr(error))
+
+
+def _request(call: Call, policy: Review, trees: Mapping[str, Tree], note: str | None) -> dict[str, Any]:
+    summary = policy.summary
+    if callable(summary):
+        try:
+            summary = str(summary(**by_name(call.spec, summary, call.arguments.values(trees))))
+        except Exception as error:
+            summary = f"The summary raised {_told(call, error)}."
+    parameters = schema_of(call.spec.fn)["parameters"] if policy.editable else ()
+    return {
+        "args": dict(trees),
+        "summary": " ".join(text[:MAX_SUMMARY] for text in (summary, note) if text) or None,
+        "by": policy.by,
+        "quorum": policy.quorum,
+        "timeout_s": None if policy.timeout is None else seconds(policy.timeout),
+        "editable": {each["name"]: each["schema"] for each in parameters if each["name"] in policy.editable},
+    }
+
+
+def _edited(call: Call, edit: Mapping[str, object]) -> dict[str, Tree]:
+    record = call.record
+    trees = dict(call.ex.history.parts.unpack(record.review["sent"])) if record and record.review else {}
+    for name, value in edit.items():
+        if call.spec.review is None or name not in call.spec.review.editable:
+            raise BadInput(f"{name} is not editable.")
+        trees[name] = call.arguments.encode(name, coerce_parameter(call.spec.fn, name, value))
+    return trees

@@ -1,0 +1,1 @@
+"""Running code against its journal, and telling whether the two still agree."""

@@ -1,0 +1,47 @@
+"""anyio keeps cancel scopes in sets, and has threads of its own. A run needs the order of one and news of the other."""
+
+from functools import cache, wraps
+from importlib import import_module
+from typing import Any
+
+from becalm.runtime.state.execution import current
+
+
+class _InOrder(dict[Any, None]):
+    """As much of a set as a cancel scope uses."""
+
+    def add(self, item: object) -> None:
+        self[item] = None
+
+    def remove(self, item: object) -> None:
+        del self[item]
+
+    def discard(self, item: object) -> None:
+        self.pop(item, None)
+
+
+@cache
+def install() -> None:
+    backend = import_module("anyio._backends._asyncio")
+    init, to_thread = backend.CancelScope.__init__, backend.AsyncIOBackend.run_sync_in_worker_thread
+
+    @wraps(init)
+    def cancel_in_order(scope: Any, *args: Any, **kwargs: Any) -> None:
+        init(scope, *args, **kwargs)
+        if (frame := current.get()) is not None and frame.call is None:
+            for name in ("_tasks", "_child_scopes"):
+                if type(getattr(scope, name, None)) is set:
+                    setattr(scope, name, _InOrder())
+
+    async def count_thread(*args: Any, **kwargs: Any) -> Any:
+        if (frame := current.get()) is None:
+            return await to_thread(*args, **kwargs)
+        frame.threads += 1
+        try:
+            return await to_thread(*args, **kwargs)
+        finally:
+            frame.threads -= 1
+            frame.ex.parking.stir()
+
+    backend.CancelScope.__init__ = cancel_in_order
+    backend.AsyncIOBackend.run_sync_in_worker_thread = staticmethod(count_thread)

@@ -1,0 +1,32 @@
+"""Tagging the processes that calls start, so that they can be found when the call or its worker is gone."""
+
+import functools
+import os
+import subprocess
+from typing import Any
+
+from becalm.model.names import new_id
+from becalm.runtime.state.execution import Frame, current
+from becalm.store import process
+
+
+@functools.cache
+def tag_new_processes() -> None:
+    """Whatever inherits the environment gets this process's tag. `subprocess` also adds that of the attempt."""
+    os.environ[process.TAGS] = f"{os.environ.get(process.TAGS, '')} {process.own_tag()}".strip()
+    start = subprocess.Popen.__init__
+
+    @functools.wraps(start)
+    def tagged(self: Any, *args: Any, **options: Any) -> None:
+        if (frame := current.get()) is not None and frame.call is not None:
+            frame.process_tag = frame.process_tag or new_id("call")
+            env = os.environ if options.get("env") is None else options["env"]
+            options["env"] = {**env, process.TAGS: f"{process.own_tag()} {frame.process_tag}"}
+        start(self, *args, **options)
+
+    setattr(subprocess.Popen, "__init__", tagged)  # noqa: B010
+
+
+def kill_all(frame: Frame) -> bool:
+    """Kill what an attempt that was cut off had started, since no pause could stop it. Returns whether any was left."""
+    return frame.process_tag is not None and process.kill_tagged(frame.process_tag)
