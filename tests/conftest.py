@@ -59,3 +59,8 @@ def world(tmp_path, monkeypatch):
 def cli(url, world, tmp_path):
     with Cli(url, tmp_path) as cli:
         yield cli
+
+
+@pytest.fixture
+def harness(becalm_harness):
+    return becalm_harness

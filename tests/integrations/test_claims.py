@@ -116,6 +116,6 @@ def test_each_yes_in_the_pages_is_listed_with_its_tests():
 
 
 def test_each_listed_test_exists():
-    source = "".join(file.read_text() for file in HERE.glob("test_*.py"))
+    source = "".join(file.read_text() for file in HERE.rglob("test_*.py"))
     listed = {name for _, _, tests in CLAIMS for name in tests.split()}
     assert listed - set(re.findall(r"^def (test_\w+)", source, re.MULTILINE)) == set()

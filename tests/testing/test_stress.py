@@ -8,11 +8,6 @@ from becalm.errors import BadInput, NotHappened
 from becalm.testing import Unsafe
 
 
-@pytest.fixture
-def harness(becalm_harness):
-    return becalm_harness
-
-
 def findings(harness, agent, **options):
     with pytest.raises(Unsafe) as caught:
         harness.stress(agent, **options)

@@ -6,7 +6,7 @@ from support.embedded import advance_clock
 
 from becalm.worker.loading import load
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def test_the_shopper_runs_as_a_script(tmp_path):
