@@ -140,6 +140,15 @@ def test_a_moved_class_is_found_and_compares_the_same(deploy, head):
     assert type(decode(before[0])) is again.Parcel
 
 
+def test_a_moved_error_of_becalm_is_not_taken_for_a_users_with_the_same_name(deploy):
+    source = "class BadGateway(Exception): pass"
+    tree = codec.encode_error(deploy(source, "becalm.before").BadGateway("502"))
+    deploy("", "becalm.before")
+    deploy(source, "shop")
+    moved = deploy(source, "becalm.after")
+    assert type(codec.decode_error(tree)) is moved.BadGateway
+
+
 @each_kind
 def test_a_new_field_needs_a_default(deploy, head):
     head = head.replace("Parcel", "Crate")  # Other tests' parcels can be found until they are collected.

@@ -216,6 +216,8 @@ def _parameter(tree: Tree, context: Context, with_none: bool) -> Any:
 
 def _search(module: str, qualname: str, context: Context, suits: Fits) -> type:
     named = [cls for cls in _all_classes() if cls.__qualname__ == qualname and suits(cls)]
+    if module.startswith("becalm."):  # Our own classes move between releases, and a user's may have the same name.
+        named = [cls for cls in named if cls.__module__.startswith("becalm.")]
     # Earlier imports of a module leave their classes behind until they are collected.
     found = (
         [cls for cls in named if context.classes.get(key_of(cls)) is cls]

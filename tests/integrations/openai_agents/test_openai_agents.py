@@ -15,7 +15,7 @@ from support.processes import TESTS
 
 import becalm
 from becalm.errors import BadInput
-from becalm.integrations._models import _warn_of_hosted_tool
+from becalm.integrations._models.calls import _warn_of_hosted_tool
 from becalm.integrations.openai_agents import wrap
 
 CHARGE = ("charge", {"cents": 50})

@@ -6,9 +6,9 @@ import pytest
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 import becalm
-from becalm.integrations._models import Models
-from becalm.integrations._pydantic_ai_engine import Durability
-from becalm.integrations._tools import Tools
+from becalm.integrations._models.calls import Models
+from becalm.integrations._tools.calls import Tools
+from becalm.integrations.pydantic_ai.engine import Durability
 
 
 class Engine:

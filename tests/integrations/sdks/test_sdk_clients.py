@@ -16,7 +16,7 @@ from support.processes import eventually
 import becalm
 from becalm.errors import BadInput, UsageError
 from becalm.integrations import Price
-from becalm.integrations._models import _warn_of_hosted_tool
+from becalm.integrations._models.calls import _warn_of_hosted_tool
 from becalm.integrations.anthropic import wrap as wrap_anthropic
 from becalm.integrations.openai import wrap
 

@@ -11,11 +11,11 @@ import openai
 import pydantic
 import pytest
 
-from becalm.integrations import _routes, _usage
-from becalm.integrations._prices import _STAND_IN_FACTOR
+from becalm.integrations._models import routes, usage
+from becalm.integrations._models.prices import _STAND_IN_FACTOR
 
 UNBILLED_EFFECTS = Path(__file__).with_name("unbilled_effects.txt")
-TABLES = {"openai": _routes.OPENAI, "anthropic": _routes.ANTHROPIC}
+TABLES = {"openai": routes.OPENAI, "anthropic": routes.ANTHROPIC}
 
 NOT_COUNTED = {
     "inside a count that has the same price": r"""
@@ -85,16 +85,14 @@ def test_every_post_route_is_classified(sdk):
     lines = (line.split() for line in UNBILLED_EFFECTS.read_text().splitlines())
     unbilled, table = {route for name, route in lines if name == sdk.__name__}, TABLES[sdk.__name__]
     assert set(post_routes(sdk)) == unbilled | table.keys()
-    assert [
-        route for route in unbilled if _routes.find(table, "POST", route.replace("*", "id")) != _routes.EFFECT
-    ] == []
+    assert [route for route in unbilled if routes.find(table, "POST", route.replace("*", "id")) != routes.EFFECT] == []
 
 
 @pytest.mark.parametrize("sdk", [openai, anthropic], ids=lambda sdk: sdk.__name__)
 def test_every_usage_field_is_counted_or_has_a_reason_not_to_be(sdk):
     def is_classified(path):
         inner = re.sub(r"^(iterations|image_gen)\.", "", path)  # Each of those is a usage of its own.
-        read = inner in _usage.COUNTS or inner in _usage.TERMS or path == "web_search.num_requests"
+        read = inner in usage.COUNTS or inner in usage.TERMS or path == "web_search.num_requests"
         return read or any(
             re.fullmatch(fields, each, re.VERBOSE) for fields in NOT_COUNTED.values() for each in (path, inner)
         )
@@ -102,10 +100,10 @@ def test_every_usage_field_is_counted_or_has_a_reason_not_to_be(sdk):
     found = set(usage_fields(sdk))
     assert {"input_tokens", "output_tokens"} <= {path for _, path in found}
     assert sorted((module, path) for module, path in found if not is_classified(path)) == []
-    assert set(_usage.TERMS) == _STAND_IN_FACTOR.keys()
+    assert set(usage.TERMS) == _STAND_IN_FACTOR.keys()
 
 
 def test_every_kind_of_output_is_charged_or_known_to_cost_only_its_tokens():
     items = typing.get_args(typing.get_args(openai.types.responses.ResponseOutputItem)[0])
     kinds = {kind for item in items for kind in typing.get_args(item.model_fields["type"].annotation)}
-    assert {kind.removesuffix("_output") for kind in kinds} == {*FREE_OUTPUT.split(), *_usage._HOSTED_CALLS}
+    assert {kind.removesuffix("_output") for kind in kinds} == {*FREE_OUTPUT.split(), *usage._HOSTED_CALLS}

@@ -1,0 +1,1 @@
+"""What all integrations share for tool calls: their options, failures and the agents that they run."""

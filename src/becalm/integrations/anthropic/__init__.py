@@ -1,0 +1,103 @@
+"""Anthropic's SDK: every request is a recorded call, and so is every tool that its tool runner runs."""
+
+from typing import Any, TypeVar, Unpack
+
+from becalm.integrations._extras import needs
+from becalm.model.errors import BadInput, UsageError
+
+with needs("anthropic"):
+    import anthropic
+    import httpx2
+
+    from becalm.integrations._models.calls import ModelOptions, Models, warn_of_hosted_tools
+    from becalm.integrations._models.conversations import Request
+    from becalm.integrations._models.http import RecordingClient
+    from becalm.integrations._models.routes import ANTHROPIC, Route
+    from becalm.integrations._models.usage import terms_in
+    from becalm.integrations._tools.calls import ToolOptions, Tools
+    from becalm.integrations.anthropic.runners import Runner, gate_runners
+
+__all__ = ["wrap"]
+
+Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
+
+_RUN_BY_THE_CALLER = ("custom", "bash", "computer", "text_editor", "memory", "browser")
+
+
+def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Client:
+    """A copy of the client for use inside a `@becalm.agent`.
+
+    A tool given to `beta.messages.tool_runner` is an effect, unless `tools` has another decorator for its name.
+    """
+    if not isinstance(client, anthropic.AsyncAnthropic):
+        raise BadInput(
+            f"wrap takes an anthropic.AsyncAnthropic, because calls are awaited, not {type(client).__name__}."
+        )
+    return _wrapped(client, Models(options), tools)
+
+
+def _wrapped(client: Client, models: Models | None, tools: ToolOptions | None = None) -> Client:
+    models = models or Models({})
+    gate = Tools(tools, models=models)
+    runner = Runner(gate, tools or ())
+    http = _Client(client, _Wire(runner), models)
+    vars(http)["becalm_tools"] = gate
+    return runner.attach(http.serving(client))
+
+
+gate_runners(_wrapped)
+
+
+class _Misuse(UsageError, anthropic.AnthropicError):
+    """The SDK would retry any other error, and then call it a connection error."""
+
+
+class _Client(RecordingClient):
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        try:
+            return await super().send(request, stream=stream, **options)
+        except UsageError as error:
+            raise _Misuse(str(error)) from error
+
+
+class _Wire:
+    provider = "anthropic"
+    routes = ANTHROPIC
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def request(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
+        counting = route.name == "count tokens"
+        if self._runner.unused and body.get("tools") and not counting:
+            raise UsageError(
+                f"tools names {self._runner.unused[0]!r}, but those options apply only to "
+                "client.beta.messages.tool_runner. In a loop of your own, put the decorator on the function."
+            )
+        kinds = [tool.get("type") or "custom" for tool in body.get("tools") or ()]
+        warn_of_hosted_tools(kind for kind in kinds if not kind.startswith(_RUN_BY_THE_CALLER))
+        messages = [_without_cache_marks(message) for message in body.get("messages") or ()]
+        system = [message for message in messages if isinstance(message, dict) and message.get("role") == "system"]
+        said = [message for message in messages if message not in system]
+        earlier = (body.get("thread") or {}).get("previous_message_id")
+        return Request(
+            provider=provider,
+            model=str(body.get("model", "unnamed")),
+            conversation={"messages": said} | ({"after": earlier} if earlier else {}),
+            setup=[system, {name: value for name, value in body.items() if name != "messages"}],
+            instructions=[system, body.get("system"), body.get("output_config")],
+            max_tokens=body.get("max_tokens"),
+            billed=not counting,
+            name=route.name,
+            terms=terms_in(body),
+        )
+
+    def asking_for_usage(self, route: Route, body: dict[str, Any]) -> None:
+        """Every answer has it."""
+
+
+def _without_cache_marks(message: Any) -> Any:
+    content = message.get("content") if isinstance(message, dict) else None
+    if not isinstance(content, list):
+        return message
+    return message | {"content": [{k: v for k, v in block.items() if k != "cache_control"} for block in content]}

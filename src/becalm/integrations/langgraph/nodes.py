@@ -1,0 +1,134 @@
+"""A graph's nodes. They are agent code, so what is recorded is that each began, and the answers that it asked for."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal import _future
+from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
+from pydantic_core import to_jsonable_python
+
+from becalm.integrations._tools.calls import Tool, Tools, require_pausable
+from becalm.integrations._tools.signatures import signature_for
+from becalm.model.errors import UsageError
+from becalm.model.names import MAX_TEXT
+from becalm.runtime.api.waits import ask, builtin, finish
+from becalm.runtime.calls.dispatch import make_call
+from becalm.runtime.calls.reruns import Passes
+from becalm.runtime.state.execution import Call, Frame, current, frame_for
+
+# From Python 3.12 LangGraph starts its nodes' tasks without the loop's task factory, so a run would not know them as
+# its own: it could neither cancel them nor hold back an effect that rests on a stream which they read.
+_future.EAGER_NOT_SUPPORTED = True
+
+
+async def _note_beginning(call: Call) -> None:
+    finish(call, None)
+
+
+class Node(Runnable[Any, Any]):
+    def __init__(self, name: str, bound: Runnable[Any, Any], tools: Tools, known: Mapping[str, Tool]) -> None:
+        self.name, self._bound, self._tools, self._known = name, bound, tools, known
+        # It starts no work, so it need not wait for a hold. That puts a node that is pending into the checkpoint.
+        self._began = builtin(f"node {name}", "wait", lambda: None, _note_beginning)
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        raise UsageError("A wrapped graph's calls are awaited. Use ainvoke or astream.")
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        require_pausable("runs an agent")
+        frame = frame_for("A wrapped graph")
+        if not frame.in_effect:
+            await make_call(self._began, (), {})
+        with self._tools.applied():
+            return await answering(lambda config: self._bound.ainvoke(input, config, **kwargs), config, self._answer)
+
+    async def _answer(self, interrupt: Interrupt[Any]) -> Any:
+        """What LangChain's HumanInTheLoopMiddleware asks becomes a review of each tool call."""
+        value = interrupt.value
+        if isinstance(value, dict) and value.keys() == {"action_requests", "review_configs"}:
+            asked = zip(value["action_requests"], value["review_configs"], strict=True)
+            return {"decisions": [await self._decide(call, config["allowed_decisions"]) for call, config in asked]}
+        if isinstance(value, dict) and value.get("type") == "tool_approval" and {"name", "args"} <= value.keys():
+            return await self._decide(value, _decisions_in(interrupt.response_schema))
+        return await ask_a_person(interrupt)
+
+    async def _decide(self, call: dict[str, Any], allowed: list[str]) -> dict[str, Any]:
+        name, arguments = call["name"], call["args"]
+        outcome = await self._tools.approve(
+            self._known.get(name, Tool(name=name)), arguments, editable="edit" in allowed
+        )
+        if outcome.rejection is not None:
+            return {"type": "respond" if "reject" not in allowed else "reject", "message": outcome.rejection}
+        if outcome.edit or "approve" not in allowed:
+            return {"type": "edit", "edited_action": {"name": name, "args": {**arguments, **outcome.edit}}}
+        return {"type": "approve"}
+
+
+def _decisions_in(schema: Any) -> list[str]:
+    """The schema is that of one decision, or of a choice between several."""
+    return list(
+        schema["discriminator"]["mapping"] if "discriminator" in schema else [schema["properties"]["type"]["const"]]
+    )
+
+
+async def answering(
+    run: Callable[[RunnableConfig], Awaitable[Any]],
+    config: RunnableConfig | None,
+    answer: Callable[[Interrupt[Any]], Awaitable[Any]],
+) -> Any:
+    """Run the code, and again from its top with each answer that it asks for, as LangGraph would."""
+    frame = frame_for("A wrapped graph")
+    config = config or {}
+    if CONFIG_KEY_SCRATCHPAD not in config.get("configurable", {}):
+        return await run(config)  # A ToolNode that is in no graph.
+    passes = Passes(frame)
+    answers: list[Any] = []
+    while True:
+        settings, counter = config["configurable"], _Counter(frame)
+        pad = replace(settings[CONFIG_KEY_SCRATCHPAD], resume=list(answers), interrupt_counter=counter)
+        answered: RunnableConfig = {**config, "configurable": {**settings, CONFIG_KEY_SCRATCHPAD: pad}}
+        token = var_child_runnable_config.set(answered)
+        try:
+            with passes.another():
+                return await run(answered)
+        except GraphInterrupt as raised:
+            if counter.asked <= len(answers):
+                raise UsageError("interrupt() was called in a graph or a @task that is not wrapped.") from None
+            interrupt = raised.args[0][0]
+        finally:
+            var_child_runnable_config.reset(token)
+        answers.append(await answer(interrupt))
+
+
+async def ask_a_person(interrupt: Interrupt[Any]) -> Any:
+    value, schema = interrupt.value, interrupt.response_schema
+    if not (isinstance(value, str) and value.strip()):
+        value = json.dumps(to_jsonable_python(value, fallback=repr), ensure_ascii=False)
+    kind: object = Any
+    if isinstance(schema, dict):
+        signature = signature_for({"properties": {"answer": schema}, "$defs": schema.get("$defs", {})})
+        kind = signature.parameters["answer"].annotation
+    return await ask(value if len(value) <= MAX_TEXT else value[: MAX_TEXT - 1] + "…", kind)
+
+
+class _Counter:
+    """`interrupt()` calls it first, to learn which answer is its own."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame, self.asked = frame, 0
+
+    def __call__(self) -> int:
+        require_pausable("calls interrupt()")
+        if current.get() is not self._frame or self._frame.in_effect:
+            raise UsageError(
+                "interrupt() works in a node, or in a tool that wrap() is told is a step. "
+                "In a step of your own, use `await becalm.ask(...)`. In an effect, a run cannot park."
+            )
+        self.asked += 1
+        return self.asked - 1
