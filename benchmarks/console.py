@@ -12,9 +12,11 @@ from becalm.journal import codec
 from becalm.journal.entries import start_entry
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
-from becalm.store import events, holds, runs
+from becalm.store import events
 from becalm.store.events import NewEvent
-from becalm.store.runs import NewRun
+from becalm.store.holds import holds
+from becalm.store.runs import runs
+from becalm.store.runs.runs import NewRun
 
 TARGET_MS = 200
 AT_ONCE = 5000

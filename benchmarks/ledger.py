@@ -18,10 +18,11 @@ from throughput import counter
 import becalm
 from becalm.journal import chain, codec
 from becalm.journal.entries import start_entry
-from becalm.store import claims, events, journals, runs
-from becalm.store.claims import Leave
+from becalm.store import events
 from becalm.store.connection import columns
 from becalm.store.events import NewEvent
+from becalm.store.runs import claims, journals, runs
+from becalm.store.runs.claims import Release
 
 RUNS = 200
 AT_ONCE = 1000
@@ -73,11 +74,11 @@ def fill(url: str, entries: int) -> None:
             events.add_all(tx, fleet._actor, told)
             for seq in range(1, PARKS + 2):
                 parks = seq <= PARKS
-                how = Leave("waiting" if parks else "done", event="parked" if parks else "done", data=IDENTITY)
+                how = Release("waiting" if parks else "done", event="parked" if parks else "done", data=IDENTITY)
                 body = codec.dumps({"is": "park" if parks else "end", "at": tx.now, "pending": [], "state": {}})
                 heads = [(run, chain.link(hash, body)) for run, hash in heads]
                 journals.append(tx, [(run.n, seq, body, hash) for run, hash in heads])
-                claims.leave(tx, [(run, seq, hash, how) for run, hash in heads])
+                claims.release(tx, [(run, seq, hash, how) for run, hash in heads])
             tx.bulk(MOVE_HEADS, columns("n int, seq int, hash bytes"), [(run.n, PARKS + 1, h) for run, h in heads])
 
 

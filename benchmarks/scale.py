@@ -18,8 +18,8 @@ from pausing import marks, wait_for_all
 import becalm
 from becalm.journal import codec
 from becalm.journal.entries import start_entry
-from becalm.store import runs
 from becalm.store.database import Store
+from becalm.store.runs import runs
 
 STEP_S, SETTLE_S = 10.0, 4.0
 FEW = 1000

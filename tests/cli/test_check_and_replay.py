@@ -4,7 +4,7 @@ from support import cli_agents, embedded
 from support.marks import sqlite_only
 from support.processes import eventually
 
-from becalm.fleet import bundles
+from becalm.fleet.runs import bundles
 
 LOUDER = ("price(item)", "price(item.upper())")
 

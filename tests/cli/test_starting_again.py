@@ -11,7 +11,8 @@ from support.world import did, lines
 import becalm
 from becalm.errors import Conflict
 from becalm.journal import codec
-from becalm.store import events, runs
+from becalm.store import events
+from becalm.store.runs import runs
 
 MONDAY = "customer,item\nann,lamp\nbo,desk\n"
 

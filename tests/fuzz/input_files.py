@@ -12,7 +12,7 @@ import pydantic
 from fuzz.target import Target
 
 from becalm.errors import BadInput
-from becalm.fleet.rows import read_file
+from becalm.fleet.input_files.rows import read_file
 from becalm.model.inputs import schema_of
 
 

@@ -9,9 +9,9 @@ from fuzz.target import Target
 from support.samples import Item, samples
 
 from becalm.errors import BadInput, Refused, Unstorable
-from becalm.fleet import bundles
+from becalm.fleet.runs import bundles
 from becalm.journal import chain, codec
-from becalm.store.checkpoints import Checkpoint
+from becalm.store.runs.checkpoints import Checkpoint
 
 
 def stored(value):

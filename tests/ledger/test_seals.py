@@ -10,7 +10,7 @@ from support.processes import Cli, eventually, reaches
 
 import becalm
 from becalm.errors import NotFound, NotVerified, Refused
-from becalm.store import workers
+from becalm.store.workers import workers
 from becalm.worker import sealing
 
 

@@ -8,7 +8,11 @@ from support.embedded import advance_clock, work
 
 import becalm
 from becalm.notify import outbox
-from becalm.store import claims, pages, restores, scopes, workers
+from becalm.store import scopes
+from becalm.store.notifications import pages
+from becalm.store.restores import restores
+from becalm.store.runs import claims
+from becalm.store.workers import workers
 
 PRIVATE = "4242-private"
 

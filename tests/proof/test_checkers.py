@@ -6,7 +6,7 @@ from itertools import count, islice
 
 import pytest
 
-from becalm.fleet import pausing
+from becalm.fleet.holds import pausing
 from becalm.journal import chain, entries
 from becalm.journal.record import Record
 from becalm.ledger import entries as ledger_entries
@@ -18,8 +18,9 @@ from becalm.runtime.calls import effects
 from becalm.runtime.gate import reviews
 from becalm.runtime.replay import validation
 from becalm.runtime.state.execution import Call
-from becalm.store import events, runs, scopes
-from becalm.store.session import Session
+from becalm.store import events, scopes
+from becalm.store.group_commit.session import Session
+from becalm.store.runs import runs
 from proof import checkers
 from proof.sim.plan import Plan
 from proof.sim.simulation import simulator
@@ -150,5 +151,5 @@ def test_a_ledger_that_does_not_compare_its_events_is_caught(catch, monkeypatch)
 
 
 def test_a_run_that_is_never_woken_is_caught(catch, monkeypatch):
-    monkeypatch.setattr(runs, "poke", lambda tx, numbers: None)
+    monkeypatch.setattr(runs, "wake", lambda tx, numbers: None)
     catch(checkers.every_run_ends, "still waiting", "last_replay")

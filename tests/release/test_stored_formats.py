@@ -20,8 +20,8 @@ from support.processes import Cli
 
 import becalm
 from becalm.model.status import STATUSES
-from becalm.store import process
 from becalm.store.migrations import FORMAT
+from becalm.store.workers import process
 
 HERE = Path(__file__).parent
 KINDS_OF_ENTRY = {1: 26}

@@ -17,8 +17,9 @@ import apsw
 
 import becalm
 from becalm.model.status import STATUSES
-from becalm.store import claims, runs, workers
 from becalm.store.migrations import FORMAT
+from becalm.store.runs import claims, runs
+from becalm.store.workers import workers
 
 HERE = Path(__file__).parent
 YEAR_S = 365 * 86400.0

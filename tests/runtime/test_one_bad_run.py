@@ -15,7 +15,7 @@ import becalm
 from becalm.journal import chain, history
 from becalm.runtime import checkpoint
 from becalm.runtime.calls import steps
-from becalm.store import inbox, journals, runs
+from becalm.store.runs import inbox, journals, runs
 
 
 @becalm.effect

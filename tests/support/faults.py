@@ -3,7 +3,8 @@
 import os
 import signal
 
-from becalm.store import holds, workers
+from becalm.store.holds import holds
+from becalm.store.workers import workers
 from support.processes import eventually
 
 

@@ -7,8 +7,9 @@ import becalm
 from becalm.journal import chain
 from becalm.ledger import entries, keyfile, tree
 from becalm.ledger.stored import Stored
-from becalm.store import events, ledger
+from becalm.store import events
 from becalm.store.events import NewEvent
+from becalm.store.ledger import ledger
 from support.world import did, wait_at
 
 TABLES = ("events", "runs", "journal", "ledger", "ledger_keys", "ledger_entries", "ledger_tiles", "ledger_heads")

@@ -14,7 +14,7 @@ from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually
 
 import becalm
-from becalm.fleet.history import history
+from becalm.fleet.overview.history import history
 from becalm.web.app import ROUTERS
 
 ROLES = ["viewer", "reviewer", "operator"]

@@ -15,7 +15,7 @@ from support.world import did, lines
 import becalm
 from becalm.errors import BadInput
 from becalm.journal import codec
-from becalm.store import runs
+from becalm.store.runs import runs
 
 AMOUNTS = "[12345678901234567.89, 19.90]"
 EXACT = "[Decimal('12345678901234567.89'), Decimal('19.90')]"

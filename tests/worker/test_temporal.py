@@ -20,7 +20,7 @@ from temporalio.common import RawValue
 from temporalio.worker import Worker
 
 import becalm
-from becalm.store import workers
+from becalm.store.workers import workers
 from becalm.worker import temporal_activities, temporal_waker, temporal_workflow
 from becalm.worker.temporal import TemporalWorker
 

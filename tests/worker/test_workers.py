@@ -12,7 +12,7 @@ from support.world import lines
 
 import becalm
 from becalm.errors import BadInput, NotFound, Refused
-from becalm.store import workers
+from becalm.store.workers import workers
 
 
 def frozen_in(fleet, cli, world, door, *options):

@@ -12,7 +12,7 @@ from becalm.cli.repair import report
 from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
-    from becalm.fleet.recovery import Recovery
+    from becalm.fleet.backups.recovery import Recovery
 
 commands = Commands()
 

@@ -11,7 +11,7 @@ from becalm.model.duration import human
 from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
-    from becalm.fleet.breakers import BreakerInfo
+    from becalm.fleet.holds.breakers import BreakerInfo
 
 commands = Commands()
 

@@ -11,8 +11,8 @@ from becalm.cli.options import Cli, DryRun, Reason, Standing, duration
 from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
-    from becalm.fleet.budgets import BudgetInfo
-    from becalm.fleet.spending import Spend, Spent
+    from becalm.fleet.budgets.caps import BudgetInfo
+    from becalm.fleet.budgets.spending import Spend, Spent
 
 commands = Commands()
 

@@ -8,9 +8,9 @@ from becalm.model.names import counted, shell
 from becalm.model.status import in_words
 
 if TYPE_CHECKING:
-    from becalm.fleet.details import RunDetail
-    from becalm.fleet.spending import Spent
-    from becalm.fleet.timeline import PendingCall, RecordedCall
+    from becalm.fleet.budgets.spending import Spent
+    from becalm.fleet.runs.details import RunDetail
+    from becalm.fleet.runs.timeline import PendingCall, RecordedCall
 
 LONG, SHORT = 2000, 60
 

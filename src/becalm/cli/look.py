@@ -14,7 +14,7 @@ from becalm.model.names import shell
 from becalm.model.status import FINAL, in_words
 
 if TYPE_CHECKING:
-    from becalm.fleet.details import RunDetail
+    from becalm.fleet.runs.details import RunDetail
 
 commands = Commands()
 

@@ -14,7 +14,7 @@ from becalm.model.names import counted, shell
 from becalm.notify.alerts import TOPICS
 
 if TYPE_CHECKING:
-    from becalm.fleet.notifying import NotifierInfo
+    from becalm.fleet.notifications import NotifierInfo
 
 commands = Commands()
 

@@ -13,8 +13,8 @@ from becalm.model.errors import StoreUnavailable
 from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
-    from becalm.fleet.pausing import InFlight, Pause
-    from becalm.fleet.resuming import Resume
+    from becalm.fleet.holds.pausing import InFlight, Pause
+    from becalm.fleet.holds.resuming import Resume
 
 commands = Commands()
 

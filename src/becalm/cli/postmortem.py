@@ -16,7 +16,7 @@ from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
 from becalm.model.names import counted
 
 if TYPE_CHECKING:
-    from becalm.fleet.bundles import Bundle
+    from becalm.fleet.runs.bundles import Bundle
     from becalm.worker.checking import Checked
     from becalm.worker.postmortem import Replayed
 
@@ -104,7 +104,7 @@ def replay(
 
 
 def _bundle(cli: Cli, name: str) -> "Bundle":
-    from becalm.fleet import bundles
+    from becalm.fleet.runs import bundles
 
     if not os.path.exists(name):
         try:

@@ -7,7 +7,7 @@ import typer
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
 from becalm.cli.options import Cli, RunId, json_value
-from becalm.fleet.starting_files import when
+from becalm.fleet.runs.starting_files import when
 from becalm.model.errors import BadInput
 from becalm.model.names import brief, counted, parse_labels
 

@@ -11,11 +11,11 @@ from becalm.cli.command import Commands
 from becalm.cli.options import Cli
 from becalm.cli.workers import workers_table
 from becalm.model.names import counted, shell
-from becalm.store.restored_runs import LOST_COMMITS
+from becalm.store.runs.restored_runs import LOST_COMMITS
 
 if TYPE_CHECKING:
-    from becalm.fleet.hold_listing import HoldInfo
-    from becalm.fleet.overview import FleetStatus
+    from becalm.fleet.holds.listing import HoldInfo
+    from becalm.fleet.overview.status import FleetStatus
 
 commands = Commands()
 

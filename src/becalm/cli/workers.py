@@ -10,7 +10,7 @@ from becalm.cli.command import Commands
 from becalm.cli.options import Cli, Reason
 
 if TYPE_CHECKING:
-    from becalm.fleet.team import WorkerInfo
+    from becalm.fleet.workers import WorkerInfo
 
 commands = Commands()
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from becalm.demo import app
-from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
+from becalm.fleet.runs.details import RunDetail
 from becalm.model.errors import TimedOut
 
 PATIENCE_S = 120

@@ -1,32 +1,21 @@
 """The Fleet: every operator action that needs no agent code."""
 
-from becalm.fleet import (
-    backups,
-    bundles,
-    checkup,
-    decisions,
-    details,
-    doubts,
-    hold_listing,
-    housekeeping,
-    messages,
-    notifying,
-    overview,
-    pausing,
-    resuming,
-    spending,
-    starting,
-    starting_files,
-    stopping,
-    team,
-)
-from becalm.fleet import breakers as breaking
-from becalm.fleet import budgets as budgeting
 from becalm.fleet import ledger as attesting
-from becalm.fleet import recovery as recovering
+from becalm.fleet import notifications
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import tokens as access
+from becalm.fleet import workers as team
+from becalm.fleet.backups import copies
+from becalm.fleet.backups import recovery as recovering
+from becalm.fleet.budgets import caps as budgeting
+from becalm.fleet.budgets import spending
+from becalm.fleet.holds import breakers as breaking
+from becalm.fleet.holds import listing, pausing, resuming
+from becalm.fleet.maintenance import doctor as checkup
+from becalm.fleet.maintenance import housekeeping
 from becalm.fleet.operator import Operator, action
+from becalm.fleet.overview import status as overview
+from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, messages, starting, starting_files
 
 
 class Fleet(Operator):
@@ -43,7 +32,7 @@ class Fleet(Operator):
 
     status = action(overview.status)
     ls = action(overview.ls)
-    holds = action(hold_listing.holds)
+    holds = action(listing.holds)
     workers = action(team.workers)
     show = action(details.show)
     result = action(details.result)
@@ -61,16 +50,16 @@ class Fleet(Operator):
     breakers = action(breaking.breakers)
     remove_breaker = action(breaking.remove_breaker)
 
-    set_notifier = action(notifying.set_notifier)
-    notifiers = action(notifying.notifiers)
-    remove_notifier = action(notifying.remove_notifier)
-    try_notifier = action(notifying.try_notifier)
+    set_notifier = action(notifications.set_notifier)
+    notifiers = action(notifications.notifiers)
+    remove_notifier = action(notifications.remove_notifier)
+    try_notifier = action(notifications.try_notifier)
 
     resolve = action(doubts.resolve)
     retry = action(decisions.retry)
     accept = action(decisions.accept)
     rewind = action(decisions.rewind)
-    cancel = action(stopping.cancel)
+    cancel = action(cancelling.cancel)
     send = action(messages.send)
 
     reviews = action(reviewing.reviews)
@@ -92,7 +81,7 @@ class Fleet(Operator):
 
     forget_worker = action(team.forget_worker)
     prune = action(housekeeping.prune)
-    backup = action(backups.backup)
-    restore = action(backups.restore)
+    backup = action(copies.backup)
+    restore = action(copies.restore)
     recovery = action(recovering.recovery)
     clear_recovery = action(recovering.clear_recovery)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from becalm.fleet import timeline
 from becalm.fleet.operator import Operator, optional_reason
-from becalm.fleet.timeline import RecordedCall
+from becalm.fleet.runs import timeline
+from becalm.fleet.runs.timeline import RecordedCall
 from becalm.journal import entries
 from becalm.journal.history import KINDS, History, unknown_kind
 from becalm.ledger import files, keyfile, keys, layout, listing, notes, publishing, signing, verifying
@@ -23,7 +23,7 @@ from becalm.ledger.trust import Keyring
 from becalm.ledger.verifying import Witness
 from becalm.model.errors import BadInput, BecalmError, NotVerified, Refused, StoreError
 from becalm.model.names import check_id, visible
-from becalm.store import ledger as rows
+from becalm.store.ledger import ledger as rows
 
 log = logging.getLogger("becalm")
 

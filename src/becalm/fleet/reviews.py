@@ -12,10 +12,12 @@ from becalm.model.errors import Conflict, NotFound
 from becalm.model.names import check_id, check_text, shell
 from becalm.model.scope import Where, passing_scope
 from becalm.rules import reviews as rules
-from becalm.store import events, holds, runs, scopes
+from becalm.store import events, scopes
 from becalm.store import reviews as rows
 from becalm.store.connection import Tx
+from becalm.store.holds import holds
 from becalm.store.reviews import ReviewRow, ReviewStatus
+from becalm.store.runs import runs
 
 _AT_ONCE = 200
 

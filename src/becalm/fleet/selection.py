@@ -6,9 +6,11 @@ from becalm.model.errors import BadInput
 from becalm.model.names import brief
 from becalm.model.scope import Scope
 from becalm.model.status import Status
-from becalm.store import holds, runs, scopes
+from becalm.store import scopes
 from becalm.store.connection import Tx
-from becalm.store.runs import RunRow
+from becalm.store.holds import holds
+from becalm.store.runs import runs
+from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
 
 MAX_LIMIT = 10**9

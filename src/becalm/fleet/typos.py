@@ -3,8 +3,9 @@
 from becalm.fleet.operator import Operator
 from becalm.model.names import shell, suggestion
 from becalm.model.scope import Scope
-from becalm.store import known, runs, scopes
+from becalm.store import scopes
 from becalm.store.connection import Tx
+from becalm.store.runs import known, runs
 
 
 def unknown_name(self: Operator, scope: Scope) -> str | None:

@@ -4,7 +4,7 @@ import json
 from hashlib import blake2b, sha256
 from typing import Any
 
-from becalm.store.ledger import EventRow
+from becalm.store.ledger.ledger import EventRow
 
 SALT_BYTES = 16
 MAX_FIELD = 2048

@@ -8,9 +8,9 @@ from becalm.journal import chain
 from becalm.journal.seals import SealKey
 from becalm.ledger.entries import HEAD_KINDS, data_of
 from becalm.model.errors import NotVerified
-from becalm.store import ledger
 from becalm.store.connection import Tx
-from becalm.store.ledger import EventRow, JournalHead
+from becalm.store.ledger import ledger
+from becalm.store.ledger.ledger import EventRow, JournalHead
 
 RUNS_AT_ONCE = 500
 _ALWAYS_LOGGED = ("waiting", "review", "in_doubt", "done", "failed", "cancelled")

@@ -14,7 +14,7 @@ from becalm.ledger import files
 from becalm.ledger.notes import MAX_NOTE, Head, PrivateKey, PublicKey
 from becalm.model.errors import BecalmError, NotFound
 from becalm.store.database import Store
-from becalm.store.sqlite import SQLite
+from becalm.store.engines.sqlite import SQLite
 
 log = logging.getLogger("becalm")
 

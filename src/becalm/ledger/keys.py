@@ -15,9 +15,10 @@ from becalm.ledger.tree import Edge
 from becalm.model.actor import Actor
 from becalm.model.errors import BadInput, Conflict
 from becalm.model.names import brief
-from becalm.store import events, ledger, seals
+from becalm.store import events
 from becalm.store.connection import Tx
 from becalm.store.database import Store
+from becalm.store.ledger import ledger, seals
 
 
 def start(store: Store, actor: Actor, origin: str | None) -> bool:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from becalm.ledger import entries, tree
 from becalm.ledger.stored import Stored
 from becalm.model.errors import NotVerified
-from becalm.store import ledger
-from becalm.store.ledger import EntryRow, EventRow
+from becalm.store.ledger import ledger
+from becalm.store.ledger.ledger import EntryRow, EventRow
 
 Standing = Literal["verified", "unsigned", "failed"]
 

@@ -12,7 +12,7 @@ from becalm.ledger.stored import Stored
 from becalm.ledger.tree import WIDTH, Edge, leaf_hash, width_of
 from becalm.model.errors import BadInput, NotVerified
 from becalm.store.database import Store
-from becalm.store.sqlite import SQLite
+from becalm.store.engines.sqlite import SQLite
 
 
 def publish(store: Store, key: Key | None, folder: Path) -> tuple[Head, int]:

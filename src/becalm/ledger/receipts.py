@@ -15,8 +15,9 @@ from becalm.ledger.stored import Stored
 from becalm.ledger.trust import Keyring
 from becalm.model.errors import BadInput, Conflict, NotFound, NotVerified
 from becalm.model.names import shell
-from becalm.store import ledger, runs
-from becalm.store.ledger import EntryRow, EventRow
+from becalm.store.ledger import ledger
+from becalm.store.ledger.ledger import EntryRow, EventRow
+from becalm.store.runs import runs
 
 FORMAT = "becalm receipt 1"
 MAX_BYTES = 512 << 20

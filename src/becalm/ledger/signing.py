@@ -11,10 +11,10 @@ from becalm.ledger.stored import Stored
 from becalm.ledger.tree import Edge, Tile
 from becalm.ledger.trust import check_grown_from
 from becalm.model.errors import NotVerified
-from becalm.store import ledger
 from becalm.store.connection import Tx
 from becalm.store.database import Store
-from becalm.store.ledger import EntryRow, EventRow
+from becalm.store.ledger import ledger
+from becalm.store.ledger.ledger import EntryRow, EventRow
 
 AT_ONCE = 4096
 

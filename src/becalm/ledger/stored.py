@@ -8,9 +8,9 @@ from becalm.ledger.notes import Head
 from becalm.ledger.tree import HASH, HEIGHT, WIDTH, Tree
 from becalm.ledger.trust import Keyring
 from becalm.model.errors import NotFound, NotVerified
-from becalm.store import ledger
 from becalm.store.connection import Tx
-from becalm.store.ledger import EntryRow
+from becalm.store.ledger import ledger
+from becalm.store.ledger.ledger import EntryRow
 
 
 class NoLedger(NotFound):

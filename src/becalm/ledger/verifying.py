@@ -16,9 +16,9 @@ from becalm.ledger.stored import NoLedger, Stored
 from becalm.ledger.tree import WIDTH, ReadTile, Tree, first_difference, width_of
 from becalm.ledger.trust import Diverged, Keyring, check_grown_from
 from becalm.model.errors import BadInput, NotVerified, StoreError
-from becalm.store import ledger, seals
 from becalm.store.connection import Tx
 from becalm.store.database import Store
+from becalm.store.ledger import ledger, seals
 
 
 @dataclass(frozen=True)

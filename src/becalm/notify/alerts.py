@@ -10,11 +10,12 @@ from typing import Any
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
 from becalm.rules.holds import cause_of
-from becalm.store import runs, scopes
+from becalm.store import scopes
 from becalm.store.connection import Tx
 from becalm.store.events import Event
-from becalm.store.pages import Item
-from becalm.store.restored_runs import LOST_COMMITS
+from becalm.store.notifications.pages import Item
+from becalm.store.runs import runs
+from becalm.store.runs.restored_runs import LOST_COMMITS
 
 HOLD_TOPICS = ("budget", "tripwire", "breaker", "crashes", "lost_commits")
 TOPICS = (*HOLD_TOPICS, "budget_warning", "review", "in_doubt", "refused", "failed", "silent_worker")

@@ -12,10 +12,10 @@ from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.model.names import visible
 from becalm.notify import outbox, senders
 from becalm.notify.outbox import Delivery
-from becalm.store import notifiers
 from becalm.store.connection import Tx
 from becalm.store.database import Store
-from becalm.store.notifiers import Notifier
+from becalm.store.notifications import notifiers
+from becalm.store.notifications.notifiers import Notifier
 
 log = logging.getLogger("becalm")
 

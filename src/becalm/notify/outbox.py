@@ -10,10 +10,12 @@ from becalm.notify import alerts, wording
 from becalm.notify.alerts import Alert
 from becalm.notify.senders import Failure
 from becalm.notify.wording import Message
-from becalm.store import events, notifiers, pages, process
+from becalm.store import events
 from becalm.store.connection import Tx
-from becalm.store.notifiers import Notifier
-from becalm.store.pages import Page
+from becalm.store.notifications import notifiers, pages
+from becalm.store.notifications.notifiers import Notifier
+from becalm.store.notifications.pages import Page
+from becalm.store.workers import process
 
 GATHER_S, MAX_GATHER_S = 2.0, 15.0
 """A page waits until its cause has stopped no further run for this long, but no longer than the second in all."""

@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 
 from becalm.model.errors import BadInput, BecalmError
 from becalm.notify.wording import Message
-from becalm.store.notifiers import Notifier
+from becalm.store.notifications.notifiers import Notifier
 
 WEBHOOK = "webhook"
 TIMEOUT_S, GIVE_UP_S = 10.0, 45.0

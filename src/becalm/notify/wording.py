@@ -8,7 +8,7 @@ from urllib.parse import quote
 from becalm.model.names import shell, visible
 from becalm.model.scope import Scope
 from becalm.notify.alerts import HOLD_TOPICS
-from becalm.store.pages import Item, Page
+from becalm.store.notifications.pages import Item, Page
 
 LISTED, NAMED = 100, 3
 

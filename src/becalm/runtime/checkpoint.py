@@ -13,9 +13,9 @@ from becalm.runtime.calls.attempts import trace_of
 from becalm.runtime.gate import budgets
 from becalm.runtime.replay import patches
 from becalm.runtime.state.execution import Call, Wait
-from becalm.store import inbox
-from becalm.store.batch import Batch, Write
-from becalm.store.claims import Leave
+from becalm.store.group_commit.batch import Batch, Write
+from becalm.store.runs import inbox
+from becalm.store.runs.claims import Release
 
 if TYPE_CHECKING:
     from becalm.runtime.execution import Execution
@@ -38,21 +38,21 @@ def last_write(ex: "Execution") -> Write:
         if not ex.live:
             ex.log.discard_notes()
         if ex.cancel != "now":
-            return Write(ex.claim, leave=_untouched(ex), exclusive=True)
+            return Write(ex.claim, release=_untouched(ex), exclusive=True)
     for call in ex.open:
         if call.usd is not None or call.tokens is not None:
             budgets.settle(call, "entered")
     ended = ex.ending is not None and ex.live and not ex.void and not ex.parking.waiting
     if (ended or ex.cancel == "now") and not ex.history.unsure():
         return _end(ex, ex.ending if ended else None)
-    return Write(ex.claim, leave=_park(ex, over=ended or ex.cancel == "now"), exclusive=True)
+    return Write(ex.claim, release=_park(ex, over=ended or ex.cancel == "now"), exclusive=True)
 
 
-def refusal(run_refused_by: str, code: str | None, because: str) -> Leave:
+def refusal(run_refused_by: str, code: str | None, because: str) -> Release:
     """`code` is the digest of the code that was refused, or None when the journal itself is damaged."""
     refused_by = "*" if code is None else f"{run_refused_by} {code}".strip()
     event = None if run_refused_by else "refused"
-    return Leave(
+    return Release(
         "refused",
         because,
         ready_now=code is not None,
@@ -63,13 +63,13 @@ def refusal(run_refused_by: str, code: str | None, because: str) -> Leave:
     )
 
 
-def _untouched(ex: "Execution") -> Leave:
+def _untouched(ex: "Execution") -> Release:
     if ex.refusal is not None:
         refused = refusal(ex.run.refused_by, ex.session.worker.code, ex.refusal)
         return replace(refused, data=ex.identity | refused.data)
     if ex.run.refused_by:  # It was stopped before this code could show whether it does better.
-        return Leave("refused", ex.run.because, ready_now=True, unsure=True, refused_by=ex.run.refused_by)
-    return Leave("queued", ready_now=True, unsure=bool(ex.history.unsure()))
+        return Release("refused", ex.run.because, ready_now=True, unsure=True, refused_by=ex.run.refused_by)
+    return Release("queued", ready_now=True, unsure=bool(ex.history.unsure()))
 
 
 def _end(ex: "Execution", ending: Ending | None) -> Write:
@@ -102,8 +102,8 @@ def _end(ex: "Execution", ending: Ending | None) -> Write:
     elif ending is not None and not cancelled:
         entry["result"] = ending.result
     # Not packed, so that a parent or `ls` can read the result without the rest of the journal.
-    leave = Leave(entry["status"], because, event=entry["status"], data=data)
-    return Write(ex.claim, [codec.dumps(entry)], leave=leave, exclusive=True)
+    leave = Release(entry["status"], because, event=entry["status"], data=data)
+    return Write(ex.claim, [codec.dumps(entry)], release=leave, exclusive=True)
 
 
 def _continue(ex: "Execution", input: Tree) -> Write:
@@ -114,11 +114,11 @@ def _continue(ex: "Execution", input: Tree) -> Write:
         return None, ()
 
     start = codec.dumps(start_entry(ex.run.id, ex.run.agent, input, from_json=False))
-    leave = Leave("queued", ready_now=True, continued=True, reviews_kept=(), event="continued", data=ex.identity)
-    return Write(ex.claim, [start], action=put_back, leave=leave, exclusive=True)
+    leave = Release("queued", ready_now=True, continued=True, reviews_kept=(), event="continued", data=ex.identity)
+    return Write(ex.claim, [start], action=put_back, release=leave, exclusive=True)
 
 
-def _park(ex: "Execution", *, over: bool) -> Leave:
+def _park(ex: "Execution", *, over: bool) -> Release:
     waiting = sorted(
         ex.parking.waiting.items(), key=lambda item: _PRESSING.index(item[1].kind) if item[1].kind in _PRESSING else 99
     )
@@ -162,7 +162,7 @@ def _park(ex: "Execution", *, over: bool) -> Leave:
     status: Status = (
         "in_doubt" if "doubt" in kinds else "review" if "review" in kinds else "queued" if cut_short else "waiting"
     )
-    leave = Leave(
+    leave = Release(
         status,
         None if status == "queued" else _storable(waits[0].why),
         ready_at=min(due, default=None),

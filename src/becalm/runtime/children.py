@@ -18,8 +18,8 @@ from becalm.runtime.gate import gate
 from becalm.runtime.state.agents import Agent, encode_input, encode_value
 from becalm.runtime.state.execution import Call, Wait, frame_for
 from becalm.runtime.state.specs import CallSpec
-from becalm.store import checkpoints, families, runs, started
-from becalm.store.batch import Batch
+from becalm.store.group_commit.batch import Batch
+from becalm.store.runs import checkpoints, families, runs, started
 
 R = TypeVar("R")
 

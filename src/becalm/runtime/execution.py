@@ -33,11 +33,11 @@ from becalm.runtime.state.agents import Agent, decode_input, encode_result
 from becalm.runtime.state.execution import Abandoned, Call, Frame, current, outside, settle
 from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.specs import CallSpec
-from becalm.store import inbox
-from becalm.store.batch import LOST, Batch, Claim, Write
-from becalm.store.checkpoints import Checkpoint
-from becalm.store.claims import Leave
-from becalm.store.session import Session
+from becalm.store.group_commit.batch import LOST, Batch, Claim, Write
+from becalm.store.group_commit.session import Session
+from becalm.store.runs import inbox
+from becalm.store.runs.checkpoints import Checkpoint
+from becalm.store.runs.claims import Release
 
 
 class Execution:
@@ -96,7 +96,7 @@ class Execution:
         self.closed = False
         """The claim is given up, and the agent's tasks are being cancelled."""
 
-    async def host(self, session: Session, tripwires: Tripwires, poke: tuple[int, str | None] | None) -> Leave | None:
+    async def host(self, session: Session, tripwires: Tripwires, poke: tuple[int, str | None] | None) -> Release | None:
         """Work the claimed run. Returns how it was left, or None if the claim was lost."""
         self.session, self.tripwires = session, tripwires
         self.pokes, self.cancel = poke or (0, self.cancel)
@@ -111,9 +111,9 @@ class Execution:
             if self.lost:
                 return None
             write = leaving.last_write(self)
-            if write.leave is not None and self.has_strays:
-                write.leave = replace(write.leave, ghost=True)
-            return None if await self.log.submit(write) is LOST else write.leave
+            if write.release is not None and self.has_strays:
+                write.release = replace(write.release, in_flight=True)
+            return None if await self.log.submit(write) is LOST else write.release
         finally:
             await self.close()
 

@@ -14,9 +14,9 @@ from becalm.rules.budgets import Budget
 from becalm.runtime.calls import abandon
 from becalm.runtime.scheduler.order import order_of
 from becalm.runtime.state.execution import Abandoned, Call
-from becalm.store import inbox
-from becalm.store.batch import LOST, Batch, Write
-from becalm.store.books import Charge
+from becalm.store.budgets.accounts import Charge
+from becalm.store.group_commit.batch import LOST, Batch, Write
+from becalm.store.runs import inbox
 
 if TYPE_CHECKING:
     from becalm.runtime.execution import Execution
@@ -125,7 +125,7 @@ class Log:
         return self._ex.session.submit(self._with_notes(write))
 
     def _with_notes(self, write: Write) -> Write:
-        write.bodies, self._notes = [*self._notes, *write.bodies] if write.bodies else self._notes, []
+        write.entries, self._notes = [*self._notes, *write.entries] if write.entries else self._notes, []
         if write.charge is not None and write.charge.exclusive:
             write.exclusive = True
         return write

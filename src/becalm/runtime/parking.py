@@ -33,7 +33,7 @@ class Parking:
         """Returns when it is worth looking again. If the run parks first, it never returns."""
         ex = self._ex
         wake = call.wake = ex.loop.create_future()
-        timer, settlement = None, ex.session.next_settlement() if wait.kind == "budget" else None
+        timer, settlement = None, ex.session.reservation_freed() if wait.kind == "budget" else None
 
         def on_settlement(_: object) -> None:
             if wake is call.wake:

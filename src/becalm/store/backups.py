@@ -9,7 +9,7 @@ import apsw
 
 from becalm.model.errors import BadInput, StoreError
 from becalm.store.database import PATIENCE_S, Store
-from becalm.store.sqlite import APPLICATION_ID, SQLite, keep_private
+from becalm.store.engines.sqlite import APPLICATION_ID, SQLite, keep_private
 
 
 def write(store: Store, to: Path) -> None:

@@ -9,10 +9,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
-from becalm.store import commits, marks, migrations, restores
+from becalm.store import commits, migrations
 from becalm.store.connection import Dialect, Mode, Query, Tx
-from becalm.store.marks import Marks
-from becalm.store.sqlite import SQLite, keep_private
+from becalm.store.engines.sqlite import SQLite, keep_private
+from becalm.store.restores import restores, watermarks
+from becalm.store.restores.watermarks import Watermarks
 
 DEFAULT_PATH = ".becalm/fleet.db"
 PATIENCE_S = 30.0
@@ -31,7 +32,7 @@ class Store:
         self.dialect = dialect_for(given)
         self.url = f"sqlite:///{self.dialect.shown}" if isinstance(self.dialect, SQLite) else given
         self._patience_s = patience_s
-        self._mark_folders = [*filter(None, [self.dialect.marks_folder]), marks.state_folder()]
+        self._mark_folders = [*filter(None, [self.dialect.marks_folder]), watermarks.state_folder()]
         self._exists = self.has_written = False
         self._start_pool()
 
@@ -47,8 +48,8 @@ class Store:
             keep_private(self.dialect.path)
         return found
 
-    def marks(self) -> Marks:
-        return Marks(() if self.dialect.shown in marks.temporary_stores else self._mark_folders)
+    def watermarks(self) -> Watermarks:
+        return Watermarks(() if self.dialect.shown in watermarks.temporary_stores else self._mark_folders)
 
     def create_if_embedded(self) -> None:
         if self.dialect.creates_on_use and not self._exists:
@@ -69,7 +70,7 @@ class Store:
         It first holds the fleet if the store went back in time, since its own mark would cover up the evidence.
         """
         stamp = mark = None
-        outside, self.has_written = self.marks(), True
+        outside, self.has_written = self.watermarks(), True
         try:
             with self.transaction("exclusive") as tx:
                 restores.check(tx, self.dialect.shown, outside)
@@ -152,7 +153,7 @@ class Store:
 def dialect_for(url: str) -> Dialect:
     scheme = re.match(r"([A-Za-z][A-Za-z0-9+.-]*):/", url)
     if scheme and scheme[1] in ("postgresql", "postgres"):
-        from becalm.store.postgres import Postgres
+        from becalm.store.engines.postgres import Postgres
 
         return Postgres(url)
     path = url.removeprefix("sqlite:///")

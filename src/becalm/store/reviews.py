@@ -7,8 +7,9 @@ from typing import Any, Literal
 from becalm.journal import codec
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Subject
-from becalm.store import events, holds, scopes
+from becalm.store import events, scopes
 from becalm.store.connection import Tx
+from becalm.store.holds import holds
 from becalm.store.scopes import Sql
 
 ReviewStatus = Literal["open", "approved", "answered", "rejected", "expired", "withdrawn"]

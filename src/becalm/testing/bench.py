@@ -7,11 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
+from becalm.fleet.runs.details import RunDetail
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import outside
-from becalm.store import clock, marks
+from becalm.store import clock
+from becalm.store.restores import watermarks
 from becalm.testing.bodies import Bodies
 from becalm.testing.idling import skip_waits
 from becalm.testing.mortal import MortalWorker
@@ -41,7 +42,7 @@ class Bench:
         self._folder = TemporaryDirectory(prefix="becalm-", ignore_cleanup_errors=True)
         self.url = f"sqlite:///{Path(self._folder.name, 'fleet.db')}"
         self.fleet = Fleet(self.url, actor="test")
-        marks.temporary_stores.add(self.fleet._store.dialect.shown)
+        watermarks.temporary_stores.add(self.fleet._store.dialect.shown)
         self.fleet.init()
         self._bodies = bodies
         self._agents: dict[str, Agent[..., Any]] = {}
@@ -66,6 +67,6 @@ class Bench:
         return replace(detail, result=self.fleet.result(run, agent=self._agents.get(detail.agent)))
 
     def close(self) -> None:
-        marks.temporary_stores.discard(self.fleet._store.dialect.shown)
+        watermarks.temporary_stores.discard(self.fleet._store.dialect.shown)
         self.fleet._store.close()
         self._folder.cleanup()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from becalm.fleet.details import RunDetail
+from becalm.fleet.runs.details import RunDetail
 
 Kind = Literal["doubled", "lost", "differed", "refused", "unrepeatable"]
 SHORT = 300

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
+from becalm.fleet.runs.details import RunDetail
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput
 from becalm.runtime.api.decorators import Recorded, spec_of

@@ -4,8 +4,9 @@ import asyncio
 
 from becalm.runtime.execution import Execution
 from becalm.runtime.parking import LINGER_S
-from becalm.store import claims, clock, runs, scopes
-from becalm.store.batch import Batch
+from becalm.store import clock, scopes
+from becalm.store.group_commit.batch import Batch
+from becalm.store.runs import claims, runs
 from becalm.worker.host import Host
 
 POLL_S = 0.005

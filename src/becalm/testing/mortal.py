@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing
 
-from becalm.store import workers
+from becalm.store.workers import workers
 from becalm.worker.host import Host
 from becalm.worker.worker import Worker
 
@@ -45,7 +45,7 @@ class MortalWorker(Worker):
         def bury() -> None:
             host.session._thread.join()  # A commit that is under way could claim runs after the burial.
             with closing(self._store), self._store.write() as tx:
-                workers.bury(tx, host.session.worker.id)
+                workers.remove(tx, host.session.worker.id)
 
         await asyncio.to_thread(bury)
 

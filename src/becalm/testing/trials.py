@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from inspect import isawaitable
 from typing import Any
 
-from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
+from becalm.fleet.runs.details import RunDetail
 from becalm.model.errors import BadInput
 from becalm.model.status import FINAL
 from becalm.runtime.state.agents import Agent
-from becalm.store import claims, holds, runs
+from becalm.store.holds import holds
+from becalm.store.runs import claims, runs
 from becalm.testing.bench import Bench
 from becalm.testing.bodies import Fake
 from becalm.testing.findings import Finding, Outcome, Report, Unsafe, differences

@@ -10,9 +10,9 @@ from typing import Literal
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
 from becalm.runtime.state.execution import Call
-from becalm.store import holds
-from becalm.store.batch import Batch, Write
-from becalm.store.session import Session
+from becalm.store.group_commit.batch import Batch, Write
+from becalm.store.group_commit.session import Session
+from becalm.store.holds import holds
 from becalm.testing.bodies import Bodies, Fake
 from becalm.testing.mortal import MortalWorker
 
@@ -67,12 +67,12 @@ class Upsetter(Bodies):
     def _place_of(self, write: Write) -> str | None:
         if write.claim is None or self._worker.host is None:
             return None
-        if write.leave is not None:
-            return f"as the run {'continued as new' if write.leave.continued else f'became {write.leave.status}'}"
+        if write.release is not None:
+            return f"as the run {'continued as new' if write.release.continued else f'became {write.release.status}'}"
         if write.validated:
             return "as a worker took the run up"
         ex = self._worker.host.executions.get((write.claim.run.n, write.claim.run.fence))
-        if ex is None or not (write.calls or write.bodies):
+        if ex is None or not (write.calls or write.entries):
             return None
         # Outcomes are queued for delivery just before they are written.
         frames = [ex.top, *(call.inner for call in ex.open if call.inner is not None)]

@@ -1,13 +1,13 @@
 """The API's routes that change something. A run's id can hold any character, so it goes in the body."""
 
-from becalm.fleet.breakers import BreakerInfo
-from becalm.fleet.budgets import BudgetInfo, BudgetSet
-from becalm.fleet.doubts import Resolved
-from becalm.fleet.messages import Sent
-from becalm.fleet.notifying import NotifierInfo, NotifierSet, Trial
-from becalm.fleet.pausing import Pause
-from becalm.fleet.resuming import Resume
+from becalm.fleet.budgets.caps import BudgetInfo, BudgetSet
+from becalm.fleet.holds.breakers import BreakerInfo
+from becalm.fleet.holds.pausing import Pause
+from becalm.fleet.holds.resuming import Resume
+from becalm.fleet.notifications import NotifierInfo, NotifierSet, Trial
 from becalm.fleet.reviews import ReviewInfo
+from becalm.fleet.runs.doubts import Resolved
+from becalm.fleet.runs.messages import Sent
 from becalm.fleet.selection import Changed, Run
 from becalm.model.duration import seconds
 from becalm.model.errors import BadInput

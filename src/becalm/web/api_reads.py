@@ -4,19 +4,19 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from becalm.fleet import history as who_did_what
-from becalm.fleet.breakers import BreakerInfo
-from becalm.fleet.budgets import BudgetInfo
-from becalm.fleet.checkup import Checkup
-from becalm.fleet.details import RunDetail
-from becalm.fleet.hold_listing import HoldInfo
+from becalm.fleet.budgets.caps import BudgetInfo
+from becalm.fleet.budgets.spending import Spend
+from becalm.fleet.holds.breakers import BreakerInfo
+from becalm.fleet.holds.listing import HoldInfo
 from becalm.fleet.ledger import Verified
-from becalm.fleet.notifying import NotifierInfo
-from becalm.fleet.overview import FleetStatus
+from becalm.fleet.maintenance.doctor import Checkup
+from becalm.fleet.notifications import NotifierInfo
+from becalm.fleet.overview import history as who_did_what
+from becalm.fleet.overview.status import FleetStatus
 from becalm.fleet.reviews import ReviewInfo
+from becalm.fleet.runs.details import RunDetail
 from becalm.fleet.selection import Run
-from becalm.fleet.spending import Spend
-from becalm.fleet.team import WorkerInfo
+from becalm.fleet.workers import WorkerInfo
 from becalm.ledger.listing import LedgerEntry
 from becalm.store.events import Event
 from becalm.web.access import AsOperator, AsViewer

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from becalm.fleet.spending import Spent
+from becalm.fleet.budgets.spending import Spent
 from becalm.rules.budgets import PERIOD_FORMATS
 
 

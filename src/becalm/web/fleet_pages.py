@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from becalm.fleet import pictures
-from becalm.fleet.history import history
-from becalm.fleet.overview import glance
+from becalm.fleet.overview import dashboard
+from becalm.fleet.overview.history import history
+from becalm.fleet.overview.status import glance
 from becalm.model.errors import BadInput, Conflict
 from becalm.model.scope import Where, standing_scope
 from becalm.web import charts, deeds, ledger_pages
@@ -26,7 +26,7 @@ SPANS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
 def overview(request: Request, fleet: AsViewer) -> Response:
     status, latest = glance(fleet), history(fleet, limit=4)
     return console_page(
-        request, fleet, "overview", status=status, drawn=pictures.drawn(fleet), deeds=deeds.told(latest)
+        request, fleet, "overview", status=status, drawn=dashboard.drawn(fleet), deeds=deeds.told(latest)
     )
 
 
@@ -37,7 +37,7 @@ def holds(request: Request, fleet: AsViewer, cursor: str | None = None) -> Respo
 
 @router.get("/holds/{hold:path}")
 def hold(request: Request, fleet: AsViewer, hold: str, id: str = "") -> Response:
-    return console_page(request, fleet, "hold", picture=pictures.of_hold(fleet, hold or id))
+    return console_page(request, fleet, "hold", picture=dashboard.of_hold(fleet, hold or id))
 
 
 @router.get("/pause")
@@ -47,10 +47,10 @@ def preview(
     given = {"run": run, "agent": agent, "labels": labels, "uses": uses}
     try:
         scope = standing_scope(*_scope(**given))
-        preview, error = {"scope": scope, "runs": pictures.of_scope(fleet, scope)}, None
+        preview, error = {"scope": scope, "runs": dashboard.of_scope(fleet, scope)}, None
     except BadInput as bad:
         preview, error = None, str(bad)
-    context = {"given": given, "preview": preview, "error": error, "agents": pictures.agent_names(fleet)}
+    context = {"given": given, "preview": preview, "error": error, "agents": dashboard.agent_names(fleet)}
     return console_page(request, fleet, "pause", 400 if error else 200, **context)
 
 
@@ -66,7 +66,7 @@ def pause(
 
 @router.post("/resume")
 def resume(request: Request, fleet: AsOperator, form: Form, hold: str, placed: float) -> Response:
-    if pictures.placed_at(fleet, hold) != placed:
+    if dashboard.placed_at(fleet, hold) != placed:
         raise Conflict(f"Hold {hold} was lifted and placed anew since you saw it, so it stays. Look at it again.")
     fleet.resume(hold, ramp=form.get("ramp") or 0, grant=form.get("grant") or None, wait=False)
     return go_to(request, "/holds", hold)
@@ -77,7 +77,7 @@ def budgets(
     request: Request, fleet: AsViewer, span: Annotated[str, Query(pattern="^(24h|7d|30d)$")] = "24h"
 ) -> Response:
     spend = fleet.spend(since=span, limit=8)
-    chart = charts.spend_over_time(spend.by_hour, pictures.tally(fleet).now, *SPANS[span])
+    chart = charts.spend_over_time(spend.by_hour, dashboard.tally(fleet).now, *SPANS[span])
     context = {"spend": spend, "chart": chart, "span": span, "spans": SPANS}
     return console_page(request, fleet, "budgets", budgets=fleet.budgets(), breakers=fleet.breakers(), **context)
 

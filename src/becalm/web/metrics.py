@@ -11,8 +11,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamil
 from prometheus_client.registry import Collector
 
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.measures import Measures, measures
-from becalm.fleet.team import State
+from becalm.fleet.overview.metrics import Measures, measures
+from becalm.fleet.workers import State
 from becalm.rules.holds import HoldKind
 from becalm.web.access import AsViewer
 

@@ -7,7 +7,7 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Query
 
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.hold_listing import HoldInfo
+from becalm.fleet.holds.listing import HoldInfo
 from becalm.fleet.selection import MAX_LIMIT
 from becalm.model.errors import BadInput
 

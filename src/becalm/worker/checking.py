@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from becalm.fleet import sealed
 from becalm.fleet.operator import Operator
+from becalm.fleet.runs import seal_checks
 from becalm.fleet.selection import select
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import FINAL
 from becalm.runtime.execution import Execution
-from becalm.store import checkpoints, runs, scopes
-from becalm.store.checkpoints import Checkpoint
+from becalm.store import scopes
+from becalm.store.runs import checkpoints, runs
+from becalm.store.runs.checkpoints import Checkpoint
 from becalm.worker.loading import Agents
 
 AT_ONCE, LOAD_AT_ONCE = 200, 50
@@ -46,7 +47,7 @@ async def check(
         if run.agent not in agents:
             checked.missing.setdefault(run.agent, []).append(run.id)
     numbers = [run.n for run in found if run.agent in agents]
-    room, keys = asyncio.Semaphore(AT_ONCE), sealed.own_keys(fleet._store)
+    room, keys = asyncio.Semaphore(AT_ONCE), seal_checks.own_keys(fleet._store)
 
     async def check_one(checkpoint: Checkpoint) -> None:
         try:
@@ -59,7 +60,7 @@ async def check(
     for at in range(0, len(numbers), LOAD_AT_ONCE):
         with fleet._store.read() as tx:  # Each row again, since a running run's head has moved.
             rows = runs.with_numbers(tx, numbers[at : at + LOAD_AT_ONCE])
-            loaded = checkpoints.load(tx, sealed.checked(tx, keys, rows))
+            loaded = checkpoints.load(tx, seal_checks.checked(tx, keys, rows))
         for checkpoint in loaded:
             await room.acquire()
             tasks.append(asyncio.create_task(check_one(checkpoint)))

@@ -15,15 +15,17 @@ from becalm.runtime.scheduler import subprocesses
 from becalm.runtime.state.agents import Agent, input_schema
 from becalm.runtime.state.execution import outside
 from becalm.runtime.state.specs import CallSpec
-from becalm.store import checkpoints, claims, runs, scopes, workers
-from becalm.store.batch import LOST, Batch, Claim
-from becalm.store.checkpoints import Checkpoint
-from becalm.store.claims import Leave
-from becalm.store.runs import RunRow
+from becalm.store import scopes
+from becalm.store.group_commit.batch import LOST, Batch, Claim
+from becalm.store.group_commit.session import Session
+from becalm.store.group_commit.writer import News
+from becalm.store.runs import checkpoints, claims, runs
+from becalm.store.runs.checkpoints import Checkpoint
+from becalm.store.runs.claims import Release
+from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
-from becalm.store.session import Session
-from becalm.store.workers import WorkerRow
-from becalm.store.writer import News
+from becalm.store.workers import workers
+from becalm.store.workers.workers import WorkerRow
 from becalm.worker import setbacks
 from becalm.worker.collector import Leftovers
 from becalm.worker.sealing import Sealing
@@ -45,7 +47,7 @@ class Host:
         session: Callable[..., Session] = Session,
     ) -> None:
         self.agents, self._tripwires, self._on_change = agents, tripwires, on_change
-        self.tasks: dict[asyncio.Task[Leave | None], RunRow] = {}
+        self.tasks: dict[asyncio.Task[Release | None], RunRow] = {}
         self.executions: dict[tuple[int, int], Execution] = {}
         """By run and fence."""
         self._outlived: dict[Execution, asyncio.Task[None]] = {}
@@ -93,7 +95,7 @@ class Host:
                 claimed[place] = replace(run, labels={**labels, **run.labels})
         return [run.checked(batch.rules.seal_key) for run in claimed]
 
-    def start(self, claimed: Sequence[RunRow]) -> list[asyncio.Task[Leave | None]]:
+    def start(self, claimed: Sequence[RunRow]) -> list[asyncio.Task[Release | None]]:
         if not claimed:
             return []
         loading = asyncio.Task(self.session.read(lambda tx: checkpoints.load(tx, claimed)), context=outside())
@@ -140,7 +142,7 @@ class Host:
         calls: list[dict[str, Any]] = self._report()["in_flight"]
         return calls
 
-    async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int) -> Leave | None:
+    async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int) -> Release | None:
         checkpoint = (await asyncio.shield(loading))[place]
         del loading
         run, key = checkpoint.run, (checkpoint.run.n, checkpoint.run.fence)
@@ -155,11 +157,11 @@ class Host:
                 left = await execution.host(self.session, self._tripwires, self._pokes.get(key))
             finally:
                 del self.executions[key]
-            if left is not None and left.ghost:
+            if left is not None and left.in_flight:
                 self._outlived[execution] = asyncio.Task(self._await_strays(execution), context=outside())
         except Exception as error:
             write = setbacks.last_write(claim, self.session.worker.code, error)
-            left = None if await self.session.submit(write) is LOST else write.leave
+            left = None if await self.session.submit(write) is LOST else write.release
         if left is None:
             log.warning("Run %s was taken over by another worker.", visible(run.id))
             await self.session.transact(lambda batch: workers.lay_ghost(batch.tx, *key))
@@ -184,7 +186,7 @@ class Host:
         finally:
             del self._outlived[execution]
 
-    def _finished(self, task: asyncio.Task[Leave | None]) -> None:
+    def _finished(self, task: asyncio.Task[Release | None]) -> None:
         del self.tasks[task]
         self._leftovers.add(live=len(self.tasks))
         if not task.cancelled() and (error := task.exception()) is not None and not self.session.failed.done():
@@ -202,7 +204,7 @@ class Host:
             self.session.report_now()
         if news.version != self._version:
             self._version = news.version
-            self._pokes = {(n, fence): (pokes, cancel) for n, fence, pokes, cancel in news.pokes}
+            self._pokes = {(n, fence): (pokes, cancel) for n, fence, pokes, cancel in news.wakeups}
             for key, poke in self._pokes.items():
                 if key in self.executions:
                     self.executions[key].hear_poke(*poke)

@@ -10,10 +10,10 @@ from decimal import Decimal
 from types import FrameType, TracebackType
 from typing import Any, Literal
 
-from becalm.fleet import timeline
-from becalm.fleet.bundles import Bundle
-from becalm.fleet.spending import Spent
-from becalm.fleet.timeline import PendingCall
+from becalm.fleet.budgets.spending import Spent
+from becalm.fleet.runs import timeline
+from becalm.fleet.runs.bundles import Bundle
+from becalm.fleet.runs.timeline import PendingCall
 from becalm.journal import codec
 from becalm.model.money import dollars
 from becalm.runtime import stacks

@@ -10,10 +10,10 @@ from becalm.ledger import keyfile, signing
 from becalm.ledger.keyfile import Key
 from becalm.model.errors import BecalmError, NotFound, Refused, StoreUnavailable
 from becalm.model.names import visible
-from becalm.store import ledger, seals
-from becalm.store.batch import Batch
 from becalm.store.database import Store
-from becalm.store.session import LOCK_PATIENCE_S, Session
+from becalm.store.group_commit.batch import Batch
+from becalm.store.group_commit.session import LOCK_PATIENCE_S, Session
+from becalm.store.ledger import ledger, seals
 
 log = logging.getLogger("becalm")
 

@@ -5,9 +5,9 @@ import logging
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.names import shell, visible
 from becalm.runtime import checkpoint
-from becalm.store import claims
-from becalm.store.batch import Batch, Claim, Write
-from becalm.store.claims import Leave
+from becalm.store.group_commit.batch import Batch, Claim, Write
+from becalm.store.runs import claims
+from becalm.store.runs.claims import Release
 
 log = logging.getLogger("becalm")
 
@@ -17,7 +17,7 @@ def last_write(claim: Claim, code: str, error: Exception) -> Write:
     if isinstance(error, NewerRelease):
         return _for_a_newer_worker(claim, error)
     leave = _damaged(claim.run.id, error) if isinstance(error, BrokenChain) else _faulted(claim, code, error)
-    return Write(claim, leave=leave, exclusive=True)
+    return Write(claim, release=leave, exclusive=True)
 
 
 def _for_a_newer_worker(claim: Claim, error: NewerRelease) -> Write:
@@ -28,11 +28,11 @@ def _for_a_newer_worker(claim: Claim, error: NewerRelease) -> Write:
         return None, ()
 
     log.warning("Run %s waits for a newer worker. %s", visible(run.id), visible(str(error)), extra={"run": run.id})
-    leave = Leave("queued", str(error), ready_now=True, unsure=bool(run.unsure))
-    return Write(claim, action=mark, leave=leave, exclusive=True)
+    leave = Release("queued", str(error), ready_now=True, unsure=bool(run.unsure))
+    return Write(claim, action=mark, release=leave, exclusive=True)
 
 
-def _damaged(run: str, error: BrokenChain) -> Leave:
+def _damaged(run: str, error: BrokenChain) -> Release:
     because = (
         f"Run {run} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
         f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run)}"
@@ -40,7 +40,7 @@ def _damaged(run: str, error: BrokenChain) -> Leave:
     return checkpoint.refusal("", None, because)
 
 
-def _faulted(claim: Claim, code: str, error: Exception) -> Leave:
+def _faulted(claim: Claim, code: str, error: Exception) -> Release:
     """The same code would only meet the same fault, so the run waits for other code or for a person."""
     run = claim.run
     log.error("becalm itself failed in run %s.", visible(run.id), exc_info=error, extra={"run": run.id})
@@ -50,4 +50,4 @@ def _faulted(claim: Claim, code: str, error: Exception) -> Leave:
     )
     refused_by = f"{run.refused_by} {code}".strip()
     data = {"damaged": False, "fault": True}
-    return Leave("refused", because, ready_now=True, unsure=True, refused_by=refused_by, event="refused", data=data)
+    return Release("refused", because, ready_now=True, unsure=True, refused_by=refused_by, event="refused", data=data)

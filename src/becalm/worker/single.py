@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from becalm.fleet.details import RunDetail
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.starting import NOTHING
+from becalm.fleet.runs.details import RunDetail
+from becalm.fleet.runs.starting import NOTHING
 from becalm.model.scope import Scope
 from becalm.runtime.state.agents import Agent
 from becalm.store import scopes

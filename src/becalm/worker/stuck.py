@@ -5,17 +5,19 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from becalm.fleet.stopping import end_parked
+from becalm.fleet.runs.cancelling import end_parked
 from becalm.model.actor import SYSTEM
 from becalm.model.duration import human
 from becalm.model.errors import StoreError
 from becalm.model.scope import Scope
 from becalm.runtime.execution import Execution
 from becalm.runtime.state.execution import Call, outside
-from becalm.store import holds, runs, workers
 from becalm.store.connection import Tx
 from becalm.store.database import Store
-from becalm.store.session import LOCK_PATIENCE_S
+from becalm.store.group_commit.session import LOCK_PATIENCE_S
+from becalm.store.holds import holds
+from becalm.store.runs import runs
+from becalm.store.workers import workers
 from becalm.worker.host import Host
 from becalm.worker.watchdog import Block
 

@@ -17,12 +17,14 @@ from becalm.model import numbers
 from becalm.model.errors import BadInput, Conflict, NotFound, Unstorable
 from becalm.model.names import check_id, shell
 from becalm.runtime.state.execution import outside
-from becalm.store import checkpoints, holds, placements, runs
-from becalm.store.batch import Batch
-from becalm.store.claims import Leave
 from becalm.store.connection import Tx
-from becalm.store.placements import Placement
-from becalm.store.runs import RunRow
+from becalm.store.group_commit.batch import Batch
+from becalm.store.holds import holds
+from becalm.store.runs import checkpoints, runs
+from becalm.store.runs.claims import Release
+from becalm.store.runs.runs import RunRow
+from becalm.store.workers import placements
+from becalm.store.workers.placements import Placement
 from becalm.worker.host import Host
 from becalm.worker.temporal_workflow import CANCEL, EXECUTE, HEARTBEAT_TIMEOUT, START
 
@@ -92,7 +94,7 @@ class Activities:
             await self._transact(lambda tx: placements.drop(tx, placed))
         return left
 
-    async def _claim(self, placed: Placement, *, suspects: int) -> list[asyncio.Task[Leave | None]]:
+    async def _claim(self, placed: Placement, *, suspects: int) -> list[asyncio.Task[Release | None]]:
         host = self._host
         # An execution outlives an activity that Temporal gave up on, so Temporal's count of slots is not enough.
         room = len(host.tasks) < host.session.worker.concurrency

@@ -9,10 +9,12 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from becalm.store import placements, runs, scopes, workers
-from becalm.store.batch import Batch
+from becalm.store import scopes
 from becalm.store.connection import Tx
-from becalm.store.placements import Placement
+from becalm.store.group_commit.batch import Batch
+from becalm.store.runs import runs
+from becalm.store.workers import placements, workers
+from becalm.store.workers.placements import Placement
 from becalm.worker.host import Host
 from becalm.worker.temporal_activities import WAKE_AGAIN_S
 from becalm.worker.temporal_workflow import RUN, WAKE, following

@@ -16,11 +16,13 @@ from becalm.notify.courier import LEAVING_S, Courier
 from becalm.rules.tripwires import MAX_DEPTH, MAX_FAILURES, MAX_FAMILY, SUSPECT_CRASHES, Tripwires
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import outside
-from becalm.store import claims, runs, scopes, workers
-from becalm.store.batch import Batch
+from becalm.store import scopes
 from becalm.store.database import Store
-from becalm.store.runs import RunRow
-from becalm.store.session import Session
+from becalm.store.group_commit.batch import Batch
+from becalm.store.group_commit.session import Session
+from becalm.store.runs import claims, runs
+from becalm.store.runs.runs import RunRow
+from becalm.store.workers import workers
 from becalm.worker import collector, loading, watchdog
 from becalm.worker.host import Host
 from becalm.worker.stuck import Stuck

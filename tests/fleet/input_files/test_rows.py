@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, BeforeValidator
 
-from becalm.fleet import rows
+from becalm.fleet.input_files import rows
 from becalm.model.cells import read_row
 from becalm.model.errors import BadInput
 from becalm.model.inputs import coerce_input, name_input, schema_of

@@ -13,8 +13,9 @@ import apsw
 from greenlet import GreenletExit
 
 from becalm.errors import StoreUnavailable
-from becalm.store import migrations, sqlite
+from becalm.store import migrations
 from becalm.store.connection import Identity
+from becalm.store.engines import sqlite
 from proof.sim.stand_ins import Waiters
 
 

@@ -146,7 +146,7 @@ class Executor:
         pass
 
 
-class Marks:
+class Watermarks:
     """Each machine has its own."""
 
     def __init__(self, folders):
@@ -201,11 +201,11 @@ _SWAPS = {
 _OUTSIDE = {
     "becalm.runtime.policies._jitter": SimpleNamespace(uniform=lambda a, b: present.scheduler.rng.uniform(a, b)),
     "becalm.store.database.dialect_for": lambda url: present.database,
-    "becalm.store.database.Marks": Marks,
-    "becalm.store.process.start_of": lambda pid: present.scheduler.process.name,
-    "becalm.store.process.descendants": lambda tag, open_file: [],
+    "becalm.store.database.Watermarks": Watermarks,
+    "becalm.store.workers.process.start_of": lambda pid: present.scheduler.process.name,
+    "becalm.store.workers.process.descendants": lambda tag, open_file: [],
     "becalm.runtime.scheduler.subprocesses.tag_new_processes": lambda: None,
-    "becalm.store.process.is_gone": _is_gone,
+    "becalm.store.workers.process.is_gone": _is_gone,
     "becalm.notify.senders.send": lambda notifier, message, reached: present.world.page(message),
     "becalm.worker.loading.code_digest": lambda agents: present.scheduler.process.release,
     "becalm.worker.watchdog.watching": lambda loop, tell: nullcontext(),

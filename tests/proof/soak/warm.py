@@ -9,7 +9,7 @@ for name in (
     "proof.soak.worker",
     "becalm.worker.worker",
     "becalm.model.annotations",
-    "becalm.store.postgres",
+    "becalm.store.engines.postgres",
     "cryptography.hazmat.primitives.asymmetric.ed25519",
     "requests",
     "standardwebhooks",

@@ -8,7 +8,7 @@ import sys
 
 import becalm
 from becalm.errors import StoreUnavailable
-from becalm.store import workers
+from becalm.store.workers import workers
 from proof.soak import agents, world
 
 DRAIN_S = 600

@@ -11,7 +11,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from becalm.store import process
+from becalm.store.workers import process
 
 
 def folder():

@@ -12,7 +12,7 @@ from support.world import block_at, did, lines
 
 import becalm
 from becalm.errors import BadInput, Conflict, NotHappened, Refused, RunFailed
-from becalm.store.batch import Batch
+from becalm.store.group_commit.batch import Batch
 
 BUYER_THAT_LINGERS = """
     from support import shop

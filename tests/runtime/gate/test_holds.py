@@ -12,7 +12,9 @@ from support.world import did, lines, wait_at
 import becalm
 from becalm.errors import BadInput, Conflict, NotFound
 from becalm.model.scope import Scope
-from becalm.store import holds, runs, scopes
+from becalm.store import scopes
+from becalm.store.holds import holds
+from becalm.store.runs import runs
 
 
 def statuses(fleet):

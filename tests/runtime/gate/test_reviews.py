@@ -13,7 +13,7 @@ from support.world import did, wait_at
 
 import becalm
 from becalm.errors import BadInput, Conflict, NotFound
-from becalm.fleet.history import history
+from becalm.fleet.overview.history import history
 
 pytestmark = pytest.mark.usefixtures("world")
 

@@ -9,7 +9,9 @@ from support.processes import eventually, reaches
 from support.world import did
 
 import becalm
-from becalm.store import claims, scopes, workers
+from becalm.store import scopes
+from becalm.store.runs import claims
+from becalm.store.workers import workers
 
 
 def release(body):
@@ -200,7 +202,7 @@ def test_a_refused_run_is_still_refused_after_the_death_of_a_worker_that_was_try
     refused = fleet.show("r")
     with fleet._store.write() as tx:
         assert claims.claim(tx, "doomed", scopes.TRUE, 1)
-        workers.bury(tx, "doomed")
+        workers.remove(tx, "doomed")
     assert (fleet.show("r").status, fleet.show("r").because) == ("refused", refused.because)
     work(url, a_then_b)
     assert fleet.show("r").status == "done"

@@ -10,8 +10,9 @@ from support.till import buyer, patient, served_once
 
 import becalm
 from becalm.errors import StoreUnavailable
-from becalm.store import postgres, postgres_link, workers
 from becalm.store.database import Store
+from becalm.store.engines import postgres, postgres_link
+from becalm.store.workers import workers
 
 COMMITS = {
     "joining": "INSERT INTO workers",

@@ -18,10 +18,12 @@ import becalm
 from becalm.errors import BecalmError, StoreError
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
-from becalm.store import claims, holds, postgres_link, postgres_pipeline, runs
-from becalm.store.batch import Claim, Write, lost_claims
 from becalm.store.connection import Query
 from becalm.store.database import Store
+from becalm.store.engines import postgres_link, postgres_pipeline
+from becalm.store.group_commit.batch import Claim, Write, lost_claims
+from becalm.store.holds import holds
+from becalm.store.runs import claims, runs
 
 PASSWORD = "hunter2"
 

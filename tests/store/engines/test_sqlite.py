@@ -10,7 +10,7 @@ from support.processes import PATIENCE_S, eventually
 from support.till import buyer, served_once
 
 import becalm
-from becalm.store import session
+from becalm.store.group_commit import session
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ from support.processes import eventually
 from support.till import buyer
 
 import becalm
-from becalm.store import checkup, workers
+from becalm.store.engines import checkup
+from becalm.store.workers import workers
 
 
 def with_status(fleet, status):

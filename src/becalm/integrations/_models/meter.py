@@ -12,7 +12,7 @@ from becalm.integrations._models.prices import STAND_IN, Item, Prices
 from becalm.runtime.api.current_run import MAX_SPEND_USD, MAX_TOKENS, spend
 from becalm.runtime.gate import budgets, gate
 from becalm.runtime.state.execution import Abandoned, Call
-from becalm.store.batch import Write
+from becalm.store.group_commit.batch import Write
 
 log = logging.getLogger("becalm")
 

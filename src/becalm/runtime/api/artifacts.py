@@ -7,8 +7,8 @@ from typing import Any
 from becalm.model.errors import BadInput
 from becalm.model.names import check_id
 from becalm.runtime.state.execution import frame_for
-from becalm.store import artifacts
-from becalm.store.batch import Batch, Write
+from becalm.store.group_commit.batch import Batch, Write
+from becalm.store.runs import artifacts
 
 MAX_BYTES = 64 * 2**20
 

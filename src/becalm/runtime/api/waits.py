@@ -19,8 +19,9 @@ from becalm.runtime.calls.unawaited import must_be_awaited
 from becalm.runtime.gate import gate, reviews
 from becalm.runtime.state.execution import Call, Wait
 from becalm.runtime.state.specs import CallSpec
-from becalm.store import holds, inbox
-from becalm.store.batch import Batch
+from becalm.store.group_commit.batch import Batch
+from becalm.store.holds import holds
+from becalm.store.runs import inbox
 
 T = TypeVar("T")
 

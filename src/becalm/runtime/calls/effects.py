@@ -18,8 +18,9 @@ from becalm.runtime.policies import Retry, backoff_s, is_among
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.execution import Abandoned, Call
 from becalm.runtime.state.specs import is_async
-from becalm.store import inbox, restored_runs, workers
 from becalm.store.connection import Tx
+from becalm.store.runs import inbox, restored_runs
+from becalm.store.workers import workers
 
 UNDER_THE_SAME_KEY = Retry(attempts=3)
 """For an idempotent effect with no policy of its own: asking again is how its outcome is learned."""
@@ -182,7 +183,7 @@ async def _is_cleared(call: Call) -> bool:
 def _against_a_no(tx: Tx, run: int, key: str) -> str | None:
     """Why a look-up that finds nothing cannot be believed."""
     # In this order, because a worker leaves its evidence before it stops being a ghost.
-    ghosts = workers.ghosts_of(tx, run)
+    ghosts = workers.stale_claimants(tx, run)
     if inbox.returned(tx, run, key):
         return "returned on a worker that had lost the run, but the look-up did not find it"
     return f"may still be in flight on {ghosts[0]}, which lost its lease" if ghosts else None

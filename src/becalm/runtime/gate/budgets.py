@@ -12,8 +12,8 @@ from becalm.runtime.calls.attempts import mask_of
 from becalm.runtime.gate import breakers
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.execution import Call, Frame
-from becalm.store.batch import Write
-from becalm.store.books import Charge, Reservation
+from becalm.store.budgets.accounts import Charge, Reservation
+from becalm.store.group_commit.batch import Write
 
 log = logging.getLogger("becalm")
 

@@ -18,9 +18,9 @@ from becalm.rules.budgets import Amounts, Budget
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.gate import budgets as costs
 from becalm.runtime.state.execution import Abandoned, Call, Wait
-from becalm.store import holds
-from becalm.store.batch import Batch, Rules
-from becalm.store.books import Reservation
+from becalm.store.budgets.accounts import Reservation
+from becalm.store.group_commit.batch import Batch, Rules
+from becalm.store.holds import holds
 
 T = TypeVar("T")
 
@@ -145,7 +145,7 @@ async def _reserve(
     def action(batch: Batch) -> tuple[Reservation | Literal["go", "wait", "held"], Entry | None]:
         if batch.rules.version != seen.version and _concerns(ex.subject, seen, batch.rules):
             return "held", None  # The gate looks again, with the new holds and budgets.
-        verdict = batch.books.reserve(ex.run, id, call.spec.name, budgets, need) if budgets else "go"
+        verdict = batch.accounts.reserve(ex.run, id, call.spec.name, budgets, need) if budgets else "go"
         if verdict == "wait":
             return "wait", None
         return ("held", None) if verdict == "trip" else (verdict, intent and {**intent, "at": batch.tx.now})

@@ -2,7 +2,7 @@
 
 from becalm.journal.entries import Entry
 from becalm.runtime.state.execution import Call
-from becalm.store.restored_runs import Restored
+from becalm.store.runs.restored_runs import Restored
 
 
 def may_have_run(call: Call) -> bool:

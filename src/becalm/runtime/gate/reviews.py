@@ -19,7 +19,7 @@ from becalm.runtime.policies import Review
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.execution import Abandoned, Call, Wait
 from becalm.store import events, reviews
-from becalm.store.batch import Batch
+from becalm.store.group_commit.batch import Batch
 
 MAX_SUMMARY = 2000
 

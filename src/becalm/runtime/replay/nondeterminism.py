@@ -25,7 +25,7 @@ from becalm.model.errors import UsageError
 from becalm.runtime import outside_io, stacks
 from becalm.runtime.scheduler.exits import contained
 from becalm.runtime.state.execution import Call, current
-from becalm.store import journals
+from becalm.store.runs import journals
 
 if TYPE_CHECKING:
     from becalm.runtime.execution import Execution

@@ -7,7 +7,7 @@ from typing import Any
 
 from becalm.model.names import new_id
 from becalm.runtime.state.execution import Frame, current
-from becalm.store import process
+from becalm.store.workers import process
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from becalm.journal.record import Record
 from becalm.model.errors import UsageError
 from becalm.runtime.state.arguments import Arguments
 from becalm.runtime.state.specs import CallSpec
-from becalm.store.books import Reservation
+from becalm.store.budgets.accounts import Reservation
 
 if TYPE_CHECKING:
     from becalm.runtime.calls.unawaited import Made

@@ -1,0 +1,1 @@
+"""Backing up and restoring the store, and getting the fleet going again afterwards."""

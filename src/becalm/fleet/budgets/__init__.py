@@ -1,0 +1,1 @@
+"""Caps on what runs may spend, and where the money went."""

@@ -1,0 +1,163 @@
+"""Setting caps, and seeing how much of them is used."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Unpack
+
+from becalm.fleet.operator import Operator, optional_reason
+from becalm.model.errors import BadInput, NotFound
+from becalm.model.money import Usd, dollars, picos
+from becalm.model.names import brief, check_id, shell, suggestion
+from becalm.model.scope import Where, standing_scope
+from becalm.rules import budgets as rules
+from becalm.rules.budgets import Account, Amounts, Budget, Cost, Period
+from becalm.store import events, scopes
+from becalm.store.budgets import budgets as rows
+from becalm.store.connection import Tx
+from becalm.store.holds import holds
+from becalm.store.runs import runs
+
+MAX_COUNT = 10**18
+PERIODS_SHOWN = 48
+
+
+@dataclass(frozen=True)
+class Usage:
+    usd: Decimal
+    tokens: int
+    calls: int
+
+    @classmethod
+    def of(cls, cost: Cost) -> "Usage":
+        return cls(dollars(cost.usd), cost.tokens, cost.calls)
+
+
+@dataclass(frozen=True)
+class BudgetInfo:
+    name: str
+    scope: str
+    usd: Decimal | None
+    """Like `tokens` and `calls`, a cap as it was set, or None for a unit with no cap."""
+    tokens: int | None
+    calls: int | None
+    each_run: bool
+    per: Period | None
+    spent: Usage
+    """In the present period. With `each_run` this is all its runs together, so it may pass the cap."""
+    reserved: Usage
+    granted_usd: Decimal
+    """What `resume --grant` has added to a shared cap in the present period."""
+    summary: str
+    periods: dict[str, Usage]
+    """What its latest periods spent, newest first, under names such as 2027-01-31 (UTC). Empty without `per`."""
+    holds: list[str]
+    """The holds that it placed and nobody has lifted."""
+
+
+@dataclass(frozen=True)
+class BudgetSet(BudgetInfo):
+    covered: int
+    """Unfinished runs in its scope."""
+    dry_run: bool
+
+
+def set_budget(
+    self: Operator,
+    name: str,
+    *ids: str,
+    usd: Usd | None = None,
+    tokens: int | None = None,
+    calls: int | None = None,
+    each_run: bool = False,
+    per: Period | None = None,
+    reason: str | None = None,
+    dry_run: bool = False,
+    **where: Unpack[Where],
+) -> BudgetSet:
+    """Cap what a scope spends from now on: together or for `each_run`, in total or `per` UTC hour, day or month.
+
+    Setting a budget again replaces it, and keeps what it has counted. Given no scope, `each_run` or `per`,
+    only the caps that are named change. Raising a cap lifts no hold.
+    """
+    name, reason, cap = check_id(name, "budget name"), optional_reason(reason), _cap(usd, tokens, calls)
+    if per is not None and per not in rules.PERIOD_FORMATS:
+        raise BadInput(f"{brief(per)} is not a period. Use --per hour, day or month.")
+    caps_only = not (ids or each_run or per or any(value not in (None, False) for value in where.values()))
+    scope = None if caps_only else standing_scope(ids, where)
+    with self._changing(dry_run) as tx:
+        if scope is None and (old := rows.named(tx, name)):
+            budget = replace(old, cap=Amounts(*(b if a is None else a for a, b in zip(cap, old.cap, strict=True))))
+        else:
+            budget = Budget(name, scope or standing_scope(ids, where), cap, bool(each_run), per)
+        if not dry_run:
+            rows.save(tx, budget)
+            events.add(tx, self._actor, "budget_set", reason=reason, **_recorded(budget))
+        covered = runs.count(tx, scopes.both(runs.UNFINISHED, scopes.covered(budget.scope)))
+        return BudgetSet(**vars(_info(tx, budget)), covered=covered, dry_run=dry_run)
+
+
+def budgets(self: Operator) -> list[BudgetInfo]:
+    """Every budget, with what it has spent and reserved."""
+    with self._store.read() as tx:
+        return budget_infos(tx)
+
+
+def remove_budget(self: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> BudgetInfo:
+    """Remove a budget and what it has counted, and return it as it stood. Its holds stay until they are lifted."""
+    name, reason = check_id(name, "budget name"), optional_reason(reason)
+    with self._changing(dry_run) as tx:
+        if (budget := rows.named(tx, name)) is None:
+            hint = suggestion(name, (each.name for each in rows.all_budgets(tx)))
+            raise NotFound(f"There is no budget {shell(name)}.{hint} See what there is: becalm budget ls")
+        info = _info(tx, budget)
+        if not dry_run:
+            rows.remove(tx, name)
+            events.add(tx, self._actor, "budget_removed", reason=reason, **_recorded(budget))
+        return info
+
+
+def budget_infos(tx: Tx) -> list[BudgetInfo]:
+    return [_info(tx, budget) for budget in rows.all_budgets(tx)]
+
+
+def _info(tx: Tx, budget: Budget) -> BudgetInfo:
+    accounts = rows.accounts_by_period(tx, budget, PERIODS_SHOWN)
+    account = accounts.get(budget.bucket("", tx.now).period) or Account()
+    cap = budget.cap
+    return BudgetInfo(
+        budget.name,
+        str(budget.scope),
+        None if cap.usd is None else dollars(cap.usd),
+        cap.tokens,
+        cap.calls,
+        budget.each_run,
+        budget.per,
+        spent=Usage.of(account.spent),
+        reserved=Usage.of(rows.reserved(tx, budget.name)),
+        granted_usd=dollars(0 if budget.each_run else account.granted),
+        summary=(rules.describe_all_runs if budget.each_run else rules.describe)(budget, account),
+        periods={period: Usage.of(each.spent) for period, each in accounts.items() if period},
+        holds=[hold.id for hold in holds.active(tx) if hold.cause == f"budget:{budget.name}"],
+    )
+
+
+def _cap(usd: Usd | None, tokens: int | None, calls: int | None) -> Amounts:
+    for option, count in (("--tokens", tokens), ("--calls", calls)):
+        if count is not None and (type(count) is not int or not 0 <= count <= MAX_COUNT):
+            raise BadInput(f"{option} takes a whole number from 0 to {MAX_COUNT:,}, not {brief(count)}.")
+    if usd is None and tokens is None and calls is None:
+        raise BadInput("A budget needs a cap. Give --usd, --tokens or --calls.")
+    return Amounts(None if usd is None else picos(usd, "--usd"), tokens, calls)
+
+
+def _recorded(budget: Budget) -> dict[str, Any]:
+    usd, tokens, calls = budget.cap
+    return {
+        "budget": budget.name,
+        "scope": budget.scope.to_json(),
+        "usd": None if usd is None else format(dollars(usd), "f"),
+        "tokens": tokens,
+        "calls": calls,
+        "each_run": budget.each_run,
+        "per": budget.per,
+    }

@@ -1,0 +1,1 @@
+"""Pausing and resuming, and the breakers that pause by themselves."""

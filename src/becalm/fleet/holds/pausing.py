@@ -1,0 +1,202 @@
+"""Placing a hold, and waiting for its scope to be quiet."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Unpack
+
+from becalm.fleet.operator import Operator
+from becalm.fleet.workers import trouble
+from becalm.model.duration import Duration, seconds
+from becalm.model.errors import Conflict, StoreUnavailable
+from becalm.model.names import check_id, check_text
+from becalm.model.scope import Where, standing_scope
+from becalm.rules.holds import Hold
+from becalm.store import scopes
+from becalm.store.connection import Tx
+from becalm.store.holds import holds
+from becalm.store.runs import runs
+from becalm.store.workers import workers
+from becalm.store.workers.workers import WorkerRow
+
+POLL_S, SLOW_POLL_S, TELL_S = 0.004, 0.05, 0.2
+SILENT_S = 1.5
+MAX_NAMED = 500
+
+
+@dataclass(frozen=True)
+class InFlight:
+    run: str
+    worker: str
+    name: str | None = None
+    """The call, if its worker has reported it."""
+    kind: str | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Pause:
+    hold: str | None
+    """None in a dry run."""
+    quiet: bool
+    seconds: float
+    """From the request until quiet, or until the wait ended."""
+    in_flight: list[InFlight] = field(default_factory=list)
+    silent_workers: list[str] = field(default_factory=list)
+    """Workers in the way of quiet that do not answer and are not known to be dead."""
+    covered: int = 0
+    """Unfinished runs in the scope."""
+    parked: int = 0
+    dry_run: bool = False
+    stuck: dict[str, str] = field(default_factory=dict)
+    """For each worker in the way whose event loop is blocked, or that left a process running: the cause."""
+
+
+def pause(
+    self: Operator,
+    *ids: str,
+    reason: str,
+    id: str | None = None,
+    wait: bool = True,
+    timeout: Duration = "2m",
+    interrupt_steps: Duration | None = None,
+    dry_run: bool = False,
+    progress: Callable[[Pause], None] | None = None,
+    **where: Unpack[Where],
+) -> Pause:
+    """Place a hold and wait until its scope is quiet. Check `.quiet`: after a timeout the hold stays.
+
+    The same `id` is the same hold until that is lifted. With `interrupt_steps`, steps (never effects) that
+    are still in flight after that long are cancelled, to run again later.
+    """
+    began = time.monotonic()
+    scope, timeout_s = standing_scope(ids, where), seconds(timeout, "timeout")
+    check_text(reason, "reason")
+    id = None if id is None else check_id(id, "hold id")
+    interrupt_s = None if interrupt_steps is None else seconds(interrupt_steps, "--interrupt-steps")
+    if dry_run:
+        with self._store.read() as tx:
+            covered, running = _count(tx, scopes.covered(scope))
+        return Pause(None, False, 0.0, covered=covered, parked=covered - running, dry_run=True)
+    with self._store.write() as tx:
+        hold = holds.named(tx, id) if id else None
+        if hold is None or hold.lifted_at is not None:
+            hold = holds.place(tx, self._actor, scope, reason, id=id)
+        elif hold.scope != scope:
+            raise Conflict(f"Hold {hold.id} is in place with another scope ({hold.scope}). Use another --id.")
+        if interrupt_s is not None:
+            holds.interrupt_steps(tx, hold, interrupt_s)
+    return _wait(self, hold, began, timeout_s if wait else 0.0, progress)
+
+
+def obstacles(tx: Tx, hold: Hold) -> set[str]:
+    """The workers that stand in the way of quiet. Once there are none, there will be none while it is held."""
+    covered = scopes.covered(hold.scope)
+    holding = set(workers.load_by_worker(tx, covered))
+    if hold.scope.uses is not None:
+        holding -= {worker.id for worker in workers.all_workers(tx) if _acknowledged(worker, hold)}
+    return holding | {worker for worker, _ in workers.stale_claims(tx, covered)}
+
+
+def _acknowledged(worker: WorkerRow, hold: Hold) -> bool:
+    return bool(worker.report.get("rules", -1) >= hold.number and hold.number not in worker.report["delays"])
+
+
+def _wait(
+    self: Operator, hold: Hold, began: float, timeout_s: float, progress: Callable[[Pause], None] | None
+) -> Pause:
+    state = Pause(hold.id, False, 0.0)
+    watching_since, tell_at = time.monotonic(), 0.0
+    while True:
+        waited_s = time.monotonic() - began
+        try:
+            if waited_s >= tell_at:
+                _sweep(self, time.monotonic() - watching_since)
+            with self._store.read() as tx:
+                in_the_way = obstacles(tx, hold)
+                if not in_the_way or waited_s >= min(tell_at, timeout_s):
+                    state, at = _survey(tx, hold, in_the_way, time.monotonic() - began), tx.now
+        except StoreUnavailable:
+            watching_since = time.monotonic()
+        if state.quiet:
+            with suppress(StoreUnavailable), self._store.transaction("shared") as tx:
+                holds.note_quiet(tx, hold, at)
+            return state
+        if waited_s >= timeout_s:
+            return replace(state, seconds=round(waited_s, 3))
+        if waited_s >= tell_at:
+            tell_at = waited_s + TELL_S
+            if progress is not None:
+                progress(state)
+        time.sleep(POLL_S if waited_s < 1 else SLOW_POLL_S)
+
+
+def _sweep(self: Operator, watched_s: float) -> None:
+    """There may be no live worker left to notice a dead one."""
+    began = time.monotonic()
+    with self._store.read() as tx:
+        dead = workers.overdue(tx, watched_s).finished
+    if dead:
+        with self._store.write() as tx:
+            workers.sweep(tx, watched_s if time.monotonic() - began < SILENT_S else 0.0)
+
+
+def _survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
+    if holds.numbered(tx, hold.number).lifted_at is not None:
+        raise Conflict(
+            f"Hold {hold.id} was lifted while this waited, so its scope is not quiet. See who did: becalm holds"
+        )
+    covered, running = _count(tx, scopes.covered(hold.scope))
+    in_flight, silent = stragglers(tx, hold, in_the_way, waited_s)
+    blocking = (worker for worker in workers.all_workers(tx) if worker.id in in_the_way) if in_the_way else ()
+    stuck = {worker.id: why for worker in blocking if (why := trouble(worker, tx.now))}
+    return Pause(
+        hold.id, not in_the_way, round(waited_s, 3), in_flight, silent, covered, covered - running, stuck=stuck
+    )
+
+
+def stragglers(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> tuple[list[InFlight], list[str]]:
+    """The calls that these workers still have in flight, and those of the workers that do not answer."""
+    if not in_the_way:
+        return [], []
+    where = scopes.covered(hold.scope)
+    blocking = [worker for worker in workers.all_workers(tx) if worker.id in in_the_way]
+    silent = [
+        worker.id
+        for worker in blocking
+        if worker.lease_ran_out(tx.now) or tx.now - worker.seen_at > max(0.75, min(SILENT_S, waited_s))
+    ]
+    held = workers.placed(tx, where, MAX_NAMED)
+    return _in_flight(tx, hold, blocking, [*held, *workers.stale_claims(tx, where)]), silent
+
+
+def _in_flight(tx: Tx, hold: Hold, blocking: list[WorkerRow], held: list[tuple[str, str]]) -> list[InFlight]:
+    found = []
+    for worker in blocking:
+        mine = {run for holder, run in held if holder == worker.id}
+        heard = worker.report.get("rules", -1) >= hold.number
+        calls = [
+            call
+            for call in worker.report.get("in_flight", ())
+            if (hold.number in call["holds"] if heard else call["run"] in mine)
+        ]
+        found += [
+            InFlight(
+                call["run"], worker.id, call["name"], call["kind"], call["since"] and round(tx.now - call["since"], 3)
+            )
+            for call in calls
+            if call["run"] in mine or hold.scope.uses
+        ]
+        if hold.scope.uses is None or not heard:
+            found += [InFlight(run, worker.id) for run in sorted(mine - {call["run"] for call in calls})]
+    return found
+
+
+def _count(tx: Tx, where: scopes.Sql) -> tuple[int, int]:
+    """Unfinished runs, and how many of them are on a worker."""
+    running = runs.count(tx, scopes.both(runs.RUNNING, where)) + len(
+        {run for _, run in workers.stale_claims(tx, where)}
+    )
+    covered = runs.count(tx, scopes.both(runs.UNFINISHED, where))
+    return covered, min(running, covered)

@@ -1,0 +1,138 @@
+"""Lifting a hold, and reporting what the workers made of each checkpoint."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from becalm.fleet.holds import grants
+from becalm.fleet.holds.listing import named_hold, quiet_at
+from becalm.fleet.operator import Operator, optional_reason
+from becalm.model.duration import Duration, seconds
+from becalm.model.errors import StoreUnavailable
+from becalm.model.money import Usd
+from becalm.rules.holds import Hold
+from becalm.store import scopes
+from becalm.store.connection import Row, Tx
+from becalm.store.holds import holds
+from becalm.store.runs import claims, runs
+from becalm.store.workers import workers
+from becalm.store.workers.workers import WorkerRow
+
+POLL_S, SLOW_POLL_S = 0.01, 0.1
+
+
+@dataclass(frozen=True)
+class Resume:
+    hold: str
+    resumed: int = 0
+    """Runs whose checkpoint a worker has validated since."""
+    refused: list[str] = field(default_factory=list)
+    holds: list[str] = field(default_factory=list)
+    """Other holds that still apply to some of its runs."""
+    seconds: float = 0.0
+    queued: int = 0
+    """Runs that are free to go, and that no worker has validated yet."""
+    timed_out: bool = False
+    dry_run: bool = False
+    lifted: list[str] = field(default_factory=list)
+    """The holds that this lifted or, in a dry run, would lift."""
+
+
+def resume(
+    self: Operator,
+    hold: str,
+    *,
+    ramp: Duration = 0,
+    wait: bool = True,
+    timeout: Duration = "2m",
+    grant: Usd | None = None,
+    reason: str | None = None,
+    dry_run: bool = False,
+    progress: Callable[[Resume], None] | None = None,
+) -> Resume:
+    """Lift a hold, letting its runs go evenly over `ramp`, and wait for the live workers to validate them.
+
+    `hold` is an id, or a cause such as budget:nightly or tripwire:search, which lifts every hold that has it.
+    A budget's hold raises Refused while the budget is spent, unless `grant` adds enough dollars to it (to each
+    held run, if it is a budget for each run).
+    """
+    began = time.monotonic()
+    ramp_s, timeout_s, reason = seconds(ramp, "ramp"), seconds(timeout, "timeout"), optional_reason(reason)
+    with self._store.read() as tx:
+        found = _named(tx, hold)
+        where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
+        parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
+        quiet = {each.number: quiet_at(tx, each) for each in found}
+    with self._changing(dry_run) as tx:
+        lifted = [each for each in holds.active(tx) if each.number in quiet]
+        if lifted:
+            grants.make_room(tx, self._actor, hold, lifted, grant, reason, dry_run=dry_run)
+        for each in () if dry_run else lifted:
+            holds.lift(tx, self._actor, each, ramp_s, reason)
+            if (at := quiet[each.number]) is not None:
+                holds.note_quiet(tx, each, at)
+    with self._store.read() as tx:
+        others = [
+            each.id
+            for each in holds.active(tx)
+            if each.number not in quiet and runs.exists(tx, scopes.both(where, scopes.covered(each.scope)))
+        ]
+    state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
+    if wait and not dry_run:
+        state = _wait(self, state, {row["n"]: row["fence"] for row in parked}, began + ramp_s + timeout_s, progress)
+        if state.resumed and not state.queued:
+            with suppress(StoreUnavailable), self._store.transaction("shared") as tx:
+                for each in found:
+                    holds.note_resumed(tx, each, tx.now)
+    return replace(state, seconds=round(time.monotonic() - began, 3))
+
+
+def _named(tx: Tx, name: str) -> list[Hold]:
+    """The hold with this id, or the active holds with this cause."""
+    return [hold for hold in holds.active(tx) if hold.cause and hold.cause == name] or [named_hold(tx, name)]
+
+
+def _wait(
+    self: Operator, state: Resume, fences: dict[int, int], deadline: float, progress: Callable[[Resume], None] | None
+) -> Resume:
+    slow_from = time.monotonic() + 1
+    while fences:
+        looked = time.monotonic()
+        with suppress(StoreUnavailable), self._store.read() as tx:
+            state, expected = _survey(tx, state, fences)
+            if not expected:
+                break
+        if time.monotonic() > deadline:
+            return replace(state, timed_out=True)
+        if progress is not None:
+            progress(state)
+        time.sleep(max(POLL_S if looked < slow_from else SLOW_POLL_S, 3 * (time.monotonic() - looked)))
+    return state
+
+
+def _survey(tx: Tx, state: Resume, fences: dict[int, int]) -> tuple[Resume, bool]:
+    """Drop the settled runs from `fences`. Also returns whether a worker can be expected to settle more."""
+    load = workers.load_by_worker(tx, scopes.TRUE)
+    live = [worker for worker in workers.all_workers(tx) if not worker.lease_ran_out(tx.now) and not worker.is_gone()]
+    free = [
+        worker for worker in live if not worker.report.get("draining") and load.get(worker.id, 0) < worker.concurrency
+    ]
+    resumed, refused, waiting, expected = state.resumed, list(state.refused), {}, False
+    for row in claims.progress(tx, runs.numbered(list(fences)), holds.active(tx)):
+        if row["validated"] > fences[row["n"]]:
+            resumed += 1
+        elif row["status"] == "refused" and (row["held"] or not _takers(row, live)):
+            refused.append(row["id"])
+        elif row["status"] == "running" or (row["ready"] and not row["held"]):
+            waiting[row["n"]] = fences[row["n"]]
+            expected = expected or (bool(live) if row["status"] == "running" else _takers(row, free))
+    fences.clear()
+    fences.update(waiting)
+    return replace(state, resumed=resumed, refused=sorted(refused), queued=len(waiting)), expected
+
+
+def _takers(run: Row, among: list[WorkerRow]) -> bool:
+    return bool(run["ready"]) and any(
+        run["agent"] in worker.agents and worker.code not in run["refused_by"] for worker in among
+    )

@@ -1,0 +1,78 @@
+"""`doctor`: whether the store and the workers are set up to keep the promises."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from becalm.fleet.operator import Operator
+from becalm.fleet.workers import served_agents, worker_infos
+from becalm.model.errors import StoreError
+from becalm.model.names import shell
+from becalm.store.connection import Tx
+from becalm.store.database import Store
+from becalm.store.engines import checkup
+from becalm.store.engines.checkup import Finding
+from becalm.store.restores import restores, watermarks
+from becalm.store.runs import runs
+
+PATIENCE_S = 10.0
+MAX_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Checkup:
+    store: str
+    ok: bool
+    """No finding is a problem. There may be warnings."""
+    findings: list[Finding]
+
+
+def doctor(self: Operator) -> Checkup:
+    """Check the store's reach, format and durability, and the workers. Changes nothing."""
+    store, findings = Store(self._store.url, patience_s=PATIENCE_S), []
+    try:
+        with store.read() as tx:
+            findings.append(Finding("store", "ok", f"{store.dialect.shown} answers."))
+            findings.append(Finding("format", "ok", f"Format {tx.format}, as this release uses."))
+            findings += _workers(tx)
+            findings += checkup.examine(store.dialect, tx)
+        with store.transaction("exclusive") as tx:
+            checkup.try_writing(tx)
+            history = list(_history(tx, store))
+        findings += [Finding("writing", "ok", "The store takes writes."), *history]
+    except StoreError as error:
+        findings.append(Finding("writing" if findings else "store", "problem", str(error)))
+    finally:
+        store.close()
+    return Checkup(store.dialect.shown, all(each.status != "problem" for each in findings), findings)
+
+
+def _history(tx: Tx, store: Store) -> Iterator[Finding]:
+    standing = restores.standing(tx)
+    if sign := restores.judge(
+        tx, store.dialect.shown, standing, store.watermarks().read(standing.fleet), 0.0
+    ).went_back:
+        yield Finding("restore", "problem", f"The store may have gone back in time: {sign}. See: becalm recovery")
+    folder = watermarks.state_folder()
+    if not os.access(next(each for each in (folder, *folder.parents) if os.path.exists(each)), os.W_OK):
+        remedy = "Name a folder that lasts with XDG_STATE_HOME."
+        yield Finding("restore", "warning", f"{folder} cannot be written, so some restores go unnoticed. {remedy}")
+
+
+def _workers(tx: Tx) -> Iterator[Finding]:
+    team = worker_infos(tx)
+    for worker in (worker for worker in team if worker.state == "silent"):
+        yield Finding(
+            "workers",
+            "warning",
+            f"{worker.id} (process {worker.pid} on {worker.host}) is silent. "
+            f"Once you know that it has stopped: becalm workers forget {shell(worker.id)}",
+        )
+    yield from (Finding("workers", "warning", f"{worker.id}: {worker.because}") for worker in team if worker.because)
+    served = served_agents(team)
+    if alone := sorted(runs.unfinished_by_agent(tx).keys() - served):
+        names = ", ".join(alone[:MAX_NAMED]) + (" and others" if len(alone) > MAX_NAMED else "")
+        yield Finding("agents", "warning", f"No live worker knows {names}. Start one: becalm worker FILE")
+    else:
+        live = sum(worker.state == "live" for worker in team)
+        yield Finding("agents", "ok", f"No unfinished run lacks a worker. Live workers: {live}.")

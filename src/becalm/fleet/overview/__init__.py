@@ -1,0 +1,1 @@
+"""The fleet as a whole: its status, its history and its metrics."""

@@ -1,0 +1,266 @@
+"""Looking at one run: why is it not moving, what will it do next, and what is there to type?"""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from becalm.fleet.budgets.spending import Spent
+from becalm.fleet.operator import Operator
+from becalm.fleet.runs import remedies, seal_checks, timeline
+from becalm.fleet.runs.timeline import PendingCall, RecordedCall
+from becalm.fleet.selection import check_limit
+from becalm.fleet.workers import served_agents, worker_infos
+from becalm.journal import codec
+from becalm.journal.chain import BrokenChain, NewerRelease
+from becalm.journal.entries import Entry
+from becalm.journal.history import History
+from becalm.model import inputs
+from becalm.model.duration import Duration, seconds
+from becalm.model.errors import BadInput, NotFound, Refused, RunFailed, StoreUnavailable, TimedOut
+from becalm.model.names import check_id, shell
+from becalm.model.parameters import by_position
+from becalm.model.secret_inputs import HIDDEN, takes_secrets, without_secrets
+from becalm.model.status import FINAL, Status, in_words
+from becalm.rules.holds import Hold, covering
+from becalm.runtime.state.agents import Agent
+from becalm.store.budgets import spend
+from becalm.store.connection import Tx
+from becalm.store.holds import holds
+from becalm.store.runs import artifacts, checkpoints, inbox, runs
+from becalm.store.runs.runs import RunRow
+from becalm.store.workers import workers
+
+POLL_S = 0.05
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    size: int
+    saved_at: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a worker learned of an effect after it had lost the run."""
+
+    name: str
+    key: str
+    worker: str
+    result: Any
+    error: str | None
+
+
+@dataclass(frozen=True)
+class RunDetail:
+    """Values are as JSON shows them."""
+
+    id: str
+    agent: str
+    status: Status
+    because: str | None
+    labels: dict[str, str]
+    parent: str | None
+    worker: str | None
+    created_at: float
+    updated_at: float
+    calls: int
+    usd: Decimal
+    tokens: int
+    holds: list[str]
+    next: list[str]
+    """Commands that would get it moving."""
+    spend: dict[str, Spent]
+    """By call name."""
+    artifacts: list[Artifact]
+    unread: dict[str, int]
+    evidence: list[Evidence]
+    in_flight: list[str]
+    input: Any = None
+    result: Any = None
+    error: str | None = None
+    trace: str | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    pending: list[PendingCall] = field(default_factory=list)
+    timeline: list[RecordedCall] = field(default_factory=list)
+
+
+def show(self: Operator, run: str, *, last: int = 50, before: int | None = None) -> RunDetail:
+    """Everything about a run, with its `last` calls numbered below `before`."""
+    check_limit(last)
+    keys = seal_checks.own_keys(self._store)
+    with self._store.read() as tx:
+        in_force = holds.in_force(tx)
+        row = runs.get(tx, check_id(run, "run id"), in_force)
+        (checkpoint,) = checkpoints.load(tx, seal_checks.checked(tx, keys, [row]))
+        held = [] if row.status in FINAL else covering(in_force, row.subject)
+        schema, _ = runs.published_agent(tx, row.agent)
+        ghosts, served = workers.stale_claimants(tx, row.n), row.agent in served_agents(worker_infos(tx))
+        stored = _stored(tx, row)
+    mending = []
+    try:
+        with checkpoints.reading():
+            history = checkpoint.decided_history()
+            journal = _journal(history, row, schema, last, before)
+            mending = remedies.for_failure(row.id, history) if row.status == "failed" else []
+        because = _because(row, held, ghosts, served)
+    except NewerRelease as error:
+        journal, because = {}, str(error)
+    except BrokenChain as error:
+        journal, because = ({}, row.because if row.status == "refused" else f"Its checkpoint is damaged: {error}.")
+    return RunDetail(
+        row.id,
+        row.agent,
+        row.status,
+        because,
+        row.labels,
+        row.ancestors[0][0] if row.ancestors else None,
+        row.worker,
+        row.created_at,
+        row.updated_at,
+        row.calls,
+        holds=[hold.id for hold in held],
+        next=mending or _next(row, held, ghosts, served, journal.get("pending", [])),
+        **stored,
+        **journal,
+    )
+
+
+def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: Agent[..., Any] | None = None) -> Any:
+    """Wait for a run to end and return its exact result. Raises RunFailed, TimedOut or Refused.
+
+    `agent` is needed only if the result's class is defined inside a function.
+    """
+    deadline = None if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+    row, end = _standing(self, run)
+    while True:
+        if end is not None and "result" in end:
+            return codec.decode(end["result"], codec.Context(classes=codec.classes_near(agent.fn) if agent else None))
+        if row.status in FINAL:
+            cause = codec.decode_error(end["error"]) if end else None
+            raise RunFailed(f"Run {row.id} failed: {row.because}" if end else f"Run {row.id} was cancelled.") from cause
+        if deadline is not None and time.monotonic() >= deadline:
+            raise TimedOut(f"Run {row.id} is still {in_words(row.status)}. See why: becalm show {shell(row.id)}")
+        time.sleep(POLL_S)
+        with suppress(StoreUnavailable):  # The run outlasts an outage, so the wait does too.
+            row, end = _standing(self, run)
+
+
+def _standing(self: Operator, run: str) -> tuple[RunRow, Entry | None]:
+    """The run, and the entry that it ended with if it is done or has failed."""
+    with self._store.read() as tx:
+        row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+        if row.status not in ("done", "failed"):
+            return row, None
+        try:
+            if (
+                end := checkpoints.ending(tx, *seal_checks.checked(tx, seal_checks.own_keys(self._store), [row]))
+            ) is None:
+                raise BrokenChain("its journal has no ending")
+        except BrokenChain as error:
+            raise Refused(f"Run {row.id} is {row.status}, but {error}. Restore its rows from a backup.") from None
+        return row, end
+
+
+def artifact(self: Operator, run: str, name: str) -> bytes:
+    """The latest content that the run saved under this name."""
+    with self._store.read() as tx:
+        row = runs.get(tx, check_id(run, "run id"))
+        if (data := artifacts.get(tx, row.n, check_id(name, "artifact name"))) is None:
+            raise NotFound(f"Run {row.id} has no artifact {shell(name)}. See what it has: becalm show {shell(row.id)}")
+        return data
+
+
+def _stored(tx: Tx, row: RunRow) -> dict[str, Any]:
+    totals = spend.totals(tx, "name", run=row.n)
+    worker = workers.get(tx, row.worker) if row.worker else None
+    total = Spent.of(*totals.values())
+    return {
+        "usd": total.usd,
+        "tokens": total.tokens,
+        "spend": {name: Spent.of(each) for name, each in totals.items()},
+        "artifacts": [Artifact(**each) for each in artifacts.of_run(tx, row.n)],
+        "unread": inbox.unread(tx, row.n),
+        "evidence": [
+            Evidence(
+                entry["name"], key, entry["worker"], codec.display(entry.get("result")), timeline.error_text(entry)
+            )
+            for key, entry in inbox.evidence(tx, row.n)
+        ],
+        "in_flight": [
+            call["name"] for call in (worker.report.get("in_flight", ()) if worker else ()) if call["run"] == row.id
+        ],
+    }
+
+
+def _journal(
+    history: History, row: RunRow, schema: dict[str, Any] | None, last: int, before: int | None
+) -> dict[str, Any]:
+    given, end = codec.display(history.start["input"]), history.end if row.status in FINAL else None
+    if schema is not None and not isinstance(given, dict):
+        with suppress(BadInput):
+            given = (inputs.name_input if history.start["json"] else by_position)(row.agent, schema, given)
+    if schema is not None and takes_secrets(schema):
+        given = _without_secrets(row.agent, schema, given)
+    return {
+        "input": given,
+        "result": codec.display((end or {}).get("result")),
+        "error": timeline.error_text(end),
+        "trace": (end or {}).get("trace"),
+        "state": timeline.shown(history, (end or history.park or {}).get("state", {})),
+        "pending": [] if row.status in FINAL else timeline.pending(history, cancelled=row.cancel == "now"),
+        "timeline": timeline.recorded(history, last, before),
+    }
+
+
+def _without_secrets(agent: str, schema: dict[str, Any], given: object) -> object:
+    """Input that was stored before a schema could refuse it may hold a secret."""
+    try:
+        return without_secrets(schema, inputs.name_input(agent, schema, given))
+    except BadInput:
+        return HIDDEN
+
+
+def _because(row: RunRow, held: list[Hold], ghosts: list[str], served: bool) -> str | None:
+    if row.status in FINAL:
+        return row.because
+    reasons = [row.because] if row.because and row.status not in ("paused", "running") else []
+    if row.cancel:
+        reasons.append("It is being cancelled.")
+    reasons += [f"Held by {hold.id}: {hold.reason}" for hold in held if hold.scope.uses in (None, row.needs)]
+    if row.status == "paused" and not reasons:
+        reasons.append("Its hold is lifted, and it waits for its turn in the ramp.")
+    reasons += [f"Worker {worker} lost it, and may still have a call in flight." for worker in ghosts]
+    if not served and row.worker is None:
+        reasons.append(f"No live worker knows the agent {row.agent}.")
+    elif row.status == "queued":
+        reasons.append("It waits for a worker to have room.")
+    return "\n".join(reasons) or None
+
+
+def _next(row: RunRow, held: list[Hold], ghosts: list[str], served: bool, pending: list[PendingCall]) -> list[str]:
+    run = shell(row.id)
+    if row.status in FINAL:
+        return [f"becalm retry {run}"] if row.status == "failed" else []
+    commands = [f"becalm workers forget {shell(worker)}" for worker in ghosts]
+    for call in pending if row.status not in ("running", "queued", "refused") else ():
+        ref = shell(call.ref or "")
+        if call.waits == "doubt" and row.status == "in_doubt":
+            which = f" --call {ref}" if sum(each.waits == "doubt" for each in pending) > 1 else ""
+            commands += [
+                f"becalm resolve {run}{which} --happened --result JSON --if-version {call.version}",
+                f"becalm resolve {run}{which} --not-happened --if-version {call.version}",
+            ]
+        elif call.waits == "review" and row.status == "review":
+            commands += [
+                f"becalm answer {ref} JSON" if call.kind == "handover" else f"becalm approve {ref}",
+                f"becalm reject {ref} --reason TEXT",
+            ]
+        elif call.waits in ("message", "child"):
+            commands.append(f"becalm send {run} {ref} JSON" if call.waits == "message" else f"becalm show {ref}")
+    if row.status == "refused":
+        commands.append(f"becalm cancel {run}" if row.refused_by == "*" else f"becalm check FILE {run}")
+    commands += [f"becalm resume {shell(hold.id)}" for hold in held]
+    return commands if served or row.worker else [*commands, "becalm worker FILE"]

@@ -1,0 +1,156 @@
+"""Starting runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from becalm.fleet.operator import Operator
+from becalm.fleet.selection import Run
+from becalm.journal import codec
+from becalm.journal.codec import Tree
+from becalm.journal.entries import Entry, start_entry
+from becalm.model import inputs, numbers
+from becalm.model.cells import read_row
+from becalm.model.errors import BadInput, Conflict, StoreError
+from becalm.model.names import check_id, check_labels, new_id, shell
+from becalm.model.parameters import by_position
+from becalm.model.secret_inputs import refuse_secrets, takes_secrets
+from becalm.runtime.state.agents import Agent, encode_input, encode_value, input_schema
+from becalm.store import events
+from becalm.store.connection import Tx
+from becalm.store.events import NewEvent
+from becalm.store.holds import holds
+from becalm.store.runs import journals, runs, started
+from becalm.store.runs.runs import NewRun
+
+NOTHING: Any = object()
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    schema: dict[str, Any] | None
+    labels: dict[str, str]
+    agent: Agent[..., Any] | None
+
+
+def start(
+    self: Operator,
+    agent: Agent[..., Any] | str,
+    *args: object,
+    id: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    input: object = NOTHING,
+) -> Run:
+    """Queue a run with these arguments, or with `input` as JSON: an object by name, or an array by position.
+
+    Starting the same id with the same input again changes nothing; with other input it raises Conflict,
+    as it does once the run has been pruned.
+    """
+    id = new_id("run") if id is None else check_id(id, "run id")
+    target = target_of(self, agent, labels)
+    if args and input is not NOTHING:
+        raise BadInput("Give the input either as arguments or as input=, not both.")
+    if input is NOTHING and target.agent is not None:
+        tree, from_json = encode_input(target.agent, args), False
+        _refuse_secrets(target, tree)
+    else:
+        tree, from_json = _json_input(target, list(args) if input is NOTHING else input, guess=input is not NOTHING)
+    self._store.create_if_embedded()
+    with self._store.write() as tx:
+        if existing := runs.with_ids(tx, [id]):
+            check_same(tx, target, existing, lambda _, first: same_input(target, first, tree))
+        elif started.pruned(tx, [id]):
+            raise Conflict(
+                f"Run {id} has already run and was pruned, so nothing was started. For new work, use another id."
+            )
+        else:
+            create(self, tx, target, {id: tree}, from_json=from_json)
+        return Run.of(runs.get(tx, id, holds.in_force(tx)))
+
+
+def target_of(self: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, str] | None) -> Target:
+    if isinstance(agent, Agent):
+        return Target(agent.name, input_schema(agent), check_labels(agent.labels | check_labels(labels)), agent)
+    if not isinstance(agent, str):
+        raise BadInput(f"{agent!r} is not an agent. Mark it with @becalm.agent.")
+    check_id(agent, "agent name")
+    try:
+        with self._store.read() as tx:
+            schema, own = runs.published_agent(tx, agent)
+    except StoreError:  # There may be no store yet, and bad input must not create one.
+        schema, own = None, {}
+    if schema is None and agent.partition(":")[0].endswith(".py"):
+        raise BadInput(
+            f"Give the agent's name alone, without its file: no worker would take a run of {shell(agent)}. "
+            "To start a run and work on it here: becalm run FILE:AGENT"
+        )
+    return Target(agent, schema, check_labels({**own, **check_labels(labels)}), None)
+
+
+def _json_input(target: Target, given: Any, *, guess: bool) -> tuple[Tree, bool]:
+    where = f"the input of {target.name}"
+    if target.schema is None:
+        return encode_value(given, where), guess
+    named = (inputs.name_input if guess else by_position)(target.name, target.schema, given)
+    tree = encode_value(named, where)
+    _refuse_secrets(target, tree)
+    if target.agent is not None:
+        inputs.coerce_input(target.name, target.agent.fn, named)
+    elif guess or tree == numbers.packed(named):
+        inputs.check_input(target.name, target.schema, named)
+    return tree, True
+
+
+def _refuse_secrets(target: Target, named: Tree) -> None:
+    if target.schema is not None and takes_secrets(target.schema):
+        refuse_secrets(target.name, target.schema, codec.display(named))
+
+
+def create(
+    self: Operator, tx: Tx, target: Target, trees: Mapping[str, Tree], *, from_json: bool, reading: Entry | None = None
+) -> None:
+    starts = {
+        id: codec.dumps(start_entry(id, target.name, tree, from_json=from_json, reading=reading))
+        for id, tree in trees.items()
+    }
+    heads = runs.create(tx, [NewRun(id, target.name, target.labels, body) for id, body in starts.items()])
+    told = [
+        NewEvent("start", id, data={"agent": target.name, "seq": 0, "head": head.hex()})
+        for id, head in zip(starts, heads, strict=True)
+    ]
+    events.add_all(tx, self._actor, told)
+
+
+def check_same(tx: Tx, target: Target, existing: Sequence[runs.RunRow], fits: Callable[[str, Entry], bool]) -> None:
+    """Raise Conflict unless each run is of this agent, and its id and first entry fit."""
+    firsts = journals.first_entries(tx, [run.n for run in existing])
+    for run in existing:
+        try:
+            same = run.agent == target.name and fits(run.id, codec.loads(firsts[run.n]))
+        except (KeyError, ValueError, TypeError):
+            same = False
+        if not same:
+            what = "other input" if run.agent == target.name else f"the agent {run.agent}"
+            raise Conflict(
+                f"Run {run.id} already exists with {what}, so nothing was started. "
+                f"Use another id, or see it: becalm show {shell(run.id)}"
+            )
+
+
+def same_input(target: Target, start: Entry, given: Tree) -> bool:
+    stored = start["input"]
+    if codec.canonical(stored) == codec.canonical(given):
+        return True
+    # 19.90 is 19.9, and format 1 kept each number as a float.
+    stored, given = numbers.shown(stored), (numbers.shown if "reading" in start else numbers.as_floats)(given)
+    if codec.canonical(stored) == codec.canonical(given):
+        return True
+    if target.schema is None:
+        return False
+    # The earlier start may have come before a worker published the names and types of the parameters.
+    earlier = codec.display(stored)
+    with suppress(BadInput):
+        earlier = numbers.shown(read_row(target.name, target.schema, earlier, start.get("reading", {})))
+    return inputs.same_input(target.name, target.schema, earlier, codec.display(given))

@@ -1,0 +1,104 @@
+"""The workers, as operators see them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from becalm.fleet.operator import Operator, optional_reason
+from becalm.model.duration import human
+from becalm.model.errors import NotFound, Refused
+from becalm.model.names import check_id, shell
+from becalm.store import events, scopes
+from becalm.store.connection import Tx
+from becalm.store.workers import process
+from becalm.store.workers import workers as rows
+
+ANSWERING_S = 0.75
+MAX_NAMED = 10
+
+State = Literal["live", "draining", "blocked", "silent", "dead"]
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: str
+    state: State
+    host: str
+    pid: int
+    agents: list[str]
+    code: str
+    runs: int
+    concurrency: int
+    started_at: float
+    seen_at: float
+    because: str | None
+    """What is wrong with it, if more is known than its state."""
+
+
+def workers(self: Operator) -> list[WorkerInfo]:
+    """The workers that the store knows."""
+    with self._store.read() as tx:
+        return worker_infos(tx)
+
+
+def forget_worker(self: Operator, worker: str, *, reason: str | None = None) -> None:
+    """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
+    reason = optional_reason(reason)
+    with self._store.write() as tx:
+        found = rows.get(tx, check_id(worker, "worker id"))
+        if found is None:
+            raise NotFound(f"There is no worker {shell(worker)}. See what there is: becalm workers")
+        if tx.now - found.seen_at < min(ANSWERING_S, found.lease_s) and not found.is_gone():
+            raise Refused(
+                f"Worker {worker} is alive: it answered within the last second. "
+                f"Stop process {found.pid} on {found.host} first."
+            )
+        if process.is_stopped(found.machine, found.pid, found.process_start):
+            raise Refused(f"Worker {worker} is suspended, and may go on at any time. End it: kill -9 {found.pid}")
+        rows.remove(tx, worker)
+        events.add(tx, self._actor, "forget", reason=reason, worker=worker)
+
+
+def worker_infos(tx: Tx) -> list[WorkerInfo]:
+    load = rows.load_by_worker(tx, scopes.TRUE)
+    return [
+        WorkerInfo(
+            each.id,
+            _state(each, tx.now),
+            each.host,
+            each.pid,
+            each.agents,
+            each.code,
+            load.get(each.id, 0),
+            each.concurrency,
+            each.started_at,
+            each.seen_at,
+            trouble(each, tx.now),
+        )
+        for each in rows.all_workers(tx)
+    ]
+
+
+def served_agents(team: list[WorkerInfo]) -> set[str]:
+    return {agent for worker in team if worker.state == "live" for agent in worker.agents}
+
+
+def trouble(worker: rows.WorkerRow, now: float) -> str | None:
+    if worker.is_gone():
+        left = ", ".join(worker.left_running()[:MAX_NAMED])
+        return (
+            f"Its process is gone, but what it started still runs: {left}. End that, or let it end." if left else None
+        )
+    if worker.lease_ran_out(now) or not (block := worker.report.get("blocked")):
+        return None
+    whose = f", in run {block['run']}" if block["run"] else ""
+    return f"{block['line']} has blocked its event loop for {human(round(now - block['since'], 1))}{whose}."
+
+
+def _state(worker: rows.WorkerRow, now: float) -> State:
+    if worker.is_gone():
+        return "dead"
+    if worker.lease_ran_out(now):
+        return "silent"
+    if worker.report.get("blocked"):
+        return "blocked"
+    return "draining" if worker.report.get("draining") else "live"

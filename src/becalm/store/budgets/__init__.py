@@ -1,0 +1,1 @@
+"""Budgets, what is reserved against them, and what was spent."""

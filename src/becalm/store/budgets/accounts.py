@@ -1,0 +1,213 @@
+"""Reserving against and charging to budgets within one transaction, written back in a few statements."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from becalm.model.actor import SYSTEM
+from becalm.model.scope import Scope
+from becalm.rules import budgets as rules
+from becalm.rules.budgets import Account, Amounts, Bucket, Budget, Cost
+from becalm.store import events
+from becalm.store.budgets import budgets, spend
+from becalm.store.budgets.spend import Price, Total
+from becalm.store.connection import Tx, columns
+from becalm.store.holds import holds
+from becalm.store.runs.runs import RunRow
+
+_NEW = columns("run int, id text, reservation text")
+_OLD = columns("run int, id text")
+UNPRICED = ""
+"""Calls that have no price yet count as guesses under this one name, so that they go one at a time."""
+
+
+class Reservation(NamedTuple):
+    id: str
+    name: str
+    amount: Cost
+    buckets: Sequence[tuple[Bucket, str | None]]
+    """Where it is reserved and, if it went there with no estimate, the name under which it counts as a guess."""
+
+
+@dataclass(slots=True)
+class Charge:
+    """What an attempt cost."""
+
+    name: str
+    cost: Cost
+    budgets: Sequence[Budget]
+    reservation: Reservation | None
+    estimated: bool = False
+    silent: bool = False
+    """It reported no dollars."""
+    sets_price: bool = True
+    watched: tuple[str, bool] | None = None
+    """If a breaker watches its upstream: that upstream, and whether the attempt failed."""
+
+    @property
+    def exclusive(self) -> bool:
+        return bool(self.budgets or self.reservation or self.watched)
+
+
+@lru_cache(maxsize=256)
+def _as_text(name: str, amount: Cost, places: tuple[tuple[Bucket, str | None], ...]) -> str:
+    return json.dumps([name, amount, places])
+
+
+class Accounts:
+    """Anything that touches a budget needs an exclusive transaction."""
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._accounts: dict[Bucket, Account] = {}
+        self._prices: dict[str, Price | None] = {}
+        self._new_prices: dict[str, Price] = {}
+        self._opened: list[tuple[int, str, str]] = []
+        self._closed: list[tuple[int, str]] = []
+        self._spend: dict[tuple[int, str, str], Total] = {}
+
+    @property
+    def freed(self) -> bool:
+        return bool(self._closed)
+
+    def fetch(self, buckets: Sequence[Bucket]) -> None:
+        """Read many accounts in one statement."""
+        missing = list({bucket for bucket in buckets if bucket not in self._accounts})
+        found = budgets.accounts(self._tx, missing)
+        self._accounts |= {bucket: found.get(bucket) or Account() for bucket in missing}
+
+    def reserve(
+        self, run: RunRow, id: str, name: str, covering: Sequence[Budget], estimate: Amounts
+    ) -> Reservation | Literal["wait", "trip"]:
+        """Reserve in every covering budget or in none. A trip places its hold."""
+        usd, tokens, calls = estimate
+        if (price := self._price(name)) is not None:
+            usd, tokens = price.usd if usd is None else usd, price.tokens if tokens is None else tokens
+        need, places, full = Amounts(usd, tokens, calls), [], False
+        for budget in covering:
+            bucket = budget.bucket(run.id, self._tx.now)
+            verdict = rules.decide(budget, self._account(bucket), need)
+            if verdict == "trip":
+                self._trip(budget, bucket, name, need)
+                return "trip"
+            guess = (name if price else UNPRICED) if rules.is_guess(budget, estimate) else None
+            guessing = 0 if guess is None else self._accounts[bucket].guesses.get(guess, 0)
+            full = full or verdict == "wait" or guessing >= rules.guesses_at_once(price.calls if price else 0)
+            places.append((bucket, guess))
+        if full:
+            return "wait"
+        reservation = Reservation(id, name, Cost(usd or 0, tokens or 0, calls or 0), places)
+        for bucket, guess in places:
+            account = self._accounts[bucket]
+            account.reserved, account.tripped = account.reserved.plus(reservation.amount), False
+            if guess is not None:
+                account.guesses[guess] = account.guesses.get(guess, 0) + 1
+        self._opened.append((run.n, id, _as_text(name, reservation.amount, tuple(places))))
+        return reservation
+
+    def charge(self, run: RunRow, charge: Charge) -> None:
+        cost, reserved_in = charge.cost, self._release(run, charge.reservation)
+        for budget in charge.budgets:
+            # Spend counts in the period that admitted it.
+            bucket = reserved_in.get(budget.name) or budget.bucket(run.id, self._tx.now)
+            account = self._account(bucket)
+            account.spent = account.spent.plus(cost)
+            if rules.passed_warning(budget, account, cost):
+                self._warn(budget, bucket)
+            if not account.tripped and rules.passed_cap(budget, account, cost):
+                self._overspend(budget.name, bucket, charge)
+            if bucket.run:
+                together = self._account(Bucket(bucket.budget, bucket.period, ""))
+                together.spent = together.spent.plus(cost)
+        if charge.budgets and charge.sets_price:
+            self._learn_price(charge)
+        if cost.usd or cost.tokens:
+            key, total = (run.n, charge.name, run.agent), Total(cost, int(charge.estimated))
+            if (earlier := self._spend.get(key)) is not None:
+                total = Total(earlier.cost.plus(cost), earlier.estimated + total.estimated)
+            self._spend[key] = total
+
+    def charge_lost(self, runs: Sequence[RunRow]) -> None:
+        """Charge in full what runs with no worker still have reserved: the money may well have been spent."""
+        by_number = {run.n: run for run in runs}
+        found = self._tx.run("SELECT run, id, reservation FROM reservations WHERE run IN (?...)", list(by_number))
+        standing = {budget.name: budget for budget in budgets.all_budgets(self._tx)} if found else {}
+        for n, id, text in found:
+            name, amount, buckets = json.loads(text)
+            lost = Reservation(id, name, Cost(*amount), [(Bucket(*bucket), guess) for bucket, guess in buckets])
+            covering = [standing[bucket.budget] for bucket, _ in lost.buckets if bucket.budget in standing]
+            self.charge(by_number[n], Charge(name, lost.amount, covering, lost, estimated=True, sets_price=False))
+
+    def flush(self) -> None:
+        tx = self._tx
+        if self._accounts:
+            standing = set(tx.column("SELECT name FROM budgets"))
+            budgets.save_accounts(tx, {key: value for key, value in self._accounts.items() if key.budget in standing})
+            tx.bulk("INSERT INTO reservations (run, id, reservation) SELECT * FROM given", _NEW, self._opened)
+            tx.bulk("DELETE FROM reservations WHERE (run, id) IN (SELECT run, id FROM given)", _OLD, self._closed)
+            spend.save_prices(tx, self._new_prices)
+        if self._spend:
+            spend.add(tx, self._spend)
+
+    def _release(self, run: RunRow, reservation: Reservation | None) -> dict[str, Bucket]:
+        if reservation is None:
+            return {}
+        self._closed.append((run.n, reservation.id))
+        for bucket, guess in reservation.buckets:
+            account = self._account(bucket)
+            account.reserved = account.reserved.minus(reservation.amount)
+            if guess is not None and (others := account.guesses.pop(guess, 1) - 1):
+                account.guesses[guess] = others
+            if min(account.reserved) < 0:  # The budget was removed and set again meanwhile.
+                account.reserved = Cost(*(max(0, unit) for unit in account.reserved))
+        return {bucket.budget: bucket for bucket, _ in reservation.buckets}
+
+    def _account(self, bucket: Bucket) -> Account:
+        if bucket not in self._accounts:
+            self.fetch([bucket])
+        return self._accounts[bucket]
+
+    def _price(self, name: str) -> Price | None:
+        if name not in self._prices:
+            self._prices[name] = spend.price(self._tx, name)
+        return self._prices[name]
+
+    def _learn_price(self, charge: Charge) -> None:
+        old, cost = self._price(charge.name) or Price(0, 0, False, 0), charge.cost
+        silent = charge.silent and any(budget.cap.usd is not None for budget in charge.budgets)
+        # A call that costs far more than any before it shows that those were no guide.
+        calls = 1 if cost.usd > 2 * old.usd or cost.tokens > 2 * old.tokens else old.calls + 1
+        new = Price(max(cost.usd, old.usd), max(cost.tokens, old.tokens), silent, calls)
+        self._prices[charge.name] = self._new_prices[charge.name] = new
+
+    def _warn(self, budget: Budget, bucket: Bucket) -> None:
+        reason = f"Budget {budget.name} has spent {rules.describe(budget, self._accounts[bucket])}."
+        scope = budget.scope.to_json()
+        events.add(
+            self._tx, SYSTEM, "budget_warning", run=bucket.run or None, reason=reason, budget=budget.name, scope=scope
+        )
+
+    def _overspend(self, name: str, bucket: Bucket, charge: Charge) -> None:
+        """Trip now, since there may be no next call to do so. The worker may have known an earlier cap."""
+        budget, account = budgets.named(self._tx, name), self._accounts[bucket]
+        if (
+            budget is not None
+            and budget.each_run == bool(bucket.run)
+            and rules.passed_cap(budget, account, charge.cost)
+        ):
+            reason = f"Budget {name} was overspent by {charge.name}: it has spent {rules.describe(budget, account)}."
+            self._hold(budget, bucket, Amounts(), reason)
+
+    def _trip(self, budget: Budget, bucket: Bucket, name: str, need: Amounts) -> None:
+        shortfall = rules.describe_shortfall(budget, self._accounts[bucket], need)
+        self._hold(budget, bucket, need, f"Budget {budget.name} has no room for {name}: {shortfall}.")
+
+    def _hold(self, budget: Budget, bucket: Bucket, need: Amounts, reason: str) -> None:
+        scope = Scope(ids=(bucket.run,), uses=budget.scope.uses) if budget.each_run else budget.scope
+        account = self._accounts[bucket]
+        account.tripped = True
+        unit = rules.short_of(budget, account, account.spent, need)
+        detail = {"budget": budget.name, "run": bucket.run, "need": need, "unit": unit}
+        holds.place(self._tx, SYSTEM, scope, reason, kind="budget", detail=detail)

@@ -1,0 +1,220 @@
+"""One group commit: the writes of all of a worker's runs, each checked against its claim's fence."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from becalm.journal import chain
+from becalm.journal.seals import SealKey
+from becalm.model.errors import StoreError
+from becalm.rules.breakers import Breaker
+from becalm.rules.budgets import Budget
+from becalm.rules.holds import Hold
+from becalm.store.budgets import budgets
+from becalm.store.budgets.accounts import Accounts, Charge
+from becalm.store.connection import Query, Tx, columns
+from becalm.store.holds import breakers, holds
+from becalm.store.ledger import seals
+from becalm.store.runs import claims, journals
+from becalm.store.runs.claims import Release
+from becalm.store.runs.runs import RunRow
+
+_CLAIM = columns("n int, fence int")
+_HEAD = columns("n int, seq int, hash bytes, calls int, seal bytes")
+
+LOST: Any = object()
+"""The result of a write whose claim has passed to someone else."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The holds, budgets, breakers and seal in force."""
+
+    version: int = -1
+    holds: Sequence[Hold] = ()
+    budgets: Sequence[Budget] = ()
+    breakers: Mapping[str, Breaker] = field(default_factory=dict)
+    sealed_by: str = ""
+    seal_key: SealKey | None = None
+    """This worker's key. It never comes from the store, so no edit there can turn the checking off."""
+
+    @property
+    def has_the_key(self) -> bool:
+        """Whether this worker seals as the store now does: with the same key, or with none."""
+        return self.sealed_by == (self.seal_key.id if self.seal_key else "")
+
+    def refreshed(self, tx: Tx) -> "Rules":
+        if tx.rules == self.version:
+            return self
+        # When runs trip one after another, reading every hold again for each of them would be quadratic.
+        if self.holds and len(new := holds.placed_after(tx, self.version)) == tx.rules - self.version:
+            return replace(self, version=tx.rules, holds=[*self.holds, *new])
+        return Rules(
+            tx.rules,
+            holds.in_force(tx),
+            budgets.all_budgets(tx),
+            breakers.all_breakers(tx),
+            seals.sealed_by(tx),
+            self.seal_key,
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """The right to write one run's journal. Only the writer's thread moves its head."""
+
+    run: RunRow
+    seq: int
+    hash: bytes
+    calls: int
+
+    @classmethod
+    def of(cls, run: RunRow) -> "Claim":
+        return cls(run, run.head_seq, run.head_hash, run.calls)
+
+
+Action = Callable[["Batch"], tuple[Any, Sequence[bytes]]]
+"""Decides something inside the commit, and returns its result and the entries to add. It may be run twice."""
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    claim: Claim | None
+    entries: Sequence[bytes] = ()
+    calls: int = 0
+    charge: Charge | None = None
+    action: Action | None = None
+    exclusive: bool = False
+    release: Release | None = None
+    validated: bool = False
+    budgets: Sequence[Budget] = ()
+    """Budgets whose accounts the action will need."""
+    then: Callable[[Any], None] | None = None
+    """Called on the event loop with the result, once the write is durable."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """The result of a write whose action raised."""
+
+    error: Exception
+
+
+class ActionFailed(Exception):
+    """The transaction must be rolled back, for the action may have written. The same writes can then be tried again."""
+
+
+def lost_claims(writes: Sequence[Write]) -> Query:
+    """The (run, fence) of each of their claims that has passed to someone else.
+
+    Only an exclusive transaction takes a claim away, so the answer holds until the commit.
+    """
+    sql = """SELECT n, fence FROM given
+             WHERE fence IS DISTINCT FROM (SELECT r.fence FROM runs r WHERE r.n = given.n AND r.worker IS NOT NULL)"""
+    return Query(sql, (), _CLAIM, [(write.claim.run.n, write.claim.run.fence) for write in writes if write.claim])
+
+
+class Batch:
+    def __init__(self, tx: Tx, rules: Rules) -> None:
+        self.tx = tx
+        self.accounts = Accounts(tx)
+        self.heads: dict[Claim, tuple[int, bytes, int]] = {}
+        """Where each claim stands once this has committed."""
+        self._rules = rules
+        self._rows: list[tuple[int, int, bytes, bytes]] = []
+
+    @property
+    def rules(self) -> Rules:
+        self._rules = self._rules.refreshed(self.tx)
+        return self._rules
+
+    def seal_with(self, key: SealKey) -> None:
+        """Use this key in this commit and in all later ones."""
+        self._rules = replace(self.rules, seal_key=key)
+
+    def apply(self, writes: Sequence[Write], lost: Collection[tuple[int, int]]) -> list[Any]:
+        """`lost` is the answer to `lost_claims`."""
+        if not lost:
+            return self._apply_all(writes)
+        kept = [write for write in writes if not write.claim or (write.claim.run.n, write.claim.run.fence) not in lost]
+        results = dict(zip(kept, self._apply_all(kept), strict=True))
+        return [results.get(write, LOST) for write in writes]
+
+    def _apply_all(self, writes: Sequence[Write]) -> list[Any]:
+        if self._rules.budgets:
+            self._fetch_accounts(writes)
+        results = list(map(self._apply, writes))
+        self._append()
+        self.accounts.flush()
+        if self._rules.breakers:
+            self._count_attempts(writes)
+        if standing := [(write, write.claim) for write in writes if (write.validated or write.release) and write.claim]:
+            self._note_standing(standing)
+        return results
+
+    def _note_standing(self, standing: Sequence[tuple[Write, Claim]]) -> None:
+        if validated := [claim.run.n for write, claim in standing if write.validated]:
+            claims.note_validated(self.tx, validated)
+        if released := [
+            (claim.run, *self._head(claim)[:2], write.release) for write, claim in standing if write.release
+        ]:
+            claims.release(self.tx, released)
+            if self._rules.budgets:  # A reservation that outlived its run's claim would hold its room for ever.
+                accounts = Accounts(self.tx)
+                accounts.charge_lost([run for run, *_ in released])
+                accounts.flush()
+
+    def _apply(self, write: Write) -> Any:
+        result, entries, claim, made = None, write.entries, write.claim, write.calls
+        if claim is not None and write.charge is not None:
+            self.accounts.charge(claim.run, write.charge)
+        if write.action is not None:
+            try:
+                result, decided = write.action(self)
+            except Exception as error:
+                if isinstance(error, StoreError) or write.then is None:
+                    raise
+                fault = Fault(error)
+                write.entries = () if write.release or write.validated else entries  # Those go only with their action.
+                write.action, write.release, write.validated = lambda batch: (fault, ()), None, False
+                raise ActionFailed from error
+            entries, made = [*entries, *decided], made if decided else 0
+        if claim is not None and entries:
+            seq, hash, calls = self._head(claim)
+            for body in entries:
+                seq, hash = seq + 1, chain.link(hash, body)
+                self._rows.append((claim.run.n, seq, body, hash))
+            self.heads[claim] = (seq, hash, calls + made)
+        return result
+
+    def _count_attempts(self, writes: Sequence[Write]) -> None:
+        attempts: dict[str, list[tuple[str, bool]]] = {}
+        for write in writes:
+            if write.charge and write.charge.watched and write.claim:
+                upstream, failed = write.charge.watched
+                attempts.setdefault(upstream, []).append((write.claim.run.id, failed))
+        for upstream in attempts.keys() & self.rules.breakers.keys():
+            breakers.count(self.tx, self.rules.breakers[upstream], self.rules.holds, attempts[upstream])
+
+    def _head(self, claim: Claim) -> tuple[int, bytes, int]:
+        return self.heads.get(claim) or (claim.seq, claim.hash, claim.calls)
+
+    def _fetch_accounts(self, writes: Sequence[Write]) -> None:
+        self.accounts.fetch(
+            [
+                budget.bucket(write.claim.run.id, self.tx.now)
+                for write in writes
+                for budget in (write.charge.budgets if write.charge else write.budgets)
+                if write.claim and budget.each_run
+            ]
+        )
+
+    def _append(self) -> None:
+        update = """UPDATE runs SET head_seq = given.seq, head_hash = given.hash, calls = given.calls,
+                        seal = coalesce(given.seal, runs.seal) FROM given WHERE runs.n = given.n"""
+        # A worker whose key is not the store's leaves the seal alone: its runs were given open ones.
+        rules = self.rules
+        key = rules.seal_key if rules.has_the_key else None
+        heads = [(c.run.n, *head, key and key.seal(c.run.id, head[1])) for c, head in self.heads.items()]
+        self.tx.bulk(update, _HEAD, heads)
+        journals.append(self.tx, self._rows)

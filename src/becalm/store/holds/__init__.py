@@ -1,0 +1,1 @@
+"""Holds, and the breakers that place them."""

@@ -1,0 +1,1 @@
+"""Notifiers, and the pages that wait to be sent to them."""

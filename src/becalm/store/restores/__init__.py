@@ -1,0 +1,1 @@
+"""Noticing that the store went back in time."""

@@ -1,0 +1,1 @@
+"""Runs and what is kept with each: its journal, claim, inbox and artifacts."""

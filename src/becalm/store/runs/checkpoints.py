@@ -1,0 +1,100 @@
+"""Reading a run's checkpoint, which always means validating its chain."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from becalm.journal import chain, entries
+from becalm.journal.chain import BrokenChain
+from becalm.journal.entries import Entry
+from becalm.journal.history import KINDS, History, unknown_kind
+from becalm.store.connection import Tx
+from becalm.store.holds import holds
+from becalm.store.runs import inbox, journals, restored_runs
+from becalm.store.runs.restored_runs import Restored
+from becalm.store.runs.runs import RunRow
+
+_PENDING_FIELDS = {"call", "name", "kind", "args", "waits", "why"}
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Whatever a journal holds, reading it raises only BrokenChain or NewerRelease, which concern that run alone."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise BrokenChain(f"its journal cannot be read ({type(error).__name__})") from None
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    run: RunRow
+    links: journals.Links
+    decisions: list[tuple[int, Entry]]
+    """What operators decided since the last execution, with each decision's place in the inbox."""
+    parked_s: float = 0.0
+    """How long it has been parked, not counting holds."""
+    restored: Restored | None = None
+    """Set if the run may have gone further than this, because the store went back in time."""
+
+    def history(self) -> History:
+        """The journal without the waiting decisions. Raises BrokenChain or NewerRelease."""
+        run = self.run
+        bodies = _verify(run, self.links, run.base_seq)
+        with reading():
+            parsed = entries.parse(bodies)
+            history = History(parsed)
+        if history.start is not parsed[0]:
+            raise BrokenChain("its journal does not begin with the run's latest input")
+        if (history.start.get("run"), history.start.get("agent")) != (run.id, run.agent):
+            raise BrokenChain("its journal belongs to another run or agent")
+        return history
+
+    def decided_history(self) -> History:
+        """The journal as the next execution will see it."""
+        history = self.history()
+        with reading():
+            for _, decision in self.decisions:
+                history.apply(decision)
+            pending = history.parts.unpack(history.park["pending"]) if history.park else ()
+            if not all(call.keys() >= _PENDING_FIELDS for call in pending):
+                raise BrokenChain("its checkpoint does not say what it waits for")
+        return history
+
+
+def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
+    links = journals.links(tx, [(run.n, run.base_seq - 1) for run in runs])
+    decisions = inbox.decisions(tx, [run.n for run in runs])
+    restored = restored_runs.among(tx, [run.n for run in runs])
+    loaded = [Checkpoint(run, links[run.n], decisions.get(run.n, []), restored=restored.get(run.n)) for run in runs]
+    for checkpoint in loaded:
+        if (since := _timers_running_since(checkpoint.links)) is not None:
+            checkpoint.parked_s = holds.unheld_seconds(tx, checkpoint.run.subject, since)
+    return loaded
+
+
+def ending(tx: Tx, run: RunRow) -> Entry | None:
+    """The entry with which a run ended, checked against the run's head. Raises BrokenChain or NewerRelease."""
+    links = journals.links(tx, [(run.n, run.head_seq - 1)])[run.n]
+    with reading():
+        (entry,) = entries.parse(_verify(run, links, run.head_seq))
+        if entry["is"] not in KINDS:
+            raise unknown_kind(entry["is"])
+    return entry if entry["is"] == "end" else None
+
+
+def _verify(run: RunRow, links: journals.Links, base: int) -> list[bytes]:
+    bodies = chain.verify(run.id, links, base, run.head_seq, run.head_hash)
+    if run.forged:
+        raise BrokenChain("its journal is not sealed with the ledger's key")
+    return bodies
+
+
+def _timers_running_since(links: journals.Links) -> float | None:
+    if not links or b'"timers_run"' not in links[-1][1]:
+        return None
+    try:
+        (entry,) = entries.parse([links[-1][1]])
+        return float(entry["at"]) if entry["is"] == "park" and entry.get("timers_run") else None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None  # Validation will refuse it.

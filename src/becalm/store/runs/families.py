@@ -1,0 +1,40 @@
+"""Counting the runs of an agent that spawns itself, directly or through others."""
+
+from collections.abc import Sequence
+
+from becalm.model.actor import SYSTEM
+from becalm.model.scope import Scope
+from becalm.rules.holds import Hold, covering
+from becalm.rules.tripwires import Tripwires
+from becalm.store.connection import Tx
+from becalm.store.holds import holds
+from becalm.store.runs.runs import RunRow
+
+_SAVE = """INSERT INTO families (run, spawned, depth) VALUES (?, ?, ?)
+           ON CONFLICT (run) DO UPDATE SET spawned = excluded.spawned, depth = excluded.depth"""
+
+
+def admit(tx: Tx, parent: RunRow, agent: str, tripwires: Tripwires, in_force: Sequence[Hold]) -> bool:
+    """Count a child of this agent, or return False because its family is held. Needs an exclusive transaction.
+
+    The family is that of the highest run, from the parent up, that has the same agent.
+    """
+    subject = parent.subject
+    alike = [id for id, each in zip(subject.ids, subject.agents, strict=True) if each == agent]
+    if not alike:
+        return True
+    if any(hold.kind == "tripwire" for hold in covering(in_force, subject)):
+        return False  # Another of its runs tripped it first.
+    first, depth = alike[-1], len(alike)
+    spawned, tripped_at = next(iter(tx.run("SELECT spawned, depth FROM families WHERE run = ?", first)), (0, 0))
+    if tripwires.max_family and spawned >= tripwires.max_family:
+        what = f"{spawned:,} times"
+    elif tripwires.max_depth and depth > tripped_at + tripwires.max_depth:
+        what, tripped_at = f"{depth - 1:,} levels deep", depth - 1
+    else:
+        tx.run(_SAVE, first, spawned + 1, tripped_at)
+        return True
+    tx.run(_SAVE, first, 0, tripped_at)
+    reason, detail = f"Tripwire: {agent} spawned itself {what} under run {first}.", {"agent": agent, "name": "spawn"}
+    holds.place(tx, SYSTEM, Scope(ids=(first,)), reason, kind="tripwire", detail=detail)
+    return False

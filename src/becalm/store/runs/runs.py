@@ -1,0 +1,264 @@
+"""Run rows: creating, finding and waking them."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from becalm.journal import chain
+from becalm.journal.seals import SealKey
+from becalm.model.errors import NotFound
+from becalm.model.names import shell
+from becalm.model.scope import Subject
+from becalm.model.status import Status
+from becalm.rules.holds import Hold
+from becalm.store import scopes
+from becalm.store.connection import Row, Tx, columns
+from becalm.store.runs import journals, restored_runs
+from becalm.store.scopes import Sql
+
+COLUMNS = """n, id, agent, labels, ancestors, parent, because, created_at, updated_at, ready_at, needs, worker,
+             fence, cancel, unsure, crashes, calls, refused_by, base_seq, head_seq, head_hash, seal"""
+_NEW = columns("place int, id text, agent text, labels text, ancestors text, parent int, hash bytes")
+_TAG = columns("run int, key text, value text")
+
+
+@dataclass(frozen=True, slots=True)
+class RunRow:
+    n: int
+    id: str
+    agent: str
+    labels: dict[str, str]
+    ancestors: list[list[str]]
+    parent: int | None
+    status: Status
+    because: str | None
+    created_at: float
+    updated_at: float
+    ready_at: float | None
+    needs: str | None
+    worker: str | None
+    fence: int
+    cancel: str | None
+    unsure: int
+    crashes: int
+    calls: int
+    refused_by: str
+    base_seq: int
+    head_seq: int
+    head_hash: bytes
+    seal: bytes | None = None
+    forged: bool = False
+    """Its seal was checked, and does not fit."""
+
+    @classmethod
+    def of(cls, row: Row) -> "RunRow":
+        row.update(labels=json.loads(row["labels"]), ancestors=json.loads(row["ancestors"]))
+        row["head_hash"] = journals.as_bytes(row["head_hash"])
+        if row.get("seal") is not None:
+            row["seal"] = journals.as_bytes(row["seal"])
+        return cls(**row)
+
+    def checked(self, key: SealKey | None) -> "RunRow":
+        fits = key is None or key.accepts(self.id, self.head_seq, self.head_hash, self.seal)
+        return self if fits else replace(self, forged=True)
+
+    @property
+    def subject(self) -> Subject:
+        ids, agents = zip((self.id, self.agent), *self.ancestors, strict=True)
+        return Subject(ids, agents, self.labels)
+
+
+@dataclass(frozen=True, slots=True)
+class NewRun:
+    id: str
+    agent: str
+    labels: Mapping[str, str]
+    start: bytes
+    """Its first journal entry."""
+    parent: RunRow | None = None
+
+    @property
+    def ancestors(self) -> list[list[str]]:
+        return [] if self.parent is None else [[self.parent.id, self.parent.agent], *self.parent.ancestors]
+
+
+def create(tx: Tx, new: Sequence[NewRun]) -> list[bytes]:
+    """Returns the head of each journal."""
+    hashes = [chain.link(chain.origin(run.id), run.start) for run in new]
+    rows = [
+        (place, run.id, run.agent, json.dumps(run.labels), json.dumps(run.ancestors), run.parent and run.parent.n, hash)
+        for place, (run, hash) in enumerate(zip(new, hashes, strict=True))
+    ]
+    insert = """
+        INSERT INTO runs (id, agent, labels, ancestors, parent, head_hash, status, created_at, updated_at, ready_at)
+        SELECT id, agent, labels, ancestors, parent, hash, 'queued', ?, ?, ? FROM given ORDER BY place
+        RETURNING id, n"""
+    numbers: dict[str, int] = dict(tx.bulk(insert, _NEW, rows, tx.now, tx.now, tx.now))
+    journals.append(tx, [(numbers[run.id], 0, run.start, hash) for run, hash in zip(new, hashes, strict=True)])
+    tags = [(numbers[run.id], key, value) for run in new for key, value in _tags(run)]
+    tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)
+    restored_runs.add_new(tx, list(numbers.values()))
+    tx.wake_workers()
+    return hashes
+
+
+def _tags(run: NewRun) -> set[tuple[str, str]]:
+    lineage = {tag for id, agent in run.ancestors for tag in (("@run", id), ("@agent", agent))}
+    return {*run.labels.items(), *lineage}
+
+
+def find(tx: Tx, where: Sql, holds: Sequence[Hold] = (), *, limit: int | None = None) -> list[RunRow]:
+    """Newest first, each with the status that people see under these holds."""
+    status = scopes.status(holds, tx.now)
+    sql = f"SELECT {COLUMNS}, {status.text} AS status FROM runs r WHERE {where.text} ORDER BY r.n DESC"
+    if limit is not None:
+        sql += f" LIMIT {int(limit)}"
+    return [RunRow.of(row) for row in tx.rows(sql, *status.params, *where.params)]
+
+
+def with_ids(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
+    return find(tx, Sql("r.id IN (?...)", (list(ids),)))
+
+
+def with_numbers(tx: Tx, numbers: Sequence[int], holds: Sequence[Hold] = ()) -> list[RunRow]:
+    return find(tx, numbered(numbers), holds)
+
+
+def get(tx: Tx, id: str, holds: Sequence[Hold] = ()) -> RunRow:
+    found = find(tx, Sql("r.id = ?", (id,)), holds)
+    if not found:
+        raise NotFound(f"There is no run {shell(id)}. See what there is: becalm ls")
+    return found[0]
+
+
+def descendants(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
+    return find(tx, Sql("r.n IN (SELECT run FROM tags WHERE key = '@run' AND value IN (?...))", (list(ids),)))
+
+
+def before(n: int | None) -> Sql:
+    return scopes.TRUE if n is None else Sql("r.n < ?", (n,))
+
+
+UNFINISHED = Sql("r.status IN ('queued', 'running', 'waiting', 'review', 'in_doubt', 'refused')")
+FAILED = Sql("r.status = 'failed'")
+RUNNING = Sql("r.worker IS NOT NULL")
+FINISHED = Sql("r.status IN ('done', 'failed', 'cancelled')")
+
+
+def numbered(numbers: Sequence[int]) -> Sql:
+    return Sql("r.n IN (?...)", (list(numbers),))
+
+
+def prunable(before_time: float, gone: Sequence[int] = ()) -> Sql:
+    """Finished long enough ago, with no run above it that may still ask for the result, as a failed one may.
+
+    The runs in `gone` count as pruned. A run with a ghost stays, because that must stand in the way of quiet.
+    """
+    wanted = """SELECT 1 FROM tags t JOIN runs p ON p.id = t.value
+                WHERE t.run = r.n AND t.key = '@run' AND p.n < r.n AND NOT p.n IN (?...)
+                AND (p.updated_at >= ? OR p.status NOT IN ('done', 'cancelled'))"""
+    free = f"NOT EXISTS ({wanted}) AND NOT EXISTS (SELECT 1 FROM ghosts g WHERE g.run = r.n)"
+    return Sql(f"{FINISHED.text} AND r.updated_at < ? AND {free}", (before_time, list(gone), before_time))
+
+
+def exists(tx: Tx, where: Sql) -> bool:
+    return bool(tx.run(f"SELECT 1 FROM runs r WHERE {where.text} LIMIT 1", *where.params))
+
+
+def last_change(tx: Tx, where: Sql) -> float | None:
+    at: float | None = tx.value(f"SELECT max(updated_at) FROM runs r WHERE r.fence > 0 AND {where.text}", *where.params)
+    return at
+
+
+def last_change_by_family(tx: Tx, ids: Sequence[str]) -> dict[str, float]:
+    """`last_change` among each of these runs and its descendants, as far as they are unfinished."""
+    sql = f"""SELECT f.id, max(r.updated_at)
+              FROM (SELECT id, n FROM runs WHERE id IN (?...)
+                    UNION ALL SELECT value, run FROM tags WHERE key = '@run' AND value IN (?...)) f
+              CROSS JOIN runs r WHERE r.n = f.n AND r.fence > 0 AND {UNFINISHED.text} GROUP BY f.id"""
+    return dict(tx.run(sql, list(ids), list(ids)))
+
+
+def count(tx: Tx, where: Sql) -> int:
+    return int(tx.value(f"SELECT count(*) FROM runs r WHERE {where.text}", *where.params))
+
+
+def count_by_status(tx: Tx, where: Sql, holds: Sequence[Hold]) -> dict[str, int]:
+    """Working out the status that people see is slow, so it is done only where it can differ from the stored one."""
+    as_stored = tx.run(f"SELECT r.status, count(*) FROM runs r WHERE {where.text} GROUP BY 1", *where.params)
+    counts = Counter[str](dict(as_stored))
+    status, held = scopes.status(holds, tx.now), scopes.held(holds, tx.now)
+    due = Sql("r.status = 'waiting' AND r.ready_at <= ?", (tx.now,))
+    for part in (scopes.both(Sql("r.status = 'queued'"), held, where), scopes.both(due, where)):
+        sql = f"SELECT r.status, {status.text}, count(*) FROM runs r WHERE {part.text} GROUP BY 1, 2"
+        for stored, shown, count in tx.run(sql, *status.params, *part.params):
+            counts[stored] -= count
+            counts[shown] += count
+    return +counts
+
+
+def unfinished_by_agent(tx: Tx) -> dict[str, int]:
+    return dict(tx.run(f"SELECT agent, count(*) FROM runs r WHERE {UNFINISHED.text} GROUP BY agent"))
+
+
+def wake(tx: Tx, numbers: Sequence[int]) -> None:
+    """Tell runs that something they may be waiting for has happened."""
+    if numbers:
+        tx.run(
+            """UPDATE runs SET pokes = pokes + 1, needs = NULL,
+                   ready_at = CASE WHEN status IN ('waiting', 'review', 'in_doubt') THEN ? ELSE ready_at END
+               WHERE n IN (?...) AND status IN ('queued', 'running', 'waiting', 'review', 'in_doubt')""",
+            tx.now,
+            list(numbers),
+        )
+        tx.wake_workers()
+
+
+def requeue(tx: Tx, numbers: Sequence[int]) -> None:
+    """Make parked or failed runs ready, because a person has decided something about them."""
+    wake(tx, numbers)
+    tx.run(
+        """UPDATE runs SET status = 'queued', because = NULL, ready_at = ?, updated_at = ?, refused_by = ''
+           WHERE n IN (?...) AND status IN ('waiting', 'review', 'in_doubt', 'refused', 'failed')""",
+        tx.now,
+        tx.now,
+        list(numbers),
+    )
+
+
+def ask_to_cancel(tx: Tx, numbers: Sequence[int], how: str) -> None:
+    tx.run("UPDATE runs SET cancel = ? WHERE n IN (?...)", how, list(numbers))
+    wake(tx, numbers)
+
+
+def delete(tx: Tx, numbers: Sequence[int]) -> None:
+    for table in ("journal", "tags", "inbox", "artifacts", "spend", "reviews", "ghosts", "restored_runs"):
+        tx.run(f"DELETE FROM {table} WHERE run IN (?...)", list(numbers))
+    for table in ("accounts", "families"):
+        tx.run(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE n IN (?...))", list(numbers))
+    tx.run("DELETE FROM runs WHERE n IN (?...)", list(numbers))
+
+
+def publish_agent(tx: Tx, name: str, schema: dict[str, Any], labels: Mapping[str, str]) -> None:
+    tx.run(
+        """INSERT INTO agents (name, input_schema, labels) VALUES (?, ?, ?)
+           ON CONFLICT (name) DO UPDATE SET input_schema = excluded.input_schema, labels = excluded.labels""",
+        name,
+        json.dumps(schema),
+        json.dumps(labels),
+    )
+
+
+def published_agent(tx: Tx, name: str) -> tuple[dict[str, Any] | None, dict[str, str]]:
+    """The input schema and the labels that a worker published for an agent."""
+    for schema, labels in tx.run("SELECT input_schema, labels FROM agents WHERE name = ?", name):
+        return json.loads(schema), json.loads(labels)
+    return None, {}
+
+
+def add_labels(tx: Tx, run: RunRow, labels: Mapping[str, str]) -> None:
+    tx.run("UPDATE runs SET labels = ? WHERE n = ?", json.dumps({**labels, **run.labels}), run.n)
+    tags = [(run.n, key, value) for key, value in labels.items() if key not in run.labels]
+    tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)

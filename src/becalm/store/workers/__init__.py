@@ -1,0 +1,1 @@
+"""Workers: their leases, their processes and their Temporal workflows."""
