@@ -1,27 +1,36 @@
 # Each target sets up the virtual environment that it needs. Choose the interpreter with PYTHON=python3.12.
+SUPPORTED = 3.11 3.12 3.13 3.14
 # Each is tried, because python3 may be too old and pyenv has a command for every version, active or not.
-USABLE = $(shell for name in python3.11 python3.12 python3.13 python3; do \
+USABLE = $(shell for name in $(SUPPORTED:%=python%) python3; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 PYTHON ?= $(or $(USABLE),$(error becalm needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python))
 # Many tests wait for processes, so twice as many run at once as there are cores, up to 8.
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
-PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST = pytest --numprocesses $(JOBS) --dist worksteal -rfEs
 
-.PHONY: demo test lint simulate soak bench fuzz
+.PHONY: demo test lint simulate soak bench fuzz matrix
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
 
 test: .venv/ready
-	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile becalm anew.
-	.venv/bin/python -m compileall -q src tests/support
-	.venv/bin/pytest --numprocesses $(JOBS) --dist worksteal -rfEs $(TESTS)
+	.venv/bin/$(PYTEST) $(TESTS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# The core suite in other environments. `make matrix-3.14` runs one leg.
+matrix: $(addprefix matrix-,$(SUPPORTED) uvloop lowest lowest-integrations)
+
+CORE = $(addprefix tests/,fleet journal model runtime store testing worker)
+LEG = $(CORE) -k 'not postgres'
+matrix-lowest: LEG = $(CORE) $(addprefix tests/,cli ledger notify web) -k 'not postgres or engines'
+matrix-lowest-integrations: LEG = tests/integrations
+matrix-%: .venv-%/ready
+	.venv-$*/bin/$(PYTEST) $(or $(TESTS),$(LEG))
 
 # Faults among real processes, as in `make soak ARGS="--store sqlite --faults 200 --seed 7"`.
 soak: .venv/ready
@@ -43,22 +52,61 @@ bench-%: .venv/ready
 fuzz: .venv-fuzz/ready
 	PYTHONPATH=tests .venv-fuzz/bin/python -m fuzz $(ARGS)
 
-.venv-demo/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/python $(PIP) --editable .
+# The environments. pip installs the demo's, as it would a user's, and uv. uv installs the rest, in far less time.
+LISTS = pyproject.toml constraints.txt
+PINNED = --constraint constraints.txt
+PIP = $(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PINNED)
+UV = .venv-uv/bin/uv --quiet
+VENV = $(UV) venv --clear $(@D) --python
+INSTALL = $(UV) pip install --python $(@D) --compile-bytecode
+SERVICES = postgres,temporal,notify,web,otel,ledger
+
+.venv-uv/ready:
+	$(PIP) uv
 	touch $@
 
-.venv-bench/ready: pyproject.toml constraints.txt benchmarks/peers/requirements.txt
-	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python $(PIP) --editable '.[postgres]' pytest --requirement benchmarks/peers/requirements.txt
+.venv-demo/ready: $(LISTS)
+	$(PIP) --editable .
 	touch $@
 
-.venv-fuzz/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv-fuzz
-	.venv-fuzz/bin/python $(PIP) --editable '.[ledger]' atheris==3.0.0
+.venv/ready: $(LISTS) | .venv-uv/ready
+	$(VENV) $(PYTHON) --seed
+	$(INSTALL) $(PINNED) --editable '.[dev]'
 	touch $@
 
-.venv/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	.venv/bin/python $(PIP) --editable '.[dev]'
+.venv-bench/ready: $(LISTS) benchmarks/peers/requirements.txt | .venv-uv/ready
+	$(VENV) $(PYTHON)
+	$(INSTALL) $(PINNED) --editable '.[postgres]' pytest --requirement benchmarks/peers/requirements.txt
+	touch $@
+
+.venv-fuzz/ready: $(LISTS) | .venv-uv/ready
+	$(VENV) $(PYTHON)
+	$(INSTALL) $(PINNED) --editable '.[ledger]' atheris==3.0.0
+	touch $@
+
+# uv looks for that Python on PATH, and otherwise downloads it.
+$(SUPPORTED:%=.venv-%/ready): .venv-%/ready: $(LISTS) | .venv-uv/ready
+	$(VENV) $*
+	$(INSTALL) $(PINNED) --editable '.[$(SERVICES),test]'
+	touch $@
+
+# Every loop in every process of this environment is uvloop's.
+.venv-uvloop/ready: $(LISTS) | .venv-uv/ready
+	$(VENV) 3.11
+	$(INSTALL) $(PINNED) --editable '.[$(SERVICES),test]'
+	echo 'import uvloop; uvloop.install()' > $(@D)/lib/python3.11/site-packages/uvloop.pth
+	touch $@
+
+# becalm's own dependencies go in first, at their lowest versions. The tests' tools must then fit around those kept.
+.venv-lowest/ready: EXTRAS = $(SERVICES)
+.venv-lowest/ready: KEPT = .
+.venv-lowest/ready: TOOLS = test
+.venv-lowest-integrations/ready: EXTRAS = all
+.venv-lowest-integrations/ready: KEPT = anthropic|genai|langchain|langgraph|mcp|openai|pydantic-ai
+.venv-lowest-integrations/ready: TOOLS = dev
+.venv-lowest/ready .venv-lowest-integrations/ready: $(LISTS) | .venv-uv/ready
+	$(VENV) 3.11
+	$(INSTALL) --resolution lowest-direct --editable '.[$(EXTRAS)]'
+	$(UV) pip freeze --python $(@D) --exclude-editable | grep -E '$(KEPT)' > $(@D)/lowest.txt
+	$(INSTALL) --constraint $(@D)/lowest.txt --editable '.[$(TOOLS)]'
 	touch $@

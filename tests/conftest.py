@@ -1,18 +1,39 @@
 """Fixtures for every test. A test that takes `url`, `fleet` or `cli` runs on both stores."""
 
+import compileall
 import gc
 import os
+import sys
 from contextlib import closing
 
 import pytest
 from support import postgres
-from support.processes import Cli, World
+from support.processes import TESTS, Cli, World
 
 import becalm
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Collection has imported every framework, which each full collection would otherwise walk.
+def pytest_sessionstart():
+    """Compile what the tests' many processes import, and have those write no bytecode of their own.
+
+    Python would miss an edit that a test makes to an agent's file within a second, if the size stayed the same.
+    """
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    for folder in (*becalm.__path__, TESTS / "support", TESTS / "proof"):
+        compileall.compile_dir(folder, quiet=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collection imports every framework. Keep its bytecode, and keep the garbage collector away from its objects."""
+    sys.dont_write_bytecode = False
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = True
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -84,7 +84,7 @@ def test_python_gives_the_errors_their_bases():
 def test_python_names_the_extras():
     extras = tomllib.loads(pages.read("pyproject.toml"))["project"]["optional-dependencies"]
 
-    assert first_column(PYTHON, "Extra") == set(extras) - {"dev"}
+    assert first_column(PYTHON, "Extra") == set(extras) - {"dev", "test"}
 
 
 def linked_types(cell):
