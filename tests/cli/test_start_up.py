@@ -58,7 +58,7 @@ def test_an_everyday_command_loads_no_other_command_and_nothing_that_runs_agents
     loaded = loaded_by_command("--url", str(tmp_path / "fleet.db"), *words.split())
     assert "apsw" in loaded
     assert not loaded & {
-        "becalm.cli.work",
+        "becalm.cli.workers.work",
         "becalm.cli.ledger",
         "becalm.runtime.calls.dispatch",
         "becalm.worker",

@@ -11,7 +11,7 @@ from support.processes import eventually, reaches
 import becalm
 from becalm.errors import BadInput
 from becalm.notify import outbox, senders
-from becalm.notify.courier import Courier
+from becalm.notify.dispatcher import Dispatcher
 from becalm.store import events
 
 AGENTS = """
@@ -41,8 +41,8 @@ def notifier(fleet):
 
 def test_a_worker_killed_between_a_trip_and_its_page_still_pages(cli, fleet, receiver):
     cli.write(AGENTS)
-    # This worker's courier never gets a turn, so the kill surely comes first.
-    idle = "from becalm.notify.courier import Courier\nCourier._look = lambda *_, **__: False"
+    # This worker's dispatcher never gets a turn, so the kill surely comes first.
+    idle = "from becalm.notify.dispatcher import Dispatcher\nDispatcher._look = lambda *_, **__: False"
     cli.write(f"from agents import *\n{idle}", "late.py")
     fleet.set_budget("cap", all=True, usd="0.03")
     secret = fleet.set_notifier("hook", receiver.url, on="budget").secret
@@ -96,9 +96,9 @@ def test_a_run_that_keeps_killing_its_worker_is_paged(cli, fleet, receiver):
 def test_of_many_senders_one_sends(fleet, url, receiver, monkeypatch):
     monkeypatch.setattr(outbox, "GATHER_S", 0)
     fleet.set_notifier("hook", receiver.url)
-    with ExitStack() as couriers:
+    with ExitStack() as dispatchers:
         for _ in range(5):
-            couriers.enter_context(Courier(url))
+            dispatchers.enter_context(Dispatcher(url))
         fleet.start(failer)
         work(url, failer)
         eventually(lambda: notifier(fleet).last_sent_at)

@@ -8,7 +8,7 @@ import pytest
 from support import review_agents as agents
 from support.review_agents import HOSTILE
 
-from becalm.web.values import as_html
+from becalm.web.console.values import as_html
 
 PAGES = ["/", "/runs", "/reviews", "/doubts", "/holds", "/pause", "/budgets", "/workers", "/history"]
 

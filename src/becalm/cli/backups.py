@@ -8,7 +8,7 @@ import typer
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
 from becalm.cli.options import Cli, DryRun, Reason, Runs
-from becalm.cli.repair import report
+from becalm.cli.runs.repair import report
 from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
 from becalm.fleet.operator import Operator, optional_reason
-from becalm.model.actor import SYSTEM
+from becalm.model.actor import ROLES, SYSTEM, Role
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell
 from becalm.store import events
 from becalm.store import tokens as rows
-from becalm.store.tokens import ROLES, Role, Token
+from becalm.store.tokens import Token
 
 PREFIX = "becalm_"
 

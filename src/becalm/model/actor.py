@@ -4,9 +4,13 @@ import getpass
 import os
 import socket
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from becalm.model.names import check_id
+
+Role = Literal["viewer", "reviewer", "operator"]
+ROLES: tuple[Role, ...] = get_args(Role)
+"""Each may do all that the ones before it may."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from becalm.model.actor import SYSTEM
+from becalm.model.events import Event
 from becalm.model.scope import Scope
 from becalm.rules.holds import cause_of
 from becalm.store import scopes
 from becalm.store.connection import Tx
-from becalm.store.events import Event
 from becalm.store.notifications.pages import Item
 from becalm.store.runs import runs
 from becalm.store.runs.restored_runs import LOST_COMMITS

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from becalm.model.actor import Actor
+from becalm.model.events import Event
 from becalm.store.connection import Tx, columns
 from becalm.store.scopes import Sql
 
@@ -18,18 +19,6 @@ class NewEvent:
     run: str | None = None
     reason: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    n: int
-    at: float
-    kind: str
-    actor: str
-    via: str
-    run: str | None
-    reason: str | None
-    data: dict[str, Any]
 
 
 def add(tx: Tx, actor: Actor, kind: str, *, run: str | None = None, reason: str | None = None, **data: object) -> None:

@@ -6,7 +6,7 @@ from becalm.store import scopes
 from becalm.store.connection import Tx
 from becalm.store.scopes import Sql
 
-DEEDS = Sql("(via <> 'system' OR kind = 'hold') AND kind <> 'start'")
+ACTIONS = Sql("(via <> 'system' OR kind = 'hold') AND kind <> 'start'")
 """Events that changed the fleet, as against those of runs. Word for word the condition of the index events_deeds."""
 
 
@@ -33,7 +33,7 @@ def tally(tx: Tx) -> Tally:
 
 def which_events(*, everything: bool, run: str | None, actor: str | None, before: int | None) -> Sql:
     return scopes.both(
-        scopes.TRUE if everything else DEEDS,
+        scopes.TRUE if everything else ACTIONS,
         scopes.TRUE if run is None else Sql("run = ?", (run,)),
         scopes.TRUE if actor is None else Sql("actor = ?", (actor,)),
         scopes.TRUE if before is None else Sql("n < ?", (before,)),

@@ -2,13 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal, get_args
 
+from becalm.model.actor import Role
 from becalm.store.connection import Tx
-
-Role = Literal["viewer", "reviewer", "operator"]
-ROLES: tuple[Role, ...] = get_args(Role)
-"""Each may do all that the ones before it may."""
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from fastapi import Depends, HTTPException, Request
 
 from becalm.fleet import tokens
 from becalm.fleet.fleet import Fleet
-from becalm.model.actor import Actor
-from becalm.store.tokens import ROLES, Role
+from becalm.model.actor import ROLES, Actor, Role
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from becalm.fleet.runs.details import RunDetail
 from becalm.fleet.selection import Run
 from becalm.fleet.workers import WorkerInfo
 from becalm.ledger.listing import LedgerEntry
-from becalm.store.events import Event
+from becalm.model.events import Event
 from becalm.web.access import AsOperator, AsViewer
-from becalm.web.ledger_pages import verify_in_turn
+from becalm.web.console.ledger import verify_in_turn
 from becalm.web.paging import Cursor, Limit, Page, number_in, page_of, page_of_holds, sliced
 from becalm.web.replies import as_download
 from becalm.web.routing import Routes

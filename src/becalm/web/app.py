@@ -9,18 +9,9 @@ from starlette.exceptions import HTTPException
 
 from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BecalmError
-from becalm.web import (
-    api_actions,
-    api_reads,
-    fleet_pages,
-    ledger_pages,
-    metrics,
-    problems,
-    review_pages,
-    run_pages,
-    sign_in,
-)
+from becalm.web import api_actions, api_reads, metrics, problems
 from becalm.web.access import Keys
+from becalm.web.console import budgets, holds, ledger, overview, reviews, runs, sign_in, workers
 from becalm.web.guard import OPEN, Guard, allowed_hosts
 
 ROUTERS = (
@@ -28,10 +19,13 @@ ROUTERS = (
     api_actions.routes.router,
     metrics.router,
     sign_in.router,
-    fleet_pages.router,
-    run_pages.router,
-    review_pages.router,
-    ledger_pages.router,
+    overview.router,
+    holds.router,
+    budgets.router,
+    workers.router,
+    runs.router,
+    reviews.router,
+    ledger.router,
 )
 
 
@@ -49,14 +43,14 @@ def build(
         redirect_slashes=False,
     )
     app.state.keys = Keys(fleet, local_key)
-    open_paths = (*OPEN, ledger_pages.PUBLIC_PATH) if public_ledger else OPEN
+    open_paths = (*OPEN, ledger.PUBLIC_PATH) if public_ledger else OPEN
     app.add_middleware(Guard, hosts=allowed_hosts(hosts), open_paths=open_paths)
     for kind in (BecalmError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _on_error)
     for router in ROUTERS:
         app.include_router(router)
     if public_ledger:
-        app.include_router(ledger_pages.public_files(fleet))
+        app.include_router(ledger.public_files(fleet))
     app.mount("/static", StaticFiles(packages=[("becalm.web", "static")]))
     return app
 

@@ -11,7 +11,7 @@ import uvicorn
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.tokens import new_secret
 from becalm.model.errors import BecalmError
-from becalm.notify.courier import Courier
+from becalm.notify.dispatcher import Dispatcher
 from becalm.web.app import build
 
 DRAIN_S = 5
@@ -48,7 +48,7 @@ class Server:
             timeout_graceful_shutdown=DRAIN_S,
         )
         self._server = uvicorn.Server(config)
-        self._courier = Courier(fleet._store.url)
+        self._dispatcher = Dispatcher(fleet._store.url)
 
     def run(self) -> None:
         """Serve, and send notifications, until `stop` or, in the main thread, until SIGTERM or Ctrl-C."""
@@ -56,7 +56,7 @@ class Server:
             # Having stopped, uvicorn raises the signal again for the handler that it found.
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: self.stop())
-        with self._socket, self._courier:
+        with self._socket, self._dispatcher:
             self._server.run([self._socket])
 
     def stop(self) -> None:

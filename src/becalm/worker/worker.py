@@ -12,7 +12,7 @@ from typing import Any, Self
 from becalm.model.duration import Duration, human, seconds
 from becalm.model.errors import BadInput, TimedOut
 from becalm.model.names import visible
-from becalm.notify.courier import LEAVING_S, Courier
+from becalm.notify.dispatcher import FINISH_S, Dispatcher
 from becalm.rules.tripwires import MAX_DEPTH, MAX_FAILURES, MAX_FAMILY, SUSPECT_CRASHES, Tripwires
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import outside
@@ -126,17 +126,17 @@ class Worker:
         working = asyncio.Task(self._work(host, place_runs), context=outside())
         stopping: asyncio.Future[Any] = asyncio.ensure_future(self._stopping.wait())
         stuck = Stuck(self._store.url, host, self._patience_with_blocking)
-        courier = Courier(self._store.url)
-        courier.start()
+        dispatcher = Dispatcher(self._store.url)
+        dispatcher.start()
         try:
             with watchdog.watching(self._loop, stuck.hear), collector.relaxed():
                 try:
                     await asyncio.wait([working, stopping, host.session.failed], return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     await self._drain(host, working)
-            await asyncio.to_thread(courier.finish, LEAVING_S if stopping.done() else LAST_PAGES_S)
+            await asyncio.to_thread(dispatcher.finish, FINISH_S if stopping.done() else LAST_PAGES_S)
         finally:
-            courier.stop()
+            dispatcher.stop()
             stopping.cancel()
             working.cancel()
             await host.abort()

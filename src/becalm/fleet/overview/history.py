@@ -2,9 +2,9 @@
 
 from becalm.fleet.operator import Operator
 from becalm.fleet.selection import check_limit
+from becalm.model.events import Event
 from becalm.model.names import check_id
 from becalm.store import events, overview
-from becalm.store.events import Event
 
 
 def history(

@@ -10,5 +10,5 @@ CREATE TABLE tokens (
     revoked_at DOUBLE PRECISION
 );
 
--- Operators' actions are few among the events of runs. The condition is DEEDS in console.py.
+-- Operators' actions are few among the events of runs. The condition is ACTIONS in overview.py.
 CREATE INDEX events_deeds ON events (n) WHERE (via <> 'system' OR kind = 'hold') AND kind <> 'start';

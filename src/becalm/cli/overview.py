@@ -1,20 +1,17 @@
-"""The fleet at a glance: `status` and `holds`."""
+"""The fleet at a glance: `status`."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from becalm.cli import budget, notify, output
+from becalm.cli import budgets, notifications, output
 from becalm.cli.command import Commands
+from becalm.cli.holds.listing import holds_table
 from becalm.cli.options import Cli
-from becalm.cli.workers import workers_table
+from becalm.cli.workers.listing import workers_table
 from becalm.model.names import counted, shell
 from becalm.store.runs.restored_runs import LOST_COMMITS
 
 if TYPE_CHECKING:
-    from becalm.fleet.holds.listing import HoldInfo
     from becalm.fleet.overview.status import FleetStatus
 
 commands = Commands()
@@ -38,13 +35,13 @@ def _status(fleet: "FleetStatus") -> None:
     causes = Counter(hold.cause for hold in fleet.holds if hold.cause)
     if listed := [hold for hold in fleet.holds if causes[hold.cause or ""] <= HOLDS_OF_A_CAUSE]:
         output.heading("Holds")
-        _holds_table(listed, indent=2)
+        holds_table(listed, indent=2)
     if fleet.budgets:
         output.heading("Budgets")
-        budget.budgets_table(fleet.budgets, indent=2)
+        budgets.budgets_table(fleet.budgets, indent=2)
     if fleet.spend.by_hour:
         output.heading("Spend in the last 24 hours")
-        budget.spend_table(fleet.spend, {}, indent=2)
+        budgets.spend_table(fleet.spend, {}, indent=2)
     if attention := _attention(fleet, causes):
         output.heading("Needs attention")
         output.table(None, attention, indent=2)
@@ -75,28 +72,4 @@ def _attention(fleet: "FleetStatus", causes: Counter[str]) -> list[list[str]]:
         [f"{name} is under a dollar budget, but reports no cost", "call becalm.spend(usd=...) in it"]
         for name in fleet.calls_without_cost
     ]
-    return attention + notify.troubles(fleet.notifiers)
-
-
-@commands.add()
-def holds(
-    cli: Cli, lifted: Annotated[int, typer.Option("--lifted", metavar="N", help="How many lifted ones to list.")] = 20
-) -> None:
-    """List holds, with each one's time to quiet, time held and time to resume."""
-    found = cli.fleet.holds(lifted=lifted)
-    cli.emit(found, lambda: _holds_table(found) if found else output.note("There are no holds."))
-
-
-def _holds_table(holds: Sequence["HoldInfo"], indent: int = 0) -> None:
-    rows = [
-        [
-            hold.id,
-            "lifted" if not hold.active else "quiet" if hold.quiet else "pausing",
-            hold.scope,
-            *map(output.span, (hold.seconds_to_quiet, hold.seconds_held, hold.seconds_to_resume)),
-            hold.actor,
-            hold.reason,
-        ]
-        for hold in holds
-    ]
-    output.table(["HOLD", "STATE", "SCOPE", "TO QUIET", "HELD", "TO RESUME", "BY", "REASON"], rows, indent=indent)
+    return attention + notifications.troubles(fleet.notifiers)

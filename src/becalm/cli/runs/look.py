@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from becalm.cli import detail, output
+from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, RunId, Runs
+from becalm.cli.runs import detail
 from becalm.model.errors import StoreUnavailable
 from becalm.model.names import shell
 from becalm.model.status import FINAL, in_words

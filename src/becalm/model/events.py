@@ -1,11 +1,9 @@
-"""Events in words."""
+"""The events of the history, and how each is put in words."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from becalm.model.scope import Scope
-from becalm.store.events import Event
 
 _WORDS = {
     "hold": "paused {scope}",
@@ -49,17 +47,22 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class Deed:
-    event: Event
-    words: str
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that was done, by a person or by becalm."""
+
+    n: int
+    at: float
+    kind: str
+    actor: str
+    via: str
+    run: str | None
+    reason: str | None
+    data: dict[str, Any]
 
 
-def told(events: Iterable[Event]) -> list[Deed]:
-    return [Deed(event, _words(event)) for event in events]
-
-
-def _words(event: Event) -> str:
+def describe(event: Event) -> str:
+    """What its actor did, as in "paused the whole fleet"."""
     data: dict[str, Any] = {**event.data, "happened": "happened" if event.data.get("happened") else "did not happen"}
     if "scope" in data:
         data["scope"] = str(Scope.from_json(data["scope"]))[:120] if data["scope"] else "the whole fleet"

@@ -7,7 +7,7 @@ import typer
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
 from becalm.cli.options import Cli, DryRun, Reason, Runs, duration
-from becalm.cli.repair import report
+from becalm.cli.runs.repair import report
 
 commands = Commands()
 

@@ -7,12 +7,12 @@ from fastapi import APIRouter, Request, Response
 from becalm.fleet import reviews as reviewing
 from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BadInput, Conflict
-from becalm.web import inputs
 from becalm.web.access import AsReviewer, AsViewer
-from becalm.web.forms import Form
+from becalm.web.console import inputs
+from becalm.web.console.forms import Form
+from becalm.web.console.rendering import PER_PAGE, console_page
 from becalm.web.links import go_to
 from becalm.web.paging import page_of
-from becalm.web.rendering import PER_PAGE, console_page
 from becalm.web.replies import as_text
 
 router = APIRouter(include_in_schema=False)

@@ -4,9 +4,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from becalm.web.access import AsViewer, cookie_name, keys_of
-from becalm.web.forms import Form
+from becalm.web.console.forms import Form
+from becalm.web.console.rendering import page
 from becalm.web.links import go_to, link
-from becalm.web.rendering import page
 
 COOKIE_S = 14 * 86_400
 

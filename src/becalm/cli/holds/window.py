@@ -11,8 +11,8 @@ import typer
 
 from becalm.cli import output, signals
 from becalm.cli.command import ERROR, REFUSED, Command, Commands
+from becalm.cli.holds.pause import SIGNALLED, Ramp, Request, place_hold, report_resume, resume_progress, summary
 from becalm.cli.options import Cli, Standing
-from becalm.cli.pause import SIGNALLED, Ramp, Request, place_hold, report_resume, resume_progress, summary
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BadInput, StoreUnavailable
 from becalm.model.names import counted, shell

@@ -10,9 +10,9 @@ from becalm.fleet import ledger
 from becalm.fleet.fleet import Fleet
 from becalm.ledger.stored import NoLedger
 from becalm.model.errors import BecalmError, Conflict, NotVerified, StoreError
-from becalm.store.events import Event
+from becalm.model.events import Event
 from becalm.web.access import AsViewer
-from becalm.web.rendering import console_page
+from becalm.web.console.rendering import console_page
 
 PUBLIC_PATH = "/ledger/"
 _TO_ANYONE = {"access-control-allow-origin": "*", "cross-origin-resource-policy": "cross-origin"}

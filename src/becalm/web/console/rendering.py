@@ -12,10 +12,11 @@ from markupsafe import Markup
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.overview import dashboard
 from becalm.model.duration import human
+from becalm.model.events import describe
 from becalm.model.names import counted, visible
 from becalm.model.status import FINAL, STATUSES
-from becalm.web import values
 from becalm.web.access import person_of
+from becalm.web.console import values
 from becalm.web.links import address, link, own_path
 
 PER_PAGE = 50
@@ -78,6 +79,7 @@ _templates.filters.update(
     utc=_utc,
     roughly=_roughly,
     human=human,
+    describe=describe,
     usd=_usd,
     counted=counted,
     number="{:,}".format,

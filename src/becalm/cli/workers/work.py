@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from becalm.cli import detail, output, signals
+from becalm.cli import output, signals
 from becalm.cli.command import ERROR, REFUSED, TIMED_OUT, Commands, exit_status, reading_files
-from becalm.cli.hosting import Hosting
 from becalm.cli.options import Cli, Options, duration
-from becalm.cli.start import Input, Labels, NewId, given_input
+from becalm.cli.runs import detail
+from becalm.cli.runs.start import Input, Labels, NewId, given_input
+from becalm.cli.workers.hosting import Hosting
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BecalmError
 from becalm.model.names import parse_labels

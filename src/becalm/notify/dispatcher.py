@@ -21,11 +21,11 @@ log = logging.getLogger("becalm")
 
 POLL_S, BUSY_POLL_S = 0.5, 0.1
 LOCK_PATIENCE_S = 2.0
-LEAVING_S = 2.0
+FINISH_S = 2.0
 
 
-class Courier:
-    """Use `with Courier(url):`. Each attempt has a thread of its own, so a slow receiver holds up no other."""
+class Dispatcher:
+    """Use `with Dispatcher(url):`. Each attempt has a thread of its own, so a slow receiver holds up no other."""
 
     def __init__(self, url: str | os.PathLike[str] | None = None) -> None:
         self._store = Store(url, patience_s=LOCK_PATIENCE_S)
@@ -38,7 +38,7 @@ class Courier:
     def start(self) -> None:
         self._thread.start()
 
-    def finish(self, patience_s: float = LEAVING_S) -> None:
+    def finish(self, patience_s: float = FINISH_S) -> None:
         """Send what is due or still gathering, for at most this long, and stop. The rest stays in the store."""
         self._finishing = True
         self._wake.set()

@@ -8,10 +8,10 @@ from becalm.fleet.overview import dashboard
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.jsontext import parse_json
 from becalm.web.access import AsOperator, AsViewer
-from becalm.web.forms import Form
+from becalm.web.console.forms import Form
+from becalm.web.console.rendering import PER_PAGE, console_page
 from becalm.web.links import go_to
 from becalm.web.paging import page_of
-from becalm.web.rendering import PER_PAGE, console_page
 from becalm.web.replies import as_text
 
 router = APIRouter(include_in_schema=False)

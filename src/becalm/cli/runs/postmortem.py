@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from becalm.cli import detail, output, signals
+from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, Commands, reading_files
 from becalm.cli.options import Cli, OutputFile, RunId, Runs
+from becalm.cli.runs import detail
 from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
 from becalm.model.names import counted
 

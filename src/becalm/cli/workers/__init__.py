@@ -1,0 +1,1 @@
+"""The commands that run workers, and those that list them."""

@@ -1,0 +1,1 @@
+"""The console: pages for people, by subject, and what they are made with."""
