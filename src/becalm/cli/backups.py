@@ -3,11 +3,9 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
-from becalm.cli.options import Cli, DryRun, Reason, Runs
+from becalm.cli.options import Cli, DryRun, Reason, Runs, argument
 from becalm.cli.runs.repair import report
 from becalm.model.names import counted, shell
 
@@ -20,16 +18,14 @@ LISTED = 50
 
 
 @commands.add()
-def backup(cli: Cli, file: Annotated[str, typer.Argument(metavar="FILE", help="A file that does not exist.")]) -> None:
+def backup(cli: Cli, file: Annotated[str, argument("FILE", "A file that does not exist.")]) -> None:
     """Write a consistent copy of the store, while workers go on."""
     done = cli.fleet.backup(file)
     cli.emit(done, f"Wrote {done.file} ({done.bytes:,} bytes).")
 
 
 @commands.add()
-def restore(
-    cli: Cli, file: Annotated[str, typer.Argument(metavar="FILE", help="As `backup` wrote it.")], reason: Reason = None
-) -> None:
+def restore(cli: Cli, file: Annotated[str, argument("FILE", "As `backup` wrote it.")], reason: Reason = None) -> None:
     """Put a backup in the store's place, with the whole fleet held. What the store held is kept."""
     with reading_files():
         done = cli.fleet.restore(file, reason=reason)

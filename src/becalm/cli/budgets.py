@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, DryRun, Reason, Standing, duration
+from becalm.cli.options import Cli, DryRun, Reason, Standing, argument, option
 from becalm.model.names import counted, shell
 
 if TYPE_CHECKING:
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 commands = Commands()
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The budget's name.")]
+Name = Annotated[str, argument("NAME", "The budget's name.")]
 
 
 def list_budgets(cli: Cli) -> None:
@@ -33,13 +31,11 @@ def set_budget(
     cli: Cli,
     name: Name,
     scope: Standing,
-    usd: Annotated[str | None, typer.Option("--usd", metavar="USD", help="A cap in dollars.")] = None,
-    tokens: Annotated[int | None, typer.Option("--tokens", metavar="N", help="A cap in tokens.")] = None,
-    calls: Annotated[int | None, typer.Option("--calls", metavar="N", help="A cap in attempts of calls.")] = None,
-    each_run: Annotated[bool, typer.Option("--each-run", help="Give every run a cap of its own.")] = False,
-    per: Annotated[
-        str | None, typer.Option("--per", metavar="hour|day|month", help="Count afresh each period (UTC).")
-    ] = None,
+    usd: Annotated[str | None, option("--usd USD", "A cap in dollars.")] = None,
+    tokens: Annotated[int | None, option("--tokens N", "A cap in tokens.")] = None,
+    calls: Annotated[int | None, option("--calls N", "A cap in attempts of calls.")] = None,
+    each_run: Annotated[bool, option("--each-run", "Give every run a cap of its own.")] = False,
+    per: Annotated[str | None, option("--per hour|day|month", "Count afresh each period (UTC).")] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -82,8 +78,8 @@ def budgets_table(budgets: Sequence["BudgetInfo"], indent: int = 0) -> None:
 @commands.add()
 def spend(
     cli: Cli,
-    since: Annotated[str | None, duration("--since", "Only this far back, from a whole hour.")] = None,
-    limit: Annotated[int, typer.Option("--limit", metavar="N", help="How many rows of each kind.")] = 10,
+    since: Annotated[str | None, option("--since DURATION", "Only this far back, from a whole hour.")] = None,
+    limit: Annotated[int, option("--limit N", "How many rows of each kind.")] = 10,
 ) -> None:
     """Where the money went: by agent, call, run and hour."""
     found = cli.fleet.spend(since=since, limit=limit)

@@ -3,7 +3,7 @@
     commands = Commands()
 
     @commands.add()
-    def ls(cli: Cli, scope: Runs, limit: Annotated[int, typer.Option(help="...")] = 100) -> None:
+    def ls(cli: Cli, scope: Runs, limit: Annotated[int, option("--limit N", "...")] = 100) -> None:
         '''The help text.'''
         found = cli.fleet.ls(*scope.ids, limit=limit, **scope.where)
         cli.emit(found, lambda: output.table(["ID"], [[run.id] for run in found]))

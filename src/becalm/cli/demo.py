@@ -9,7 +9,7 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands, reading_files
-from becalm.cli.options import Cli
+from becalm.cli.options import Cli, argument, option
 
 if TYPE_CHECKING:
     from becalm.demo.stage import Stage
@@ -21,9 +21,9 @@ commands = Commands()
 def demo(
     cli: Cli,
     folder: Annotated[
-        Path | None, typer.Argument(metavar="FOLDER", help="The files to index. By default Python's standard library.")
+        Path | None, argument("FOLDER", "The files to index. By default Python's standard library.")
     ] = None,
-    serve: Annotated[bool, typer.Option("--serve", help="Afterwards, leave a live fleet in the console.")] = False,
+    serve: Annotated[bool, option("--serve", "Afterwards, leave a live fleet in the console.")] = False,
     port: Annotated[int, typer.Option("--port", min=0, max=65535, help="For --serve. 0 picks a free one.")] = 0,
 ) -> None:
     """Watch a real fleet come through a deploy, a kill, an outage and more.

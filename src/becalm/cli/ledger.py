@@ -10,7 +10,7 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import REFUSED, Commands
-from becalm.cli.options import Cli, OutputFile, Reason, RunId
+from becalm.cli.options import Cli, OutputFile, Reason, RunId, argument, option
 from becalm.model.errors import NotVerified
 from becalm.model.names import counted, shell
 
@@ -25,9 +25,7 @@ ledger = commands.group("ledger", "Keep a signed, public log of who paused, appr
 @ledger.add()
 def init(
     cli: Cli,
-    origin: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The log's public name, such as example.com/agents.")
-    ] = None,
+    origin: Annotated[str | None, option("--origin NAME", "The log's public name, such as example.com/agents.")] = None,
 ) -> None:
     """Make a key and sign every event so far. Safe to repeat: it then prints the public key."""
     info = cli.fleet.init_ledger(origin=origin)
@@ -37,9 +35,7 @@ def init(
 @ledger.add()
 def rotate(
     cli: Cli,
-    lost: Annotated[
-        bool, typer.Option("--lost", help="Sign no handover, because the old key is lost or has leaked.")
-    ] = False,
+    lost: Annotated[bool, option("--lost", "Sign no handover, because the old key is lost or has leaked.")] = False,
     reason: Reason = None,
 ) -> None:
     """Replace the key. The old public key still verifies everything, except after --lost."""
@@ -51,9 +47,9 @@ def rotate(
 @ledger.add()
 def ls(
     cli: Cli,
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="Only this run's entries.")] = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="How many.")] = 50,
-    before: Annotated[int | None, typer.Option(metavar="EVENT", help="Only those before this event.")] = None,
+    run: Annotated[str | None, argument("RUN", "Only this run's entries.")] = None,
+    limit: Annotated[int, option("--limit N", "How many.")] = 50,
+    before: Annotated[int | None, option("--before EVENT", "Only those before this event.")] = None,
 ) -> None:
     """List the latest entries, each checked against the signed head. Exits 4 if one fails."""
     page = cli.fleet.ledger(run=run, limit=limit, before=before)
@@ -66,14 +62,10 @@ def ls(
 @ledger.add()
 def verify(
     cli: Cli,
-    path: Annotated[
-        str | None, typer.Argument(metavar="PATH", help="A published folder or a receipt. By default, the store.")
-    ] = None,
-    key: Annotated[
-        str | None, typer.Option("--key", metavar="KEY", help="The public key that you trust, or a file with it.")
-    ] = None,
+    path: Annotated[str | None, argument("PATH", "A published folder or a receipt. By default, the store.")] = None,
+    key: Annotated[str | None, option("--key KEY", "The public key that you trust, or a file with it.")] = None,
     against: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A folder that was published earlier, or its checkpoint file.")
+        str | None, option("--against PATH", "A folder that was published earlier, or its checkpoint file.")
     ] = None,
 ) -> None:
     """Check the log and every journal, a published folder, or a receipt. Exits 4 and names the first bad entry."""
@@ -86,7 +78,7 @@ def verify(
 
 
 @ledger.add()
-def publish(cli: Cli, folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder of its own.")]) -> None:
+def publish(cli: Cli, folder: Annotated[str, argument("DIR", "A folder of its own.")]) -> None:
     """Write the public log as files that any static host can serve. Only what is new is written."""
     with _failure_as_json(cli):
         done = cli.fleet.publish_ledger(folder)

@@ -6,7 +6,7 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
-from becalm.cli.options import Cli, DryRun, Reason, Runs, duration
+from becalm.cli.options import Cli, DryRun, Reason, Runs, option
 from becalm.cli.runs.repair import report
 
 commands = Commands()
@@ -40,7 +40,9 @@ def doctor(cli: Cli) -> None:
 def prune(
     cli: Cli,
     scope: Runs,
-    older_than: Annotated[str, duration("--older-than", "Only runs that finished longer ago than this, such as 30d.")],
+    older_than: Annotated[
+        str, option("--older-than DURATION", "Only runs that finished longer ago than this, such as 30d.")
+    ],
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:

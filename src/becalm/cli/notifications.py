@@ -8,7 +8,7 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
-from becalm.cli.options import Cli, DryRun, Reason, Scope
+from becalm.cli.options import Cli, DryRun, Reason, Scope, argument, option
 from becalm.model.errors import NotFound
 from becalm.model.names import counted, shell
 from becalm.notify.alerts import TOPICS
@@ -20,7 +20,7 @@ commands = Commands()
 
 MAX_LINE = 8192
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The notifier's name.")]
+Name = Annotated[str, argument("NAME", "The notifier's name.")]
 
 
 def list_notifiers(cli: Cli) -> None:
@@ -43,19 +43,11 @@ notify = commands.group("notify", "Page people, or call a webhook, when a run ne
 def set_notifier(
     cli: Cli,
     name: Name,
-    target: Annotated[
-        str, typer.Argument(metavar="URL", help="An Apprise URL, or https://… for a webhook. - reads standard input.")
-    ],
+    target: Annotated[str, argument("URL", "An Apprise URL, or https://… for a webhook. - reads standard input.")],
     scope: Scope,
-    on: Annotated[
-        list[str] | None, typer.Option("--on", metavar="EVENT", help=f"{', '.join(TOPICS)}. By default all of them.")
-    ] = None,
-    secret: Annotated[
-        str | None, typer.Option("--secret", metavar="whsec_…", help="Signs a webhook. By default one is made.")
-    ] = None,
-    console: Annotated[
-        str | None, typer.Option("--console", metavar="URL", help="Where `becalm serve` is, for links to reviews.")
-    ] = None,
+    on: Annotated[list[str] | None, option("--on EVENT", f"{', '.join(TOPICS)}. By default all of them.")] = None,
+    secret: Annotated[str | None, option("--secret whsec_…", "Signs a webhook. By default one is made.")] = None,
+    console: Annotated[str | None, option("--console URL", "Where `becalm serve` is, for links to reviews.")] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -83,9 +75,7 @@ def remove_notifier(cli: Cli, name: Name, reason: Reason = None, dry_run: DryRun
 
 
 @notify.add("test")
-def try_notifiers(
-    cli: Cli, name: Annotated[str | None, typer.Argument(metavar="NAME", help="By default every notifier.")] = None
-) -> None:
+def try_notifiers(cli: Cli, name: Annotated[str | None, argument("NAME", "By default every notifier.")] = None) -> None:
     """Send a test page from here. Exits 1 if one does not arrive."""
     names = [each.name for each in cli.fleet.notifiers()] if name is None else [name]
     if not names:

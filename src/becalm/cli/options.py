@@ -15,20 +15,26 @@ if TYPE_CHECKING:
     from becalm.fleet.fleet import Fleet
     from becalm.model.scope import Where
 
-Url = Annotated[
-    str | None, typer.Option("--url", metavar="URL", help="The store. By default BECALM_URL, else .becalm/fleet.db.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
-Reason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why, for the record.")]
-OutputFile = Annotated[
-    str | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here, and not to stdout.")
-]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+_SCOPE = "Scope (ANDed)"
 
 
-def duration(flag: str, help: str) -> Any:
-    return typer.Option(flag, metavar="DURATION", help=help)
+def option(usage: str, help: str, heading: str | None = None) -> Any:
+    """An option as its help shows it: the flags and then, if it takes a value, a word for that."""
+    flags = [word for word in usage.split() if word.startswith("-")]
+    metavar = None if usage.endswith(flags[-1]) else usage.split()[-1]
+    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=heading)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+Url = Annotated[str | None, option("--url URL", "The store. By default BECALM_URL, else .becalm/fleet.db.")]
+Json = Annotated[bool, option("--json", "Print JSON.")]
+DryRun = Annotated[bool, option("--dry-run", "Say what would happen, and change nothing.")]
+Reason = Annotated[str | None, option("--reason TEXT", "Why, for the record.")]
+OutputFile = Annotated[str | None, option("--output -o FILE", "Write it here, and not to stdout.")]
+RunId = Annotated[str, argument("RUN", "The run's id.")]
 
 
 def json_value(text: str, what: str) -> object:
@@ -84,10 +90,6 @@ class Cli(Options):
             for_people()
 
 
-def _scope_option(*flags: str, metavar: str | None = None, help: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel="Scope (ANDed)")
-
-
 def _once(flag: str, values: list[str] | None) -> str | None:
     # Taking the last would quietly leave the other out of the scope.
     if values and len(set(values)) > 1:
@@ -99,12 +101,11 @@ def _once(flag: str, values: list[str] | None) -> str | None:
 class Scope(Options):
     """What every scope has. Pass one on as `*scope.ids, **scope.where`."""
 
-    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Run ids.")] = None
-    all: Annotated[bool, _scope_option("--all", help="Every run.")] = False
-    agent: Annotated[list[str] | None, _scope_option("--agent", metavar="NAME", help="Runs of this agent.")] = None
+    runs: Annotated[list[str] | None, argument("RUN", "Run ids.")] = None
+    all: Annotated[bool, option("--all", "Every run.", _SCOPE)] = False
+    agent: Annotated[list[str] | None, option("--agent NAME", "Runs of this agent.", _SCOPE)] = None
     selector: Annotated[
-        list[str] | None,
-        _scope_option("--selector", "-l", metavar="SELECTOR", help="Runs whose labels match: team=ops,env!=dev"),
+        list[str] | None, option("--selector -l SELECTOR", "Runs whose labels match: team=ops,env!=dev", _SCOPE)
     ] = None
 
     @property
@@ -121,12 +122,8 @@ class Scope(Options):
 class Runs(Scope):
     """The scope of a command that acts once."""
 
-    status: Annotated[
-        list[str] | None, _scope_option("--status", metavar="STATUS", help="Runs with any of these statuses.")
-    ] = None
-    since: Annotated[
-        str | None, _scope_option("--since", metavar="DURATION", help="Runs that changed this recently.")
-    ] = None
+    status: Annotated[list[str] | None, option("--status STATUS", "Runs with any of these statuses.", _SCOPE)] = None
+    since: Annotated[str | None, option("--since DURATION", "Runs that changed this recently.", _SCOPE)] = None
 
     @property
     def where(self) -> "Where":
@@ -137,9 +134,9 @@ class Runs(Scope):
 class Standing(Scope):
     """The scope of something that lasts, such as a hold or a budget."""
 
-    uses: Annotated[
-        list[str] | None, _scope_option("--uses", metavar="UPSTREAM", help="Only the calls that use this upstream.")
-    ] = None
+    uses: Annotated[list[str] | None, option("--uses UPSTREAM", "Only the calls that use this upstream.", _SCOPE)] = (
+        None
+    )
 
     @property
     def where(self) -> "Where":

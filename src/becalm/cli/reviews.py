@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, Reason, Runs, json_value
+from becalm.cli.options import Cli, Reason, Runs, argument, json_value, option
 from becalm.model.errors import BadInput
 from becalm.model.names import counted, shell, visible
 
@@ -15,12 +13,9 @@ if TYPE_CHECKING:
 
 commands = Commands()
 
-ReviewId = Annotated[str, typer.Argument(metavar="REVIEW", help="As `reviews` lists it.")]
+ReviewId = Annotated[str, argument("REVIEW", "As `reviews` lists it.")]
 IfVersion = Annotated[
-    str | None,
-    typer.Option(
-        "--if-version", metavar="VERSION", help="Refuse if someone has edited it since `reviews` showed this."
-    ),
+    str | None, option("--if-version VERSION", "Refuse if someone has edited it since `reviews` showed this.")
 ]
 
 
@@ -28,22 +23,20 @@ IfVersion = Annotated[
 def reviews(
     cli: Cli,
     scope: Runs,
-    closed: Annotated[bool, typer.Option("--closed", help="List the closed ones instead, newest first.")] = False,
-    limit: Annotated[int | None, typer.Option("--limit", metavar="N", help="At most this many.")] = None,
+    closed: Annotated[bool, option("--closed", "List the closed ones instead, newest first.")] = False,
+    limit: Annotated[int | None, option("--limit N", "At most this many.")] = None,
 ) -> None:
     """List the calls that wait for approval and the questions that wait for an answer, oldest first."""
     found = cli.fleet.reviews(*scope.ids, closed=closed, limit=limit, **scope.where)
     none = "No review has closed." if closed else "Nothing waits for a review."
-    cli.emit(found, lambda: _show_all(found) if found else output.note(none))
+    cli.emit(found, lambda: [_show(each) for each in found] if found else output.note(none))
 
 
 @commands.add()
 def approve(
     cli: Cli,
     review: ReviewId,
-    edit: Annotated[
-        str | None, typer.Option("--edit", metavar="JSON", help='New values for editable arguments: {"cents": 500}')
-    ] = None,
+    edit: Annotated[str | None, option("--edit JSON", 'New values for editable arguments: {"cents": 500}')] = None,
     if_version: IfVersion = None,
     reason: Reason = None,
 ) -> None:
@@ -61,7 +54,7 @@ def approve(
 def reject(
     cli: Cli,
     review: ReviewId,
-    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. The agent is told.")],
+    reason: Annotated[str, option("--reason TEXT", "Why. The agent is told.")],
     if_version: IfVersion = None,
 ) -> None:
     """Refuse a call or decline a question. The agent gets Rejected, with the reason."""
@@ -73,16 +66,11 @@ def reject(
 def answer(
     cli: Cli,
     review: ReviewId,
-    value: Annotated[str, typer.Argument(metavar="JSON", help="""The answer. Text needs its quotes: '"blue"'.""")],
+    value: Annotated[str, argument("JSON", """The answer. Text needs its quotes: '"blue"'.""")],
 ) -> None:
     """Answer a question that an agent asked."""
     done = cli.fleet.answer(review, json_value(value, "the answer"))
     cli.emit(done, f"Answered {done.id} in {done.run}.")
-
-
-def _show_all(found: list["ReviewInfo"]) -> None:
-    for review in found:
-        _show(review)
 
 
 def _show(review: "ReviewInfo") -> None:

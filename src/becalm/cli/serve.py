@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli
+from becalm.cli.options import Cli, option
 
 commands = Commands()
 
@@ -13,14 +13,13 @@ commands = Commands()
 @commands.add()
 def serve(
     cli: Cli,
-    host: Annotated[str, typer.Option("--host", metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    host: Annotated[str, option("--host ADDRESS", "Where to listen.")] = "127.0.0.1",
     port: Annotated[int, typer.Option("--port", min=0, max=65535, help="0 picks a free one.")] = 8765,
     allow_host: Annotated[
-        list[str] | None,
-        typer.Option("--allow-host", metavar="NAME", help="A name by which browsers reach it, besides loopback."),
+        list[str] | None, option("--allow-host NAME", "A name by which browsers reach it, besides loopback.")
     ] = None,
     public_ledger: Annotated[
-        bool, typer.Option("--public-ledger", help="Serve the ledger's published files at /ledger/, with no sign-in.")
+        bool, option("--public-ledger", "Serve the ledger's published files at /ledger/, with no sign-in.")
     ] = False,
 ) -> None:
     """Serve the console, the HTTP API and Prometheus metrics. On loopback, print a link that signs you in."""

@@ -26,7 +26,7 @@ def handling(handler: Callable[[int], None], numbers: Sequence[int] = STOPS) -> 
             signal.signal(number, previous)
 
 
-def leave_at_once(_: int) -> None:
+def exit_at_once(_: int) -> None:
     os._exit(0)
 
 

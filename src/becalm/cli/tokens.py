@@ -6,7 +6,7 @@ import typer
 
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, Reason
+from becalm.cli.options import Cli, Reason, argument, option
 
 commands = Commands()
 
@@ -17,11 +17,9 @@ token = commands.group("token", "Issue, list and revoke tokens for the console a
 @token.add()
 def create(
     cli: Cli,
-    actor: Annotated[str, typer.Argument(metavar="ACTOR", help="Whose token it is. The record names them.")],
+    actor: Annotated[str, argument("ACTOR", "Whose token it is. The record names them.")],
     role: Annotated[Any, typer.Option("--role", metavar="ROLE", parser=str, help="viewer, reviewer or operator.")],
-    group: Annotated[
-        list[str] | None, typer.Option("--group", metavar="GROUP", help="A group whose reviews they may decide.")
-    ] = None,
+    group: Annotated[list[str] | None, option("--group GROUP", "A group whose reviews they may decide.")] = None,
 ) -> None:
     """Issue a token, and print it once. Only its hash is stored."""
     new = cli.fleet.create_token(actor, role=role, groups=group or ())
@@ -50,9 +48,7 @@ def ls(cli: Cli) -> None:
 
 
 @token.add()
-def revoke(
-    cli: Cli, id: Annotated[str, typer.Argument(metavar="ID", help="As `token ls` lists it.")], reason: Reason = None
-) -> None:
+def revoke(cli: Cli, id: Annotated[str, argument("ID", "As `token ls` lists it.")], reason: Reason = None) -> None:
     """Refuse a token from now on, in browsers that are signed in with it too."""
     revoked = cli.fleet.revoke_token(id, reason=reason)
     cli.emit(revoked, f"Revoked {revoked.id}, a token of {revoked.actor}.")

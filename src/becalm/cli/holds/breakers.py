@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, DryRun, Reason, duration
+from becalm.cli.options import Cli, DryRun, Reason, argument, option
 from becalm.model.duration import human
 from becalm.model.names import counted, shell
 
@@ -15,7 +13,7 @@ if TYPE_CHECKING:
 
 commands = Commands()
 
-Upstream = Annotated[str, typer.Argument(metavar="UPSTREAM", help="As calls name it in `uses`.")]
+Upstream = Annotated[str, argument("UPSTREAM", "As calls name it in `uses`.")]
 
 
 def list_breakers(cli: Cli) -> None:
@@ -33,9 +31,9 @@ breaker = commands.group("breaker", "Hold an upstream when its calls fail across
 def set_breaker(
     cli: Cli,
     upstream: Upstream,
-    runs: Annotated[int, typer.Option("--runs", metavar="N", help="How many different runs must see a failure.")] = 5,
-    within: Annotated[str, duration("--within", "How far back it looks.")] = "1m",
-    percent: Annotated[int, typer.Option("--percent", metavar="N", help="The share of calls that must fail.")] = 50,
+    runs: Annotated[int, option("--runs N", "How many different runs must see a failure.")] = 5,
+    within: Annotated[str, option("--within DURATION", "How far back it looks.")] = "1m",
+    percent: Annotated[int, option("--percent N", "The share of calls that must fail.")] = 50,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:

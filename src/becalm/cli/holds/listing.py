@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli
+from becalm.cli.options import Cli, option
 
 if TYPE_CHECKING:
     from becalm.fleet.holds.listing import HoldInfo
@@ -16,9 +14,7 @@ commands = Commands()
 
 
 @commands.add()
-def holds(
-    cli: Cli, lifted: Annotated[int, typer.Option("--lifted", metavar="N", help="How many lifted ones to list.")] = 20
-) -> None:
+def holds(cli: Cli, lifted: Annotated[int, option("--lifted N", "How many lifted ones to list.")] = 20) -> None:
     """List holds, with each one's time to quiet, time held and time to resume."""
     found = cli.fleet.holds(lifted=lifted)
     cli.emit(found, lambda: holds_table(found) if found else output.note("There are no holds."))

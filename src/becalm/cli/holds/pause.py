@@ -7,7 +7,7 @@ import typer
 
 from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, TIMED_OUT, Commands
-from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, duration
+from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, argument, option
 from becalm.model.duration import human
 from becalm.model.errors import StoreUnavailable
 from becalm.model.names import counted, shell
@@ -21,18 +21,18 @@ commands = Commands()
 NAMED = 20
 SIGNALLED = 128
 
-Ramp = Annotated[str, duration("--ramp", "Let the runs go evenly over this long.")]
+Ramp = Annotated[str, option("--ramp DURATION", "Let the runs go evenly over this long.")]
 
 
 @dataclass
 class Request(Options):
-    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. Whoever meets the hold sees this.")]
-    id: Annotated[
-        str | None, typer.Option("--id", metavar="HOLD", help="The hold's id. The same id is the same hold.")
-    ] = None
-    timeout: Annotated[str, duration("--timeout", "How long to wait for quiet. The hold stays either way.")] = "2m"
+    reason: Annotated[str, option("--reason TEXT", "Why. Whoever meets the hold sees this.")]
+    id: Annotated[str | None, option("--id HOLD", "The hold's id. The same id is the same hold.")] = None
+    timeout: Annotated[str, option("--timeout DURATION", "How long to wait for quiet. The hold stays either way.")] = (
+        "2m"
+    )
     interrupt_steps: Annotated[
-        str | None, duration("--interrupt-steps", "After this long, cancel steps in flight. Never effects.")
+        str | None, option("--interrupt-steps DURATION", "After this long, cancel steps in flight. Never effects.")
     ] = None
     dry_run: DryRun = False
 
@@ -47,7 +47,7 @@ def pause(
     cli: Cli,
     scope: Standing,
     request: Request,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Place the hold, and do not wait for quiet.")] = False,
+    no_wait: Annotated[bool, option("--no-wait", "Place the hold, and do not wait for quiet.")] = False,
 ) -> None:
     """Place a hold, and wait until its scope is quiet.
 
@@ -132,17 +132,12 @@ def _name_stragglers(state: "Pause") -> None:
 def resume(
     cli: Cli,
     hold: Annotated[
-        str,
-        typer.Argument(
-            metavar="HOLD", help="Its id, or a cause such as budget:NAME or tripwire:CALL, for all its holds."
-        ),
+        str, argument("HOLD", "Its id, or a cause such as budget:NAME or tripwire:CALL, for all its holds.")
     ],
     ramp: Ramp = "0s",
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Lift the hold, and do not wait for workers.")] = False,
-    timeout: Annotated[str, duration("--timeout", "How long to wait for the workers, after the ramp.")] = "2m",
-    grant: Annotated[
-        str | None, typer.Option("--grant", metavar="USD", help="Add this much to the budget that placed the hold.")
-    ] = None,
+    no_wait: Annotated[bool, option("--no-wait", "Lift the hold, and do not wait for workers.")] = False,
+    timeout: Annotated[str, option("--timeout DURATION", "How long to wait for the workers, after the ramp.")] = "2m",
+    grant: Annotated[str | None, option("--grant USD", "Add this much to the budget that placed the hold.")] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:

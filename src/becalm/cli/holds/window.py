@@ -12,7 +12,7 @@ import typer
 from becalm.cli import output, signals
 from becalm.cli.command import ERROR, REFUSED, Command, Commands
 from becalm.cli.holds.pause import SIGNALLED, Ramp, Request, place_hold, report_resume, resume_progress, summary
-from becalm.cli.options import Cli, Standing
+from becalm.cli.options import Cli, Standing, option
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BadInput, StoreUnavailable
 from becalm.model.names import counted, shell
@@ -61,7 +61,7 @@ def window(
     request: Request,
     ramp: Ramp = "0s",
     allow_unknown: Annotated[
-        bool, typer.Option("--allow-unknown", help="Go on although the scope names something that no run has.")
+        bool, option("--allow-unknown", "Go on although the scope names something that no run has.")
     ] = False,
 ) -> None:
     """Pause, run a command once the scope is quiet, and resume.

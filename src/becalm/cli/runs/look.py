@@ -4,11 +4,9 @@ import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, RunId, Runs
+from becalm.cli.options import Cli, RunId, Runs, argument, option
 from becalm.cli.runs import detail
 from becalm.model.errors import StoreUnavailable
 from becalm.model.names import shell
@@ -28,9 +26,7 @@ ROWS_ON_A_SCREEN = 100
 def ls(
     cli: Cli,
     scope: Runs,
-    limit: Annotated[
-        int | None, typer.Option("--limit", metavar="N", help="At most N runs. By default 100 on a terminal, else all.")
-    ] = None,
+    limit: Annotated[int | None, option("--limit N", "At most N runs. By default 100 on a terminal, else all.")] = None,
 ) -> None:
     """List runs, newest first."""
     on_screen = limit is None and not cli.json and sys.stdout.isatty()
@@ -49,8 +45,8 @@ def ls(
 def show(
     cli: Cli,
     run: RunId,
-    follow: Annotated[bool, typer.Option("--follow", help="Print its calls as they end, until it does.")] = False,
-    last: Annotated[int, typer.Option("--last", metavar="N", help="How many of its calls to list.")] = 20,
+    follow: Annotated[bool, option("--follow", "Print its calls as they end, until it does.")] = False,
+    last: Annotated[int, option("--last N", "How many of its calls to list.")] = 20,
 ) -> None:
     """Why a run is not moving, what it will do next, and what to type."""
     found = cli.fleet.show(run, last=last)
@@ -67,11 +63,11 @@ def _follow(cli: Cli, run: "RunDetail", last: int) -> None:
     while True:
         # An effect's outcome is unknown for as long as it is in flight.
         unfinished = ("open", "unknown") if run.status == "running" else ("open",)
-        settled = [call for call in run.timeline if call.status not in unfinished]
-        for call in settled:
+        ended = [call for call in run.timeline if call.status not in unfinished]
+        for call in ended:
             if (call.id, call.status, call.at) not in told:
                 tell("  " + "  ".join(map(output.cell, detail.call_row(call))))
-        told = {(call.id, call.status, call.at) for call in settled}
+        told = {(call.id, call.status, call.at) for call in ended}
         if standing != (standing := (run.status, run.because)):
             tell(f"{run.id} is {in_words(run.status)}. {run.because or ''}".strip())
         if run.status in FINAL:
@@ -90,9 +86,7 @@ def _look_again(cli: Cli, run: "RunDetail") -> "RunDetail":
 
 
 @commands.add()
-def artifact(
-    cli: Cli, run: RunId, name: Annotated[str, typer.Argument(metavar="NAME", help="As `show` lists it.")]
-) -> None:
+def artifact(cli: Cli, run: RunId, name: Annotated[str, argument("NAME", "As `show` lists it.")]) -> None:
     """Print a draft or a file that a run saved. A pipe or a file gets its exact bytes."""
     import base64
 

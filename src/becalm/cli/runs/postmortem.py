@@ -11,7 +11,7 @@ import typer
 
 from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, Commands, reading_files
-from becalm.cli.options import Cli, OutputFile, RunId, Runs
+from becalm.cli.options import Cli, OutputFile, RunId, Runs, argument, option
 from becalm.cli.runs import detail
 from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
 from becalm.model.names import counted
@@ -25,7 +25,7 @@ commands = Commands()
 
 EXPLAINED = 10
 
-Source = Annotated[str, typer.Argument(metavar="FILE|MODULE", help="Where the agents are defined.")]
+Source = Annotated[str, argument("FILE|MODULE", "Where the agents are defined.")]
 
 
 @commands.add()
@@ -72,9 +72,9 @@ def _describe_check(checked: "Checked", source: str) -> None:
 @commands.add()
 def replay(
     cli: Cli,
-    run: Annotated[str, typer.Argument(metavar="RUN|BUNDLE", help="A run's id, or a file from `export`.")],
+    run: Annotated[str, argument("RUN|BUNDLE", "A run's id, or a file from `export`.")],
     source: Source,
-    pdb: Annotated[bool, typer.Option("--pdb", help="Open a debugger in the agent's frame there.")] = False,
+    pdb: Annotated[bool, option("--pdb", "Open a debugger in the agent's frame there.")] = False,
 ) -> None:
     """Run the agent's code against its journal, and stop at the call that it was about to make.
 

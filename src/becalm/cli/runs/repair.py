@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, DryRun, Reason, RunId, Runs, json_value
+from becalm.cli.options import Cli, DryRun, Reason, RunId, Runs, json_value, option
 from becalm.model.errors import BadInput
 from becalm.model.names import counted
 
@@ -20,15 +18,12 @@ commands = Commands()
 def resolve(
     cli: Cli,
     run: RunId,
-    happened: Annotated[bool, typer.Option("--happened", help="It did happen, so it is not repeated.")] = False,
-    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not, so it runs again.")] = False,
-    result: Annotated[str | None, typer.Option("--result", metavar="JSON", help="What it returned.")] = None,
-    call: Annotated[str | None, typer.Option("--call", metavar="ID", help="Which, if several are in doubt.")] = None,
+    happened: Annotated[bool, option("--happened", "It did happen, so it is not repeated.")] = False,
+    not_happened: Annotated[bool, option("--not-happened", "It did not, so it runs again.")] = False,
+    result: Annotated[str | None, option("--result JSON", "What it returned.")] = None,
+    call: Annotated[str | None, option("--call ID", "Which, if several are in doubt.")] = None,
     if_version: Annotated[
-        str | None,
-        typer.Option(
-            "--if-version", metavar="VERSION", help="Refuse unless it is the doubt that `show` gave this for."
-        ),
+        str | None, option("--if-version VERSION", "Refuse unless it is the doubt that `show` gave this for.")
     ] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
@@ -55,7 +50,7 @@ def cancel(
     cli: Cli,
     scope: Runs,
     clean_up: Annotated[
-        bool, typer.Option("--clean-up", help="Raise CancelledError in the agent, and let its handlers make calls.")
+        bool, option("--clean-up", "Raise CancelledError in the agent, and let its handlers make calls.")
     ] = False,
     reason: Reason = None,
     dry_run: DryRun = False,
@@ -69,7 +64,7 @@ def cancel(
 def accept(
     cli: Cli,
     scope: Runs,
-    name: Annotated[str, typer.Option("--name", metavar="CALL", help="The call whose arguments changed.")],
+    name: Annotated[str, option("--name CALL", "The call whose arguments changed.")],
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -82,9 +77,7 @@ def accept(
 def rewind(
     cli: Cli,
     scope: Runs,
-    to: Annotated[
-        int | None, typer.Option("--to", metavar="N", help="The last call to keep, as `show` numbers them.")
-    ] = None,
+    to: Annotated[int | None, option("--to N", "The last call to keep, as `show` numbers them.")] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:

@@ -2,23 +2,18 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
-from becalm.cli.options import Cli, RunId, json_value
+from becalm.cli.options import Cli, RunId, argument, json_value, option
 from becalm.fleet.runs.starting_files import when
 from becalm.model.errors import BadInput
 from becalm.model.names import brief, counted, parse_labels
 
 commands = Commands()
 
-Input = Annotated[
-    str | None,
-    typer.Option("--input", metavar="JSON", help="The arguments: an object by name, or an array. - reads stdin."),
-]
-NewId = Annotated[str | None, typer.Option("--id", metavar="ID", help="The run's id. The same id is the same run.")]
-Labels = Annotated[list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="A label. Repeatable.")]
+Input = Annotated[str | None, option("--input JSON", "The arguments: an object by name, or an array. - reads stdin.")]
+NewId = Annotated[str | None, option("--id ID", "The run's id. The same id is the same run.")]
+Labels = Annotated[list[str] | None, option("--label -l KEY=VALUE", "A label. Repeatable.")]
 
 
 def given_input(text: str | None) -> dict[str, Any]:
@@ -28,21 +23,16 @@ def given_input(text: str | None) -> dict[str, Any]:
 @commands.add()
 def start(
     cli: Cli,
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")],
+    agent: Annotated[str, argument("AGENT", "The agent's name.")],
     input: Input = None,
-    file: Annotated[
-        str | None, typer.Option("--from", metavar="FILE", help="One run for each row of a CSV, JSON or JSONL file.")
-    ] = None,
+    file: Annotated[str | None, option("--from FILE", "One run for each row of a CSV, JSON or JSONL file.")] = None,
     id: NewId = None,
     label: Labels = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="With --from: read the file, and start nothing.")] = False,
-    id_column: Annotated[
-        str | None, typer.Option("--id-column", metavar="NAME", help="With --from: the column of the runs' ids.")
-    ] = None,
-    no_id_column: Annotated[bool, typer.Option("--no-id-column", help="With --from: no column holds ids.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", "With --from: read the file, and start nothing.")] = False,
+    id_column: Annotated[str | None, option("--id-column NAME", "With --from: the column of the runs' ids.")] = None,
+    no_id_column: Annotated[bool, option("--no-id-column", "With --from: no column holds ids.")] = False,
     shared_rows: Annotated[
-        str | None,
-        typer.Option("--shared-rows", metavar="CHOICE", help="With --from: start or skip an earlier file's rows."),
+        str | None, option("--shared-rows CHOICE", "With --from: start or skip an earlier file's rows.")
     ] = None,
 ) -> None:
     """Queue a run for the workers, and print its id.
@@ -81,9 +71,9 @@ def start(
 def send(
     cli: Cli,
     run: RunId,
-    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="What the agent passes to receive().")],
-    message: Annotated[str, typer.Argument(metavar="JSON", help="The message. - reads stdin.")],
-    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The same id is the same message.")] = None,
+    topic: Annotated[str, argument("TOPIC", "What the agent passes to receive().")],
+    message: Annotated[str, argument("JSON", "The message. - reads stdin.")],
+    id: Annotated[str | None, option("--id ID", "The same id is the same message.")] = None,
 ) -> None:
     """Leave a message for a run, whether or not it is waiting for one yet."""
     sent = cli.fleet.send(run, topic, json_value(message, "the message"), id=id)

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from becalm.cli import output
-from becalm.cli.options import Options
+from becalm.cli.options import Options, option
 from becalm.model.errors import BadInput
 
 if TYPE_CHECKING:
@@ -25,32 +23,25 @@ class LogFormat(StrEnum):
     json = "json"
 
 
-def _temporal_option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Temporal")
-
-
 @dataclass
 class Hosting(Options):
-    health: Annotated[
-        str | None, typer.Option("--health", metavar="HOST:PORT", help="Serve /livez and /readyz here.")
-    ] = None
+    health: Annotated[str | None, option("--health HOST:PORT", "Serve /livez and /readyz here.")] = None
     log_format: Annotated[
-        LogFormat,
-        typer.Option("--log-format", help="With json, each log record is a line that names its run and call."),
+        LogFormat, option("--log-format", "With json, each log record is a line that names its run and call.")
     ] = LogFormat.text
     temporal: Annotated[
         str | None,
-        _temporal_option(
-            "--temporal",
-            "ADDRESS",
+        option(
+            "--temporal ADDRESS",
             "Let Temporal place the runs. TLS and the API key come from its TEMPORAL_* variables or its config file.",
+            "Temporal",
         ),
     ] = None
     namespace: Annotated[
-        str | None, _temporal_option("--namespace", "NAME", "By default TEMPORAL_NAMESPACE, else default.")
+        str | None, option("--namespace NAME", "By default TEMPORAL_NAMESPACE, else default.", "Temporal")
     ] = None
     task_queue: Annotated[
-        str | None, _temporal_option("--task-queue", "NAME", "By default TEMPORAL_TASK_QUEUE, else becalm.")
+        str | None, option("--task-queue NAME", "By default TEMPORAL_TASK_QUEUE, else becalm.", "Temporal")
     ] = None
 
     def worker(self, agents: "Agents", **settings: Any) -> "Worker":

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, Reason
+from becalm.cli.options import Cli, Reason, argument
 
 if TYPE_CHECKING:
     from becalm.fleet.workers import WorkerInfo
@@ -25,9 +23,7 @@ workers = commands.group("workers", "List the workers, or forget one that is dea
 
 
 @workers.add()
-def forget(
-    cli: Cli, worker: Annotated[str, typer.Argument(metavar="ID", help="As `workers` lists it.")], reason: Reason = None
-) -> None:
+def forget(cli: Cli, worker: Annotated[str, argument("ID", "As `workers` lists it.")], reason: Reason = None) -> None:
     """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
     cli.fleet.forget_worker(worker, reason=reason)
     cli.emit({"forgotten": worker}, f"Forgot worker {worker}. Others can take its runs.")

@@ -13,7 +13,7 @@ import typer
 
 from becalm.cli import output, signals
 from becalm.cli.command import ERROR, REFUSED, TIMED_OUT, Commands, exit_status, reading_files
-from becalm.cli.options import Cli, Options, duration
+from becalm.cli.options import Cli, Options, argument, option
 from becalm.cli.runs import detail
 from becalm.cli.runs.start import Input, Labels, NewId, given_input
 from becalm.cli.workers.hosting import Hosting
@@ -35,22 +35,18 @@ GRACE_S = 3.0
 class Settings(Options):
     """How a worker treats its runs. Those left out keep the Worker's own defaults."""
 
-    drain: Annotated[str, duration("--drain", "How long calls in flight get after SIGTERM or Ctrl-C.")] = "25s"
+    drain: Annotated[str, option("--drain DURATION", "How long calls in flight get after SIGTERM or Ctrl-C.")] = "25s"
     max_failures: Annotated[
-        int | None,
-        typer.Option("--max-failures", metavar="N", help="Hold a run when a call fails N times in a row. 0 is never."),
+        int | None, option("--max-failures N", "Hold a run when a call fails N times in a row. 0 is never.")
     ] = None
     max_repeats: Annotated[
-        int | None,
-        typer.Option("--max-repeats", metavar="N", help="Hold a run when it makes the same call N times in a row."),
+        int | None, option("--max-repeats N", "Hold a run when it makes the same call N times in a row.")
     ] = None
     max_family: Annotated[
-        int | None,
-        typer.Option("--max-family", metavar="N", help="Hold an agent that spawns itself N times. 0 is never."),
+        int | None, option("--max-family N", "Hold an agent that spawns itself N times. 0 is never.")
     ] = None
     max_depth: Annotated[
-        int | None,
-        typer.Option("--max-depth", metavar="N", help="Hold an agent that spawns itself N levels deep. 0 is never."),
+        int | None, option("--max-depth N", "Hold an agent that spawns itself N levels deep. 0 is never.")
     ] = None
 
     def worker(self, agents: "Agents", url: str | None, hosting: Hosting) -> "Worker":
@@ -62,20 +58,22 @@ class Settings(Options):
 class FleetSettings(Settings):
     """Also how it shares a fleet with other workers."""
 
-    concurrency: Annotated[
-        int | None, typer.Option("--concurrency", metavar="N", help="How many runs at once. By default 200.")
+    concurrency: Annotated[int | None, option("--concurrency N", "How many runs at once. By default 200.")] = None
+    lease: Annotated[str | None, option("--lease DURATION", "After this much silence, others may take its runs.")] = (
+        None
+    )
+    dead_after: Annotated[
+        str | None, option("--dead-after DURATION", "After this much silence, a person is paged.")
     ] = None
-    lease: Annotated[str | None, duration("--lease", "After this much silence, others may take its runs.")] = None
-    dead_after: Annotated[str | None, duration("--dead-after", "After this much silence, a person is paged.")] = None
 
 
 @commands.add()
 def worker(
     cli: Cli,
-    sources: Annotated[list[str], typer.Argument(metavar="FILE|MODULE", help="Where the agents are defined.")],
+    sources: Annotated[list[str], argument("FILE|MODULE", "Where the agents are defined.")],
     settings: FleetSettings,
     hosting: Hosting,
-    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once no run is running or ready.")] = False,
+    until_idle: Annotated[bool, option("--until-idle", "Exit once no run is running or ready.")] = False,
 ) -> None:
     """Work on runs until stopped.
 
@@ -99,7 +97,7 @@ def worker(
 @commands.add()
 def run(
     cli: Cli,
-    target: Annotated[str, typer.Argument(metavar="FILE:AGENT", help="A file or module, and an agent in it.")],
+    target: Annotated[str, argument("FILE:AGENT", "A file or module, and an agent in it.")],
     settings: Settings,
     input: Input = None,
     id: NewId = None,
