@@ -8,7 +8,7 @@ PYTHON ?= $(or $(USABLE),$(error becalm needs Python 3.11 or later. Install it, 
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PYTEST = pytest --numprocesses $(JOBS) --dist worksteal -rfEs
 
-.PHONY: demo test lint simulate soak bench fuzz matrix
+.PHONY: demo test lint simulate soak bench fuzz matrix docs
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
@@ -31,6 +31,18 @@ matrix-lowest: LEG = $(CORE) $(addprefix tests/,cli ledger notify web) -k 'not p
 matrix-lowest-integrations: LEG = tests/integrations
 matrix-%: .venv-%/ready
 	.venv-$*/bin/$(PYTEST) $(or $(TESTS),$(LEG))
+
+# The manual as a site. A broken link fails the build.
+docs: .venv-docs/ready build/mermaid/ready
+	.venv-docs/bin/python docs/site_source.py
+	.venv-docs/bin/zensical build --config-file build/docs/zensical.toml
+	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory build/docs/site"
+
+# The script that draws the diagrams is part of the site, so that reading it needs no other host.
+build/mermaid/ready:
+	mkdir -p $(@D)
+	cd $(@D) && tar -xzf "$$(npm pack --silent mermaid@12.4.0)" package/dist/mermaid.min.js
+	touch $@
 
 # Faults among real processes, as in `make soak ARGS="--store sqlite --faults 200 --seed 7"`.
 soak: .venv/ready
@@ -82,6 +94,11 @@ SERVICES = postgres,temporal,notify,web,otel,ledger
 .venv-fuzz/ready: $(LISTS) | .venv-uv/ready
 	$(VENV) $(PYTHON)
 	$(INSTALL) $(PINNED) --editable '.[ledger]' atheris==3.0.0
+	touch $@
+
+.venv-docs/ready: constraints.txt | .venv-uv/ready
+	$(VENV) $(PYTHON)
+	$(INSTALL) $(PINNED) zensical
 	touch $@
 
 # uv looks for that Python on PATH, and otherwise downloads it.

@@ -35,6 +35,12 @@ def test_the_readme_lists_every_page():
     assert [page for page in pages.PAGES[1:] if f"({page})" not in pages.read("README.md")] == []
 
 
+def test_the_sites_navigation_lists_every_page():
+    listed = re.findall(r'"([\w/-]+\.md)"', pages.read("docs/zensical.toml"))
+
+    assert sorted(listed) == sorted([*pages.PAGES, "CHANGELOG.md"])
+
+
 @each_page
 def test_files_that_are_only_mentioned_exist(page):
     paths = [span for span in spans(pages.prose(page)) if re.fullmatch(r"(\w+/)+(\w+\.py)|tests/[\w/]*", span)]
