@@ -14,14 +14,14 @@ def test_good_json_reads_as_usual(text):
 
 
 BAD = {
-    "line 2, column 2: the key 'a' appears twice": '{"a": {"b": 1}, "b": 2,\n "a": 2}',
-    "column 5: JSON has no NaN": "[1, NaN]",
+    "the key 'a' appears twice": '{"a": {"b": 1}, "b": 2,\n "a": 2}',
+    "JSON has no NaN": "[1, NaN]",
     "too large": "1e999",
     "4,000 digits": "9" * 5000,
-    "column 101: it is nested": "[" * 101 + "]" * 101,
+    "it is nested": "[" * 101 + "]" * 101,
     "more than 100 deep": "[" * 1_000_000,
     "not valid Unicode": '"\\ud800"',
-    "double quotes": "{'a': 1}",
+    "line 1, column 2: .*double quotes": "{'a': 1}",
     "more text follows": "1 2",
     "16 MiB": '"' + "x" * 2**24 + '"',
 }

@@ -66,6 +66,7 @@ def json(data: object, *, one_line: bool = False) -> None:
 
 
 def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:
+    """Print aligned columns. rich's own Table is about 40 times slower, which a list of many runs would show."""
     from rich.cells import cell_len
 
     lines = [[cell(value) for value in row] for row in ([header, *rows] if header else rows)]

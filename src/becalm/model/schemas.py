@@ -1,6 +1,7 @@
 """Checks JSON values against a published JSON Schema, as leniently as pydantic's lax mode would.
 
-A refusal here stops a run from starting, so whatever this module does not understand, it accepts.
+A refusal here stops a run from starting, so whatever this module does not understand, it accepts. A standard
+validator would refuse much that the agent takes, such as "5" for an int, and needs exponential time for nested unions.
 """
 
 import operator

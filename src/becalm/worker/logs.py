@@ -8,12 +8,15 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+import pythonjsonlogger.json
+
 from becalm.journal.masking import Mask
 from becalm.runtime.calls.attempts import mask_of
 from becalm.runtime.state.execution import current
 
 _OWN = ("run", "agent", "call", "call_id", "replaying")
-_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", *(f"becalm_{name}" for name in _OWN)}
+_FIELDS = ["created", "levelname", "name", "message"]
+_RENAMED = {"exc_info": "exception", "stack_info": "stack"}
 
 
 @cache
@@ -48,25 +51,18 @@ def _mask(record: logging.LogRecord, mask: Mask) -> None:
             record.exc_info, record.exc_text = None, text
 
 
-class JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line: dict[str, object] = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "logger": record.name,
-            "message": record.getMessage(),
+class JsonFormatter(pythonjsonlogger.json.JsonFormatter):
+    """Puts becalm's fields first, and lets no field of `extra=` replace one."""
+
+    def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
+        line = {
+            "time": datetime.fromtimestamp(log_data.pop("created"), UTC).isoformat(timespec="milliseconds"),
+            "level": log_data.pop("levelname").lower(),
+            "logger": log_data.pop("name"),
+            "message": log_data.pop("message"),
+            **{name: value for name in _OWN if (value := log_data.pop(f"becalm_{name}", None))},
         }
-        line |= {name: value for name in _OWN if (value := getattr(record, f"becalm_{name}", None))}
-        if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
-        elif record.exc_text:
-            line["exception"] = record.exc_text
-        if record.stack_info:
-            line["stack"] = record.stack_info
-        for name, value in vars(record).items():
-            if name not in _STANDARD:
-                line.setdefault(name, _plain(value))
-        return json.dumps(line)
+        return line | {name: _plain(value) for name, value in log_data.items() if name not in line}
 
 
 def log_as_json() -> None:
@@ -82,11 +78,12 @@ def log_as_json() -> None:
         if isinstance(handler, logging.StreamHandler) and handler.stream in (sys.stderr, sys.stdout)
     ]
     for handler in consoles or [logging.StreamHandler()]:
-        handler.setFormatter(JsonFormatter())
+        handler.setFormatter(JsonFormatter(_FIELDS, rename_fields=_RENAMED))
         root.addHandler(handler)
 
 
 def _plain(value: object) -> object:
+    """The value as strict JSON. The formatter would write NaN, and lose the record over a value that holds itself."""
     try:
         return json.loads(json.dumps(value, default=str, allow_nan=False))
     except (TypeError, ValueError, RecursionError):

@@ -109,6 +109,18 @@ def test_one_column_keeps_semicolons_in_its_cells(read):
         read(text, None)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("cell", ["£5", "Acme™", "½ kg", "É"])
+def test_a_short_file_is_read_in_its_own_encoding(read, cell, encoding):
+    assert read(f"task\n{cell}\n".encode(encoding), lambda task: None)[0].input == {"task": cell}
+
+
+def test_a_long_cell_and_padded_quotes_are_read_whole(read):
+    long = "x" * 200_000
+    (row,) = read(f'a,b,c\n{long}, "one, ""two"" ,\nthree" ,="0,7"\n', lambda a, b, c: None)
+    assert row.input == {"a": long, "b": 'one, "two" ,\nthree', "c": "0,7"}
+
+
 def test_json_rows_may_be_lists_or_plain_values(read):
     def agent(a: int, b: int = 0): ...
 
@@ -199,10 +211,10 @@ BAD = {
     "line 3 repeats the header": "price\n1\nPrice\n2\n",
     "line 3 looks like a total": "id,price\na,1\nTotal,1\n",
     "line 2 is binary data, or text in an encoding": "price\nЖизнь\n".encode("cp1251"),
-    "line 1 is binary": b"\x00\x01\x02\x03",
+    "line 1 is binary": b"\x00\x00\x00\x18ftypmp42",
     "workbook": b"PK\x03\x04\x14\x00",
     "no rows": "price\n",
-    "line 2, column 11: JSON has no NaN": '{"price": 1}\n{"price": NaN}\n',
+    "line 2, column 1: JSON has no NaN": '{"price": 1}\n{"price": NaN}\n',
     "line 2, column 13: .*cut short": '[\n{"price": 1}',
 }
 

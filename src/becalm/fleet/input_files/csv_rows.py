@@ -1,9 +1,6 @@
-"""Splits CSV or TSV text into rows, finding its delimiter and its header.
+"""Splits CSV or TSV text into rows, finding its delimiter and its header."""
 
-The standard csv module is not used: its limit on a cell's size is a process-wide switch, and it silently
-joins lines after a stray quote.
-"""
-
+import csv
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -21,12 +18,16 @@ MAX_COLUMNS = 20_000
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 10
 _SAMPLE_ROWS = 50
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t ]*\n', re.IGNORECASE)
+_QUOTED = r'"(?:[^"]++|"")*+"'
+_LINE = re.compile(r".*\n?")
 _NAME = re.compile(r"(?!\d)\w[\w\s()%$€£#?/.-]{0,99}")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 
 
 class _Record(NamedTuple):
+    """The cells of a row, and the line on which it starts."""
+
     line: int
     cells: list[str]
 
@@ -41,6 +42,8 @@ class _Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """A file's header, and its rows by column name, each with its line."""
+
     delimiter: str
     header_line: int
     columns: list[str]
@@ -155,41 +158,30 @@ def is_total(row: dict[str, str]) -> bool:
     return len(row) > 1 and bool(_TOTAL.fullmatch(next(iter(row.values()))))
 
 
-def _records(text: str, delimiter: str) -> Iterator[_Record]:
-    """Yield the records that are not blank, each with the line that it starts on."""
+def _lines(text: str, delimiter: str) -> Iterator[str]:
+    """Yield the lines without what `csv` refuses around a quoted cell: spaces, and a spreadsheet's = in ="007"."""
     stop = re.escape(delimiter)
     pad = rf"[^\S\n{stop}]*+"
-    blank_lines = re.compile(rf"[\s{stop}]*\n")
-    # Spreadsheets write ="007" to keep leading zeros.
-    cell = re.compile(rf'{pad}(?:=?"((?:[^"]++|"")*+)"{pad}|(?!")([^{stop}\n]*+))({stop}|\n|\Z)')
-    at, line = 0, 1
-    while at < len(text):
-        start = at
-        if blank := blank_lines.match(text, at):
-            at, cells = blank.end(), []
-        else:
-            end = text.find("\n", at) + 1 or len(text)
-            if text.find('"', at, end) < 0:
-                at, cells = end, text[at:end].split(delimiter, MAX_COLUMNS)
-            else:
-                at, cells = _quoted_cells(text, at, cell, line)
-        if at - start > MAX_ROW or len(cells) > MAX_COLUMNS:
-            raise BadInput(f"line {line} is over 16 MiB or {MAX_COLUMNS:,} columns. Make it smaller.")
-        cells = list(map(str.strip, cells))
-        if any(cells):
-            yield _Record(line, cells)
-        line += text.count("\n", start, at)
+    text = re.sub(rf'([{stop}\n]){pad}(?:=?({_QUOTED}){pad}(?![^{stop}\n])|(?="))', r"\1\2", "\n" + text)
+    return (found[0] for found in _LINE.finditer(text, 1))
 
 
-def _quoted_cells(text: str, at: int, cell: re.Pattern[str], line: int) -> tuple[int, list[str]]:
-    cells: list[str] = []
-    while found := cell.match(text, at):
-        quoted, plain, after = found.groups()
-        cells.append(plain if quoted is None else quoted.replace('""', '"'))
-        at = found.end()
-        if after in ("\n", "") or len(cells) > MAX_COLUMNS:
-            return at, cells
-    raise BadInput(
-        f"line {line} has a quote in cell {len(cells) + 1} that is not closed at the cell's end. "
-        'Put the whole cell in double quotes, and write "" for a quote inside it.'
-    )
+def _records(text: str, delimiter: str) -> Iterator[_Record]:
+    """Yield the records that are not blank, each with the line that it starts on."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))  # It holds for the whole process, so it only rises.
+    reader = csv.reader(_lines(text, delimiter), delimiter=delimiter, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            if len(cells) > MAX_COLUMNS or sum(map(len, cells)) > MAX_ROW:
+                raise csv.Error("over the limit")
+            if any(cells := list(map(str.strip, cells))):
+                yield _Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "limit" in str(error):
+            raise BadInput(f"line {line} is over 16 MiB or {MAX_COLUMNS:,} columns. Make it smaller.") from None
+        raise BadInput(
+            f"line {line} has a quote that is not closed at its cell's end. "
+            'Put the whole cell in double quotes, and write "" for a quote inside it.'
+        ) from None

@@ -47,8 +47,7 @@ def json_rows(text: str, suffix: str) -> Iterator[tuple[int, object]]:
             counted = offset
             yield line, value
     except JsonError as error:
-        line, column = error.position(text)
-        raise BadInput(f"line {line}, column {column}: {error}") from None
+        raise BadInput(error.located(text)) from None
 
 
 def _values(text: str, suffix: str) -> Iterator[tuple[int, object]]:

@@ -1,6 +1,6 @@
 """Reads a text file in whichever encoding and line ending it was saved."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
@@ -18,14 +18,6 @@ _SIGNATURES = {
     b"<?xml": "XML",
     b"<!DOCTYPE": "a web page",
     b"<html": "a web page",
-}
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
 }
 # Almost any bytes decode as Windows-1252, so look for what Western text never holds: unassigned bytes, UTF-8
 # sequences, whole words without ASCII, and the symbols that other code pages' accented letters turn into.
@@ -60,23 +52,14 @@ def _unix_lines(text: str) -> str:
 
 
 def _decode(data: bytes) -> str:
-    declared = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None) or _wide(data)
+    """Valid Unicode is read as that. Detectors such as charset-normalizer take a short UTF-8 `£5` for `Â£5`."""
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode(declared or "utf-8")
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
-        if declared or b"\x00" in data or _NOT_WESTERN.search(data):
-            raise _not_text(data[: error.start].decode(declared or "utf-8", errors="replace")) from None
+        if encoding != "utf-8" or b"\x00" in data or _NOT_WESTERN.search(data):
+            raise _not_text(data[: error.start].decode(encoding, errors="replace")) from None
     return data.decode("cp1252")
-
-
-def _wide(data: bytes) -> str | None:
-    """Recognise UTF-16 without a mark by the zero half of each ASCII character."""
-    even, odd = data[0:16:2], data[1:16:2]
-    if odd and not any(odd) and all(even):
-        return "utf-16-le"
-    if odd and not any(even) and all(odd):
-        return "utf-16-be"
-    return None
 
 
 def _not_text(before: str) -> BadInput:

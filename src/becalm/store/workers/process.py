@@ -27,7 +27,10 @@ def machine() -> str:
 
 
 def start_of(pid: int) -> str | None:
-    """When the process started, which tells it from a later one with the same id. None if it is gone."""
+    """When the process started, which tells it from a later one with the same id. None if it is gone.
+
+    Not psutil's `create_time`, which moves when the clock is set, so that a live worker would count as gone.
+    """
     try:
         os.kill(pid, 0)
     except ProcessLookupError:
