@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from becalm.journal.trees import Tree, from_text, to_text
 from becalm.model import numbers
-
-HIDDEN = "**********"
+from becalm.model.names import HIDDEN
 
 _CONSTRUCTORS = {
     "decimal": "Decimal",

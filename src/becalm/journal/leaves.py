@@ -16,6 +16,8 @@ from becalm.model.numbers import Number
 
 
 class Leaf(NamedTuple):
+    """How one type is stored, and restored."""
+
     tag: str
     cls: type
     simple: type

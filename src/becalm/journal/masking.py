@@ -9,8 +9,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from becalm.journal.classes import derives_from
-from becalm.journal.display import HIDDEN
 from becalm.journal.trees import Tree
+from becalm.model.names import HIDDEN
 
 Mask = Callable[[str], str]
 

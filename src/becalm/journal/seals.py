@@ -7,6 +7,8 @@ SEAL_BYTES = 16
 
 
 class SealKey:
+    """The secret that seals journals' heads, so that a worker can tell when one was edited in the store."""
+
     def __init__(self, secret: bytes) -> None:
         self.secret = secret
         self._keyed = blake2b(key=secret, digest_size=SEAL_BYTES)

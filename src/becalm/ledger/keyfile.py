@@ -25,6 +25,8 @@ SECRET_BYTES = 32
 
 @dataclass(frozen=True)
 class Key:
+    """The ledger's private key, as its file holds it."""
+
     path: Path
     private: PrivateKey
     former: tuple[PublicKey, ...] = ()

@@ -16,6 +16,8 @@ Standing = Literal["verified", "unsigned", "failed"]
 
 @dataclass(frozen=True)
 class LedgerEntry:
+    """An entry of the ledger, with the event that it stands for."""
+
     index: int | None
     """None until it is signed."""
     event: int

@@ -26,6 +26,8 @@ MAX_ENTRIES = 1_000_000
 
 @dataclass(frozen=True)
 class Proof:
+    """An entry, the hashes that lead from it to the signed head, and the event and salt behind its digest."""
+
     index: int
     entry: bytes
     path: list[bytes]
@@ -35,6 +37,8 @@ class Proof:
 
 @dataclass(frozen=True)
 class Receipt:
+    """A run's journal, with a proof for each of its entries in the ledger."""
+
     run: str
     head: Head
     keyring: Keyring

@@ -24,6 +24,8 @@ Earlier = Mapping[str, Head]
 
 @dataclass(frozen=True)
 class Addition:
+    """New entries, the tiles that they change, and the signed head that covers them."""
+
     entries: list[EntryRow]
     tiles: list[Tile]
     head: Head

@@ -19,6 +19,8 @@ class NoLedger(NotFound):
 
 
 class Stored:
+    """The store's ledger: its keys, its latest head, its tiles and its entries."""
+
     def __init__(self, tx: Tx) -> None:
         pepper = ledger.pepper(tx)
         if pepper is None:

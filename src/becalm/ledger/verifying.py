@@ -67,6 +67,8 @@ def _first_unlike(earlier: Folder, head: Head, read: ReadTile) -> int | None:
 
 @dataclass(frozen=True)
 class Checked:
+    """What a verification covered, and the key that it trusted."""
+
     head: Head
     key: PublicKey
     pinned: bool = True

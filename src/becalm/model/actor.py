@@ -15,6 +15,8 @@ ROLES: tuple[Role, ...] = get_args(Role)
 
 @dataclass(frozen=True)
 class Actor:
+    """A person or a program that acts on the fleet, and how its name is known."""
+
     name: str
     via: Literal["declared", "token", "system"] = "declared"
     groups: tuple[str, ...] | None = None

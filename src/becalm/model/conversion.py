@@ -26,7 +26,7 @@ class Ambiguous(Misfit):
 def convert(adapter: "TypeAdapter[Any]", value: object) -> object:
     exact = numbers.holds_a_number(value)
     result = _validated(adapter, value, exact)
-    return numbers.settled(result, set()) if exact else result
+    return numbers.floats_in_place(result, set()) if exact else result
 
 
 def _validated(adapter: "TypeAdapter[Any]", value: object, exact: bool) -> object:

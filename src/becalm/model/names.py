@@ -13,6 +13,7 @@ from becalm.model.errors import BadInput
 MAX_NAME = 255
 MAX_TEXT = 10_000
 MAX_LABELS = 64
+HIDDEN = "**********"
 
 _BASE32 = "abcdefghijklmnopqrstuvwxyz234567"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")

@@ -74,12 +74,12 @@ def holds_a_number(value: Any) -> bool:
     return cls is Number or (cls in (list, dict) and any(map(holds_a_number, value.values() if cls is dict else value)))
 
 
-def settled(value: Any, seen: set[int]) -> Any:
-    """Make floats of the Numbers that validation passed on untouched, as it does for `Any`. Changes it in place."""
+def floats_in_place(value: Any, seen: set[int]) -> Any:
+    """Make floats of the Numbers that validation passed on untouched, as it does for `Any`."""
     if type(value) is Number:
         return float(value)
     if isinstance(value, tuple | frozenset | set):
-        items = [settled(item, seen) for item in value]
+        items = [floats_in_place(item, seen) for item in value]
         same = all(new is old for new, old in zip(items, value, strict=True))
         return value if same else getattr(type(value), "_make", type(value))(items)
     if id(value) in seen:
@@ -87,10 +87,10 @@ def settled(value: Any, seen: set[int]) -> Any:
     seen.add(id(value))
     if isinstance(value, dict | list | deque):
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-            value[key] = settled(item, seen)
+            value[key] = floats_in_place(item, seen)
     elif hasattr(type(value), "__pydantic_fields__") or hasattr(type(value), "__dataclass_fields__"):
         names = getattr(type(value), "__dataclass_fields__", None) or vars(value)
         for name in [*names, "__pydantic_extra__"]:
-            if (new := settled(old := getattr(value, name, None), seen)) is not old:
+            if (new := floats_in_place(old := getattr(value, name, None), seen)) is not old:
                 object.__setattr__(value, name, new)
     return value

@@ -34,6 +34,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class Scope:
+    """The conditions that choose runs. All that are set must hold."""
+
     ids: tuple[str, ...] = ()
     agent: str | None = None
     selector: str | None = None

@@ -7,10 +7,10 @@ from typing import Any
 
 from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
+from becalm.model.names import HIDDEN
 from becalm.model.parameters import ARGS, KWARGS, match_name
 from becalm.model.schemas import SECRET, Schema, branches, resolve
 
-HIDDEN = "**********"
 INSTEAD = "Give the name of the secret instead, and read its value inside the call that needs it."
 
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, BeforeValidator
 
 from becalm.fleet.input_files import rows
-from becalm.model.cells import read_row
+from becalm.model.columns import read_row
 from becalm.model.errors import BadInput
 from becalm.model.inputs import coerce_input, name_input, schema_of
 

@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 
-from becalm.model.cells import DECIMAL_COMMA
+from becalm.model.columns import DECIMAL_COMMA
 from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, check_id

@@ -12,7 +12,7 @@ from becalm.fleet.input_files.csv_rows import is_total, read_table
 from becalm.fleet.input_files.json_rows import is_json, json_rows
 from becalm.fleet.input_files.row_ids import OTHER_IDS, derived_id, explicit_id, ids_in
 from becalm.fleet.input_files.text_files import read_text
-from becalm.model.cells import Plan, json_row_reader, known_names, plan_columns, typed_row, with_iso_dates
+from becalm.model.columns import Plan, json_row_reader, known_names, plan_columns, typed_row, with_iso_dates
 from becalm.model.dates import day_orders
 from becalm.model.errors import BadInput
 from becalm.model.inputs import check_input, name_input

@@ -19,9 +19,9 @@ from becalm.journal.history import History
 from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound, Refused, RunFailed, StoreUnavailable, TimedOut
-from becalm.model.names import check_id, shell
+from becalm.model.names import HIDDEN, check_id, shell
 from becalm.model.parameters import by_position
-from becalm.model.secret_inputs import HIDDEN, takes_secrets, without_secrets
+from becalm.model.secret_inputs import takes_secrets, without_secrets
 from becalm.model.status import FINAL, Status, in_words
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.state.agents import Agent

@@ -11,7 +11,7 @@ from becalm.journal import codec
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry, start_entry
 from becalm.model import inputs, numbers
-from becalm.model.cells import read_row
+from becalm.model.columns import read_row
 from becalm.model.errors import BadInput, Conflict, StoreError
 from becalm.model.names import check_id, check_labels, new_id, shell
 from becalm.model.parameters import by_position

@@ -14,7 +14,7 @@ from becalm.journal import codec
 from becalm.journal.codec import Context, Tree
 from becalm.journal.entries import Entry
 from becalm.model import inputs
-from becalm.model.cells import read_row
+from becalm.model.columns import read_row
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.names import check_id, check_labels
 from becalm.model.parameters import by_position

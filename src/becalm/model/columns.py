@@ -43,8 +43,9 @@ class Column:
 
 @dataclass(frozen=True)
 class Plan:
+    """What each header of a file fills, and the headers that the agent does not take."""
+
     columns: dict[str, Column]
-    """By header."""
     left_out: list[str]
 
 
