@@ -8,7 +8,7 @@ PYTHON ?= $(or $(USABLE),$(error becalm needs Python 3.11 or later. Install it, 
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PYTEST = pytest --numprocesses $(JOBS) --dist worksteal -rfEs
 
-.PHONY: demo test lint simulate soak bench fuzz matrix docs
+.PHONY: demo test lint simulate soak bench fuzz matrix docs reference
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
@@ -37,6 +37,10 @@ docs: .venv-docs/ready build/mermaid/ready
 	.venv-docs/bin/python docs/site_source.py
 	.venv-docs/bin/zensical build --config-file build/docs/zensical.toml
 	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory build/docs/site"
+
+# Rewrites the tables of the Fleet and HTTP references from the declared actions.
+reference: .venv/ready
+	PYTHONPATH=tests .venv/bin/python -m docs.generated
 
 # The script that draws the diagrams is part of the site, so that reading it needs no other host.
 build/mermaid/ready:

@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 
 import becalm
 from becalm.testing import Harness
-from docs import pages
+from docs import generated, pages
 from docs.reference import facts, first_column, rows, spans, spelt
 
 PYTHON, FLEET, RESULTS = "docs/reference/python.md", "docs/reference/fleet.md", "docs/reference/results.md"
@@ -24,6 +24,11 @@ def grouped(pairs):
     for key, *rest in pairs:
         groups[key].add(rest[0] if len(rest) == 1 else tuple(rest))
     return groups
+
+
+@pytest.mark.parametrize("page", [FLEET, HTTP])
+def test_the_generated_tables_are_up_to_date(page):
+    assert pages.read(page) == generated.page(page), "Run: make reference"
 
 
 def python_entries():
@@ -115,10 +120,7 @@ def result_fields():
 
 
 def test_results_has_every_field_with_its_type():
-    written = result_fields()
-
-    assert {(field,) for field, _ in written.pop("Event")} == facts(r"result Event\.(\w+)")
-    assert written == grouped(facts(r"result (\w+)\.(\w+): (.*)"))
+    assert result_fields() == grouped(facts(r"result (\w+)\.(\w+): (.*)"))
 
 
 def test_results_has_every_word_that_a_field_can_be():

@@ -14,7 +14,6 @@ from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually
 
 import becalm
-from becalm.fleet.overview.history import history
 from becalm.web.app import ROUTERS
 
 ROLES = ["viewer", "reviewer", "operator"]
@@ -65,7 +64,7 @@ def test_the_tokens_owner_is_the_actor_until_the_token_is_revoked(cli, site, fle
     program.headers["authorization"] = f"Bearer {secret}"
     browser.post("/sign-in", data={"token": secret})
     assert program.post("/api/v1/pause", json=PAUSE).json()["quiet"] and browser.get("/").status_code == 200
-    assert (history(fleet)[0].actor, history(fleet)[0].via) == ("night-shift", "token")
+    assert (fleet.history()[0].actor, fleet.history()[0].via) == ("night-shift", "token")
 
     (listed,) = cli.json("token", "ls")
     assert (listed["actor"], listed["role"], listed["groups"]) == ("night-shift", "operator", ["finance"])

@@ -13,41 +13,21 @@ from support import review_agents as agents
 from support.marks import sqlite_only
 from support.world import did
 
-import becalm
-from becalm.fleet.operator import action
-from becalm.web import api_actions, api_reads
+from becalm.fleet.fleet import ACTIONS
+from becalm.web.api.routes import router
+from becalm.web.variants import VARIANTS
 
-WITHOUT_A_ROUTE = {
-    "init": "There are no tokens until there is a store.",
-    "start_from": "It reads the server's files.",
-    "result": "It loads the agent's classes. `show` has the result as JSON.",
-    "create_token": "Whoever can issue tokens can be any person in any group, and so a whole quorum.",
-    "init_ledger": "It writes a key on the server's machine.",
-    "rotate_ledger_key": "It writes a key on the server's machine.",
-    "publish_ledger": "It writes to a folder on the server's machine.",
-    "backup": "It writes a file on the server's machine.",
-    "restore": "It replaces the store that holds the tokens.",
-    "recovery": "A restored store accepts tokens that have since been revoked.",
-    "clear_recovery": "A restored store accepts tokens that have since been revoked.",
-    "tokens": "Tokens are managed with direct access to the store.",
-    "revoke_token": "Tokens are managed with direct access to the store.",
-}
-ROUTES = {route.operation_id: route for module in (api_reads, api_actions) for route in module.routes.router.routes}
-ACTIONS = {name: each.fn for name, each in vars(becalm.Fleet).items() if isinstance(each, action)}
+ROUTES = {route.operation_id: route for route in router.routes}
 
 
 def test_every_fleet_action_has_a_route_or_a_reason():
-    assert ACTIONS.keys() - ROUTES.keys() == WITHOUT_A_ROUTE.keys()
+    assert ACTIONS.keys() - ROUTES.keys() == {name for name, action in ACTIONS.items() if action.why_no_route}
 
 
-@pytest.mark.parametrize("name", [name for name, route in ROUTES.items() if "POST" in route.methods])
-def test_a_body_takes_every_option_of_its_action_with_the_same_default(name):
-    fields = inspect.signature(ROUTES[name].endpoint).parameters["body"].annotation.model_fields
-    options = inspect.signature(ACTIONS[name]).parameters
-    assert options.keys() - fields.keys() <= {"self", "review", "where", "args", "progress"}
-    for option, parameter in options.items():
-        if option in fields and type(parameter.default) in (bool, str):
-            assert fields[option].default == parameter.default
+def test_no_route_takes_a_path_on_the_servers_machine():
+    for name, route in ROUTES.items():
+        taken = inspect.signature(VARIANTS.get(name, ACTIONS[name].fn)).parameters.values()
+        assert not [each for each in taken if "Path" in str(each.annotation)], route.path
 
 
 def test_a_run_is_started_paused_resumed_repaired_and_pruned(site, work, world):
@@ -129,6 +109,8 @@ def test_a_doubtful_request_changes_nothing(site, fleet, busy):
         ("/api/v1/cancel?dry_run=true", '{"all": true}'),
         ("/api/v1/resolve", '{"run": "doubter", "happened": null}'),
         ("/api/v1/pause", '{"all": true, "reason": "Test.", "timeout": "1h"}'),
+        ("/api/v1/resume", '{"hold": "deploy", "ramp": "1h"}'),
+        ("/api/v1/resume", '{"hold": "deploy", "reason": " "}'),
     ]:
         reply = client.post(path, content=body, headers={"content-type": "application/json"})
         assert (reply.status_code, reply.json()["error"]) == (400, "bad_input"), body

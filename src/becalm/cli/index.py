@@ -13,6 +13,7 @@ SECTIONS = {
         ("ls", "runs.look", "List runs, newest first."),
         ("show", "runs.look", "Why a run is not moving, what it will do next, and what to type."),
         ("holds", "holds.listing", "List holds, with how long each took."),
+        ("history", "overview", "List who did what, newest first."),
         ("artifact", "runs.look", "Print a draft or a file that a run saved."),
     ],
     "Pause and resume": [

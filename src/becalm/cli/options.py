@@ -74,10 +74,9 @@ class Cli(Options):
     @cached_property
     def fleet(self) -> "Fleet":
         from becalm.fleet.fleet import Fleet
-        from becalm.fleet.ledger import sign_what_was_done
 
         fleet = Fleet(self.url)
-        self.context.call_on_close(lambda: sign_what_was_done(fleet))
+        self.context.call_on_close(fleet._sign_ledger)
         return fleet
 
     def emit(self, data: object, for_people: str | Callable[[], object]) -> None:

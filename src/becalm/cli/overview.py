@@ -1,13 +1,14 @@
-"""The fleet at a glance: `status`."""
+"""The fleet as a whole: `status` and `history`."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from becalm.cli import budgets, notifications, output
 from becalm.cli.command import Commands
 from becalm.cli.holds.listing import holds_table
-from becalm.cli.options import Cli
+from becalm.cli.options import Cli, argument, option
 from becalm.cli.workers.listing import workers_table
+from becalm.model.events import describe
 from becalm.model.names import counted, shell
 from becalm.store.runs.restored_runs import LOST_COMMITS
 
@@ -24,6 +25,22 @@ def status(cli: Cli) -> None:
     """Runs by status, holds, workers, and what needs a person."""
     found = cli.fleet.status()
     cli.emit(found, lambda: _status(found))
+
+
+@commands.add()
+def history(
+    cli: Cli,
+    run: Annotated[str | None, argument("RUN", "Only this run's events.")] = None,
+    actor: Annotated[str | None, option("--actor NAME", "Only what this actor did.")] = None,
+    everything: Annotated[bool, option("--everything", "Also each start, park and ending.")] = False,
+    limit: Annotated[int, option("--limit N", "How many.")] = 50,
+    before: Annotated[int | None, option("--before EVENT", "Only those before this event.")] = None,
+) -> None:
+    """List holds and people's actions, newest first."""
+    found = cli.fleet.history(run=run, actor=actor, everything=everything, before=before, limit=limit)
+    rows = [[each.n, output.ago(each.at), each.actor, describe(each), each.run, each.reason] for each in found]
+    header = ["EVENT", "WHEN", "ACTOR", "WHAT", "RUN", "REASON"]
+    cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no such events."))
 
 
 def _status(fleet: "FleetStatus") -> None:

@@ -29,7 +29,7 @@ def reviews(
     """List the calls that wait for approval and the questions that wait for an answer, oldest first."""
     found = cli.fleet.reviews(*scope.ids, closed=closed, limit=limit, **scope.where)
     none = "No review has closed." if closed else "Nothing waits for a review."
-    cli.emit(found, lambda: [_show(each) for each in found] if found else output.note(none))
+    cli.emit(found, lambda: list(map(_show, found)) if found else output.note(none))
 
 
 @commands.add()

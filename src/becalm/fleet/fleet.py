@@ -1,87 +1,133 @@
-"""The Fleet: every operator action that needs no agent code."""
+"""The Fleet, in which every operator action is declared. After a change here, run `make reference`."""
 
-from becalm.fleet import ledger as attesting
-from becalm.fleet import notifications
+import copy
+import os
+from dataclasses import replace
+from typing import Any, Self
+
+from becalm.fleet import ledger as log
+from becalm.fleet import notifications, typos
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import tokens as access
 from becalm.fleet import workers as team
+from becalm.fleet.actions import Action, LocalTransport, Transport
 from becalm.fleet.backups import copies
 from becalm.fleet.backups import recovery as recovering
-from becalm.fleet.budgets import caps as budgeting
-from becalm.fleet.budgets import spending
+from becalm.fleet.budgets import caps, spending
 from becalm.fleet.holds import breakers as breaking
 from becalm.fleet.holds import listing, pausing, resuming
 from becalm.fleet.maintenance import doctor as checkup
 from becalm.fleet.maintenance import housekeeping
-from becalm.fleet.operator import Operator, action
+from becalm.fleet.operator import Operator
+from becalm.fleet.overview import dashboard, metrics
 from becalm.fleet.overview import status as overview
 from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, messages, starting, starting_files
+from becalm.model.actor import Actor, declared_actor
+from becalm.store.database import Store
+
+_FILES = "It reads or writes the server's files."
+_TOKENS = "Whoever manages tokens can be any person in any group, and so a whole quorum."
+_RESTORED = "A restored store accepts tokens that have since been revoked."
 
 
-class Fleet(Operator):
+class Fleet:
     """The store at `url`, else BECALM_URL, else .becalm/fleet.db.
 
     Methods block; each has an `.aio` form. A scope is run ids, and `all=`, `agent=`, `labels=`, `uses=`,
     `status=` or `since=`, ANDed. `actor` is who the record says acted: by default BECALM_ACTOR, else user@host.
     """
 
-    init = action(housekeeping.init)
-    doctor = action(checkup.doctor)
-    start = action(starting.start)
-    start_from = action(starting_files.start_from)
+    def __init__(self, url: str | os.PathLike[str] | None = None, *, actor: str | None = None) -> None:
+        self._use(Operator(Store(url), declared_actor(actor)))
 
-    status = action(overview.status)
-    ls = action(overview.ls)
-    holds = action(listing.holds)
-    workers = action(team.workers)
-    show = action(details.show)
-    result = action(details.result)
-    artifact = action(details.artifact)
-    export = action(bundles.export)
+    def _use(self, operator: Operator) -> None:
+        self._transport: Transport = LocalTransport(operator)
+        # For what always runs beside the store: the server, `check`, and the test harness.
+        self._operator, self._store, self._actor = operator, operator.store, operator.actor
 
-    pause = action(pausing.pause)
-    resume = action(resuming.resume)
+    def _acting_as(self, actor: Actor) -> Self:
+        other = copy.copy(self)
+        other._use(replace(self._operator, actor=actor))
+        return other
 
-    set_budget = action(budgeting.set_budget)
-    budgets = action(budgeting.budgets)
-    remove_budget = action(budgeting.remove_budget)
-    spend = action(spending.spend)
-    set_breaker = action(breaking.set_breaker)
-    breakers = action(breaking.breakers)
-    remove_breaker = action(breaking.remove_breaker)
+    start = Action(starting.start, "POST /runs")
+    start_from = Action(starting_files.start_from, why_no_route=_FILES)
+    result = Action(details.result, why_no_route="It loads the agent's classes. `show` has the result as JSON.")
+    send = Action(messages.send, "POST /send")
+    status = Action(overview.status, "GET /status", "viewer")
+    ls = Action(overview.ls, "GET /runs", "viewer", cursor=("before", "id"))
+    show = Action(details.show, "GET /runs/{run:path}", "viewer")
+    history = Action(overview.history, "GET /history", "viewer", cursor=("before", "n"))
+    artifact = Action(details.artifact, "GET /artifact", "viewer", download="{name}")
+    export = Action(bundles.export, "GET /export", "viewer", download="{run}.json")
 
-    set_notifier = action(notifications.set_notifier)
-    notifiers = action(notifications.notifiers)
-    remove_notifier = action(notifications.remove_notifier)
-    try_notifier = action(notifications.try_notifier)
+    pause = Action(pausing.pause, "POST /pause", standing=True)
+    resume = Action(resuming.resume, "POST /resume")
+    holds = Action(listing.holds, "GET /holds", "viewer")
 
-    resolve = action(doubts.resolve)
-    retry = action(decisions.retry)
-    accept = action(decisions.accept)
-    rewind = action(decisions.rewind)
-    cancel = action(cancelling.cancel)
-    send = action(messages.send)
+    resolve = Action(doubts.resolve, "POST /resolve")
+    retry = Action(decisions.retry, "POST /retry")
+    accept = Action(decisions.accept, "POST /accept")
+    rewind = Action(decisions.rewind, "POST /rewind")
+    cancel = Action(cancelling.cancel, "POST /cancel")
 
-    reviews = action(reviewing.reviews)
-    review = action(reviewing.review)
-    approve = action(reviewing.approve)
-    reject = action(reviewing.reject)
-    answer = action(reviewing.answer)
+    reviews = Action(reviewing.reviews, "GET /reviews", "viewer", cursor=("after", "id"))
+    review = Action(reviewing.review, "GET /reviews/{review}", "viewer")
+    approve = Action(reviewing.approve, "POST /reviews/{review}/approve", "reviewer")
+    reject = Action(reviewing.reject, "POST /reviews/{review}/reject", "reviewer")
+    answer = Action(reviewing.answer, "POST /reviews/{review}/answer", "reviewer")
 
-    create_token = action(access.create_token)
-    tokens = action(access.tokens)
-    revoke_token = action(access.revoke_token)
+    set_budget = Action(caps.set_budget, "POST /budgets", standing=True)
+    budgets = Action(caps.budgets, "GET /budgets", "viewer")
+    remove_budget = Action(caps.remove_budget, "POST /budgets/remove")
+    spend = Action(spending.spend, "GET /spend", "viewer")
+    set_breaker = Action(breaking.set_breaker, "POST /breakers")
+    breakers = Action(breaking.breakers, "GET /breakers", "viewer")
+    remove_breaker = Action(breaking.remove_breaker, "POST /breakers/remove")
 
-    init_ledger = action(attesting.init_ledger)
-    rotate_ledger_key = action(attesting.rotate_ledger_key)
-    ledger = action(attesting.ledger)
-    verify_ledger = action(attesting.verify_ledger)
-    publish_ledger = action(attesting.publish_ledger)
-    receipt = action(attesting.receipt)
+    set_notifier = Action(notifications.set_notifier, "POST /notifiers")
+    notifiers = Action(notifications.notifiers, "GET /notifiers", "viewer")
+    try_notifier = Action(notifications.try_notifier, "POST /notifiers/try")
+    remove_notifier = Action(notifications.remove_notifier, "POST /notifiers/remove")
 
-    forget_worker = action(team.forget_worker)
-    prune = action(housekeeping.prune)
-    backup = action(copies.backup)
-    restore = action(copies.restore)
-    recovery = action(recovering.recovery)
-    clear_recovery = action(recovering.clear_recovery)
+    create_token = Action(access.create_token, why_no_route=_TOKENS)
+    tokens = Action(access.tokens, why_no_route=_TOKENS)
+    revoke_token = Action(access.revoke_token, why_no_route=_TOKENS)
+
+    init_ledger = Action(log.init_ledger, why_no_route=_FILES)
+    ledger = Action(log.ledger, "GET /ledger", "viewer", cursor=("before", "event"))
+    verify_ledger = Action(log.verify_ledger, "GET /ledger/verify", "viewer")
+    publish_ledger = Action(log.publish_ledger, why_no_route=_FILES)
+    receipt = Action(log.receipt, "GET /receipt", "viewer", download="{run}.receipt.json")
+    rotate_ledger_key = Action(log.rotate_ledger_key, why_no_route=_FILES)
+
+    init = Action(housekeeping.init, why_no_route="There are no tokens until there is a store.")
+    doctor = Action(checkup.doctor, "GET /doctor")
+    workers = Action(team.workers, "GET /workers", "viewer")
+    forget_worker = Action(team.forget_worker, "POST /workers/forget")
+    prune = Action(housekeeping.prune, "POST /prune")
+    backup = Action(copies.backup, why_no_route=_FILES)
+    restore = Action(copies.restore, why_no_route=_FILES)
+    recovery = Action(recovering.recovery, why_no_route=_RESTORED)
+    clear_recovery = Action(recovering.clear_recovery, why_no_route=_RESTORED)
+
+    # Only for becalm's own commands and console, so they have no route and no reference.
+    _bundle = Action(bundles.from_store)
+    _unknown_name = Action(typos.unknown_name)
+    _sign_ledger = Action(log.sign_what_was_done)
+    _ledger_entries = Action(log.entries_of)
+    _ledger_file = Action(log.public_file)
+    _token_with_secret = Action(access.with_secret)
+    _exact_review = Action(reviewing.exact)
+    _quick_status = Action(overview.quick_status)
+    _measures = Action(metrics.measures)
+    _tally = Action(dashboard.tally)
+    _agent_names = Action(dashboard.agent_names)
+    _drawn = Action(dashboard.drawn)
+    _scope_picture = Action(dashboard.of_scope)
+    _hold_picture = Action(dashboard.of_hold)
+    _hold_placed_at = Action(dashboard.placed_at)
+
+
+ACTIONS: dict[str, Action[..., Any]] = {name: each for name, each in vars(Fleet).items() if not name.startswith("_")}
+"""The public actions, by name."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.runs import timeline
 from becalm.fleet.runs.timeline import RecordedCall
 from becalm.journal import entries
@@ -79,57 +79,57 @@ class Verified:
     calls: list[RecordedCall] = field(default_factory=list)
 
 
-def init_ledger(self: Operator, *, origin: str | None = None) -> LedgerInfo:
+def init_ledger(op: Operator, *, origin: str | None = None) -> LedgerInfo:
     """Make a key, keep it outside the store, and sign every event so far. Safe to repeat."""
     notes.ed25519()
-    return _info(self, keys.start(self._store, self._actor, origin))
+    return _info(op, keys.start(op.store, op.actor, origin))
 
 
-def rotate_ledger_key(self: Operator, *, lost: bool = False, reason: str | None = None) -> LedgerInfo:
+def rotate_ledger_key(op: Operator, *, lost: bool = False, reason: str | None = None) -> LedgerInfo:
     """Replace the key. The old one signs a handover, so its public key still verifies everything, unless `lost`."""
-    keys.rotate(self._store, self._actor, lost=lost, reason=optional_reason(reason))
-    return _info(self, True)
+    keys.rotate(op.store, op.actor, lost=lost, reason=reason)
+    return _info(op, True)
 
 
-def ledger(self: Operator, *, run: str | None = None, limit: int = 50, before: int | None = None) -> LedgerPage:
+def ledger(op: Operator, *, run: str | None = None, limit: int = 50, before: int | None = None) -> LedgerPage:
     """The latest entries, newest first, each checked against the signed head. `before` is an entry's `event`."""
     if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
         raise BadInput(f"The limit must be from 1 to {MAX_LIMIT:,}, not {limit!r}.")
     if before is not None and (type(before) is not int or not 0 <= before < 2**63):
         raise BadInput(f"--before takes the number of an event, as `ledger ls` prints it, and not {before!r}.")
     run = None if run is None else check_id(run, "run id")
-    return _page(self, lambda stored, believed: listing.page(stored, believed, run, limit, before))
+    return _page(op, lambda stored, believed: listing.page(stored, believed, run, limit, before))
 
 
-def entries_of(self: Operator, events: Sequence[int]) -> LedgerPage | None:
+def entries_of(op: Operator, events: Sequence[int]) -> LedgerPage | None:
     """The entries of these events. None if the store has no ledger."""
     try:
-        return _page(self, lambda stored, believed: listing.for_events(stored, believed, events))
+        return _page(op, lambda stored, believed: listing.for_events(stored, believed, events))
     except NoLedger:
         return None
 
 
-def publish_ledger(self: Operator, folder: PathLike) -> Published:
+def publish_ledger(op: Operator, folder: PathLike) -> Published:
     """Write what the folder lacks of the public log. Raises NotVerified rather than contradict the head there."""
     path = _path(folder)
-    head, had = publishing.publish(self._store, keyfile.find(self._store), path)
-    with self._store.read() as tx:
+    head, had = publishing.publish(op.store, keyfile.find(op.store), path)
+    with op.store.read() as tx:
         unsigned, key = rows.count_events_after(tx, rows.end(tx)[1]), Stored(tx).keyring.current
     return Published(str(path), head.size, head.size - had, unsigned, str(key))
 
 
-def receipt(self: Operator, run: str) -> str:
+def receipt(op: Operator, run: str) -> str:
     """The text of a file that proves the run offline. It holds the run's data, so give it only to who may see that."""
     check_id(run, "run id")
-    key = _signed_key(self)
-    with self._store.read() as tx:
+    key = _signed_key(op)
+    with op.store.read() as tx:
         made = Receipt.of(Stored(tx), run)
     made.check(key.public if key else made.keyring.current)
     return made.text()
 
 
 def verify_ledger(
-    self: Operator, path: PathLike | None = None, *, key: str | None = None, against: PathLike | None = None
+    op: Operator, path: PathLike | None = None, *, key: str | None = None, against: PathLike | None = None
 ) -> Verified:
     """Check the store or, with no need of one, a published folder or a receipt. Raises NotVerified.
 
@@ -138,46 +138,46 @@ def verify_ledger(
     trusted = None if key is None else _public_key(key)
     witness = None if against is None else Witness.at(_path(against))
     if path is None:
-        own = keyfile.find(self._store)
-        found = verifying.verify_store(self._store, own, trusted, witness)
+        own = keyfile.find(op.store)
+        found = verifying.verify_store(op.store, own, trusted, witness)
         return Verified(*_about(found.head, found.key), found.pinned, found.journals, found.unsigned, found.sealed)
     if _path(path).is_dir():
         folder = Folder(_path(path))
         keyring = folder.keyring()
-        found = verifying.verify_folder(folder, keyring, trusted or _own_key(self, keyring), witness)
+        found = verifying.verify_folder(folder, keyring, trusted or _own_key(op, keyring), witness)
         return Verified(*_about(found.head, found.key))
     if witness is not None:
         raise BadInput("A receipt is checked by itself. Leave out --against.")
     given = Receipt.read(_path(path))
-    trusted = trusted or _own_key(self, given.keyring)
+    trusted = trusted or _own_key(op, given.keyring)
     proven = given.check(trusted)
     return Verified(*_about(given.head, trusted), run=given.run, entries=proven, calls=_calls(given.journal))
 
 
-def public_file(self: Operator, path: str) -> bytes | None:
+def public_file(op: Operator, path: str) -> bytes | None:
     """A file of the public log, straight from the store."""
     if path == layout.CHECKPOINT:
-        _signed_key(self)
-    with self._store.read() as tx:
+        _signed_key(op)
+    with op.store.read() as tx:
         return layout.served(Stored(tx), path)
 
 
-def sign_what_was_done(self: Operator) -> None:
+def sign_what_was_done(op: Operator) -> None:
     """Leave no event of this operator's unsigned, if the key is here. The action stands whatever happens."""
     try:
-        if self._store.has_written:
-            _signed_key(self)
+        if op.store.has_written:
+            _signed_key(op)
     except BecalmError as error:
         log.warning("The ledger was not signed. %s", visible(str(error)))
 
 
-def _page(self: Operator, choose: Callable[[Stored, bool], list[LedgerEntry]]) -> LedgerPage:
-    key, problem = keyfile.find(self._store), None
+def _page(op: Operator, choose: Callable[[Stored, bool], list[LedgerEntry]]) -> LedgerPage:
+    key, problem = keyfile.find(op.store), None
     if key is not None:
         with suppress(NotVerified, StoreError):  # The entries are listed all the same, with the problem.
-            signing.catch_up(self._store, key)
+            signing.catch_up(op.store, key)
     earlier = signing.remembered(key)
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         stored = Stored(tx)
         try:
             signing.checked_edge(stored, key, earlier)
@@ -188,16 +188,16 @@ def _page(self: Operator, choose: Callable[[Stored, bool], list[LedgerEntry]]) -
     return LedgerPage(stored.head.origin, stored.head.size, str(stored.keyring.current), bool(key), problem, found)
 
 
-def _signed_key(self: Operator) -> Key | None:
-    key = keyfile.find(self._store)
+def _signed_key(op: Operator) -> Key | None:
+    key = keyfile.find(op.store)
     if key is not None:
-        signing.catch_up(self._store, key)
+        signing.catch_up(op.store, key)
     return key
 
 
-def _info(self: Operator, changed: bool) -> LedgerInfo:
-    key = _signed_key(self)
-    with self._store.read() as tx:
+def _info(op: Operator, changed: bool) -> LedgerInfo:
+    key = _signed_key(op)
+    with op.store.read() as tx:
         stored = Stored(tx)
     here = str(key.path) if key and key.public == stored.keyring.current else None
     return LedgerInfo(stored.head.origin, stored.head.size, str(stored.keyring.current), here, changed)
@@ -219,9 +219,9 @@ def _public_key(given: str) -> PublicKey:
     return PublicKey.parse((given if data is None else files.as_text(data)).strip())
 
 
-def _own_key(self: Operator, keyring: Keyring) -> PublicKey:
+def _own_key(op: Operator, keyring: Keyring) -> PublicKey:
     """The key that a file names for itself proves nothing, so it has to come from elsewhere."""
-    own = keyfile.find(self._store)
+    own = keyfile.find(op.store)
     if own is None:
         raise BadInput("Say which public key you trust, as its keepers gave it to you: --key NAME+1a2b3c4d+AbC…")
     named = [key for key, _ in keyring.keys]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell, suggestion
 from becalm.model.scope import passing_scope
@@ -51,7 +51,7 @@ class Trial:
 
 
 def set_notifier(
-    self: Operator,
+    op: Operator,
     name: str,
     url: str,
     *ids: str,
@@ -69,11 +69,11 @@ def set_notifier(
     `url` is an Apprise URL, or an http(s) one for a Standard Webhook signed with `secret`. `console` is where
     `becalm serve` can be reached. Setting a notifier again keeps its secret, and tries its unsent pages at once.
     """
-    name, reason, topics, console = _name(name), optional_reason(reason), _topics(on), _console(console)
+    name, topics, console = _name(name), _topics(on), _console(console)
     scope = passing_scope(ids, {"all": all, "agent": agent, "labels": labels}, required=False)
     service = senders.service_of(url, signed=secret is not None)
     secret, made = None if secret is None else senders.check_secret(secret), None
-    with self._changing(dry_run) as tx:
+    with op.changing(dry_run) as tx:
         old = rows.named(tx, name)
         if service == senders.WEBHOOK and not (secret := secret or (old.secret if old else None)):
             secret = made = senders.new_secret()
@@ -82,30 +82,29 @@ def set_notifier(
             rows.save(tx, notifier)
             pages.retry_now(tx, name)
             told: dict[str, Any] = {"notifier": name, "service": service, "on": topics, "scope": scope.to_json()}
-            events.add(tx, self._actor, "notify_set", reason=reason, **told)
+            events.add(tx, op.actor, "notify_set", reason=reason, **told)
         return NotifierSet(**vars(_info(tx, notifier)), dry_run=dry_run, secret=None if dry_run else made)
 
 
-def notifiers(self: Operator) -> list[NotifierInfo]:
+def notifiers(op: Operator) -> list[NotifierInfo]:
     """Every notifier, with how its deliveries are going."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return notifier_infos(tx)
 
 
-def remove_notifier(self: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> NotifierInfo:
+def remove_notifier(op: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> NotifierInfo:
     """Remove a notifier and its unsent pages, and return it as it stood."""
-    reason = optional_reason(reason)
-    with self._changing(dry_run) as tx:
+    with op.changing(dry_run) as tx:
         info = _info(tx, _named(tx, name))
         if not dry_run:
             rows.remove(tx, name)
-            events.add(tx, self._actor, "notify_removed", reason=reason, notifier=name)
+            events.add(tx, op.actor, "notify_removed", reason=reason, notifier=name)
         return info
 
 
-def try_notifier(self: Operator, name: str) -> Trial:
+def try_notifier(op: Operator, name: str) -> Trial:
     """Send a test page from this process, once."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         notifier, now = _named(tx, name), tx.now
     senders.require()
     failure = senders.send(notifier, wording.trial(new_id("page"), name, now))

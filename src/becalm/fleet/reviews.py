@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.selection import check_limit
 from becalm.journal import codec
 from becalm.model import numbers
@@ -58,7 +58,7 @@ class ReviewInfo:
 
 
 def reviews(
-    self: Operator,
+    op: Operator,
     *ids: str,
     closed: bool = False,
     limit: int | None = None,
@@ -72,7 +72,7 @@ def reviews(
     scope, found = passing_scope(ids, where, required=False), list[ReviewInfo]()
     if limit is not None:
         check_limit(limit)
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         for id in scope.ids:
             runs.get(tx, id)
         among = scopes.selected(scope, holds.in_force(tx), tx.now)
@@ -86,21 +86,21 @@ def reviews(
     return found[:limit]
 
 
-def review(self: Operator, review: str) -> ReviewInfo:
+def review(op: Operator, review: str) -> ReviewInfo:
     """One review, open or closed."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return _info(tx, _get(tx, review))
 
 
-def exact(self: Operator, review: str) -> dict[str, Any]:
+def exact(op: Operator, review: str) -> dict[str, Any]:
     """What was asked as it is recorded, with every type named, and the edit as it was given."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         row = _get(tx, review)
     return {name: row.request[name] for name in ("name", "args", "state")} | {"edit": row.response.get("edit", {})}
 
 
 def approve(
-    self: Operator,
+    op: Operator,
     review: str,
     edit: Mapping[str, object] | None = None,
     *,
@@ -109,34 +109,34 @@ def approve(
 ) -> ReviewInfo:
     """Approve a call, with `edit` replacing some of its editable arguments. It runs once the quorum is met.
 
-    An edit voids the approvals that were given to other arguments.
+    An edit voids the approvals that were given to other arguments. With `if_version`, it is refused if the arguments
+    have changed since; without, if someone else has edited them.
     """
-    reason = optional_reason(reason)
-    with self._store.write() as tx:
-        row = _decidable(self, tx, review, if_version, edit if isinstance(edit, Mapping) else ())
-        response = rules.with_approval(row.id, row.request, row.response, self._actor.name, edit)
+    with op.store.write() as tx:
+        row = _decidable(op, tx, review, if_version, edit if isinstance(edit, Mapping) else ())
+        response = rules.with_approval(row.id, row.request, row.response, op.actor.name, edit)
         complete = len(response["approvals"]) >= row.request["quorum"]
         if complete:
-            response |= {"by": self._actor.name, "reason": reason}
+            response |= {"by": op.actor.name, "reason": reason}
         data = {"edited": sorted(response["edit"]), "complete": complete}
-        return _respond(self, tx, row, "approve", "approved" if complete else "open", response, reason, data)
+        return _respond(op, tx, row, "approve", "approved" if complete else "open", response, reason, data)
 
 
-def reject(self: Operator, review: str, *, reason: str, if_version: str | None = None) -> ReviewInfo:
+def reject(op: Operator, review: str, *, reason: str, if_version: str | None = None) -> ReviewInfo:
     """Refuse a call or decline a question. The agent gets `Rejected`, with the reason."""
     check_text(reason, "reason")
-    with self._store.write() as tx:
-        row = _decidable(self, tx, review, if_version)
-        response = {**row.response, "by": self._actor.name, "reason": reason}
-        return _respond(self, tx, row, "reject", "rejected", response, reason, {})
+    with op.store.write() as tx:
+        row = _decidable(op, tx, review, if_version)
+        response = {**row.response, "by": op.actor.name, "reason": reason}
+        return _respond(op, tx, row, "reject", "rejected", response, reason, {})
 
 
-def answer(self: Operator, review: str, value: object) -> ReviewInfo:
+def answer(op: Operator, review: str, value: object) -> ReviewInfo:
     """Answer a question that an agent put with `ask`."""
-    with self._store.write() as tx:
-        row = _decidable(self, tx, review, None)
-        response = {"by": self._actor.name, "answer": rules.checked_answer(row.id, row.request, value)}
-        return _respond(self, tx, row, "answer", "answered", response, None, {})
+    with op.store.write() as tx:
+        row = _decidable(op, tx, review, None)
+        response = {"by": op.actor.name, "answer": rules.checked_answer(row.id, row.request, value)}
+        return _respond(op, tx, row, "answer", "answered", response, None, {})
 
 
 def _get(tx: Tx, id: str) -> ReviewRow:
@@ -145,10 +145,10 @@ def _get(tx: Tx, id: str) -> ReviewRow:
     return row
 
 
-def _decidable(self: Operator, tx: Tx, id: str, if_version: str | None, replacing: Collection[str] = ()) -> ReviewRow:
+def _decidable(op: Operator, tx: Tx, id: str, if_version: str | None, replacing: Collection[str] = ()) -> ReviewRow:
     """With no version, a person is taken to have seen the agent's arguments, and any edit that they approved."""
     row = _get(tx, id)
-    rules.check_group(row.id, row.request, self._actor)
+    rules.check_group(row.id, row.request, op.actor)
     info = _info(tx, row)
     if info.status != "open":
         raise Conflict(f"Review {row.id} {_how_it_closed(info)}, so your decision was not recorded.")
@@ -158,7 +158,7 @@ def _decidable(self: Operator, tx: Tx, id: str, if_version: str | None, replacin
             f"Look at its arguments again: becalm reviews {shell(row.run_id)}"
         )
     unseen = sorted(info.edited.keys() - set(replacing))
-    if if_version is None and unseen and self._actor.name not in info.approvals:
+    if if_version is None and unseen and op.actor.name not in info.approvals:
         raise Conflict(
             f"{info.approvals[0]} has edited {', '.join(unseen)} in {row.id}, so your decision was not recorded. "
             f"Look at its arguments, and decide with --if-version: becalm reviews {shell(row.run_id)}"
@@ -175,7 +175,7 @@ def _how_it_closed(info: ReviewInfo) -> str:
 
 
 def _respond(
-    self: Operator,
+    op: Operator,
     tx: Tx,
     row: ReviewRow,
     kind: str,
@@ -187,7 +187,7 @@ def _respond(
     rows.respond(tx, row.id, status, response)
     info = _info(tx, _get(tx, row.id))
     about = {"review": row.id, "agent": row.agent, "name": info.name, "version": info.version}
-    events.add(tx, self._actor, kind, run=row.run_id, reason=reason, **about, **data)
+    events.add(tx, op.actor, kind, run=row.run_id, reason=reason, **about, **data)
     if status != "open":
         runs.requeue(tx, [row.run])
     return info

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.model.actor import ROLES, SYSTEM, Role
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell
@@ -26,7 +26,7 @@ class NewToken:
     """The secret. It is not stored, so it cannot be shown again."""
 
 
-def create_token(self: Operator, actor: str, *, role: Role, groups: Sequence[str] = ()) -> NewToken:
+def create_token(op: Operator, actor: str, *, role: Role, groups: Sequence[str] = ()) -> NewToken:
     """Issue a token. Whatever is done with it is recorded as done by `actor`."""
     if check_id(actor, "actor") == SYSTEM.name:
         raise BadInput(f"The record uses the name {actor} for what no person did. Choose another.")
@@ -34,35 +34,34 @@ def create_token(self: Operator, actor: str, *, role: Role, groups: Sequence[str
         raise BadInput(f"{brief(role)} is not a role. Use one of: {', '.join(ROLES)}.")
     member_of = sorted({check_id(group, "group") for group in ([groups] if isinstance(groups, str) else groups)})
     new = NewToken(new_id("token"), actor, role, member_of, new_secret())
-    with self._store.write() as tx:
-        rows.add(tx, Token(new.id, actor, role, member_of, tx.now, self._actor.name), _digest(new.token))
-        events.add(tx, self._actor, "token", token=new.id, holder=actor, role=role, groups=member_of)
+    with op.store.write() as tx:
+        rows.add(tx, Token(new.id, actor, role, member_of, tx.now, op.actor.name), _digest(new.token))
+        events.add(tx, op.actor, "token", token=new.id, holder=actor, role=role, groups=member_of)
     return new
 
 
-def tokens(self: Operator) -> list[Token]:
+def tokens(op: Operator) -> list[Token]:
     """Every token that was issued, revoked ones included, without their secrets."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return rows.all_tokens(tx)
 
 
-def revoke_token(self: Operator, id: str, *, reason: str | None = None) -> Token:
+def revoke_token(op: Operator, id: str, *, reason: str | None = None) -> Token:
     """Refuse a token from its next request on, in browsers too. Revoking it again changes nothing."""
-    reason = optional_reason(reason)
     if check_id(id, "token id").startswith(PREFIX):
         raise BadInput("That is a token's secret. Give its id, which this shows: becalm token ls")
-    with self._store.write() as tx:
+    with op.store.write() as tx:
         if (token := rows.get(tx, id)) is None:
             raise NotFound(f"There is no token {shell(id)}. See what there is: becalm token ls")
         if token.revoked_at is not None:
             return token
         rows.revoke(tx, id)
-        events.add(tx, self._actor, "revoke", reason=reason, token=id, holder=token.actor)
+        events.add(tx, op.actor, "revoke", reason=reason, token=id, holder=token.actor)
         return replace(token, revoked_at=tx.now)
 
 
-def with_secret(self: Operator, secret: str) -> Token | None:
-    with self._store.read() as tx:
+def with_secret(op: Operator, secret: str) -> Token | None:
+    with op.store.read() as tx:
         return rows.valid(tx, _digest(secret))
 
 

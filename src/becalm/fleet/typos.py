@@ -8,9 +8,9 @@ from becalm.store.connection import Tx
 from becalm.store.runs import known, runs
 
 
-def unknown_name(self: Operator, scope: Scope) -> str | None:
+def unknown_name(op: Operator, scope: Scope) -> str | None:
     """What the scope names that no run or agent has, if it also leaves out some run."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return _unknown(tx, scope) if runs.exists(tx, scopes.negate(scopes.covered(scope))) else None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.model.duration import human
 from becalm.model.errors import NotFound, Refused
 from becalm.model.names import check_id, shell
@@ -34,16 +34,15 @@ class WorkerInfo:
     """What is wrong with it, if more is known than its state."""
 
 
-def workers(self: Operator) -> list[WorkerInfo]:
+def workers(op: Operator) -> list[WorkerInfo]:
     """The workers that the store knows."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return worker_infos(tx)
 
 
-def forget_worker(self: Operator, worker: str, *, reason: str | None = None) -> None:
+def forget_worker(op: Operator, worker: str, *, reason: str | None = None) -> None:
     """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
-    reason = optional_reason(reason)
-    with self._store.write() as tx:
+    with op.store.write() as tx:
         found = rows.get(tx, check_id(worker, "worker id"))
         if found is None:
             raise NotFound(f"There is no worker {shell(worker)}. See what there is: becalm workers")
@@ -55,7 +54,7 @@ def forget_worker(self: Operator, worker: str, *, reason: str | None = None) -> 
         if process.is_stopped(found.machine, found.pid, found.process_start):
             raise Refused(f"Worker {worker} is suspended, and may go on at any time. End it: kill -9 {found.pid}")
         rows.remove(tx, worker)
-        events.add(tx, self._actor, "forget", reason=reason, worker=worker)
+        events.add(tx, op.actor, "forget", reason=reason, worker=worker)
 
 
 def worker_infos(tx: Tx) -> list[WorkerInfo]:

@@ -31,7 +31,7 @@ def tally(tx: Tx) -> Tally:
     )
 
 
-def which_events(*, everything: bool, run: str | None, actor: str | None, before: int | None) -> Sql:
+def which_events(everything: bool, run: str | None, actor: str | None, before: int | None) -> Sql:
     return scopes.both(
         scopes.TRUE if everything else ACTIONS,
         scopes.TRUE if run is None else Sql("run = ?", (run,)),

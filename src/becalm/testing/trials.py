@@ -123,7 +123,7 @@ class Trial:
         if self._plan.attend is not None:
             for run in parked:
                 shown = bench.show(run)
-                fleet._doubts_shown = {call.version for call in shown.pending}
+                fleet._operator.doubts_shown = {call.version for call in shown.pending}
                 await _done(self._plan.attend(fleet, shown))
         if _any_ready(fleet):
             return True

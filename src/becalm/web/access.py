@@ -1,6 +1,5 @@
 """Who is asking, and what their role lets them do."""
 
-import copy
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
-from becalm.fleet import tokens
 from becalm.fleet.fleet import Fleet
 from becalm.model.actor import ROLES, Actor, Role
 
@@ -34,7 +32,7 @@ class Keys:
     def person(self, secret: str) -> Person | None:
         if self.is_local(secret):
             return Person(self.fleet._actor, "operator")
-        token = tokens.with_secret(self.fleet, secret)
+        token = self.fleet._token_with_secret(secret)
         return None if token is None else Person(Actor(token.actor, "token", tuple(token.groups)), token.role)
 
 
@@ -58,19 +56,18 @@ def secret_of(request: Request) -> str | None:
     return value.strip() if scheme.lower() == "bearer" else request.cookies.get(cookie_name(request))
 
 
-def _acting_as(role: Role) -> Callable[[Request], Fleet]:
+def acting_as(role: Role) -> Callable[[Request], Fleet]:
+    """A route reaches the store only through this dependency, so none can forget its role or its actor."""
+
     def fleet_for(request: Request) -> Fleet:
         person = person_of(request)
         if person is None or not person.can(role):
             raise HTTPException(403, f"This needs the role {role}. Ask for a token that has it.")
-        fleet = copy.copy(keys_of(request).fleet)
-        fleet._actor = person.actor
-        return fleet
+        return keys_of(request).fleet._acting_as(person.actor)
 
     return fleet_for
 
 
-# A route reaches the store only through one of these, so none can forget its role or its actor.
-AsViewer = Annotated[Fleet, Depends(_acting_as("viewer"))]
-AsReviewer = Annotated[Fleet, Depends(_acting_as("reviewer"))]
-AsOperator = Annotated[Fleet, Depends(_acting_as("operator"))]
+AsViewer = Annotated[Fleet, Depends(acting_as("viewer"))]
+AsReviewer = Annotated[Fleet, Depends(acting_as("reviewer"))]
+AsOperator = Annotated[Fleet, Depends(acting_as("operator"))]

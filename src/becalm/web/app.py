@@ -9,14 +9,14 @@ from starlette.exceptions import HTTPException
 
 from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BecalmError
-from becalm.web import api_actions, api_reads, metrics, problems
+from becalm.web import metrics, problems
 from becalm.web.access import Keys
+from becalm.web.api import routes
 from becalm.web.console import budgets, holds, ledger, overview, reviews, runs, sign_in, workers
 from becalm.web.guard import OPEN, Guard, allowed_hosts
 
 ROUTERS = (
-    api_reads.routes.router,
-    api_actions.routes.router,
+    routes.router,
     metrics.router,
     sign_in.router,
     overview.router,

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamil
 from prometheus_client.registry import Collector
 
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.overview.metrics import Measures, measures
+from becalm.fleet.overview.metrics import Measures
 from becalm.fleet.workers import State
 from becalm.rules.holds import HoldKind
 from becalm.web.access import AsViewer
@@ -37,7 +37,7 @@ class _FleetCollector(Collector):
     fleet: Fleet
 
     def collect(self) -> Iterator[Metric]:
-        now = measures(self.fleet)
+        now = self.fleet._measures()
         tally, states = now.tally, Counter[str](worker.state for worker in now.workers)
         oldest_s = tally.now - (tally.oldest_review_at or tally.now)
         yield _by("becalm_runs", "Runs in the store.", "status", now.runs)

@@ -6,9 +6,6 @@ from typing import Annotated, Generic, TypeVar
 
 from fastapi import Query
 
-from becalm.fleet.fleet import Fleet
-from becalm.fleet.holds.listing import HoldInfo
-from becalm.fleet.selection import MAX_LIMIT
 from becalm.model.errors import BadInput
 
 T = TypeVar("T")
@@ -32,11 +29,6 @@ def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], object]) ->
 def sliced(everything: list[T], limit: int, cursor: str | None) -> Page[T]:
     start = number_in(cursor) or 0
     return page_of(everything[start:], limit, lambda _: start + limit)
-
-
-def page_of_holds(fleet: Fleet, limit: int, cursor: str | None) -> Page[HoldInfo]:
-    enough = min((number_in(cursor) or 0) + limit + 1, MAX_LIMIT)
-    return sliced(fleet.holds(lifted=enough), limit, cursor)
 
 
 def number_in(cursor: str | None) -> int | None:

@@ -19,7 +19,7 @@ def as_text(value: object) -> Response:
     return Response(json.dumps(value, default=plain, indent=2), media_type="text/plain")
 
 
-def as_download(name: str, data: bytes) -> Response:
+def as_download(name: str, data: bytes | str) -> Response:
     """Never a type that a browser would render: an agent wrote this."""
     file = re.sub(r"[^\w. -]", "_", name.rpartition("/")[2]).strip(". ") or "download"
     disposition = f"attachment; filename*=UTF-8''{quote(file)}"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.fleet import Fleet
 from becalm.fleet.runs import seal_checks
 from becalm.fleet.selection import select
 from becalm.journal.chain import BrokenChain, NewerRelease
@@ -37,7 +37,7 @@ class Checked:
 
 
 async def check(
-    fleet: Operator, agents: Agents, ids: Sequence[str], where: Where, progress: Callable[[int, int], None]
+    fleet: Fleet, agents: Agents, ids: Sequence[str], where: Where, progress: Callable[[int, int], None]
 ) -> Checked:
     """Replay the runs in a scope: by default, every unfinished one."""
     scope, checked = passing_scope(ids, where, required=False), Checked()

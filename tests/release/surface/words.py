@@ -13,8 +13,8 @@ from becalm.worker import logs
 
 SOURCE = Path(becalm.__file__).parent
 LITERALS = (
-    ("variable", "[!d]*/*.py", r"(BECALM|TEMPORAL|XDG)_[A-Z_]+|NO_COLOR"),  # The demo only sets them.
-    ("span attribute", "runtime/spans.py", r"(becalm|error)\.[a-z_.]+"),
+    ("variable", "[!d]*/**/*.py", r"(BECALM|TEMPORAL|XDG)_[A-Z_]+|NO_COLOR"),  # The demo only sets them.
+    ("span attribute", "runtime/**/spans.py", r"(becalm|error)\.[a-z_.]+"),
     ("probe", "worker/health.py", r"/[a-z]+"),
     ("temporal", "worker/temporal_workflow.py", r"becalm\.[a-z_]+"),
 )

@@ -13,7 +13,6 @@ from support.world import did, wait_at
 
 import becalm
 from becalm.errors import BadInput, Conflict, NotFound
-from becalm.fleet.overview.history import history
 
 pytestmark = pytest.mark.usefixtures("world")
 
@@ -201,7 +200,7 @@ def test_each_decision_is_recorded_with_its_actor_and_without_the_arguments(flee
     review = parked(agents.wirer)
     becalm.Fleet(url, actor="first").approve(review.id, {"cents": 31337})
     becalm.Fleet(url, actor="second").reject(review.id, reason="No.", if_version=fleet.review(review.id).version)
-    events = history(fleet)
+    events = fleet.history()
     assert [(each.kind, each.actor, each.run) for each in events] == [
         ("reject", "second", "run"),
         ("approve", "first", "run"),

@@ -16,6 +16,7 @@ from becalm.cli.options import Cli, Standing, option
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BadInput, StoreUnavailable
 from becalm.model.names import counted, shell
+from becalm.model.scope import standing_scope
 
 commands = Commands()
 
@@ -99,10 +100,7 @@ def window(
 
 def _refuse_a_typo(cli: Cli, scope: Standing) -> None:
     """A hold on a mistyped name is quiet at once, while the runs that were meant go on."""
-    from becalm.fleet.typos import unknown_name
-    from becalm.model.scope import standing_scope
-
-    if unknown := unknown_name(cli.fleet, standing_scope(scope.ids, scope.where)):
+    if unknown := cli.fleet._unknown_name(standing_scope(scope.ids, scope.where)):
         raise BadInput(
             f"{unknown} Nothing was held and the command was not started, since other runs would go on under it.\n"
             "See what there is: becalm ls\nIf the scope is right, add --allow-unknown."

@@ -109,14 +109,14 @@ def _bundle(cli: Cli, name: str) -> "Bundle":
 
     if not os.path.exists(name):
         try:
-            return bundles.from_store(cli.fleet, name)
+            return cli.fleet._bundle(name)
         except (NotFound, StoreError) as error:
             raise type(error)(f"{error}\nThere is no bundle file {name} either.") from None
     try:
         return bundles.from_file(Path(name))
     except BadInput as error:
         with suppress(BadInput, NotFound, StoreError):  # A run may be named after the file that it works on.
-            return bundles.from_store(cli.fleet, name)
+            return cli.fleet._bundle(name)
         raise BecalmError(str(error)) from None
 
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.workers import worker_infos
 from becalm.model.actor import Actor
 from becalm.model.errors import BadInput, BecalmError, Conflict, StoreError, StoreUnavailable
@@ -33,33 +33,33 @@ class Restore:
     """The file or schema that has what the store held until now."""
 
 
-def backup(self: Operator, file: str | os.PathLike[str]) -> Backup:
+def backup(op: Operator, file: str | os.PathLike[str]) -> Backup:
     """Write a consistent copy of the store to a new file that only its owner can read. Workers may go on."""
     path = Path(file).absolute()
     if path.exists():
         raise Conflict(f"{path} exists, and a backup replaces nothing. Name a new file.")
-    with self._store.read():
+    with op.store.read():
         pass
     with _scratch(path) as draft:  # So that a file under the name is always whole.
         draft.touch(0o600)
-        backups.write(self._store, draft)
+        backups.write(op.store, draft)
         draft.rename(path)
     return Backup(str(path), path.stat().st_size)
 
 
-def restore(self: Operator, file: str | os.PathLike[str], *, reason: str | None = None) -> Restore:
+def restore(op: Operator, file: str | os.PathLike[str], *, reason: str | None = None) -> Restore:
     """Put a backup in the store's place, with the whole fleet held. What the store held is kept. See `recovery`."""
-    path, reason, store = Path(file).absolute(), optional_reason(reason), self._store
+    path, store = Path(file).absolute(), op.store
     if not path.is_file():
         raise BadInput(f"There is no file {path}. Name one that `becalm backup` wrote.")
     _refuse_live_workers(store)
     store.close()
     suffix = f"before_restore_{time.strftime('%Y%m%d_%H%M%S', time.gmtime())}_{os.urandom(2).hex()}"
     if isinstance(store.dialect, SQLite):
-        kept = _restore_sqlite(store.dialect.path, path, suffix, self._actor, reason)
+        kept = _restore_sqlite(store.dialect.path, path, suffix, op.actor, reason)
     else:
         kept = f"becalm_{suffix}" if backups.replace_postgres(store, path, f"becalm_{suffix}") else None
-        _hold(store, self._actor, reason)
+        _hold(store, op.actor, reason)
     store.init()
     return Restore(store.dialect.shown, kept)
 

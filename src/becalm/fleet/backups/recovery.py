@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Unpack
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Changed, Run, select
 from becalm.fleet.workers import worker_infos
 from becalm.model.scope import Scope, Where, passing_scope
@@ -33,9 +33,9 @@ class Recovery:
     has_ledger: bool = False
 
 
-def recovery(self: Operator) -> Recovery:
+def recovery(op: Operator) -> Recovery:
     """Hold the fleet if the store went back in time, and say what must be looked at before it goes on."""
-    store, began = self._store, time.monotonic()
+    store, began = op.store, time.monotonic()
     while True:
         with store.write() as tx:
             standing = restores.check(tx, store.dialect.shown, store.watermarks(), waited_s=time.monotonic() - began)
@@ -58,18 +58,18 @@ def recovery(self: Operator) -> Recovery:
 
 
 def clear_recovery(
-    self: Operator, *ids: str, reason: str | None = None, dry_run: bool = False, **where: Unpack[Where]
+    op: Operator, *ids: str, reason: str | None = None, dry_run: bool = False, **where: Unpack[Where]
 ) -> Changed:
     """Say that runs made no effect which the store forgot, so that their next effects simply run."""
-    scope, reason = passing_scope(ids, where), optional_reason(reason)
-    with self._changing(dry_run) as tx:
+    scope = passing_scope(ids, where)
+    with op.changing(dry_run) as tx:
         named = select(tx, scope, LISTED)[::-1]
         listed = restored_runs.among(tx, [run.n for run in named])
         if not dry_run:
             restored_runs.clear(tx, list(listed))
             runs.wake(tx, [run.n for run in named if run.n in listed and run.status in ("in_doubt", "running")])
             told = [NewEvent("cleared", run.id, reason, {"agent": run.agent}) for run in named if run.n in listed]
-            events.add_all(tx, self._actor, told)
+            events.add_all(tx, op.actor, told)
     return Changed(
         [run.id for run in named if run.n in listed],
         {run.id: "It is not on the list." for run in named if run.n not in listed},

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Unpack
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.money import Usd, dollars, picos
 from becalm.model.names import brief, check_id, shell, suggestion
@@ -62,7 +62,7 @@ class BudgetSet(BudgetInfo):
 
 
 def set_budget(
-    self: Operator,
+    op: Operator,
     name: str,
     *ids: str,
     usd: Usd | None = None,
@@ -74,45 +74,45 @@ def set_budget(
     dry_run: bool = False,
     **where: Unpack[Where],
 ) -> BudgetSet:
-    """Cap what a scope spends from now on: together or for `each_run`, in total or `per` UTC hour, day or month.
+    """Cap what a scope spends from now on: together or for `each_run`, in all or `per` UTC "hour", "day" or "month".
 
     Setting a budget again replaces it, and keeps what it has counted. Given no scope, `each_run` or `per`,
     only the caps that are named change. Raising a cap lifts no hold.
     """
-    name, reason, cap = check_id(name, "budget name"), optional_reason(reason), _cap(usd, tokens, calls)
+    name, cap = check_id(name, "budget name"), _cap(usd, tokens, calls)
     if per is not None and per not in rules.PERIOD_FORMATS:
         raise BadInput(f"{brief(per)} is not a period. Use --per hour, day or month.")
     caps_only = not (ids or each_run or per or any(value not in (None, False) for value in where.values()))
     scope = None if caps_only else standing_scope(ids, where)
-    with self._changing(dry_run) as tx:
+    with op.changing(dry_run) as tx:
         if scope is None and (old := rows.named(tx, name)):
             budget = replace(old, cap=Amounts(*(b if a is None else a for a, b in zip(cap, old.cap, strict=True))))
         else:
             budget = Budget(name, scope or standing_scope(ids, where), cap, bool(each_run), per)
         if not dry_run:
             rows.save(tx, budget)
-            events.add(tx, self._actor, "budget_set", reason=reason, **_recorded(budget))
+            events.add(tx, op.actor, "budget_set", reason=reason, **_recorded(budget))
         covered = runs.count(tx, scopes.both(runs.UNFINISHED, scopes.covered(budget.scope)))
         return BudgetSet(**vars(_info(tx, budget)), covered=covered, dry_run=dry_run)
 
 
-def budgets(self: Operator) -> list[BudgetInfo]:
+def budgets(op: Operator) -> list[BudgetInfo]:
     """Every budget, with what it has spent and reserved."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return budget_infos(tx)
 
 
-def remove_budget(self: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> BudgetInfo:
+def remove_budget(op: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> BudgetInfo:
     """Remove a budget and what it has counted, and return it as it stood. Its holds stay until they are lifted."""
-    name, reason = check_id(name, "budget name"), optional_reason(reason)
-    with self._changing(dry_run) as tx:
+    name = check_id(name, "budget name")
+    with op.changing(dry_run) as tx:
         if (budget := rows.named(tx, name)) is None:
             hint = suggestion(name, (each.name for each in rows.all_budgets(tx)))
             raise NotFound(f"There is no budget {shell(name)}.{hint} See what there is: becalm budget ls")
         info = _info(tx, budget)
         if not dry_run:
             rows.remove(tx, name)
-            events.add(tx, self._actor, "budget_removed", reason=reason, **_recorded(budget))
+            events.add(tx, op.actor, "budget_removed", reason=reason, **_recorded(budget))
         return info
 
 

@@ -46,11 +46,11 @@ class Spend:
     """Every hour that spent anything, newest first, under names such as 2027-01-31T09 (UTC)."""
 
 
-def spend(self: Operator, *, since: Duration | None = None, limit: int = 20) -> Spend:
+def spend(op: Operator, *, since: Duration | None = None, limit: int = 20) -> Spend:
     """What runs have spent, with the `limit` costliest runs, agents and calls. `since` goes back to a whole hour."""
     check_limit(limit, MAX_LIMIT)
     since_s = None if since is None else seconds(since, "--since")
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return spend_within(tx, since_s, limit)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, shell, suggestion
@@ -29,7 +29,7 @@ class BreakerInfo:
 
 
 def set_breaker(
-    self: Operator,
+    op: Operator,
     upstream: str,
     *,
     runs: int = 5,
@@ -45,24 +45,23 @@ def set_breaker(
     breaker = Breaker(check_id(upstream, "upstream"), runs, seconds(within, "--within"), percent)
     if breaker.within_s < 1:
         raise BadInput("--within must be at least 1s.")
-    reason = optional_reason(reason)
-    with self._changing(dry_run) as tx:
+    with op.changing(dry_run) as tx:
         if not dry_run:
             rows.save(tx, breaker)
-            events.add(tx, self._actor, "breaker_set", reason=reason, **vars(breaker))
+            events.add(tx, op.actor, "breaker_set", reason=reason, **vars(breaker))
         return _info(tx, breaker)
 
 
-def breakers(self: Operator) -> list[BreakerInfo]:
+def breakers(op: Operator) -> list[BreakerInfo]:
     """Every breaker, with how its upstream's latest calls went."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return [_info(tx, breaker) for breaker in rows.all_breakers(tx).values()]
 
 
-def remove_breaker(self: Operator, upstream: str, *, reason: str | None = None, dry_run: bool = False) -> BreakerInfo:
+def remove_breaker(op: Operator, upstream: str, *, reason: str | None = None, dry_run: bool = False) -> BreakerInfo:
     """Remove a breaker, and return it as it stood. Its hold stays until it is lifted."""
-    upstream, reason = check_id(upstream, "upstream"), optional_reason(reason)
-    with self._changing(dry_run) as tx:
+    upstream = check_id(upstream, "upstream")
+    with op.changing(dry_run) as tx:
         known = rows.all_breakers(tx)
         if upstream not in known:
             hint = suggestion(upstream, known)
@@ -70,7 +69,7 @@ def remove_breaker(self: Operator, upstream: str, *, reason: str | None = None, 
         info = _info(tx, known[upstream])
         if not dry_run:
             rows.remove(tx, upstream)
-            events.add(tx, self._actor, "breaker_removed", reason=reason, upstream=upstream)
+            events.add(tx, op.actor, "breaker_removed", reason=reason, upstream=upstream)
         return info
 
 

@@ -34,10 +34,10 @@ class HoldInfo:
     """For a hold that becalm placed, what `resume` takes to lift all that share it, such as budget:nightly."""
 
 
-def holds(self: Operator, *, lifted: int = 20) -> list[HoldInfo]:
+def holds(op: Operator, *, lifted: int = 20) -> list[HoldInfo]:
     """Every active hold, then up to `lifted` of the latest lifted ones, newest first."""
     check_limit(lifted)
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         active = rows.active(tx)[::-1]
         past = [hold for hold in rows.latest(tx, len(active) + lifted) if hold.lifted_at is not None]
         return hold_infos(tx, [*active, *past[:lifted]])

@@ -54,7 +54,7 @@ class Pause:
 
 
 def pause(
-    self: Operator,
+    op: Operator,
     *ids: str,
     reason: str,
     id: str | None = None,
@@ -65,10 +65,10 @@ def pause(
     progress: Callable[[Pause], None] | None = None,
     **where: Unpack[Where],
 ) -> Pause:
-    """Place a hold and wait until its scope is quiet. Check `.quiet`: after a timeout the hold stays.
+    """Place a hold and wait until its scope is quiet. At the timeout it does not raise: check `quiet`.
 
-    The same `id` is the same hold until that is lifted. With `interrupt_steps`, steps (never effects) that
-    are still in flight after that long are cancelled, to run again later.
+    The hold stays either way, and the same `id` is the same hold until that is lifted. With `interrupt_steps`, steps
+    (never effects) that are still in flight after that long are cancelled, to run again later.
     """
     began = time.monotonic()
     scope, timeout_s = standing_scope(ids, where), seconds(timeout, "timeout")
@@ -76,18 +76,18 @@ def pause(
     id = None if id is None else check_id(id, "hold id")
     interrupt_s = None if interrupt_steps is None else seconds(interrupt_steps, "--interrupt-steps")
     if dry_run:
-        with self._store.read() as tx:
+        with op.store.read() as tx:
             covered, running = _count(tx, scopes.covered(scope))
         return Pause(None, False, 0.0, covered=covered, parked=covered - running, dry_run=True)
-    with self._store.write() as tx:
+    with op.store.write() as tx:
         hold = holds.named(tx, id) if id else None
         if hold is None or hold.lifted_at is not None:
-            hold = holds.place(tx, self._actor, scope, reason, id=id)
+            hold = holds.place(tx, op.actor, scope, reason, id=id)
         elif hold.scope != scope:
             raise Conflict(f"Hold {hold.id} is in place with another scope ({hold.scope}). Use another --id.")
         if interrupt_s is not None:
             holds.interrupt_steps(tx, hold, interrupt_s)
-    return _wait(self, hold, began, timeout_s if wait else 0.0, progress)
+    return _wait(op, hold, began, timeout_s if wait else 0.0, progress)
 
 
 def obstacles(tx: Tx, hold: Hold) -> set[str]:
@@ -103,24 +103,22 @@ def _acknowledged(worker: WorkerRow, hold: Hold) -> bool:
     return bool(worker.report.get("rules", -1) >= hold.number and hold.number not in worker.report["delays"])
 
 
-def _wait(
-    self: Operator, hold: Hold, began: float, timeout_s: float, progress: Callable[[Pause], None] | None
-) -> Pause:
+def _wait(op: Operator, hold: Hold, began: float, timeout_s: float, progress: Callable[[Pause], None] | None) -> Pause:
     state = Pause(hold.id, False, 0.0)
     watching_since, tell_at = time.monotonic(), 0.0
     while True:
         waited_s = time.monotonic() - began
         try:
             if waited_s >= tell_at:
-                _sweep(self, time.monotonic() - watching_since)
-            with self._store.read() as tx:
+                _sweep(op, time.monotonic() - watching_since)
+            with op.store.read() as tx:
                 in_the_way = obstacles(tx, hold)
                 if not in_the_way or waited_s >= min(tell_at, timeout_s):
                     state, at = _survey(tx, hold, in_the_way, time.monotonic() - began), tx.now
         except StoreUnavailable:
             watching_since = time.monotonic()
         if state.quiet:
-            with suppress(StoreUnavailable), self._store.transaction("shared") as tx:
+            with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
                 holds.note_quiet(tx, hold, at)
             return state
         if waited_s >= timeout_s:
@@ -132,13 +130,13 @@ def _wait(
         time.sleep(POLL_S if waited_s < 1 else SLOW_POLL_S)
 
 
-def _sweep(self: Operator, watched_s: float) -> None:
+def _sweep(op: Operator, watched_s: float) -> None:
     """There may be no live worker left to notice a dead one."""
     began = time.monotonic()
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         dead = workers.overdue(tx, watched_s).finished
     if dead:
-        with self._store.write() as tx:
+        with op.store.write() as tx:
             workers.sweep(tx, watched_s if time.monotonic() - began < SILENT_S else 0.0)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from becalm.fleet.holds import grants
 from becalm.fleet.holds.listing import named_hold, quiet_at
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import StoreUnavailable
 from becalm.model.money import Usd
@@ -40,7 +40,7 @@ class Resume:
 
 
 def resume(
-    self: Operator,
+    op: Operator,
     hold: str,
     *,
     ramp: Duration = 0,
@@ -55,24 +55,24 @@ def resume(
 
     `hold` is an id, or a cause such as budget:nightly or tripwire:search, which lifts every hold that has it.
     A budget's hold raises Refused while the budget is spent, unless `grant` adds enough dollars to it (to each
-    held run, if it is a budget for each run).
+    held run, if it is a budget for each run). Check `refused` and `timed_out`.
     """
     began = time.monotonic()
-    ramp_s, timeout_s, reason = seconds(ramp, "ramp"), seconds(timeout, "timeout"), optional_reason(reason)
-    with self._store.read() as tx:
+    ramp_s, timeout_s = seconds(ramp, "ramp"), seconds(timeout, "timeout")
+    with op.store.read() as tx:
         found = _named(tx, hold)
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         quiet = {each.number: quiet_at(tx, each) for each in found}
-    with self._changing(dry_run) as tx:
+    with op.changing(dry_run) as tx:
         lifted = [each for each in holds.active(tx) if each.number in quiet]
         if lifted:
-            grants.make_room(tx, self._actor, hold, lifted, grant, reason, dry_run=dry_run)
+            grants.make_room(tx, op.actor, hold, lifted, grant, reason, dry_run=dry_run)
         for each in () if dry_run else lifted:
-            holds.lift(tx, self._actor, each, ramp_s, reason)
+            holds.lift(tx, op.actor, each, ramp_s, reason)
             if (at := quiet[each.number]) is not None:
                 holds.note_quiet(tx, each, at)
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         others = [
             each.id
             for each in holds.active(tx)
@@ -80,9 +80,9 @@ def resume(
         ]
     state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
     if wait and not dry_run:
-        state = _wait(self, state, {row["n"]: row["fence"] for row in parked}, began + ramp_s + timeout_s, progress)
+        state = _wait(op, state, {row["n"]: row["fence"] for row in parked}, began + ramp_s + timeout_s, progress)
         if state.resumed and not state.queued:
-            with suppress(StoreUnavailable), self._store.transaction("shared") as tx:
+            with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
                 for each in found:
                     holds.note_resumed(tx, each, tx.now)
     return replace(state, seconds=round(time.monotonic() - began, 3))
@@ -94,12 +94,12 @@ def _named(tx: Tx, name: str) -> list[Hold]:
 
 
 def _wait(
-    self: Operator, state: Resume, fences: dict[int, int], deadline: float, progress: Callable[[Resume], None] | None
+    op: Operator, state: Resume, fences: dict[int, int], deadline: float, progress: Callable[[Resume], None] | None
 ) -> Resume:
     slow_from = time.monotonic() + 1
     while fences:
         looked = time.monotonic()
-        with suppress(StoreUnavailable), self._store.read() as tx:
+        with suppress(StoreUnavailable), op.store.read() as tx:
             state, expected = _survey(tx, state, fences)
             if not expected:
                 break

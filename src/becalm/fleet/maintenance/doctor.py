@@ -27,9 +27,9 @@ class Checkup:
     findings: list[Finding]
 
 
-def doctor(self: Operator) -> Checkup:
+def doctor(op: Operator) -> Checkup:
     """Check the store's reach, format and durability, and the workers. Changes nothing."""
-    store, findings = Store(self._store.url, patience_s=PATIENCE_S), []
+    store, findings = Store(op.store.url, patience_s=PATIENCE_S), []
     try:
         with store.read() as tx:
             findings.append(Finding("store", "ok", f"{store.dialect.shown} answers."))

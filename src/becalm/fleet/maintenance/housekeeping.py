@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Changed
 from becalm.model.duration import Duration, seconds
 from becalm.model.scope import Where, passing_scope
@@ -25,9 +25,9 @@ class Initialised:
     """None if the store is new."""
 
 
-def init(self: Operator) -> Initialised:
+def init(op: Operator) -> Initialised:
     """Create the store, or upgrade it to this release's format. Safe to repeat, and to run from many places at once."""
-    return Initialised(self._store.dialect.shown, FORMAT, self._store.init() or None)
+    return Initialised(op.store.dialect.shown, FORMAT, op.store.init() or None)
 
 
 def _would_prune(tx: Tx, before_time: float, selected: Sql) -> list[str]:
@@ -41,7 +41,7 @@ def _would_prune(tx: Tx, before_time: float, selected: Sql) -> list[str]:
 
 
 def prune(
-    self: Operator,
+    op: Operator,
     *ids: str,
     older_than: Duration,
     reason: str | None = None,
@@ -50,15 +50,15 @@ def prune(
 ) -> Changed:
     """Delete runs that finished longer ago than `older_than`, with their journals. Their ids stay taken."""
     scope = passing_scope(ids, where, required=False)
-    age_s, reason = seconds(older_than, "--older-than"), optional_reason(reason)
-    with self._store.read() as tx:
+    age_s = seconds(older_than, "--older-than")
+    with op.store.read() as tx:
         selected = scopes.selected(scope, (), tx.now)
         if dry_run:
             return Changed(_would_prune(tx, tx.now - age_s, selected), dry_run=True)
         old = scopes.both(runs.prunable(tx.now - age_s), selected)
     pruned: list[str] = []
     while True:  # In parts, so that workers can commit in between.
-        with self._store.write() as tx:
+        with op.store.write() as tx:
             found = runs.find(tx, old, limit=PRUNE_AT_ONCE)
             started.remember_pruned(tx, found)
             runs.delete(tx, [run.n for run in found])
@@ -68,7 +68,7 @@ def prune(
                 )
                 for run in found
             ]
-            events.add_all(tx, self._actor, told)
+            events.add_all(tx, op.actor, told)
         if not found:
             return Changed(pruned)
         pruned += [run.id for run in found]

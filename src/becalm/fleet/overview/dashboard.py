@@ -35,29 +35,29 @@ class HoldPicture:
     silent_workers: list[str]
 
 
-def tally(self: Operator) -> Tally:
-    with self._store.read() as tx:
+def tally(op: Operator) -> Tally:
+    with op.store.read() as tx:
         return overview.tally(tx)
 
 
-def agent_names(self: Operator) -> list[str]:
-    with self._store.read() as tx:
+def agent_names(op: Operator) -> list[str]:
+    with op.store.read() as tx:
         return overview.agent_names(tx)
 
 
-def drawn(self: Operator) -> list[Run]:
-    with self._store.read() as tx:
+def drawn(op: Operator) -> list[Run]:
+    with op.store.read() as tx:
         return _drawn(tx, scopes.TRUE)
 
 
-def of_scope(self: Operator, scope: Scope) -> Picture:
+def of_scope(op: Operator, scope: Scope) -> Picture:
     """The runs that a hold on this scope would cover."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         return _picture(tx, scope)
 
 
-def of_hold(self: Operator, id: str) -> HoldPicture:
-    with self._store.read() as tx:
+def of_hold(op: Operator, id: str) -> HoldPicture:
+    with op.store.read() as tx:
         hold = named_hold(tx, id)
         in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
         in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
@@ -65,8 +65,8 @@ def of_hold(self: Operator, id: str) -> HoldPicture:
         return HoldPicture(hold_infos(tx, [hold])[0], _picture(tx, hold.scope), in_flight, silent)
 
 
-def placed_at(self: Operator, id: str) -> float:
-    with self._store.read() as tx:
+def placed_at(op: Operator, id: str) -> float:
+    with op.store.read() as tx:
         return named_hold(tx, id).placed_at
 
 

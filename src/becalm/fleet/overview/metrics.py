@@ -25,8 +25,8 @@ class Measures:
     budgets: list[BudgetInfo]
 
 
-def measures(self: Operator) -> Measures:
-    with self._store.read() as tx:
+def measures(op: Operator) -> Measures:
+    with op.store.read() as tx:
         in_force = holds.in_force(tx)
         counts = runs.count_by_status(tx, scopes.TRUE, in_force)
         return Measures(

@@ -10,10 +10,12 @@ from becalm.fleet.notifications import NotifierInfo, notifier_infos
 from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Run, check_limit, select
 from becalm.fleet.workers import WorkerInfo, served_agents, worker_infos
-from becalm.model.names import check_id
+from becalm.model.errors import BadInput
+from becalm.model.events import Event
+from becalm.model.names import brief, check_id
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import STATUSES
-from becalm.store import scopes
+from becalm.store import events, overview, scopes
 from becalm.store.holds import holds
 from becalm.store.runs import runs
 
@@ -37,20 +39,20 @@ class FleetStatus:
     notifiers: list[NotifierInfo]
 
 
-def status(self: Operator) -> FleetStatus:
+def status(op: Operator) -> FleetStatus:
     """Runs by status, active holds, workers, and what needs attention."""
-    return glance(self, COSTLIEST)
+    return quick_status(op, COSTLIEST)
 
 
-def glance(self: Operator, costliest: int = 0) -> FleetStatus:
+def quick_status(op: Operator, costliest: int = 0) -> FleetStatus:
     """Ranking runs by their cost is the slowest part, so a page that shows only the total leaves it out."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         in_force = holds.in_force(tx)
         counts = runs.count_by_status(tx, scopes.TRUE, in_force)
         team = worker_infos(tx)
         known = served_agents(team)
         return FleetStatus(
-            self._store.dialect.shown,
+            op.store.dialect.shown,
             {status: counts.get(status, 0) for status in STATUSES},
             hold_infos(tx, [hold for hold in in_force if hold.lifted_at is None]),
             team,
@@ -62,13 +64,35 @@ def glance(self: Operator, costliest: int = 0) -> FleetStatus:
         )
 
 
+def history(
+    op: Operator,
+    *,
+    run: str | None = None,
+    actor: str | None = None,
+    everything: bool = False,
+    before: int | None = None,
+    limit: int = 50,
+) -> list[Event]:
+    """Holds and people's actions, newest first; with `everything`, also each start, park and ending.
+
+    `before` is the last `n` of the previous page.
+    """
+    check_limit(limit)
+    if before is not None and (type(before) is not int or not 0 <= before < 2**63):
+        raise BadInput(f"--before takes the number of an event, as `history` prints it, and not {brief(before)}.")
+    run = None if run is None else check_id(run, "run id")
+    actor = None if actor is None else check_id(actor, "actor")
+    with op.store.read() as tx:
+        return events.latest(tx, overview.which_events(everything, run, actor, before), limit)
+
+
 def ls(
-    self: Operator, *ids: str, limit: int | None = None, before: str | None = None, **where: Unpack[Where]
+    op: Operator, *ids: str, limit: int | None = None, before: str | None = None, **where: Unpack[Where]
 ) -> list[Run]:
     """The runs in a scope, or all of them, newest first. `before` is the last id of the previous page."""
     scope = passing_scope(ids, where, required=False)
     if limit is not None:
         check_limit(limit)
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         older = runs.before(None if before is None else runs.get(tx, check_id(before, "run id")).n)
         return [Run.of(row) for row in select(tx, scope, older, limit=limit)]

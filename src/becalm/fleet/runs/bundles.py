@@ -33,9 +33,9 @@ class Bundle:
     """By call name: picodollars, tokens, calls, and how many of those were charged an estimate."""
 
 
-def export(self: Operator, run: str) -> bytes:
+def export(op: Operator, run: str) -> bytes:
     """The run's checkpoint as a JSON file for `becalm replay`. It holds every recorded argument and result."""
-    bundle = from_store(self, run)
+    bundle = from_store(op, run)
     checkpoint, row = bundle.checkpoint, bundle.checkpoint.run
     content = {
         "format": FORMAT,
@@ -55,9 +55,9 @@ def export(self: Operator, run: str) -> bytes:
     return data
 
 
-def from_store(self: Operator, run: str) -> Bundle:
-    keys = seal_checks.own_keys(self._store)
-    with self._store.read() as tx:
+def from_store(op: Operator, run: str) -> Bundle:
+    keys = seal_checks.own_keys(op.store)
+    with op.store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
         (checkpoint,) = checkpoints.load(tx, seal_checks.checked(tx, keys, [row]))
         totals = spend.totals(tx, "name", run=row.n)

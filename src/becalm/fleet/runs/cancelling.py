@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Unpack
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Changed, select
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.actor import Actor
@@ -21,7 +21,7 @@ _CANCELLED = Release("cancelled", event="cancelled")
 
 
 def cancel(
-    self: Operator,
+    op: Operator,
     *ids: str,
     clean_up: bool = False,
     reason: str | None = None,
@@ -32,8 +32,8 @@ def cancel(
 
     With `clean_up` the agent gets CancelledError, and may make calls while it unwinds.
     """
-    scope, reason = passing_scope(ids, where), optional_reason(reason)
-    with self._changing(dry_run) as tx:
+    scope = passing_scope(ids, where)
+    with op.changing(dry_run) as tx:
         named = select(tx, scope, runs.UNFINISHED)
         family = {run.n: run for run in (*named, *runs.descendants(tx, [run.id for run in named]))}
         chosen = [run for _, run in sorted(family.items()) if run.status not in FINAL]
@@ -42,16 +42,16 @@ def cancel(
             runs.ask_to_cancel(tx, [run.n for run in chosen], "clean_up" if clean_up else "now")
             events.add_all(
                 tx,
-                self._actor,
+                op.actor,
                 [NewEvent("cancel", run.id, reason, {"agent": run.agent, "clean_up": clean_up}) for run in chosen],
             )
             parked = [run for run in chosen if run.worker is None and not (clean_up and run.fence)]
-            skipped |= end_parked(self._actor, tx, parked)
+            skipped |= end_parked(op.actor, tx, parked)
     return Changed([run.id for run in chosen if run.id not in skipped], skipped, dry_run)
 
 
-def end_as_cancelled(self: Operator, tx: Tx, parked: Sequence[RunRow]) -> None:
-    _leave(self._actor, tx, [(run, _CANCELLED) for run in parked])
+def end_as_cancelled(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> None:
+    _leave(actor, tx, [(run, _CANCELLED) for run in parked])
 
 
 def end_parked(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Unpack
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Changed, select
 from becalm.journal.chain import BrokenChain
 from becalm.journal.entries import Entry
@@ -24,9 +24,7 @@ _AT_ONCE = 200
 _CHANGEABLE = scopes.either(runs.UNFINISHED, runs.FAILED)
 
 
-def retry(
-    self: Operator, *ids: str, reason: str | None = None, dry_run: bool = False, **where: Unpack[Where]
-) -> Changed:
+def retry(op: Operator, *ids: str, reason: str | None = None, dry_run: bool = False, **where: Unpack[Where]) -> Changed:
     """Set aside the error that ended each failed run, and let it go on. Nothing that succeeded runs again.
 
     A refused run is validated once more, and a run in doubt gets another look-up.
@@ -40,11 +38,11 @@ def retry(
         return f"It is {run.status}, and only a failed run can be retried."
 
     scope = passing_scope(ids, where)
-    return _decide(self, "retry", scope, scopes.TRUE if scope.status else runs.FAILED, decide, reason, dry_run, {})
+    return _decide(op, "retry", scope, scopes.TRUE if scope.status else runs.FAILED, decide, reason, dry_run, {})
 
 
 def accept(
-    self: Operator, *ids: str, name: str, reason: str | None = None, dry_run: bool = False, **where: Unpack[Where]
+    op: Operator, *ids: str, name: str, reason: str | None = None, dry_run: bool = False, **where: Unpack[Where]
 ) -> Changed:
     """Let the recorded outcomes of the named call stand, although the code now gives it other arguments."""
     check_id(name, "call name")
@@ -55,11 +53,11 @@ def accept(
         known = any(record.name == name for record in history().records.values())
         return {"is": "accept", "name": name} if known else f"It has no recorded call named {name}."
 
-    return _decide(self, "accept", passing_scope(ids, where), _CHANGEABLE, decide, reason, dry_run, {"name": name})
+    return _decide(op, "accept", passing_scope(ids, where), _CHANGEABLE, decide, reason, dry_run, {"name": name})
 
 
 def rewind(
-    self: Operator,
+    op: Operator,
     *ids: str,
     to: int | None = None,
     reason: str | None = None,
@@ -81,7 +79,7 @@ def rewind(
         journal = history()
         return {"is": "rewind"} if to is None else _set_aside_after(journal, to)
 
-    return _decide(self, "rewind", passing_scope(ids, where), _CHANGEABLE, decide, reason, dry_run, {"to": to})
+    return _decide(op, "rewind", passing_scope(ids, where), _CHANGEABLE, decide, reason, dry_run, {"to": to})
 
 
 def decided_history(tx: Tx, run: RunRow) -> History:
@@ -106,7 +104,7 @@ def _set_aside_after(history: History, number: int) -> Entry | str:
 
 
 def _decide(
-    self: Operator,
+    op: Operator,
     kind: str,
     scope: Scope,
     among: Sql,
@@ -116,14 +114,13 @@ def _decide(
     data: dict[str, Any],
 ) -> Changed:
     """`decide` returns the decision, None if the run need only be queued again, or why it is skipped."""
-    reason = optional_reason(reason)
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         numbers = [run.n for run in select(tx, scope, among)][::-1]
     changed: list[str] = []
     skipped: dict[str, str] = {}
     damaged = False
     for at in range(0, len(numbers), _AT_ONCE):  # In parts, so that workers can commit in between.
-        with self._changing(dry_run) as tx:
+        with op.changing(dry_run) as tx:
             made: list[tuple[RunRow, Entry | None]] = []
             for run in runs.with_numbers(tx, numbers[at : at + _AT_ONCE])[::-1]:
                 try:
@@ -136,7 +133,7 @@ def _decide(
                     made.append((run, decision))
             changed += [run.id for run, _ in made]
             if made and not dry_run:
-                _store(self, tx, kind, made, reason, data)
+                _store(op, tx, kind, made, reason, data)
     if scope.ids and skipped and not changed:
         id, why = next(iter(skipped.items()))
         raise (Refused if damaged else Conflict)(f"Cannot {kind} {id}. {why}")
@@ -144,14 +141,14 @@ def _decide(
 
 
 def _store(
-    self: Operator,
+    op: Operator,
     tx: Tx,
     kind: str,
     made: Sequence[tuple[RunRow, Entry | None]],
     reason: str | None,
     data: dict[str, Any],
 ) -> None:
-    inbox.add_decisions(tx, [(run.n, {**entry, "by": self._actor.name}) for run, entry in made if entry is not None])
+    inbox.add_decisions(tx, [(run.n, {**entry, "by": op.actor.name}) for run, entry in made if entry is not None])
     stuck = ("refused",) if kind == "accept" else ("refused", "failed", "in_doubt", "waiting", "review")
     runs.requeue(tx, [run.n for run, _ in made if run.status in stuck])
-    events.add_all(tx, self._actor, [NewEvent(kind, run.id, reason, {"agent": run.agent, **data}) for run, _ in made])
+    events.add_all(tx, op.actor, [NewEvent(kind, run.id, reason, {"agent": run.agent, **data}) for run, _ in made])

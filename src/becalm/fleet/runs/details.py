@@ -87,11 +87,11 @@ class RunDetail:
     timeline: list[RecordedCall] = field(default_factory=list)
 
 
-def show(self: Operator, run: str, *, last: int = 50, before: int | None = None) -> RunDetail:
+def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -> RunDetail:
     """Everything about a run, with its `last` calls numbered below `before`."""
     check_limit(last)
-    keys = seal_checks.own_keys(self._store)
-    with self._store.read() as tx:
+    keys = seal_checks.own_keys(op.store)
+    with op.store.read() as tx:
         in_force = holds.in_force(tx)
         row = runs.get(tx, check_id(run, "run id"), in_force)
         (checkpoint,) = checkpoints.load(tx, seal_checks.checked(tx, keys, [row]))
@@ -128,13 +128,13 @@ def show(self: Operator, run: str, *, last: int = 50, before: int | None = None)
     )
 
 
-def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: Agent[..., Any] | None = None) -> Any:
+def result(op: Operator, run: str, *, timeout: Duration | None = None, agent: Agent[..., Any] | None = None) -> Any:
     """Wait for a run to end and return its exact result. Raises RunFailed, TimedOut or Refused.
 
     `agent` is needed only if the result's class is defined inside a function.
     """
     deadline = None if timeout is None else time.monotonic() + seconds(timeout, "timeout")
-    row, end = _standing(self, run)
+    row, end = _standing(op, run)
     while True:
         if end is not None and "result" in end:
             return codec.decode(end["result"], codec.Context(classes=codec.classes_near(agent.fn) if agent else None))
@@ -145,28 +145,26 @@ def result(self: Operator, run: str, *, timeout: Duration | None = None, agent: 
             raise TimedOut(f"Run {row.id} is still {in_words(row.status)}. See why: becalm show {shell(row.id)}")
         time.sleep(POLL_S)
         with suppress(StoreUnavailable):  # The run outlasts an outage, so the wait does too.
-            row, end = _standing(self, run)
+            row, end = _standing(op, run)
 
 
-def _standing(self: Operator, run: str) -> tuple[RunRow, Entry | None]:
+def _standing(op: Operator, run: str) -> tuple[RunRow, Entry | None]:
     """The run, and the entry that it ended with if it is done or has failed."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
         if row.status not in ("done", "failed"):
             return row, None
         try:
-            if (
-                end := checkpoints.ending(tx, *seal_checks.checked(tx, seal_checks.own_keys(self._store), [row]))
-            ) is None:
+            if (end := checkpoints.ending(tx, *seal_checks.checked(tx, seal_checks.own_keys(op.store), [row]))) is None:
                 raise BrokenChain("its journal has no ending")
         except BrokenChain as error:
             raise Refused(f"Run {row.id} is {row.status}, but {error}. Restore its rows from a backup.") from None
         return row, end
 
 
-def artifact(self: Operator, run: str, name: str) -> bytes:
+def artifact(op: Operator, run: str, name: str) -> bytes:
     """The latest content that the run saved under this name."""
-    with self._store.read() as tx:
+    with op.store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"))
         if (data := artifacts.get(tx, row.n, check_id(name, "artifact name"))) is None:
             raise NotFound(f"Run {row.id} has no artifact {shell(name)}. See what it has: becalm show {shell(row.id)}")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from becalm.fleet.operator import Operator, optional_reason
+from becalm.fleet.operator import Operator
 from becalm.fleet.runs import cancelling, timeline
 from becalm.fleet.runs.decisions import decided_history
 from becalm.fleet.runs.starting import NOTHING
@@ -30,7 +30,7 @@ class Resolved:
 
 
 def resolve(
-    self: Operator,
+    op: Operator,
     run: str,
     *,
     happened: bool,
@@ -42,20 +42,20 @@ def resolve(
 ) -> Resolved:
     """Say whether an effect in doubt happened. If it did, the agent gets `result`; if not, it runs again.
 
-    `if_version` is that of the doubt as `show` gave it. It is needed once an earlier doubt could be the one meant.
+    `call` picks one of several. `if_version` is the pending call's `version`, as `show` gave it. It is needed once an
+    earlier doubt could be the one meant.
     """
-    reason = optional_reason(reason)
     if type(happened) is not bool:
         raise BadInput(f"Say whether it happened with True or False, not {happened!r}.")
     if result is not NOTHING and not happened:
         raise BadInput("An effect that did not happen has no result. Leave out --result.")
     given = {} if result is NOTHING else {"result": encode_value(result, "the result")}
-    with self._changing(dry_run) as tx:
+    with op.changing(dry_run) as tx:
         row = runs.get(tx, check_id(run, "run id"))
         history = decided_history(tx, row)
         record, rewordings = _in_doubt(row, history, call)
         versions = {timeline.doubt_version(history, record, each) for each in (None, *rewordings)}
-        if if_version is None and versions.isdisjoint(self._doubts_shown):
+        if if_version is None and versions.isdisjoint(op.doubts_shown):
             corrects_a_result = happened and record.known is not None and not rewordings
             _check_no_earlier_doubt(tx, row, record, call, rewordings, corrects_a_result)
         elif if_version is not None and if_version not in versions:
@@ -73,7 +73,7 @@ def resolve(
             "ref": record.ref,
             "happened": happened,
             "reworded": bool(rewordings),
-            "by": self._actor.name,
+            "by": op.actor.name,
             **({"apart": apart} if apart else {}),
             **given,
         }
@@ -81,7 +81,7 @@ def resolve(
             inbox.add_decisions(tx, [(row.n, entry)])
             events.add(
                 tx,
-                self._actor,
+                op.actor,
                 "resolve",
                 run=row.id,
                 reason=reason,
@@ -92,7 +92,7 @@ def resolve(
             )
             history.apply(entry)
             if row.cancel == "now" and not history.unsure():
-                cancelling.end_as_cancelled(self, tx, [row])
+                cancelling.end_as_cancelled(op.actor, tx, [row])
             else:
                 runs.requeue(tx, [row.n])
         return Resolved(row.id, meant, record.name, happened, dry_run)

@@ -36,7 +36,7 @@ class Target:
 
 
 def start(
-    self: Operator,
+    op: Operator,
     agent: Agent[..., Any] | str,
     *args: object,
     id: str | None = None,
@@ -45,11 +45,11 @@ def start(
 ) -> Run:
     """Queue a run with these arguments, or with `input` as JSON: an object by name, or an array by position.
 
-    Starting the same id with the same input again changes nothing; with other input it raises Conflict,
-    as it does once the run has been pruned.
+    The agent is given as itself or by name. The same `id` with the same input changes nothing; with other input it
+    raises Conflict, as it does once the run has been pruned.
     """
     id = new_id("run") if id is None else check_id(id, "run id")
-    target = target_of(self, agent, labels)
+    target = target_of(op, agent, labels)
     if args and input is not NOTHING:
         raise BadInput("Give the input either as arguments or as input=, not both.")
     if input is NOTHING and target.agent is not None:
@@ -57,8 +57,8 @@ def start(
         _refuse_secrets(target, tree)
     else:
         tree, from_json = _json_input(target, list(args) if input is NOTHING else input, guess=input is not NOTHING)
-    self._store.create_if_embedded()
-    with self._store.write() as tx:
+    op.store.create_if_embedded()
+    with op.store.write() as tx:
         if existing := runs.with_ids(tx, [id]):
             check_same(tx, target, existing, lambda _, first: same_input(target, first, tree))
         elif started.pruned(tx, [id]):
@@ -66,18 +66,18 @@ def start(
                 f"Run {id} has already run and was pruned, so nothing was started. For new work, use another id."
             )
         else:
-            create(self, tx, target, {id: tree}, from_json=from_json)
+            create(op, tx, target, {id: tree}, from_json=from_json)
         return Run.of(runs.get(tx, id, holds.in_force(tx)))
 
 
-def target_of(self: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, str] | None) -> Target:
+def target_of(op: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, str] | None) -> Target:
     if isinstance(agent, Agent):
         return Target(agent.name, input_schema(agent), check_labels(agent.labels | check_labels(labels)), agent)
     if not isinstance(agent, str):
         raise BadInput(f"{agent!r} is not an agent. Mark it with @becalm.agent.")
     check_id(agent, "agent name")
     try:
-        with self._store.read() as tx:
+        with op.store.read() as tx:
             schema, own = runs.published_agent(tx, agent)
     except StoreError:  # There may be no store yet, and bad input must not create one.
         schema, own = None, {}
@@ -109,7 +109,7 @@ def _refuse_secrets(target: Target, named: Tree) -> None:
 
 
 def create(
-    self: Operator, tx: Tx, target: Target, trees: Mapping[str, Tree], *, from_json: bool, reading: Entry | None = None
+    op: Operator, tx: Tx, target: Target, trees: Mapping[str, Tree], *, from_json: bool, reading: Entry | None = None
 ) -> None:
     starts = {
         id: codec.dumps(start_entry(id, target.name, tree, from_json=from_json, reading=reading))
@@ -120,7 +120,7 @@ def create(
         NewEvent("start", id, data={"agent": target.name, "seq": 0, "head": head.hex()})
         for id, head in zip(starts, heads, strict=True)
     ]
-    events.add_all(tx, self._actor, told)
+    events.add_all(tx, op.actor, told)
 
 
 def check_same(tx: Tx, target: Target, existing: Sequence[runs.RunRow], fits: Callable[[str, Entry], bool]) -> None:

@@ -40,7 +40,7 @@ class Started:
 
 
 def start_from(
-    self: Operator,
+    op: Operator,
     agent: Agent[..., Any] | str,
     file: str | os.PathLike[str],
     *,
@@ -51,20 +51,21 @@ def start_from(
 ) -> Started:
     """Queue one run for each row of a CSV, JSON or JSON Lines file, all or none. The same file again adds nothing.
 
-    Rows without ids that are also in an earlier file raise Conflict, unless `shared_rows` says what they are.
+    Rows without ids that are also in an earlier file raise Conflict, unless `shared_rows` is "start" or "skip".
+    `id_column` may be None.
     """
     from becalm.fleet.input_files.rows import read_file
 
     if shared_rows not in ("start", "skip", None):
         raise BadInput(f"--shared-rows takes start or skip, not {brief(shared_rows)}.")
-    target = starting.target_of(self, agent, labels)
+    target = starting.target_of(op, agent, labels)
     read = read_file(Path(file), target.name, target.schema, id_column)
     trees = [encode_value(row.input, f"the input on line {row.line}") for row in read.rows]
     if not dry_run:
-        self._store.create_if_embedded()
-    elif isinstance(self._store.dialect, SQLite) and not self._store.dialect.path.exists():
+        op.store.create_if_embedded()
+    elif isinstance(op.store.dialect, SQLite) and not op.store.dialect.path.exists():
         return Started([row.id for row in read.rows], [], dry_run, None, read.left_out)
-    with self._changing(dry_run) as tx:
+    with op.changing(dry_run) as tx:
         rows = _as_first_spelled(tx, read.rows)
         digest, known = _digest(target, rows), _known(tx, [row.id for row in rows])
         starts = started.starts(tx, list(known))
@@ -82,7 +83,7 @@ def start_from(
         new = {id: tree for id, (_, tree) in given.items() if id not in known}
         if not dry_run:
             if new:
-                starting.create(self, tx, target, new, from_json=True, reading=read.reading)
+                starting.create(op, tx, target, new, from_json=True, reading=read.reading)
             if not listed and (new or shared or first_at):
                 started.remember_file(tx, digest, first_at or tx.now)
     return Started(list(new), [id for id in given if id in known], dry_run, first_at, read.left_out)

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from becalm.fleet.overview import dashboard
 from becalm.web.access import AsViewer
 from becalm.web.console import charts
 from becalm.web.console.rendering import console_page
@@ -20,6 +19,6 @@ def budgets(
     request: Request, fleet: AsViewer, span: Annotated[str, Query(pattern="^(24h|7d|30d)$")] = "24h"
 ) -> Response:
     spend = fleet.spend(since=span, limit=8)
-    chart = charts.spend_over_time(spend.by_hour, dashboard.tally(fleet).now, *SPANS[span])
+    chart = charts.spend_over_time(spend.by_hour, fleet._tally().now, *SPANS[span])
     context = {"spend": spend, "chart": chart, "span": span, "spans": SPANS}
     return console_page(request, fleet, "budgets", budgets=fleet.budgets(), breakers=fleet.breakers(), **context)

@@ -2,26 +2,25 @@
 
 from fastapi import APIRouter, Request, Response
 
-from becalm.fleet.overview import dashboard
 from becalm.model.errors import BadInput, Conflict
 from becalm.model.scope import Where, standing_scope
+from becalm.web import variants
 from becalm.web.access import AsOperator, AsViewer
 from becalm.web.console.forms import Form
 from becalm.web.console.rendering import PER_PAGE, console_page
 from becalm.web.links import go_to
-from becalm.web.paging import page_of_holds
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/holds")
 def holds(request: Request, fleet: AsViewer, cursor: str | None = None) -> Response:
-    return console_page(request, fleet, "holds", holds=page_of_holds(fleet, PER_PAGE, cursor))
+    return console_page(request, fleet, "holds", holds=variants.holds(fleet, PER_PAGE, cursor))
 
 
 @router.get("/holds/{hold:path}")
 def hold(request: Request, fleet: AsViewer, hold: str, id: str = "") -> Response:
-    return console_page(request, fleet, "hold", picture=dashboard.of_hold(fleet, hold or id))
+    return console_page(request, fleet, "hold", picture=fleet._hold_picture(hold or id))
 
 
 @router.get("/pause")
@@ -31,10 +30,10 @@ def preview(
     given = {"run": run, "agent": agent, "labels": labels, "uses": uses}
     try:
         scope = standing_scope(*_scope(**given))
-        preview, error = {"scope": scope, "runs": dashboard.of_scope(fleet, scope)}, None
+        preview, error = {"scope": scope, "runs": fleet._scope_picture(scope)}, None
     except BadInput as bad:
         preview, error = None, str(bad)
-    context = {"given": given, "preview": preview, "error": error, "agents": dashboard.agent_names(fleet)}
+    context = {"given": given, "preview": preview, "error": error, "agents": fleet._agent_names()}
     return console_page(request, fleet, "pause", 400 if error else 200, **context)
 
 
@@ -50,7 +49,7 @@ def pause(
 
 @router.post("/resume")
 def resume(request: Request, fleet: AsOperator, form: Form, hold: str, placed: float) -> Response:
-    if dashboard.placed_at(fleet, hold) != placed:
+    if fleet._hold_placed_at(hold) != placed:
         raise Conflict(f"Hold {hold} was lifted and placed anew since you saw it, so it stays. Look at it again.")
     fleet.resume(hold, ramp=form.get("ramp") or 0, grant=form.get("grant") or None, wait=False)
     return go_to(request, "/holds", hold)

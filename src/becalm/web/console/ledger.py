@@ -1,16 +1,15 @@
 """The ledger in the console, and its published files for anyone who asks."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from becalm.fleet import ledger
 from becalm.fleet.fleet import Fleet
 from becalm.ledger.stored import NoLedger
-from becalm.model.errors import BecalmError, Conflict, NotVerified, StoreError
+from becalm.model.errors import BecalmError, NotVerified, StoreError
 from becalm.model.events import Event
+from becalm.web import variants
 from becalm.web.access import AsViewer
 from becalm.web.console.rendering import console_page
 
@@ -18,13 +17,12 @@ PUBLIC_PATH = "/ledger/"
 _TO_ANYONE = {"access-control-allow-origin": "*", "cross-origin-resource-policy": "cross-origin"}
 
 router = APIRouter(include_in_schema=False)
-_verifying = threading.Lock()
 
 
 def beside(fleet: Fleet, events: Sequence[Event]) -> dict[str, Any]:
     """What the history page shows of the ledger. A damaged ledger must not take the page down."""
     try:
-        found = ledger.entries_of(fleet, [event.n for event in events])
+        found = fleet._ledger_entries([event.n for event in events])
     except StoreError:
         raise
     except BecalmError as error:
@@ -33,19 +31,10 @@ def beside(fleet: Fleet, events: Sequence[Event]) -> dict[str, Any]:
     return {"ledger": found, "ledger_problem": found and found.problem, "entries": entries}
 
 
-def verify_in_turn(fleet: Fleet) -> ledger.Verified:
-    if not _verifying.acquire(blocking=False):  # It reads the whole store.
-        raise Conflict("The ledger is being verified for someone else. Try again shortly.")
-    try:
-        return fleet.verify_ledger()
-    finally:
-        _verifying.release()
-
-
 @router.get("/history/verify")
 def verify(request: Request, fleet: AsViewer) -> Response:
     try:
-        found, problem = verify_in_turn(fleet), None
+        found, problem = variants.verify_ledger(fleet), None
     except NotVerified as error:
         found, problem = None, str(error)
     return console_page(request, fleet, "verified", found=found, problem=problem)
@@ -57,7 +46,7 @@ def public_files(fleet: Fleet) -> APIRouter:
     @public.api_route(PUBLIC_PATH + "{path:path}", methods=["GET", "HEAD"])
     def public_file(path: str) -> Response:
         try:
-            data = ledger.public_file(fleet, path)
+            data = fleet._ledger_file(path)
         except NoLedger:
             data = None
         except BecalmError:  # Its words may name runs and paths.

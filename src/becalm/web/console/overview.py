@@ -2,9 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 
-from becalm.fleet.overview import dashboard
-from becalm.fleet.overview.history import history
-from becalm.fleet.overview.status import glance
 from becalm.web.access import AsViewer
 from becalm.web.console import ledger
 from becalm.web.console.rendering import PER_PAGE, console_page
@@ -15,8 +12,8 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 def overview(request: Request, fleet: AsViewer) -> Response:
-    status, latest = glance(fleet), history(fleet, limit=4)
-    return console_page(request, fleet, "overview", status=status, drawn=dashboard.drawn(fleet), events=latest)
+    status, latest = fleet._quick_status(), fleet.history(limit=4)
+    return console_page(request, fleet, "overview", status=status, drawn=fleet._drawn(), events=latest)
 
 
 @router.get("/history")
@@ -28,8 +25,8 @@ def who_did_what(
     everything: bool = False,
     cursor: str | None = None,
 ) -> Response:
-    found = history(
-        fleet, run=run or None, actor=actor or None, everything=everything, before=number_in(cursor), limit=PER_PAGE + 1
+    found = fleet.history(
+        run=run or None, actor=actor or None, everything=everything, before=number_in(cursor), limit=PER_PAGE + 1
     )
     events = page_of(found, PER_PAGE, lambda event: event.n)
     given = {"run": run, "actor": actor, "everything": "true" if everything else ""}

@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.overview import dashboard
 from becalm.model.duration import human
 from becalm.model.events import describe
 from becalm.model.names import counted, visible
@@ -28,7 +27,7 @@ def console_page(
     request: Request, fleet: Fleet, template: str, status: int = 200, /, **context: object
 ) -> HTMLResponse:
     """A page whose navigation counts what waits for a person."""
-    return page(request, template, status, tally=dashboard.tally(fleet), **context)
+    return page(request, template, status, tally=fleet._tally(), **context)
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:

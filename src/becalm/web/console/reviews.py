@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
 
-from becalm.fleet import reviews as reviewing
 from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BadInput, Conflict
 from becalm.web.access import AsReviewer, AsViewer
@@ -31,7 +30,7 @@ def review(request: Request, fleet: AsViewer, id: str, edit: bool = False) -> Re
 
 @router.get("/reviews/{id}/exact")
 def exact(fleet: AsViewer, id: str) -> Response:
-    return as_text(reviewing.exact(fleet, id))
+    return as_text(fleet._exact_review(id))
 
 
 @router.post("/reviews/{id}/approve")

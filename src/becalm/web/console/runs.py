@@ -4,7 +4,6 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from becalm.fleet.overview import dashboard
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.jsontext import parse_json
 from becalm.web.access import AsOperator, AsViewer
@@ -34,7 +33,7 @@ def runs(
         found, error = fleet.ls(*filter(None, [given["id"]]), limit=PER_PAGE + 1, before=cursor, **where), None
     except (BadInput, NotFound) as bad:
         found, error = [], str(bad)
-    context = {"given": given, "error": error, "agents": dashboard.agent_names(fleet)}
+    context = {"given": given, "error": error, "agents": fleet._agent_names()}
     listed = page_of(found, PER_PAGE, lambda run: run.id)
     return console_page(request, fleet, "runs", 400 if error else 200, runs=listed, **context)
 

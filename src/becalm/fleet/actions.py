@@ -1,0 +1,88 @@
+"""How an operator action is declared, and how a call of it reaches the store."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+
+from becalm.fleet.operator import Operator
+from becalm.model.actor import Role
+from becalm.model.names import check_text
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Action(Generic[P, R]):
+    """One thing that an operator can do. It becomes a method of `Fleet`, a route of the API, and their reference.
+
+    The function's signature gives the parameters and the result, and its docstring the description. It takes a scope
+    as `*ids` and `**where`, a reason as `reason`, a dry run as `dry_run`, and an expected version as `if_version`.
+    """
+
+    fn: Callable[Concatenate[Operator, P], R]
+    route: str | None = None
+    """Its HTTP method and path. A run's id can hold any character, so a POST takes that in its body."""
+    role: Role = "operator"
+    """The least that a token needs."""
+    _: KW_ONLY
+    standing: bool = False
+    """Its scope lasts, as a hold's does, so it takes `uses` in place of `status` and `since`."""
+    cursor: tuple[str, str] | None = None
+    """If it lists a page at a time: the parameter that says where to go on, and the item's field to give it."""
+    download: str | None = None
+    """If the API answers with a file: its name, in which parameters stand in braces."""
+    why_no_route: str | None = None
+
+    @property
+    def signature(self) -> inspect.Signature:
+        """As callers see it, without the operator."""
+        return inspect.signature(partial(self.fn, None))  # type: ignore[arg-type]
+
+    @overload
+    def __get__(self, fleet: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, fleet: object, owner: type) -> "Method[P, R]": ...
+    def __get__(self, fleet: Any, owner: type) -> "Self | Method[P, R]":
+        return self if fleet is None else Method(self, fleet._transport)
+
+
+class Transport(Protocol):
+    """Takes a call of an action to where the store is, and brings back its result or its error."""
+
+    def call(self, action: Action[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
+@dataclass(frozen=True)
+class LocalTransport:
+    """Runs the action's function in this process."""
+
+    operator: Operator
+
+    def call(self, action: Action[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if (reason := kwargs.get("reason")) is not None:
+            check_text(reason, "reason")
+        return action.fn(self.operator, *args, **kwargs)
+
+
+class Method(Generic[P, R]):
+    """An action of one `Fleet`, ready to be called."""
+
+    def __init__(self, action: Action[P, R], transport: Transport) -> None:
+        self._action, self._transport = action, transport
+        self.__name__, self.__doc__ = action.fn.__name__, action.fn.__doc__
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._action.signature
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._transport.call(self._action, *args, **kwargs)
+
+    async def aio(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """The same, without blocking the event loop."""
+        import asyncio  # A command never needs it, and it is slow to load.
+
+        return await asyncio.to_thread(self, *args, **kwargs)

@@ -1,0 +1,1 @@
+"""The HTTP API, which is made from the actions that `Fleet` declares."""
