@@ -8,13 +8,12 @@ from becalm.journal.added import register_type
 from becalm.model.errors import Rejected
 from becalm.runtime.api.artifacts import save_artifact
 from becalm.runtime.api.current_run import continue_as_new, idempotency_key, replaying, spend, state
-from becalm.runtime.api.decorators import effect, step
+from becalm.runtime.api.decorators import agent, effect, step
 from becalm.runtime.api.waits import ask, now, receive, sleep, uuid
 from becalm.runtime.children import Child, spawn
-from becalm.runtime.outside_io import safe_to_repeat
+from becalm.runtime.libraries import safe_to_repeat
 from becalm.runtime.policies import Retry, Review
 from becalm.runtime.replay.patches import patched
-from becalm.runtime.state.agents import agent
 
 if TYPE_CHECKING:
     from becalm.fleet.fleet import Fleet

@@ -86,7 +86,7 @@ def test_taking_an_unknown_outcome_for_a_failure_is_caught(catch, monkeypatch):
 
 
 def test_trusting_a_key_that_the_upstream_does_not_honour_is_caught(catch, monkeypatch):
-    monkeypatch.setattr(effects, "_key_holds", lambda call, record: True)
+    monkeypatch.setattr(effects, "_key_holds", lambda call: True)
     catch(checkers.effects_are_never_retried_on_a_guess, "may have happened", "dropped")
 
 

@@ -157,11 +157,11 @@ def test_a_fault_of_becalms_own_lets_an_effect_in_flight_finish(fleet, url, worl
         await asyncio.gather(wire(), think())
 
     fleet.start(both, id="r")
-    ending_of = steps.ending_of
-    monkeypatch.setattr(steps, "ending_of", lambda attempt: did("faults", 1) or 1 / 0)
+    entry_for = steps._entry_for
+    monkeypatch.setattr(steps, "_entry_for", lambda attempt: did("faults", 1) or 1 / 0)
     with working(url, both):
         eventually(lambda: lines("faults"))
-        monkeypatch.setattr(steps, "ending_of", ending_of)
+        monkeypatch.setattr(steps, "_entry_for", entry_for)
         world.open("bank")
         reaches(fleet, "r", "refused")
         fleet.retry("r")

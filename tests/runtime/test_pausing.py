@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from dataclasses import replace
 
 import pytest
 from support import shop
@@ -13,8 +14,8 @@ from support.world import block_at, did, lines, wait_at
 
 import becalm
 from becalm.errors import Conflict
-from becalm.runtime import parking
-from becalm.runtime.execution import Execution
+from becalm.runtime import execution
+from becalm.runtime.calls import attempts
 from becalm.worker.host import Host
 
 
@@ -204,7 +205,8 @@ def test_a_timeout_around_a_held_call_does_not_change_the_outcome(fleet, url, wo
 
 @pytest.mark.parametrize("scope", [{"all": True}, {"uses": "model"}], ids=["all", "uses"])
 def test_a_pause_does_not_wait_out_a_back_off(fleet, url, world, scope, monkeypatch):
-    monkeypatch.setitem(parking.LINGER_S, "backoff", 7200)  # So that the run waits on its worker, as for a short one.
+    # So that the run waits on its worker, as for a short one.
+    monkeypatch.setattr(attempts, "BACKOFF", replace(attempts.BACKOFF, stay_s=7200))
 
     @becalm.step(uses="model", retry=becalm.Retry(attempts=2, backoff="1h", max_backoff="1h"))
     async def flaky():
@@ -413,16 +415,16 @@ def test_an_effect_with_inner_calls_ends_although_a_held_sibling_was_cancelled(f
 def test_a_run_that_was_claimed_between_a_hold_and_its_release_goes_on(fleet, url, world, monkeypatch):
     """The execution starts under a hold, which is gone one turn of the loop later."""
 
-    host = Execution.host
+    host = execution.host
 
-    async def briefly_held(execution, *args):
+    async def briefly_held(ex):
         if not lines("held"):
             did("held", "x")
-            execution.drain()
-            execution.loop.call_soon(lambda: vars(execution).update(draining=False, stop=None))
-        return await host(execution, *args)
+            ex.drain()
+            ex.loop.call_soon(setattr, ex, "drained_because", None)
+        return await host(ex)
 
-    monkeypatch.setattr(Execution, "host", briefly_held)
+    monkeypatch.setattr(execution, "host", briefly_held)
     fleet.start(shop.browser, "a", id="r")
     with working(url, shop.browser):
         assert fleet.result("r", timeout=60) == ["a 1", "a 2"]

@@ -12,6 +12,8 @@ _NAMED_BY = {"budget": "budget", "tripwire": "name", "crashes": "agent", "breake
 
 @dataclass(frozen=True)
 class Hold:
+    """A stored request to pause."""
+
     number: int
     id: str
     scope: Scope
@@ -31,6 +33,9 @@ class Hold:
     def cause(self) -> str | None:
         """What the holds that becalm placed for one reason share, such as budget:nightly. `resume` takes it."""
         return cause_of(self.kind, self.detail)
+
+    def describe(self) -> str:
+        return f"Held by {self.id}: {self.reason}"
 
     def stops(self, upstreams: Iterable[str]) -> bool:
         """Whether it stops a call that needs these upstreams, in a run that it covers."""

@@ -1,4 +1,4 @@
-"""Runs that a run starts."""
+"""Runs that a run starts. Journals name `Child` by this module, so it must not move."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,13 +11,15 @@ from becalm.journal.entries import Entry, start_entry
 from becalm.model.errors import BadInput, Conflict, RunFailed
 from becalm.model.names import check_id, check_labels
 from becalm.model.status import FINAL
-from becalm.runtime.api import waits
+from becalm.runtime import journal
+from becalm.runtime.calls.builtins import builtin, decide_outcome, taken_over
 from becalm.runtime.calls.dispatch import make_call
 from becalm.runtime.calls.unawaited import must_be_awaited
-from becalm.runtime.gate import gate
+from becalm.runtime.gate.checks import gate
 from becalm.runtime.state.agents import Agent, encode_input, encode_value
-from becalm.runtime.state.execution import Call, Wait, frame_for
+from becalm.runtime.state.execution import Call, frame_for
 from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.state.waits import SOON_S, Wait, WaitPolicy
 from becalm.store.group_commit.batch import Batch
 from becalm.store.runs import checkpoints, families, runs, started
 
@@ -25,6 +27,9 @@ R = TypeVar("R")
 
 MAX_DEPTH = 100
 NEW_KEY_S = 5.0
+CHILD = WaitPolicy(
+    name="child", stops="nothing", is_pause=False, stay_s=SOON_S, status="waiting", woken_by="store", rank=5
+)
 
 
 @dataclass(frozen=True)
@@ -59,12 +64,12 @@ async def spawn(
 
 @lru_cache(maxsize=1024)
 def _spawn_spec(agent: str) -> CallSpec:
-    return waits.builtin(f"spawn {agent}", "handover", lambda args, given, id=None: None, _spawn, ignore=("given",))
+    return builtin(f"spawn {agent}", "handover", lambda args, given, id=None: None, _spawn, ignore=("given",))
 
 
-async def _spawn(call: Call) -> None:
-    if await waits.took_over(call):
-        return
+async def _spawn(call: Call) -> Entry | None:
+    if (outcome := await taken_over(call)) is not None:
+        return outcome
     ex = call.ex
     given: Any = call.arguments.ignored["given"]
     id = call.arguments.trees.get("id") or f"{ex.run.id[:200]}.{call.key[-10:]}"
@@ -75,7 +80,7 @@ async def _spawn(call: Call) -> None:
         codec.dumps(start_entry(id, given["agent"], given["input"], from_json=False)),
         ex.run,
     )
-    head = ex.log.small(call.entry("outcome"))
+    head = journal.packed(ex, call.entry("outcome"))
 
     def action(batch: Batch) -> tuple[bool, Entry | None]:
         tx = batch.tx
@@ -94,38 +99,39 @@ async def _spawn(call: Call) -> None:
         runs.create(tx, [child])
         return True, {**head, "result": id, "at": tx.now}
 
-    while not await ex.log.decide(action, exclusive=True, finishing=call):
-        await gate.clear(call)
+    while not await decide_outcome(call, action, exclusive=True):
+        await gate.wait(call)
+    return None
 
 
-async def _result(call: Call) -> None:
+async def _result(call: Call) -> Entry:
     ex, id = call.ex, call.arguments.trees["run"]
 
     async def look() -> Entry | Wait:
         return await ex.session.transact(lambda batch: _ending(batch, id), exclusive=False)
 
-    fields = await gate.until(call, look)
-    await gate.clear(call)  # The cancel that ended the child may be meant for this run too.
-    ex.log.finish(call, call.entry("outcome", at=ex.now(), **fields))
+    fields = await gate.wait_for(call, look)
+    await gate.wait(call)  # The cancel that ended the child may be meant for this run too.
+    return call.entry("outcome", at=ex.now(), **fields)
 
 
 def _ending(batch: Batch, id: str) -> Entry | Wait:
     tx, key = batch.tx, batch.rules.seal_key
     for child in runs.with_ids(tx, [id]):
         if child.status not in FINAL:
-            return Wait("child", f"It waits for its child {id}.", ref=id)
+            return Wait(CHILD, f"It waits for its child {id}.", ref=id)
         if key is not None and not batch.rules.has_the_key:
-            return Wait("child", f"The result of its child {id} needs a newer key.", tx.now + NEW_KEY_S, ref=id)
+            return Wait(CHILD, f"The result of its child {id} needs a newer key.", tx.now + NEW_KEY_S, ref=id)
         try:
             end = None if child.status == "cancelled" else checkpoints.ending(tx, child.checked(key))
         except BrokenChain as error:
-            return Wait("child", f"The result of its child {id} cannot be trusted: {error}.", ref=id)
+            return Wait(CHILD, f"The result of its child {id} cannot be trusted: {error}.", ref=id)
         except NewerRelease:
-            return Wait("child", f"The result of its child {id} needs a newer release.", tx.now + NEW_KEY_S, ref=id)
+            return Wait(CHILD, f"The result of its child {id} needs a newer release.", tx.now + NEW_KEY_S, ref=id)
         if end is None:
             return {"error": codec.encode_error(RunFailed(f"Run {id} was cancelled."))}
         return {name: end[name] for name in ("result", "error", "trace") if name in end}
     return {"error": codec.encode_error(RunFailed(f"Run {id} no longer exists."))}
 
 
-_RESULT = waits.builtin("result", "wait", lambda run: None, _result)
+_RESULT = builtin("result", "wait", lambda run: None, _result)

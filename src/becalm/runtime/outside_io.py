@@ -4,17 +4,19 @@ import asyncio
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from contextvars import Context, ContextVar, copy_context
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from functools import cache, partial, wraps
 from importlib import import_module
-from types import FrameType
 from typing import Any
 
 from becalm.model.errors import UsageError
 from becalm.runtime import stacks
+from becalm.runtime.calls import abandon
+from becalm.runtime.libraries import is_allowed
+from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.state.execution import Frame, current, outside
 
 log = logging.getLogger("becalm")
@@ -32,108 +34,32 @@ _LOOP_METHODS = {
 }
 """uvloop does these in C, where there is no audit event."""
 
-_CALLING_BACK = (
-    # Imports, logging and tracing exporters. They may do it through the user's own code, such as a handler.
-    "importlib._bootstrap.",
-    "_frozen_importlib.",
-    "logging.",
-    "loguru._handler.",
-    "opentelemetry.sdk.trace.export.",
-    "opentelemetry.sdk._logs.",
-    "opentelemetry.sdk.metrics.",
-    "agents.tracing.",
-    "langchain_core.tracers.langchain.",
-)
-_ALLOWED = (
-    *_CALLING_BACK,
-    "opentelemetry.exporter.",
-    "opentelemetry.sdk.resources.",
-    "langsmith.client.",
-    "langsmith.env.",
-    "langsmith._internal._background_thread.",
-    "sentry_sdk.client.",
-    "ddtrace.internal.writer.",
-    # The sessions that the integrations' libraries open, and what they fetch to make a request.
-    "mcp.client.",
-    "fastmcp.client.",
-    "pydantic_ai.mcp.",
-    "agents.mcp.",
-    "google.auth.",
-    "azure.identity.",
-    "botocore.credentials.",
-    "openai.auth.",
-    "anthropic.lib.credentials.",
-    "tiktoken.",
-    "becalm.store.",
-    # These ask a program what machine this is.
-    "platform.",
-    "distro.",
-    "uuid.",
-    "ctypes.util.",
-)
-
-_safe: ContextVar[bool] = ContextVar("becalm_safe_to_repeat", default=False)
 _submitter: ContextVar[tuple[Frame, str] | None] = ContextVar("becalm_submitter", default=None)
 """In a thread, which is given no context: the agent code that gave it its job, and the line."""
 
 
-@contextmanager
-def safe_to_repeat() -> Iterator[None]:
-    """Let agent code in this block, and the tasks that it starts, open connections and start processes.
-
-    It runs again at every resume, and in `becalm check` and `becalm replay`. No hold stops it.
-    """
-    token = _safe.set(True)
-    try:
-        yield
-    finally:
-        _safe.reset(token)
-
-
-def is_allowed(code: FrameType) -> bool:
-    """Whether this running code may reach outside although it is in no call."""
-    if _safe.get():
-        return True
-    allowed: tuple[str, ...] = _ALLOWED
-    for frame in stacks.running(code):
-        if _module(frame).startswith(allowed):
-            return True
-        if not stacks.is_library(frame.f_code.co_filename):
-            allowed = _CALLING_BACK
-    return False
-
-
-def context_for_task(context: Context | None) -> Context | None:
-    """A task that an allowed library starts is allowed too. Libraries connect in tasks of their own."""
-    for frame in stacks.running(sys._getframe()):
-        if _module(frame).startswith(_ALLOWED):
-            context = copy_context() if context is None else context.copy()
-            context.run(_safe.set, True)
-            break
-        if not stacks.is_library(frame.f_code.co_filename):
-            break
-    return context
-
-
-def watch(loop: asyncio.AbstractEventLoop) -> None:
-    _watch_process()
+def watch_loop(patches: Patches) -> None:
+    loop = asyncio.get_running_loop()
     if not isinstance(loop, asyncio.BaseEventLoop):
-        for name, deed in _LOOP_METHODS.items():
-            setattr(loop, name, partial(_checked, deed, getattr(loop, name)))
+        for name, act in _LOOP_METHODS.items():
+            patches.replace(loop, name, partial(_checked, act, getattr(loop, name)))
 
 
-@cache
-def watch_psycopg() -> None:
-    """It connects in C, where there is no audit event. Programs keep references to `connect`, which begins so."""
+def watch_psycopg(patches: Patches) -> None:
+    """Watch the first thing that `connect` calls. It connects in C, with no audit event, and is imported by name."""
     psycopg = import_module("psycopg")
     for kind in (psycopg.Connection, psycopg.AsyncConnection):
         if (method := vars(kind).get("_get_connection_params")) is not None:
-            kind._get_connection_params = classmethod(partial(_checked, _CONNECTS, method.__func__))
+            patches.replace(kind, "_get_connection_params", classmethod(partial(_checked, _CONNECTS, method.__func__)))
 
 
 @cache
-def _watch_process() -> None:
-    sys.addaudithook(_audit)
+def _add_audit_hook() -> None:
+    sys.addaudithook(_audit)  # Python has no way to remove one. Outside a run it does nothing.
+
+
+def watch_process(patches: Patches) -> None:
+    _add_audit_hook()
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @wraps(submit)
@@ -145,7 +71,7 @@ def _watch_process() -> None:
             return submit(pool, _run_for, (frame, _line(frame)), partial(fn, *args, **kwargs))
         return submit(pool, fn, *args, **kwargs)
 
-    setattr(ThreadPoolExecutor, "submit", submit_as_agent)  # noqa: B010
+    patches.replace(ThreadPoolExecutor, "submit", submit_as_agent)
     start = threading.Thread.start
 
     @wraps(start)
@@ -157,7 +83,7 @@ def _watch_process() -> None:
             vars(thread)["run"] = partial(_run_for, (frame, _line(frame)), thread.run)
         start(thread)
 
-    setattr(threading.Thread, "start", start_as_agent)  # noqa: B010
+    patches.replace(threading.Thread, "start", start_as_agent)
 
 
 def _run_for(submitter: tuple[Frame, str], job: Callable[[], Any]) -> Any:
@@ -173,19 +99,19 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
         _check(_EVENTS[event])
 
 
-def _checked(deed: str, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _checked(act: str, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
     if options.get("sock") is None:
-        _check(deed)
+        _check(act)
     return method(*args, **options)
 
 
-def _check(deed: str) -> None:
+def _check(act: str) -> None:
     frame, line = _submitter.get() or (current.get(), None)
     if frame is None or frame.call is not None or is_allowed(sys._getframe()):
         return
     ex = frame.ex
     error = UsageError(
-        f"{stacks.users_line(sys._getframe()) or line or _line(frame)} {deed} outside any call, where every resume "
+        f"{stacks.users_line(sys._getframe()) or line or _line(frame)} {act} outside any call, where every resume "
         "would do it again and no hold could stop it. Move it into a @becalm.step or @becalm.effect or, if doing it "
         "again is harmless, into `with becalm.safe_to_repeat():`. Runs that have passed that line need the latter."
     )
@@ -195,10 +121,10 @@ def _check(deed: str) -> None:
         raise asyncio.CancelledError  # Or a loop that catches Exception and tries again would never end.
     # The run is told directly, because libraries wrap errors and agents catch them.
     if threading.get_ident() == ex.thread:
-        outside().run(ex.fail, error)
+        outside().run(abandon.fail, ex, error)
     else:
         with suppress(RuntimeError):  # The loop has closed.
-            ex.loop.call_soon_threadsafe(ex.fail, error, context=outside())
+            ex.loop.call_soon_threadsafe(abandon.fail, ex, error, context=outside())
         ex.failed_with = error
     raise error
 
@@ -215,7 +141,3 @@ def _line(frame: Frame) -> str:
         frames = [*stacks.running(sys._getframe()), *reversed(list(stacks.suspended(ex.root)))]
         line = next((f"{own}:{each.f_lineno}" for each in frames if each.f_code.co_filename == own), ex.agent.name)
     return line
-
-
-def _module(frame: FrameType) -> str:
-    return f"{frame.f_globals.get('__name__')}."

@@ -1,4 +1,4 @@
-"""The policies that a call can declare."""
+"""The policies that a call can declare. Journals name their classes by this module, so it must not move."""
 
 import random
 from collections.abc import Callable, Sequence

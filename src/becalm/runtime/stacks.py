@@ -10,7 +10,7 @@ from typing import Any
 _BECALM = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = (_BECALM, os.path.dirname(asyncio.__file__) + os.sep)
 _LIBRARIES = (_BECALM, "<", *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")))
-_LOOP_ENTRIES = ("BaseEventLoop._run_once", "Runner.run", "MadeUp.take_turn")
+_LOOP_ENTRIES = ("BaseEventLoop._run_once", "Runner.run", "Turns.take")
 """Beyond these is whoever started the event loop. uvloop has no frames of its own."""
 
 

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from becalm.model.errors import NotHappened
-from becalm.runtime.api.current_run import enclosing_call
 from becalm.runtime.policies import is_among
-from becalm.runtime.state.execution import Call, outside
+from becalm.runtime.state.execution import Call, enclosing_call, outside
 from becalm.runtime.state.specs import CallSpec, is_async
 
 

@@ -2,8 +2,9 @@
 
 import asyncio
 
-from becalm.runtime.execution import Execution
-from becalm.runtime.parking import LINGER_S
+from becalm.runtime import parking
+from becalm.runtime.scheduler.timers import Timers
+from becalm.runtime.state.execution import Execution
 from becalm.store import clock, scopes
 from becalm.store.group_commit.batch import Batch
 from becalm.store.runs import claims, runs
@@ -15,9 +16,9 @@ WORTH_S = 0.02
 
 async def skip_waits(host: Host) -> None:
     while True:
-        stirs = _stirs(host)
+        callbacks = _callbacks(host)
         await asyncio.sleep(POLL_S)
-        if stirs == _stirs(host) and (idle_s := _idle_s(host)) > WORTH_S:
+        if callbacks == _callbacks(host) and (idle_s := _idle_s(host)) > WORTH_S:
             await _skip(host, idle_s)
 
 
@@ -31,18 +32,18 @@ async def _skip(host: Host, idle_s: float) -> None:
         clock.advance(tx, seconds)
         return seconds
 
-    stirs = _stirs(host)
+    callbacks = _callbacks(host)
     if skipped_s := await host.session.transact(advance):
         await host.session.transact(lambda batch: None)  # This commit brings the new time.
-        still_idle = stirs == _stirs(host) and _idle_s(host) > 0
+        still_idle = callbacks == _callbacks(host) and _idle_s(host) > 0
         for ex in host.executions.values():
             if still_idle:
-                ex.timers.skip(skipped_s)
-            ex.parking.wake_all()
+                Timers.of(ex).skip(skipped_s)
+            ex.look_again()
 
 
-def _stirs(host: Host) -> dict[tuple[int, int], int]:
-    return {key: ex.stirs for key, ex in host.executions.items()}
+def _callbacks(host: Host) -> dict[tuple[int, int], int]:
+    return {key: ex.callbacks for key, ex in host.executions.items()}
 
 
 def _idle_s(host: Host) -> float:
@@ -53,11 +54,9 @@ def _idle_s(host: Host) -> float:
 
 
 def _lingers_s(ex: Execution) -> float:
-    waits = list(ex.parking.waiting.values())
     working = ex.delivering or ex.top.threads or any(call.busy for call in ex.open)
-    if working or not ex.live or ex.sealed or ex.stop or any(wait.stops_time for wait in waits):
+    if working or not ex.live or ex.stop or any(wait.stops_time for wait in ex.waiting.values()):
         return 0.0
-    ends = [(wait.until - ex.session.now(), wait.kind) for wait in waits if wait.until is not None]
-    ends += [(left_s, "timer") for _, _, left_s in ex.timers.left()]
-    stays = not waits or any(left_s < LINGER_S.get(kind, LINGER_S["other"]) for left_s, kind in ends)
-    return min(ends)[0] if stays and ends else 0.0
+    run = parking.idle(ex)
+    ends = [*run.timers, *(left_s for _, left_s in run.waits if left_s is not None)]
+    return min(ends, default=0.0) if run.ending_soon or not run.waits else 0.0

@@ -9,6 +9,7 @@ from typing import Literal
 
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
+from becalm.runtime.scheduler import order
 from becalm.runtime.state.execution import Call
 from becalm.store.group_commit.batch import Batch, Write
 from becalm.store.group_commit.session import Session
@@ -53,7 +54,7 @@ class Upsetter(Bodies):
             await self._boundary(call, f"after {call.spec.name} {how}, before that was recorded")
 
     async def _boundary(self, call: Call, place: str) -> None:
-        if not call.frame.in_effect and not call.ex.sealed:
+        if not call.frame.in_effect and not call.ex.over:
             if self._reached(place):
                 if self._upset == "pause":
                     await call.ex.session.submit(self._upsetting_write())
@@ -76,7 +77,7 @@ class Upsetter(Bodies):
             return None
         # Outcomes are queued for delivery just before they are written.
         frames = [ex.top, *(call.inner for call in ex.open if call.inner is not None)]
-        names = [call.spec.name for frame in frames if frame.order for call in frame.order.awaited()]
+        names = [call.spec.name for frame in frames for call in order.being_written(frame)]
         return f"after {names[-1]} was recorded" if write.calls and names else "after a write to the journal"
 
     def _reached(self, place: str) -> bool:

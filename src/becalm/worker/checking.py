@@ -10,7 +10,7 @@ from becalm.fleet.selection import select
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import FINAL
-from becalm.runtime.execution import Execution
+from becalm.runtime import execution
 from becalm.store import scopes
 from becalm.store.runs import checkpoints, runs
 from becalm.store.runs.checkpoints import Checkpoint
@@ -21,6 +21,8 @@ AT_ONCE, LOAD_AT_ONCE = 200, 50
 
 @dataclass(frozen=True)
 class Finding:
+    """A run that the code cannot continue, and why."""
+
     id: str
     agent: str
     because: str
@@ -28,6 +30,8 @@ class Finding:
 
 @dataclass
 class Checked:
+    """What `check` found."""
+
     ok: list[str] = field(default_factory=list)
     refused: list[Finding] = field(default_factory=list)
     failing: list[Finding] = field(default_factory=list)
@@ -79,7 +83,7 @@ async def _rehearse(agents: Agents, checkpoint: Checkpoint, checked: Checked) ->
     run = checkpoint.run
     try:
         with checkpoints.reading():
-            execution = Execution(agents[run.agent], checkpoint)
+            ex = execution.load(agents[run.agent], checkpoint)
     except NewerRelease as error:
         return checked.refused.append(
             Finding(run.id, run.agent, f"Run {run.id} would wait for a newer worker. {error}")
@@ -88,14 +92,12 @@ async def _rehearse(agents: Agents, checkpoint: Checkpoint, checked: Checked) ->
         because = f"Run {run.id} would be refused: {error}, so its checkpoint was changed or damaged."
         return checked.refused.append(Finding(run.id, run.agent, because))
     try:
-        refusal = await execution.rehearse()
-        raised = execution.ending.error if execution.ending else None
+        async with execution.rehearse(ex) as refusal:
+            raised = ex.ending.error if ex.ending else None
     except Exception as error:
         refusal = f"Run {run.id} would be stopped by a fault in becalm itself: {error!r}"
-    finally:
-        await execution.close()
     if refusal is not None:
         return checked.refused.append(Finding(run.id, run.agent, as_forecast(refusal)))
-    if raised is not None and run.status not in FINAL and not execution.history.cancelled:
+    if raised is not None and run.status not in FINAL and not ex.history.cancelled:
         checked.failing.append(Finding(run.id, run.agent, f"{type(raised).__name__}: {raised}"))
     return checked.ok.append(run.id)

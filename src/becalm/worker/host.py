@@ -10,10 +10,10 @@ from typing import Any
 from becalm.model.errors import BecalmError
 from becalm.model.names import visible
 from becalm.rules.tripwires import Tripwires
-from becalm.runtime.execution import Execution
-from becalm.runtime.scheduler import subprocesses
+from becalm.runtime import execution
 from becalm.runtime.state.agents import Agent, input_schema
-from becalm.runtime.state.execution import outside
+from becalm.runtime.state.execution import Execution, outside
+from becalm.runtime.state.lifecycle import CLOSED
 from becalm.runtime.state.specs import CallSpec
 from becalm.store import scopes
 from becalm.store.group_commit.batch import LOST, Batch, Claim
@@ -26,17 +26,19 @@ from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
 from becalm.store.workers import workers
 from becalm.store.workers.workers import WorkerRow
-from becalm.worker import setbacks
+from becalm.worker import faults
 from becalm.worker.collector import Leftovers
 from becalm.worker.sealing import Sealing
 
 log = logging.getLogger("becalm")
 
 MAX_REPORTED = 500
-STRAY_POLL_S = 0.05
+THREAD_POLL_S = 0.05
 
 
 class Host:
+    """A worker's executions, and its link to the store."""
+
     def __init__(
         self,
         url: str,
@@ -56,10 +58,9 @@ class Host:
         self.blocked: dict[str, Any] | None = None
         """The run and the line that block the event loop, and since when."""
         self.substitute: Callable[[CallSpec], CallSpec] | None = None
-        self._pokes: dict[tuple[int, int], tuple[int, str | None]] = {}
+        self._wakeups: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
         self._leftovers = Leftovers()
-        subprocesses.tag_new_processes()
         self.session = session(url, worker, on_news=self._hear, report=self._report)
         self._sealing = Sealing(url, self.session)
 
@@ -86,7 +87,7 @@ class Host:
         )
 
     def claim(self, batch: Batch, among: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
-        """Call this inside a transaction, and pass what it returns to `start`."""
+        """Claim ready runs. Call this inside a transaction, and pass what it returns to `start`."""
         claimed = claims.claim(batch.tx, self.session.worker.id, self.ready(batch, among), limit, suspects=suspects)
         for place, run in enumerate(claimed):
             labels = self.agents[run.agent].labels
@@ -107,8 +108,8 @@ class Host:
 
     def drain(self) -> None:
         self.draining = True
-        for execution in list(self.executions.values()):
-            execution.drain()
+        for ex in list(self.executions.values()):
+            ex.drain()
         self.session.report_now()
 
     async def retire(self) -> None:
@@ -126,8 +127,8 @@ class Host:
         """Stop as a crash would: nothing more is written."""
         self._sealing.stop()
         self.session.close()
-        for execution in self.executions.values():
-            execution.sealed = execution.shut = execution.closed = True
+        for ex in self.executions.values():
+            ex.move(CLOSED)
 
     async def abort(self) -> None:
         """Halt, and cancel what is left."""
@@ -149,18 +150,21 @@ class Host:
         claim = Claim.of(run)
         try:
             with checkpoints.reading():
-                execution = self.executions[key] = Execution(self.agents[run.agent], checkpoint)
+                ex = self.executions[key] = execution.load(self.agents[run.agent], checkpoint)
             del checkpoint
-            claim = execution.claim
-            execution.draining, execution.substitute = self.draining, self.substitute
+            claim = ex.claim
+            ex.session, ex.tripwires, ex.substitute = self.session, self._tripwires, self.substitute
+            ex.wakeups, ex.cancel = self._wakeups.get(key, (0, ex.cancel))
+            if self.draining:
+                ex.drain()
             try:
-                left = await execution.host(self.session, self._tripwires, self._pokes.get(key))
+                left = await execution.host(ex)
             finally:
                 del self.executions[key]
             if left is not None and left.in_flight:
-                self._outlived[execution] = asyncio.Task(self._await_strays(execution), context=outside())
+                self._outlived[ex] = asyncio.Task(self._await_threads(ex), context=outside())
         except Exception as error:
-            write = setbacks.last_write(claim, self.session.worker.code, error)
+            write = faults.last_write(claim, self.session.worker.code, error)
             left = None if await self.session.submit(write) is LOST else write.release
         if left is None:
             log.warning("Run %s was taken over by another worker.", visible(run.id))
@@ -175,16 +179,14 @@ class Host:
             )
         return left
 
-    async def _await_strays(self, execution: Execution) -> None:
+    async def _await_threads(self, ex: Execution) -> None:
         try:
-            while execution.has_strays:
-                await asyncio.sleep(STRAY_POLL_S)
+            while ex.has_leftover_threads:
+                await asyncio.sleep(THREAD_POLL_S)
             with suppress(BecalmError):  # The session has failed, and the worker stops for that.
-                await self.session.transact(
-                    lambda batch: workers.lay_ghost(batch.tx, execution.run.n, execution.run.fence)
-                )
+                await self.session.transact(lambda batch: workers.lay_ghost(batch.tx, ex.run.n, ex.run.fence))
         finally:
-            del self._outlived[execution]
+            del self._outlived[ex]
 
     def _finished(self, task: asyncio.Task[Release | None]) -> None:
         del self.tasks[task]
@@ -195,43 +197,38 @@ class Host:
 
     def _hear(self, news: News) -> None:
         if news.lost_all:
-            for execution in list(self.executions.values()):
-                execution.lose()
+            for ex in list(self.executions.values()):
+                ex.lose()
         if news.rules.version != self._rules:
-            for execution in [*self.executions.values(), *self._outlived]:
-                execution.hear_rules()
+            for ex in [*self.executions.values(), *self._outlived]:
+                execution.hear_rules(ex)
             self._rules = news.rules.version
             self.session.report_now()
         if news.version != self._version:
             self._version = news.version
-            self._pokes = {(n, fence): (pokes, cancel) for n, fence, pokes, cancel in news.wakeups}
-            for key, poke in self._pokes.items():
+            self._wakeups = {(n, fence): (wakeups, cancel) for n, fence, wakeups, cancel in news.wakeups}
+            for key, wakeup in self._wakeups.items():
                 if key in self.executions:
-                    self.executions[key].hear_poke(*poke)
+                    execution.hear_wakeup(self.executions[key], *wakeup)
             self._on_change()
 
     def _report(self) -> dict[str, Any]:
-        """Runs in the writer's thread, so that it works while the event loop is blocked."""
+        """Say what is in flight. This runs in the writer's thread, so that it works while the event loop is blocked."""
         rules = self._rules  # Read first: a call that starts later has passed a gate that knew these.
         delays: set[int] = set()
         held: list[dict[str, Any]] = []
         others: list[dict[str, Any]] = []
-        for execution in [*self.executions.values(), *self._outlived]:
-            if not execution.holds and len(others) >= MAX_REPORTED:
+        for ex in [*self.executions.values(), *self._outlived]:
+            if not ex.holds and len(others) >= MAX_REPORTED:
                 continue
-            flying = [(call, call.started_at) for call in list(execution.open)]
-            flying += [(frame.call, 0.0) for frame in list(execution.strays) if frame.call and frame.threads]
+            flying = [(call, call.started_at) for call in list(ex.open)]
+            flying += [(frame.call, 0.0) for frame in list(ex.cut_off) if frame.call and frame.threads]
             for call, since in flying:
                 if since is None:
                     continue
-                stopped_by = [hold for hold in execution.holds if hold.stops(call.upstreams)]
+                stopped_by = [hold for hold in ex.holds if hold.stops(call.upstreams)]
                 delays.update(hold.number for hold in stopped_by if hold.scope.uses is not None)
-                found = {
-                    "run": execution.run.id,
-                    "name": call.spec.name,
-                    "kind": call.spec.kind,
-                    "since": since or None,
-                }
+                found = {"run": ex.run.id, "name": call.spec.name, "kind": call.spec.kind, "since": since or None}
                 (held if stopped_by else others).append(found | {"holds": [hold.number for hold in stopped_by]})
         return {
             "rules": rules,

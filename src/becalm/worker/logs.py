@@ -11,7 +11,7 @@ from typing import Any
 import pythonjsonlogger.json
 
 from becalm.journal.masking import Mask
-from becalm.runtime.calls.attempts import mask_of
+from becalm.runtime.replay.validation import Replay
 from becalm.runtime.state.execution import current
 
 _OWN = ("run", "agent", "call", "call_id", "replaying")
@@ -34,9 +34,9 @@ def stamp_records() -> None:
         record.becalm_agent = frame and frame.ex.run.agent
         record.becalm_call = call and call.spec.name
         record.becalm_call_id = call and call.id
-        record.becalm_replaying = frame and frame.ex.replay.repeats(frame)
+        record.becalm_replaying = frame and Replay.of(frame.ex).repeats(frame)
         if frame is not None and frame.call is not None:
-            _mask(record, mask_of(frame.call))
+            _mask(record, frame.call.mask)
         return record
 
     logging.setLogRecordFactory(stamped)

@@ -16,10 +16,11 @@ from becalm.fleet.runs.bundles import Bundle
 from becalm.fleet.runs.timeline import PendingCall
 from becalm.journal import codec
 from becalm.model.money import dollars
-from becalm.runtime import stacks
-from becalm.runtime.execution import Execution
+from becalm.runtime import execution, journal, stacks
+from becalm.runtime.scheduler.tasks import until_idle
+from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.agents import Agent
-from becalm.runtime.state.execution import settle
+from becalm.runtime.state.execution import Execution
 from becalm.worker.checking import as_forecast
 
 PATIENCE_S, POLL_S = 5.0, 0.005
@@ -29,6 +30,8 @@ Stack = list[tuple[FrameType, int]]
 
 @dataclass(frozen=True)
 class Replayed:
+    """Where a replay stopped, and what it had come to."""
+
     id: str
     agent: str
     status: str
@@ -51,16 +54,13 @@ class Replayed:
 
 @asynccontextmanager
 async def replay(agent: Agent[..., Any], bundle: Bundle) -> AsyncIterator[tuple[Replayed, Stack]]:
-    """Inside the block the agent is still suspended where it stopped."""
-    ex = Execution(agent, bundle.checkpoint)
-    try:
-        refusal = await ex.rehearse()
+    """Replay a bundle. Inside the block the agent is still suspended where it stopped."""
+    ex = execution.load(agent, bundle.checkpoint)
+    async with execution.rehearse(ex) as refusal:
         if refusal is None:
             await _reach_next_call(ex)
         stack = _stack(ex)
         yield _report(ex, bundle, refusal or ex.refusal, stack), stack
-    finally:
-        await ex.close()
 
 
 def debug(agent: Agent[..., Any], stack: Stack) -> None:
@@ -84,16 +84,16 @@ def debug(agent: Agent[..., Any], stack: Stack) -> None:
 
 
 async def _reach_next_call(ex: Execution) -> None:
-    """The journal may end while the agent sleeps, or waits for a thread."""
+    """Let the agent go on to its next call, since the journal may end while it sleeps or waits for a thread."""
     deadline = ex.loop.time() + PATIENCE_S
     while ex.ending is None and ex.refusal is None and ex.loop.time() < deadline:
         if ex.top.calls and not ex.top.threads:
             return
-        if not ex.top.threads and (timer := ex.timers.earliest(sleep=True)) is not None:
+        if not ex.top.threads and (timer := Timers.of(ex).earliest(sleep=True)) is not None:
             timer.deliver()
         else:
             await asyncio.sleep(POLL_S)
-        await settle(ex.top)
+        await until_idle(ex.top)
 
 
 def _report(ex: Execution, bundle: Bundle, refusal: str | None, stack: Stack) -> Replayed:
@@ -114,7 +114,7 @@ def _report(ex: Execution, bundle: Bundle, refusal: str | None, stack: Stack) ->
         sum(record.outcome is not None for id, record in ex.history.records.items() if id in ex.top.asked),
         pending,
         dropped,
-        codec.display(ex.state_tree()),
+        codec.display(journal.state_tree(ex)),
         codec.display(ending.result) if ending else None,
         None if error is None else f"{type(error).__name__}: {error}",
         dollars(sum(each["usd"] for each in bundle.spend.values())),
@@ -128,7 +128,7 @@ def _report(ex: Execution, bundle: Bundle, refusal: str | None, stack: Stack) ->
 
 
 def _pending(ex: Execution) -> tuple[list[PendingCall], list[PendingCall]]:
-    """No step is entered, so a call that waits inside one is taken from the checkpoint."""
+    """Return the pending calls, and those that are no longer made. Those inside a step are the checkpoint's."""
     history = ex.history
     parents = {each["call"]: each.get("parent") for each in timeline.still_pending(history)}
     made = {call.id: call for call in ex.top.calls if call.task}
@@ -156,10 +156,8 @@ def _stack(ex: Execution) -> Stack:
     if ex.ending is not None:
         frames = list(traceback.walk_tb(ex.ending.error.__traceback__ if ex.ending.error else None))
     else:
-        tasks, task = [], next((call.asker for call in ex.top.calls), None)
-        while task is not None and task is not ex.root:
-            tasks.append(task)
-            task = ex.top.tasks.get(task)
+        asker = next((call.asker for call in ex.top.calls), None)
+        tasks = [task for task in ex.top.lineage(asker) if task is not ex.root]
         frames = [(frame, frame.f_lineno) for task in (ex.root, *tasks[::-1]) for frame in stacks.suspended(task)]
     own = ex.agent.fn.__code__.co_filename
     return [

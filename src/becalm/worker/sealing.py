@@ -21,6 +21,8 @@ EVERY_S = 2.0
 
 
 class Sealing:
+    """Holds the key, and follows it when it is rotated."""
+
     def __init__(self, url: str, session: Session) -> None:
         self._store, self._session = Store(url, patience_s=LOCK_PATIENCE_S), session
         self._key: Key | None = None

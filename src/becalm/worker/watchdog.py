@@ -22,6 +22,8 @@ BLOCKED_S = 0.5
 
 @dataclass(frozen=True)
 class Block:
+    """A stretch in which one line has kept the event loop from turning."""
+
     task: "asyncio.Task[Any] | None"
     line: str
     since: float

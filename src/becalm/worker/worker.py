@@ -14,6 +14,8 @@ from becalm.model.errors import BadInput, TimedOut
 from becalm.model.names import visible
 from becalm.notify.dispatcher import FINISH_S, Dispatcher
 from becalm.rules.tripwires import MAX_DEPTH, MAX_FAILURES, MAX_FAMILY, SUSPECT_CRASHES, Tripwires
+from becalm.runtime import execution
+from becalm.runtime.scheduler import subprocesses
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import outside
 from becalm.store import scopes
@@ -24,8 +26,8 @@ from becalm.store.runs import claims, runs
 from becalm.store.runs.runs import RunRow
 from becalm.store.workers import workers
 from becalm.worker import collector, loading, watchdog
+from becalm.worker.blocked_loop import BlockedLoop
 from becalm.worker.host import Host
-from becalm.worker.stuck import Stuck
 
 log = logging.getLogger("becalm")
 
@@ -112,9 +114,15 @@ class Worker:
             await self._task
 
     async def _serve(self, place_runs: Callable[[Host], Coroutine[Any, Any, None]]) -> None:
-        """`place_runs` starts executions until the host drains."""
+        """Work until the host has drained. `place_runs` starts its executions."""
         self._loop = asyncio.get_running_loop()
         await asyncio.to_thread(self._open_store)
+        with execution.hooked(subprocesses.tag_new_processes):
+            await self._host_runs(self._loop, place_runs)
+
+    async def _host_runs(
+        self, loop: asyncio.AbstractEventLoop, place_runs: Callable[[Host], Coroutine[Any, Any, None]]
+    ) -> None:
         row = workers.WorkerRow(
             sorted(self._agents),
             loading.code_digest(self._agents.values()),
@@ -125,11 +133,11 @@ class Worker:
         host = self._host = Host(self._store.url, row, self._agents, self._tripwires, self._changed.set, self._session)
         working = asyncio.Task(self._work(host, place_runs), context=outside())
         stopping: asyncio.Future[Any] = asyncio.ensure_future(self._stopping.wait())
-        stuck = Stuck(self._store.url, host, self._patience_with_blocking)
+        blocked = BlockedLoop(self._store.url, host, self._patience_with_blocking)
         dispatcher = Dispatcher(self._store.url)
         dispatcher.start()
         try:
-            with watchdog.watching(self._loop, stuck.hear), collector.relaxed():
+            with watchdog.watching(loop, blocked.hear), collector.relaxed():
                 try:
                     await asyncio.wait([working, stopping, host.session.failed], return_when=asyncio.FIRST_COMPLETED)
                 finally:
@@ -202,7 +210,7 @@ class Worker:
                     await self._changed.wait()
 
     async def _claim(self, host: Host, limit: int, may_be_idle: bool) -> tuple[list[RunRow], float, bool]:
-        """The runs claimed, how long until more may be ready, and whether there may be more to do."""
+        """Return the runs claimed, how long until more may be ready, and whether there may be more to do."""
         suspects = self._room_for_suspects(host)
 
         def claim(batch: Batch) -> tuple[list[RunRow], float, bool]:

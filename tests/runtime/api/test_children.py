@@ -6,7 +6,7 @@ from support.errands import look, send
 
 import becalm
 from becalm.errors import Conflict, NotFound, RunFailed
-from becalm.runtime.gate import gate
+from becalm.runtime.gate.checks import gate
 
 
 class OutOfStock(Exception):
@@ -136,14 +136,14 @@ def test_a_parent_that_is_cancelled_as_it_asks_for_a_result_does_not_fail_of_its
     async def senior():
         await (await becalm.spawn(junior)).result()
 
-    def until_cancelled(call, look, until=gate.until):
+    def until_cancelled(call, look, until=gate.wait_for):
         def cancel_and_look():
             fleet.cancel("r")
             return look()
 
         return until(call, cancel_and_look)
 
-    monkeypatch.setattr(gate, "until", until_cancelled)
+    monkeypatch.setattr(gate, "wait_for", until_cancelled)
     fleet.start(senior, id="r")
     work(url, senior, junior, concurrency=1)
     assert [run.status for run in fleet.ls()] == ["cancelled", "cancelled"]

@@ -7,6 +7,7 @@ from support.errands import look, send
 from support.world import did
 
 import becalm
+from becalm.runtime import journal
 from becalm.runtime.state.execution import frame_for
 
 
@@ -82,7 +83,7 @@ def test_a_run_that_format_1_took_off_a_patch_stays_on_the_old_path(harness, wor
     async def as_format_1_left_it():
         await becalm.receive("start")
         for kind in ("patched", "unpatched"):
-            frame_for("The test").ex.log.note({"is": kind, "parent": "", "name": "consent", "nth": 0})
+            journal.note(frame_for("The test").ex, {"is": kind, "parent": "", "name": "consent", "nth": 0})
         await version("old").fn()
 
     @becalm.agent(name="errand")

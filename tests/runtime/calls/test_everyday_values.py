@@ -130,7 +130,7 @@ def test_a_key_that_an_error_repeats_is_kept_nowhere(fleet, url, upstream, caplo
     logs.stamp_records()  # As `becalm worker` does.
     caplog.set_level(logging.INFO)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("becalm.runtime.calls.effects.LOOK_UPS", becalm.Retry(attempts=1))
+        patch.setattr("becalm.runtime.calls.look_ups.LOOK_UPS", becalm.Retry(attempts=1))
         run = becalm.run(caller, id="r", url=url)
     assert run.status == ("failed" if kind == "step" else "in_doubt")
     assert "404 Not Found" in run.because and "/orders?q=**********" in run.because

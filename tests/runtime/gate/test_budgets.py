@@ -117,7 +117,7 @@ def test_a_cancelled_call_is_settled_once_and_the_total_equals_its_entries(fleet
 
 
 def test_a_reservation_that_its_call_never_settled_is_charged_when_the_run_leaves(fleet, url, world, monkeypatch):
-    monkeypatch.setattr(budgets, "charge", lambda *_: None)
+    monkeypatch.setattr(budgets.Budgets, "release", lambda *_: None)
     fleet.set_budget("cap", all=True, usd=5)
     start(fleet, 1, opener, None)
     world.open("call")

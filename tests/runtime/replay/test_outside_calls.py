@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 from support.errands import go_on, send
 
 import becalm
-from becalm.runtime import checkpoint
+from becalm.runtime import journal
 
 on_both_loops = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 
@@ -191,13 +191,11 @@ def test_a_run_that_an_earlier_release_parked_waits_for_the_block_and_is_not_fai
 
         return leaky
 
-    def park_as_format_1(ex, *, over, park=checkpoint._park):
-        note = ex.log.note
-        ex.log.note = lambda entry: note({name: entry[name] for name in entry.keys() - {"code"}})
-        return park(ex, over=over)
+    def as_format_1(ex, entry, note=journal.note):
+        note(ex, {name: entry[name] for name in entry.keys() - {"code"}})
 
     with monkeypatch.context() as earlier:
-        earlier.setattr(checkpoint, "_park", park_as_format_1)
+        earlier.setattr(journal, "note", as_format_1)
         harness.run(version(becalm.safe_to_repeat), id="r")
     outside.visits()
     refused = go_on(harness, harness.run(version(nullcontext), id="r"))

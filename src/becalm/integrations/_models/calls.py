@@ -14,9 +14,7 @@ from becalm.integrations._models.streams import Emit, Stream
 from becalm.model.errors import NotHappened
 from becalm.model.money import Usd, picos
 from becalm.model.names import check_id
-from becalm.runtime.api.current_run import enclosing_call
-from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.adapters import CallSpec, enclosing_call, make_call
 
 log = logging.getLogger("becalm")
 
@@ -59,7 +57,7 @@ class Models:
     async def metered(self, request: Request, send: Callable[[Meter], Awaitable[T]]) -> T:
         """Make one attempt, inside its call, and charge what it used."""
         call = enclosing_call("A model call")
-        call.billed_as = f"{request.name} {request.model}"
+        call.spend.billed_as = f"{request.name} {request.model}"
         meter = Meter(call, request, self._prices)
         token = metering.set(meter)
         try:

@@ -20,7 +20,7 @@ from becalm.integrations._models.routes import Route, below, find
 from becalm.integrations._models.sdk_hooks import RECORDED, gate_retries, without_keys
 from becalm.integrations._models.streams import Emit, Stream
 from becalm.model.errors import NotHappened
-from becalm.runtime.state.execution import frame_for
+from becalm.runtime.adapters import blame
 
 Client = TypeVar("Client")
 Send = Callable[[], Awaitable[httpx2.Response]]
@@ -162,9 +162,7 @@ class _Body(httpx2.AsyncByteStream):
         except StreamError as error:
             # The SDK gets the event, and raises an error of its own or hands it on. `retry` must find this one.
             vars(self._request)["__cause__"] = error
-            ex = frame_for("A stream").ex
-            received = ex.made_up.received
-            ex.errors.suspect(error, lambda: ex.made_up.received == received)
+            blame(error)
             yield _bytes(vars(error).get("event", ""))
         finally:
             self._chunks.has_been_read()

@@ -9,10 +9,7 @@ from functools import cache
 from becalm.integrations._models.answers import Answer
 from becalm.integrations._models.conversations import CHARS_PER_TOKEN, Request
 from becalm.integrations._models.prices import STAND_IN, Item, Prices
-from becalm.runtime.api.current_run import MAX_SPEND_USD, MAX_TOKENS, spend
-from becalm.runtime.gate import budgets, gate
-from becalm.runtime.state.execution import Abandoned, Call
-from becalm.store.group_commit.batch import Write
+from becalm.runtime.adapters import MAX_SPEND_USD, MAX_TOKENS, Call, has_dollar_cap, pass_gate_again, spend
 
 log = logging.getLogger("becalm")
 
@@ -63,15 +60,15 @@ class Meter:
         call, request = self._call, self.request
         if request.billed and (items := self._items()):
             priced = [self._prices.cost(item, request.model, request.provider) for item in items]
-            if any(budget.cap.usd is not None for budget in budgets.budgets_for(call)):
+            if has_dollar_cap(call):
                 for item in (item for item, cost in zip(items, priced, strict=True) if cost.unpriced):
-                    call.unpriced = True
+                    call.spend.unpriced = True
                     if item.tokens:
                         _warn_of_no_price(item.model if item.other_model else request.model)
             else:
                 priced = [cost for cost in priced if not cost.unpriced]
-            call.estimated = call.estimated or any(item.estimated for item in items)
-            call.estimated = call.estimated or any(cost.estimated for cost in priced)
+            call.spend.estimated = call.spend.estimated or any(item.estimated for item in items)
+            call.spend.estimated = call.spend.estimated or any(cost.estimated for cost in priced)
             usd = min(sum((cost.usd for cost in priced), Decimal(0)), Decimal(MAX_SPEND_USD)) if priced else None
             spend(usd=usd, tokens=min(sum(item.tokens for item in items), MAX_TOKENS))
         self._answers, self._reported, self._output_chars, self._final = [], [], None, False
@@ -84,15 +81,7 @@ class Meter:
                 raise RuntimeError("The request got no answer, and the provider may have acted on it.")
             return
         self.charge()
-        call.started_at = None
-        budgets.settle(call, "failed")
-        try:
-            await call.ex.log.commit(Write(call.ex.claim))  # A step learns of new holds from the commit before it.
-            while not await gate.admit(call, call.arguments.trees):
-                pass
-        except Abandoned:
-            # An SDK would catch an error and send the request after all. The runtime cancels this wait.
-            await call.ex.loop.create_future()
+        await pass_gate_again(call)
 
     def _items(self) -> list[Item]:
         read = [each for each in self._answers if each.items]

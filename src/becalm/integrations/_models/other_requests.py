@@ -16,9 +16,7 @@ from becalm.integrations._models.estimates import batch_file, estimate, form_fie
 from becalm.integrations._models.meter import Meter
 from becalm.integrations._models.prices import Item
 from becalm.integrations._models.routes import Route
-from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.replay.edited_requests import was_recorded
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.adapters import CallSpec, make_call, was_recorded
 
 Send = Callable[[Meter | None], Awaitable[dict[str, Any]]]
 

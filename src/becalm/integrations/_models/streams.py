@@ -5,9 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Self
 
-from becalm.runtime.api.current_run import enclosing_call
-from becalm.runtime.calls.streams import Preview
-from becalm.runtime.state.execution import frame_for
+from becalm.runtime.adapters import Preview, enclosing_call, frame_for, rereading
 
 Emit = Callable[[Any], None]
 Producer = Callable[[Emit], Awaitable[Any]]
@@ -22,7 +20,7 @@ class Stream:
     def __init__(self, make_call: Callable[[Callable[[Producer], Awaitable[Any]]], Awaitable[Any]]) -> None:
         """`make_call` makes the step, whose body must return what the function that it is given returns."""
         self._frame = frame_for("A model's stream")
-        self._rereading = self._frame.ex.replay.rereading
+        self._rereading = rereading(self._frame)
         self._chunks: list[Any] = []
         self._read = 0
         self._news = asyncio.Event()

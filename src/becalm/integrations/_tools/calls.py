@@ -15,11 +15,7 @@ from becalm.integrations._tools.signatures import signature_for
 from becalm.model import numbers
 from becalm.model.errors import BadInput, Rejected, UsageError
 from becalm.model.names import suggestion
-from becalm.runtime.api.decorators import effect, spec_of, step
-from becalm.runtime.calls.dispatch import edit_listener, make_call
-from becalm.runtime.policies import Review
-from becalm.runtime.state.execution import current
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.adapters import CallSpec, Review, current, edit_listener, effect, make_call, spec_of, step
 
 if TYPE_CHECKING:
     from becalm.integrations._models.calls import Models

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from becalm.model.errors import Refused
-from becalm.runtime.stacks import is_library
+from becalm.runtime.adapters import is_library
 
 MAX_MEMBERS = 10_000
 """Of a larger list, set or dict only the length is watched."""

@@ -5,8 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from becalm.runtime.stacks import is_library
-from becalm.runtime.state.execution import Frame, frame_for
+from becalm.runtime.adapters import Frame, frame_for, is_library
 
 
 class Unknown(BaseException):

@@ -12,9 +12,7 @@ from mcp import ClientSession, MCPError, SessionNotFoundError, types
 
 from becalm.integrations._tools.failures import Unknown, watched
 from becalm.model.errors import NotHappened
-from becalm.runtime.api import waits
-from becalm.runtime.api.current_run import idempotency_key
-from becalm.runtime.state.execution import current
+from becalm.runtime.adapters import current, idempotency_key, now
 
 KEY = "becalm/idempotency-key"
 """Where in a tool call's `_meta` a server finds its idempotency key."""
@@ -44,7 +42,7 @@ def watch_requests() -> None:
         if attempt.unknown is not None:
             raise Unknown
         if attempt.failed:
-            await waits.now()  # Any call stops at the gate, and so this resend does.
+            await now()  # Any call stops at the gate, and so this resend does.
         options["meta"] = {**(options.get("meta") or {}), KEY: idempotency_key()}
         in_effect, token = attempt.frame.in_effect, watched.set(None)  # A server in this process is not the tool.
         try:

@@ -15,9 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
-from becalm.runtime.replay.patches import patched
-from becalm.runtime.state.execution import Frame, current
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.adapters import CallSpec, Frame, current, patched
 
 if TYPE_CHECKING:
     from becalm.integrations._models.calls import Models

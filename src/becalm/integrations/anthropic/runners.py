@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
 from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError
-from becalm.runtime.state.execution import frame_for
+from becalm.runtime.adapters import fail, frame_for
 
 Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
 
@@ -107,7 +107,7 @@ class _GatedTool(BetaAsyncBuiltinFunctionTool):
         except UsageError as error:
             # The runner would hand it to the model. A run that an earlier release parked may have gone on from there.
             if not (ex := frame_for(self.described.name).ex).history.parked_in_format_1:
-                ex.fail(error)
+                fail(ex, error)
             raise
         if outcome.rejection is not None:
             raise ToolError(outcome.rejection)

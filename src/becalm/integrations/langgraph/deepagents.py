@@ -12,10 +12,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 
 from becalm.integrations._tools.nesting import hook, in_force, to_gate
-from becalm.runtime.api.decorators import step
-from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.state.execution import current
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.adapters import CallSpec, current, make_call, step
 
 _STEPS = ("task", "ls", "read_file", "glob", "grep", "check_async_task", "list_async_tasks")
 _WRITING = ("write_file", "edit_file", "delete")
@@ -113,5 +110,5 @@ def _uuid4() -> uuid.UUID:
     frame = current.get()
     if frame is None or frame.call is None:
         return uuid.uuid4()  # In the agent's own code, the run sees to it.
-    nth = frame.nths["file name"] = frame.nths.get("file name", 0) + 1
+    nth = frame.count("file name") + 1
     return uuid.UUID(bytes=sha256(f"{frame.call.key} {nth}".encode()).digest()[:16], version=4)

@@ -14,8 +14,7 @@ from becalm.integrations._tools.nesting import Scope, declared, has_asked_a_mode
 from becalm.integrations.langgraph.models import is_recorded, recorded
 from becalm.integrations.langgraph.tools import describe, gated, running
 from becalm.model.errors import UsageError
-from becalm.runtime.api.decorators import spec_of
-from becalm.runtime.state.execution import current, frame_for
+from becalm.runtime.adapters import current, frame_for, spec_of
 
 
 def with_gate(node: ToolNode, tools: Tools) -> ToolNode:

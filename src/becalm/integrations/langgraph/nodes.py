@@ -15,20 +15,18 @@ from pydantic_core import to_jsonable_python
 
 from becalm.integrations._tools.calls import Tool, Tools, require_pausable
 from becalm.integrations._tools.signatures import signature_for
+from becalm.journal.entries import Entry
 from becalm.model.errors import UsageError
 from becalm.model.names import MAX_TEXT
-from becalm.runtime.api.waits import ask, builtin, finish
-from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.calls.reruns import Passes
-from becalm.runtime.state.execution import Call, Frame, current, frame_for
+from becalm.runtime.adapters import Call, Frame, Reruns, ask, builtin, current, frame_for, make_call, returning
 
 # From Python 3.12 LangGraph starts its nodes' tasks without the loop's task factory, so a run would not know them as
 # its own: it could neither cancel them nor hold back an effect that rests on a stream which they read.
 _future.EAGER_NOT_SUPPORTED = True
 
 
-async def _note_beginning(call: Call) -> None:
-    finish(call, None)
+async def _note_beginning(call: Call) -> Entry:
+    return returning(call, None)
 
 
 class Node(Runnable[Any, Any]):
@@ -87,7 +85,7 @@ async def answering(
     config = config or {}
     if CONFIG_KEY_SCRATCHPAD not in config.get("configurable", {}):
         return await run(config)  # A ToolNode that is in no graph.
-    passes = Passes(frame)
+    reruns = Reruns(frame)
     answers: list[Any] = []
     while True:
         settings, counter = config["configurable"], _Counter(frame)
@@ -95,7 +93,7 @@ async def answering(
         answered: RunnableConfig = {**config, "configurable": {**settings, CONFIG_KEY_SCRATCHPAD: pad}}
         token = var_child_runnable_config.set(answered)
         try:
-            with passes.another():
+            with reruns.another():
                 return await run(answered)
         except GraphInterrupt as raised:
             if counter.asked <= len(answers):

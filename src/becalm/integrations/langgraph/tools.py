@@ -21,9 +21,7 @@ from becalm.integrations._tools.calls import Tool, Tools
 from becalm.integrations._tools.changes import Changes
 from becalm.integrations.langgraph import deepagents
 from becalm.integrations.langgraph.nodes import answering, ask_a_person
-from becalm.runtime.api.decorators import spec_of
-from becalm.runtime.calls.context_changes import carrying
-from becalm.runtime.state.execution import frame_for
+from becalm.runtime.adapters import frame_for, spec_of, tracking
 
 running: ContextVar[BaseTool | None] = ContextVar("becalm_running_tool", default=None)
 """The tool that has passed the gate."""
@@ -111,7 +109,7 @@ class _GatedTool:
 
         token = running.set(self._tool)
         try:
-            with carrying(changes):
+            with tracking(changes):
                 outcome = await self._tools.call(
                     tool, {k: v for k, v in call["args"].items() if k not in injected}, run
                 )

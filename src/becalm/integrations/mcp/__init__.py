@@ -10,10 +10,7 @@ from becalm.integrations._extras import needs
 from becalm.integrations._tools.calls import Tool, ToolOptions, Tools
 from becalm.model.errors import BadInput, NotHappened, UsageError
 from becalm.model.names import check_id
-from becalm.runtime.api.decorators import effect, step
-from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.state.execution import Frame, frame_for, outside
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.adapters import CallSpec, Frame, effect, frame_for, make_call, outside, step
 
 with needs("mcp"):
     from mcp import Client, types

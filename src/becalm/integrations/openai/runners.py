@@ -24,7 +24,7 @@ from pydantic import BaseModel
 from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
 from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError
-from becalm.runtime.api.decorators import spec_of
+from becalm.runtime.adapters import spec_of
 
 
 def gate_runners(wrap: Callable[..., Any]) -> None:

@@ -18,8 +18,7 @@ from becalm.integrations._models.calls import warn_of_hosted_tools
 from becalm.integrations._tools.calls import Outcome, Tool, Tools
 from becalm.integrations._tools.changes import Changes, Usage
 from becalm.model.errors import BadInput, NotHappened, UsageError
-from becalm.runtime.api.decorators import step
-from becalm.runtime.calls.context_changes import carrying
+from becalm.runtime.adapters import step, tracking
 
 _HOSTED = (
     agents.WebSearchTool,
@@ -77,7 +76,7 @@ class _Gate:
         try:
             arguments = _parse(tool, text)
             approval = await evaluate_function_tool_approval(tool, context, text, context.tool_call_id)
-            with _counting_apart(context) as counted, carrying(Changes({"context": context.context}, counted)):
+            with _counting_apart(context) as counted, tracking(Changes({"context": context.context}, counted)):
                 run, review = partial(self._run, context), approval.outcome != "invoke"
                 outcome = await self._tools.call(describe(tool), arguments, run, review=review)
         except UsageError:

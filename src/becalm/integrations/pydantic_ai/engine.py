@@ -27,9 +27,8 @@ from becalm.integrations._tools.calls import Outcome, Tool, Tools
 from becalm.integrations._tools.nesting import within
 from becalm.integrations.pydantic_ai.models import RecordedModel
 from becalm.integrations.pydantic_ai.tools import GatedToolset, describe
-from becalm.runtime.api import waits
-from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime import adapters
+from becalm.runtime.adapters import CallSpec, make_call
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -58,7 +57,7 @@ class Durability(BaseDurabilityCapability[Any]):
         return _Backend(agent_name=self.name, config=config)
 
     async def durable_sleep(self, seconds: float) -> None:
-        await waits.sleep(f"{max(seconds, 0):f}s")
+        await adapters.sleep(f"{max(seconds, 0):f}s")
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         await super().before_run(ctx)

@@ -23,9 +23,7 @@ from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
 from becalm.integrations._tools.calls import Outcome, Tool, Tools
 from becalm.integrations._tools.changes import Changes, Usage
 from becalm.model.errors import BadInput
-from becalm.runtime.api.decorators import spec_of
-from becalm.runtime.calls.context_changes import carrying
-from becalm.runtime.state.execution import frame_for
+from becalm.runtime.adapters import frame_for, spec_of, tracking
 
 _SIGNAL = "pydantic_ai"
 """The only key of a stored result that is more than a value: an error for the model, or a value with events."""
@@ -76,7 +74,7 @@ class GatedToolset(WrapperToolset[Any]):
                 raise escaped.pop()  # pydantic-ai would ask the model to try again, but the function had begun.
             return _stored(result, tool)
 
-        with unit_bodies_run_here() as run_here, carrying(changes):
+        with unit_bodies_run_here() as run_here, tracking(changes):
             outcome = await self.tools.call(described, arguments.recorded, run)
         if outcome.rejection is not None:
             raise ToolFailed(outcome.rejection)

@@ -6,14 +6,18 @@ from typing import Any
 
 from becalm.model.errors import BadInput
 from becalm.model.names import check_id
+from becalm.runtime import journal
+from becalm.runtime.replay.validation import Replay
 from becalm.runtime.state.execution import frame_for
-from becalm.store.group_commit.batch import Batch, Write
+from becalm.store.group_commit.batch import Write
 from becalm.store.runs import artifacts
 
 MAX_BYTES = 64 * 2**20
 
 
 class _Saved:
+    """What `save_artifact` returns, so that it may be awaited."""
+
     def __await__(self) -> Generator[Any, None, None]:
         # It does not suspend: that would order the agent's branches by something that is not recorded.
         yield from ()
@@ -35,15 +39,14 @@ def save_artifact(name: str, data: str | bytes) -> Awaitable[None]:
             "Store it elsewhere and keep a link."
         )
 
-    def action(batch: Batch) -> tuple[None, tuple[bytes, ...]]:
-        artifacts.save(batch.tx, ex.run.n, name, content)
-        return None, ()
-
     def submit() -> None:
-        if not ex.sealed and not ex.void:
-            ex.log.when_live(Write(ex.claim, action=action))
+        write = Write.doing(ex.claim, lambda tx: artifacts.save(tx, ex.run.n, name, content))
+        if ex.live and not ex.void:
+            journal.send(ex, write)
+        elif not ex.void:
+            ex.early_writes.append(write)
 
-    if not ex.replay.replaying:
+    if not Replay.of(ex).replaying:
         if threading.get_ident() == ex.thread:
             submit()
         else:

@@ -1,4 +1,4 @@
-"""What agent code and call bodies can ask of their run without making a call."""
+"""What agent code and the functions of calls can ask of their run without making a call."""
 
 import asyncio
 import threading
@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.money import Usd, picos
-from becalm.runtime.calls import unawaited
-from becalm.runtime.checkpoint import Ending
+from becalm.runtime.calls import abandon, unawaited
+from becalm.runtime.replay.validation import Replay
 from becalm.runtime.state.agents import encode_input
-from becalm.runtime.state.execution import Call, frame_for
+from becalm.runtime.state.execution import Ending, enclosing_call, frame_for
 
 MAX_SPEND_USD = 1_000_000
 MAX_TOKENS = 10**12
@@ -40,15 +40,15 @@ def spend(*, usd: Usd | None = None, tokens: int | None = None) -> None:
         raise BadInput(f"tokens must be a whole number from 0 to {MAX_TOKENS:,}, not {tokens!r}.")
     with _spending:
         if amount is not None:
-            call.usd = (call.usd or 0) + amount
+            call.spend.usd = (call.spend.usd or 0) + amount
         if tokens is not None:
-            call.tokens = (call.tokens or 0) + tokens
+            call.spend.tokens = (call.spend.tokens or 0) + tokens
 
 
 def replaying() -> bool:
     """Whether this code has run before and is being handed recorded outcomes. For logs, never for decisions."""
     frame = frame_for("becalm.replaying()")
-    return frame.ex.replay.repeats(frame)
+    return Replay.of(frame.ex).repeats(frame)
 
 
 def continue_as_new(*args: object) -> NoReturn:
@@ -62,14 +62,6 @@ def continue_as_new(*args: object) -> NoReturn:
             f"continue_as_new cannot be used inside {frame.call.spec.name}. Return to the agent and use it there."
         )
     if (forgotten := unawaited.forgotten(frame)) is not None:
-        frame.ex.fail(forgotten)
-    frame.ex.end(Ending(next_input=encode_input(frame.ex.agent, args)))
-    frame.ex.shut = True
+        abandon.fail(frame.ex, forgotten)
+    frame.ex.end(Ending(next_input=encode_input(frame.ex.agent, args), at_once=True))
     raise asyncio.CancelledError
-
-
-def enclosing_call(what: str) -> Call:
-    call = frame_for(what).call
-    if call is None:
-        raise UsageError(f"{what} belongs inside a @becalm.step or @becalm.effect, not in the agent's own code.")
-    return call

@@ -1,8 +1,8 @@
-"""The `step` and `effect` decorators."""
+"""The `agent`, `step` and `effect` decorators."""
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
 from becalm.model.duration import Duration, seconds
@@ -12,6 +12,7 @@ from becalm.model.names import check_id
 from becalm.runtime.calls.dispatch import make_call
 from becalm.runtime.calls.unawaited import must_be_awaited
 from becalm.runtime.policies import Errors, Retry, Review, error_types
+from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.specs import CallSpec
 
 P = ParamSpec("P")
@@ -34,6 +35,8 @@ class Recorded(Protocol, Generic[P, R]):
 
 
 class Decorator(Protocol):
+    """`step` or `effect`, once it has its options."""
+
     @overload
     def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Recorded[P, R]: ...
     @overload
@@ -41,6 +44,8 @@ class Decorator(Protocol):
 
 
 class CallOptions(TypedDict, total=False):
+    """The options of steps and effects alike."""
+
     name: str | None
     retry: Retry | None
     timeout: Duration | None
@@ -51,13 +56,48 @@ class CallOptions(TypedDict, total=False):
 
 
 class StepOptions(CallOptions, total=False):
+    """The options of `step`."""
+
     on_change: Literal["refuse", "keep"]
 
 
 class EffectOptions(CallOptions, total=False):
+    """The options of `effect`."""
+
     idempotent_for: Duration | None
     not_happened: Errors
     reconcile: Callable[..., Any] | None
+
+
+@overload
+def agent(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
+@overload
+def agent(
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    owner: str | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Callable[[Callable[P, Coroutine[Any, Any, R]]], Agent[P, R]]: ...
+def agent(
+    fn: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    owner: str | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Any:
+    """Mark an async function as an agent.
+
+    Its code outside calls runs again at every resume, so it must make the same calls given the same outcomes.
+    `labels` go on each of its runs. `version` and `owner` are recorded with them, and decide nothing.
+    """
+
+    def decorate(fn: Any) -> Agent[..., Any]:
+        return Agent(fn, name, version, owner, labels)
+
+    return decorate if fn is None else decorate(fn)
 
 
 @overload
@@ -114,7 +154,7 @@ def effect_spec(fn: Any, options: EffectOptions) -> CallSpec:
 
 
 def recorded(spec: CallSpec) -> Any:
-    """A real async function, so that frameworks which inspect their tools see one."""
+    """Return the function that makes the call. It is a real async one, since frameworks inspect their tools."""
 
     @must_be_awaited(spec.name)
     @functools.wraps(spec.fn)

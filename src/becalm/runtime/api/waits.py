@@ -1,61 +1,37 @@
 """becalm's own calls: time, recorded values, messages and questions."""
 
 import uuid as uuids
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar, overload
 
 from becalm.journal import codec
 from becalm.journal.entries import Entry
-from becalm.journal.record import Kind
 from becalm.model.duration import Duration, human, seconds
 from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.names import check_id, check_text
 from becalm.model.typed import coerce, schema_for, takes_a_secret
-from becalm.runtime.calls import attempts
+from becalm.runtime import journal
+from becalm.runtime.calls.builtins import builtin, decide_outcome, raising, returning, taken_over
 from becalm.runtime.calls.dispatch import make_call
 from becalm.runtime.calls.unawaited import must_be_awaited
-from becalm.runtime.gate import gate, reviews
-from becalm.runtime.state.execution import Call, Wait
+from becalm.runtime.gate import reviews
+from becalm.runtime.gate.checks import gate
+from becalm.runtime.state.execution import Call
 from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.state.waits import SOON_S, Wait, WaitPolicy
 from becalm.store.group_commit.batch import Batch
 from becalm.store.holds import holds
 from becalm.store.runs import inbox
 
 T = TypeVar("T")
 
-
-def builtin(
-    name: str,
-    kind: Kind,
-    signature: Callable[..., object],
-    perform: Callable[[Call], Awaitable[None]],
-    *,
-    ignore: tuple[str, ...] = (),
-    keep: bool = False,
-) -> CallSpec:
-    return CallSpec(signature, name, kind, builtin=perform, ignore=frozenset(ignore), keep=keep)
-
-
-def finish(call: Call, value: object) -> None:
-    call.ex.log.finish(call, call.entry("outcome", result=attempts.encode_result(call, value), at=call.ex.now()))
-
-
-def fail(call: Call, error: Exception) -> None:
-    call.ex.log.finish(call, call.entry("outcome", error=codec.encode_error(error), at=call.ex.now()))
-
-
-async def took_over(call: Call) -> bool:
-    """Finish the call with what an unclaimed one like it received, if there is one."""
-    await gate.clear(call)
-    while not (call.record and call.record.known):
-        if not await call.ex.unclaimed.take_over(call):
-            return False
-        await gate.clear(call)
-    known = {name: value for name, value in call.record.known.items() if name in ("result", "message")}
-    call.ex.log.finish(call, call.entry("outcome", **call.ex.history.parts.unpack(known)))
-    return True
+TIMER = WaitPolicy(
+    name="timer", stops="nothing", is_pause=False, stay_s=SOON_S, status="waiting", woken_by="time", rank=6
+)
+MESSAGE = WaitPolicy(
+    name="message", stops="nothing", is_pause=False, stay_s=SOON_S, status="waiting", woken_by="store", rank=4
+)
 
 
 @must_be_awaited("becalm.sleep")
@@ -64,43 +40,43 @@ async def sleep(duration: Duration) -> None:
     await make_call(_SLEEP, (seconds(duration, "sleep"),), {})
 
 
-async def _sleep(call: Call) -> None:
+async def _sleep(call: Call) -> Entry:
     ex = call.ex
-    await gate.clear(call)
+    await gate.wait(call)
     if call.record is None or call.record.began is None:
-        await ex.log.append(call.entry("began", until=ex.session.now() + call.arguments.trees["seconds"]))
+        await journal.append(ex, call.entry("began", until=ex.session.now() + call.arguments.trees["seconds"]))
     until = ((call.record and call.record.began) or {})["until"]
 
     async def look() -> Wait | None:
         when = datetime.fromtimestamp(until, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-        return None if ex.session.now() >= until else Wait("timer", f"It sleeps until {when}.", until)
+        return None if ex.session.now() >= until else Wait(TIMER, f"It sleeps until {when}.", until)
 
-    await gate.until(call, look)
-    finish(call, None)
+    await gate.wait_for(call, look)
+    return returning(call, None)
 
 
 @must_be_awaited("becalm.now")
 async def now() -> datetime:
-    """The store's time in UTC, recorded so that every replay sees the same."""
+    """Return the store's time in UTC, recorded so that every replay sees the same."""
     value: datetime = await make_call(_NOW, (), {})
     return value
 
 
-async def _now(call: Call) -> None:
-    await gate.clear(call)
-    finish(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
+async def _now(call: Call) -> Entry:
+    await gate.wait(call)
+    return returning(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
 
 
 @must_be_awaited("becalm.uuid")
 async def uuid() -> uuids.UUID:
-    """A random UUID, recorded so that every replay sees the same."""
+    """Return a random UUID, recorded so that every replay sees the same."""
     value: uuids.UUID = await make_call(_UUID, (), {})
     return value
 
 
-async def _uuid(call: Call) -> None:
-    await gate.clear(call)
-    finish(call, uuids.uuid4())
+async def _uuid(call: Call) -> Entry:
+    await gate.wait(call)
+    return returning(call, uuids.uuid4())
 
 
 @must_be_awaited("becalm.receive")
@@ -115,13 +91,13 @@ def _receive_spec(topic: str) -> CallSpec:
     return builtin(f"receive {topic}", "handover", lambda topic, timeout: None, _receive, ignore=("timeout",))
 
 
-async def _receive(call: Call) -> None:
-    if await took_over(call):
-        return
+async def _receive(call: Call) -> Entry | None:
+    if (outcome := await taken_over(call)) is not None:
+        return outcome
     ex, topic = call.ex, call.arguments.trees["topic"]
     timeout_s: Any = call.arguments.ignored["timeout"]
     if timeout_s is not None and (call.record is None or call.record.began is None):
-        await ex.log.append(call.entry("began", at=ex.session.now()))
+        await journal.append(ex, call.entry("began", at=ex.session.now()))
     began = (call.record and call.record.began) or {}
 
     async def look() -> Wait | None:
@@ -133,15 +109,14 @@ async def _receive(call: Call) -> None:
                 return None, {**head, "result": taken[1]["value"], "message": taken[0], "at": tx.now}
             left_s = None if timeout_s is None else timeout_s - holds.unheld_seconds(tx, ex.subject, began["at"])
             if left_s is None or left_s > 0:
-                return Wait(
-                    "message", f"It waits for a message on {topic}.", left_s and tx.now + left_s, ref=topic
-                ), None
+                return Wait(MESSAGE, f"It waits for a message on {topic}.", left_s and tx.now + left_s, ref=topic), None
             error = TimeoutError(f"No message came on {topic} within {human(timeout_s)}.")
             return None, {**head, "error": codec.encode_error(error), "at": tx.now}
 
-        return await ex.log.decide(action, exclusive=False, finishing=call)
+        return await decide_outcome(call, action, exclusive=False)
 
-    await gate.until(call, look)
+    await gate.wait_for(call, look)
+    return None
 
 
 @overload
@@ -160,20 +135,20 @@ async def ask(question: str, type: object = str, *, by: str | None = None, timeo
     return await make_call(_ASK, (check_text(question, "question"), type, policy), {})
 
 
-async def _ask(call: Call) -> None:
-    if (call.record is None or call.record.review is None) and await took_over(call):
-        return None
+async def _ask(call: Call) -> Entry:
+    if (call.record is None or call.record.review is None) and (outcome := await taken_over(call)):
+        return outcome
     given: dict[str, Any] = call.arguments.ignored
     if takes_a_secret(given["type"]):
         problem = "ask cannot take a secret, because answers are stored and shown. Read it inside a call instead."
-        return fail(call, UsageError(problem))
+        return raising(call, UsageError(problem))
     note = None
     while True:
         try:
-            if (decision := await reviews.decided(call)) is not None:
-                return finish(call, coerce(given["type"], decision["answer"], "the answer"))
+            if (decision := await reviews.decided(gate, call)) is not None:
+                return returning(call, coerce(given["type"], decision["answer"], "the answer"))
         except Rejected as error:
-            return fail(call, error)
+            return raising(call, error)
         except (BadInput, Unstorable) as error:
             note = f"An earlier answer did not fit. {error}"
         request = {

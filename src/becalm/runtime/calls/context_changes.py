@@ -8,29 +8,31 @@ from typing import Any, Protocol
 from becalm.runtime.state.execution import Frame, current
 
 
-class Carried(Protocol):
+class Tracked(Protocol):
+    """Objects, such as a framework's context, whose changes can be read and made again."""
+
     def snapshot(self) -> Any: ...
 
     def changes_since(self, snapshot: Any) -> Any:
-        """A value to record, which is false if there are none. Raises Unstorable."""
+        """Return a value to record, which is false if there are none. Raises Unstorable."""
 
     def apply(self, changes: Any, *, made_here: bool) -> None:
-        """`made_here` says that the call has just run, on these very objects."""
+        """Make the changes. `made_here` says that the call has just run, on these very objects."""
 
 
-_carried: ContextVar[tuple[Frame | None, Carried | None]] = ContextVar("becalm_carried", default=(None, None))
+_tracked: ContextVar[tuple[Frame | None, Tracked | None]] = ContextVar("becalm_tracked", default=(None, None))
 
 
 @contextmanager
-def carrying(objects: Carried) -> Iterator[None]:
-    """For the calls that this code makes itself. Those inside them are skipped along with them."""
-    token = _carried.set((current.get(), objects))
+def tracking(objects: Tracked) -> Iterator[None]:
+    """Record changes to these for the calls that this code makes itself. A replay skips inner calls with those."""
+    token = _tracked.set((current.get(), objects))
     try:
         yield
     finally:
-        _carried.reset(token)
+        _tracked.reset(token)
 
 
-def around(frame: Frame) -> Carried | None:
-    of, objects = _carried.get()
+def around(frame: Frame) -> Tracked | None:
+    of, objects = _tracked.get()
     return objects if of is frame else None

@@ -1,6 +1,7 @@
-"""What happens when code makes a call."""
+"""What happens when code makes a call: it gets its recorded outcome, or runs and has its outcome recorded."""
 
 import asyncio
+from collections.abc import Iterable
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import partial
@@ -12,17 +13,25 @@ from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
-from becalm.runtime.calls import abandon, context_changes, effects, steps, streams
-from becalm.runtime.calls.reruns import passing
-from becalm.runtime.checkpoint import Ending
-from becalm.runtime.gate import budgets, gate
-from becalm.runtime.replay.edited_requests import MISPLACED, digest_of
-from becalm.runtime.scheduler import tasks
+from becalm.runtime import journal
+from becalm.runtime.calls import abandon, context_changes, effects, steps
+from becalm.runtime.calls.reruns import rerunning
+from becalm.runtime.calls.streams import Streams
+from becalm.runtime.calls.unclaimed import Unclaimed
+from becalm.runtime.gate import budgets
+from becalm.runtime.gate.checks import gate
+from becalm.runtime.replay import nondeterminism
+from becalm.runtime.replay.edited_requests import MISPLACED
+from becalm.runtime.replay.identity import identify
+from becalm.runtime.replay.validation import Replay
+from becalm.runtime.scheduler import order, tasks
 from becalm.runtime.scheduler.exits import EXITS
-from becalm.runtime.scheduler.order import order_of
+from becalm.runtime.scheduler.teardown import Teardown
 from becalm.runtime.state.arguments import Arguments
-from becalm.runtime.state.execution import Abandoned, Call, Frame, current, frame_for
+from becalm.runtime.state.execution import Abandoned, Call, Ending, Execution, Frame, current, frame_for
+from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.specs import CallSpec
+from becalm.store.group_commit.batch import LOST, Write
 
 YIELD_EVERY = 2000
 """A long replay lets the worker's other runs have a turn this often."""
@@ -36,130 +45,79 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     frame = frame_for(spec.name)
     ex = frame.ex
     if frame.forgotten is not None and not frame.in_effect and not frame.closed:
-        ex.fail(frame.forgotten)
-    if ex.shut or frame.closed:
-        await ex.turn_away(frame, spec.name)
+        abandon.fail(ex, frame.forgotten)
+    if frame.closed or not ex.takes_calls:
+        await Teardown.of(ex).turn_away(frame, spec.name)
     if (task := asyncio.current_task()) is not ex.root and task is not None and task.get_loop() is ex.loop:
         tasks.adopt(frame, task)  # One that was started eagerly has not been near the loop yet.
     if ex.substitute is not None:
         spec = ex.substitute(spec)
     if frame.call is not None:
-        _enter(frame, spec)
+        _begin_inner_call(frame, frame.call, spec)
     arguments = Arguments(spec, args, kwargs)
-    if (passes := passing.get()) is not None and passes.frame is frame:
+    if (reruns := rerunning.get()) is not None and reruns.frame is frame:
         key = sha256(f"{spec.name} ".encode() + arguments.canonical).digest()
-        call, outcome = await passes.once(key, partial(_made, frame, spec, arguments))
+        call, outcome = await reruns.once(key, partial(_call_and_outcome, frame, arguments))
     else:
-        call, outcome = await _made(frame, spec, arguments)
-    if "changes" in outcome and (objects := context_changes.around(frame)) is not None:
-        await _change_again(call, outcome["changes"], objects)
+        call, outcome = await _call_and_outcome(frame, arguments)
+    if "changes" in outcome and (context := context_changes.around(frame)) is not None:
+        await _change_again(call, outcome["changes"], context)
     tree = _receive(call, outcome)
     return await _decoded(call, tree) if type(tree) is dict or type(tree) is list else tree
 
 
-async def _made(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Entry]:
-    ex = frame.ex
+async def _call_and_outcome(frame: Frame, arguments: Arguments) -> tuple[Call, Entry]:
+    replay = Replay.of(frame.ex)
     try:
-        call, record = _identify(frame, spec, arguments)
+        call, record = identify(replay, frame, arguments)
     except Refused as error:
         await _refuse(frame, MISPLACED, error)
     if frame.call is not None:
-        call.earlier = ex.unclaimed.running_as(call.id)
-    if record is None or record.outcome is None or call.earlier or not ex.replay.hand_over_now(frame, record):
-        outcome = await _outcome(call, record)
+        call.earlier = Unclaimed.of(frame.ex).running_as(call.id)
+    if record is None or record.outcome is None or call.earlier or not replay.hand_over_now(frame, record):
+        outcome = await _wait_for_outcome(replay, call, record)
     else:
         outcome = record.outcome
         if record.number % YIELD_EVERY == 0:
             await asyncio.sleep(0)
-    if frame.call is not None and frame.call.estimate:
-        await _return_to_step(frame, frame.call, call)
+    if frame.call is not None and frame.call.spend.estimate:
+        await _return_to_step(replay, frame.call, call)
     return call, outcome
 
 
-async def _return_to_step(frame: Frame, step: Call, inner: Call) -> None:
-    """A step that declared a cost goes on only with room for the rest of it."""
-    if step.reservation is not None or frame.calls or frame.in_effect or not budgets.left_of_estimate(step):
-        return
-    spec = replace(step.spec, builtin=gate.readmit)
-    try:
-        await _outcome(Call(frame, spec, step.arguments, f"{inner.id}-room", 0), None)
-    except asyncio.CancelledError:
-        frame.ex.unclaimed.abandoned(inner)  # Its outcome was never received.
-        raise
-
-
-def _enter(frame: Frame, spec: CallSpec) -> None:
-    outer = frame.call
-    if outer is None:
-        return
-    if asyncio.get_running_loop() is not frame.ex.loop:
-        raise UsageError(
-            f"{spec.name} was called from another event loop. Make {outer.spec.name} an async def and await it there."
-        )
-    if frame.in_effect and spec.kind in ("handover", "wait"):
-        raise UsageError(
-            f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."
-        )
-    if outer.spec.kind == "step" and not frame.counts and (outer.record is None or outer.record.began is None):
-        frame.ex.log.note(outer.entry("began"))
-    if spec.builtin is None or spec.kind != "step":  # `now` and `uuid` need no room, and wait only for a hold.
-        budgets.release_around(frame)
-
-
-def _identify(frame: Frame, spec: CallSpec, arguments: Arguments) -> tuple[Call, Record | None]:
-    digest = digest_of(frame, arguments)
-    nth = frame.nths.get(spec.name, 0)
-    frame.nths[spec.name] = nth + 1
-    while True:
-        count = frame.counts.get(digest, 0)
-        frame.counts[digest] = count + 1
-        id = f"{digest}-{count}"
-        if id not in frame.asked:  # Otherwise a call with changed arguments stands in its place.
-            break
-    replay = frame.ex.replay
-    records = frame.ex.history.records
-    record = replay.twins.match(frame, digest, count, arguments) if spec.loose else records.get(id)
-    record = record or replay.stand_in(frame, arguments, nth)
-    if record is None and frame.call is not None:
-        replay.twins.check_step(frame, arguments)
-    if record is None and spec.loose:
-        while id in records or id in frame.asked:  # Those are its twins'.
-            count += 1
-            id = f"{digest}-{count}"
-        frame.asked.add(id)
-    if record is not None:
-        id = record.id
-        frame.asked.add(id)
-        replay.unasked.pop(id, None)
-    return Call(frame, spec, arguments, id, nth), record
-
-
-async def _outcome(call: Call, record: Record | None) -> Entry:
+async def _wait_for_outcome(replay: Replay, call: Call, record: Record | None) -> Entry:
     ex, frame = call.ex, call.frame
     call.future, call.asker = ex.loop.create_future(), asyncio.current_task(ex.loop)
     frame.calls[call] = None
     is_new = record is None or record.outcome is None
     if record is None or record.outcome is None or call.earlier:
-        start(call)
-    elif frame.call is None and not ex.replay.finished:
-        ex.replay.waiting[record], call.context = call, copy_context()
+        _start(call)
+    elif frame.call is None and not replay.finished:
+        replay.waiting[record], call.context = call, copy_context()
     else:
-        order_of(frame).replay(call, record.outcome, record.position)
+        order.replay(call, record.outcome, record.position)
     try:
         outcome = await call.future
-        if ex.replay.rereading and is_new:
-            ex.replay.rereading.pop(frame, None)
+        if replay.rereading and is_new:
+            replay.rereading.pop(frame, None)
         return outcome
     except asyncio.CancelledError:
-        frame.setbacks += 1
+        frame.errors_met += 1
         abandon.by_agent(call)
         raise
     finally:
         frame.calls.pop(call, None)
 
 
-def start(call: Call) -> None:
-    """The call gets a task of its own, so that nothing the agent does can cut it off halfway."""
+def run_anew(ex: Execution, calls: Iterable[Call]) -> None:
+    """Start the calls whose recorded outcomes a rewind has set aside."""
+    Unclaimed.of(ex).rescan()
+    for call in calls:
+        call.context.run(_start, call)
+
+
+def _start(call: Call) -> None:
+    """Give the call a task of its own, so that nothing the agent does can cut it off halfway."""
     context = copy_context()
     context.run(current.set, None)
     call.task = asyncio.Task(_perform(call), loop=call.ex.loop, context=context)
@@ -167,25 +125,29 @@ def start(call: Call) -> None:
 
 
 async def _perform(call: Call) -> None:
-    ex, spec = call.ex, call.spec
+    ex, spec, being_written = call.ex, call.spec, False
     try:
         if not ex.live:
-            await asyncio.shield(ex.replay.validated)
-        if ex.previews:
-            await streams.recorded(call)
+            await asyncio.shield(ex.validated)
+        if Streams in ex.parts:
+            await Streams.of(ex).until_recorded(call)
         if call.earlier is not None:
             await abandon.supersede(call.earlier)
         record = call.record
-        if record is None and call.frame.call is None and not spec.keep and (suspect := ex.made_up.suspect(call)):
-            await ex.made_up.check(call, *suspect)
+        if record is None and call.frame.call is None and not spec.keep and (suspect := nondeterminism.suspect(call)):  # noqa: SIM102
+            if (mistake := await nondeterminism.confirm(call, *suspect)) is not None:
+                abandon.fail(ex, mistake)
         if record is not None and record.outcome is not None:
-            order_of(call.frame).replay(call, record.outcome, record.position)
-        elif spec.builtin is not None:
-            await spec.builtin(call)
+            return order.replay(call, record.outcome, record.position)
+        if spec.builtin is not None:
+            outcome, write = await spec.builtin(call), None
         elif spec.kind == "effect" or (record is not None and record.is_deed):
-            await effects.perform(call)
+            outcome, write = await effects.perform(call)
         else:
-            await steps.perform(call)
+            outcome, write = await steps.perform(call)
+        if outcome is not None:
+            _record(call, outcome, write or Write(ex.claim))
+            being_written = True
     except Abandoned:
         abandon.unanswered(call)
     except Refused as error:
@@ -198,41 +160,103 @@ async def _perform(call: Call) -> None:
         ex.crash(error)
     finally:
         call.task = None
-        if not call.recording:
-            ex.close_call(call)
+        if not being_written:
+            _close(call)
 
 
-def _tell_of_edit(call: Call) -> None:
-    frame, edit = edit_listener.get()
-    if frame is call.frame and call.record is not None and call.record.decision is not None:
-        edit.update(call.record.decision.get("edit", {}))
+def _record(call: Call, outcome: Entry, write: Write) -> None:
+    """Send an outcome to the store. The agent gets it only once it is durable."""
+    if call.ex.over:
+        raise Abandoned
+    if call.changes is not None:
+        outcome["changes"] = call.changes
+    order.reserve(call)
+    journal.add(call.ex, outcome)
+    write.calls, write.then = 1, partial(_committed, call, outcome)
+    journal.send(call.ex, write)
+
+
+def _committed(call: Call, outcome: Entry, result: object) -> None:
+    if result is LOST:
+        call.ex.lose()
+        journal.leave_evidence(call, outcome)
+        abandon.unanswered(call)
+    else:
+        order.release(call, outcome)
+    _close(call)
+
+
+def _close(call: Call) -> None:
+    """Forget a call whose outcome is durable, or that will have none."""
+    ex, call.started_at = call.ex, None
+    del ex.open[call]
+    if call.superseded is not None and not call.superseded.done():
+        call.superseded.set_result(None)
+    if call.abandoned:
+        Unclaimed.of(ex).ended(call)
+    elif call.spec.kind == "step" and call.inner and not call.inner.counts and call.outcome is not None:
+        call.inner = None  # Or the two would wait, in a cycle, for the garbage collector.
+        # Nothing can ask for it again, and a run may make millions. But a reviewer's edit is yet to be read.
+        if not call.frame.id and call.spec.review is None:
+            ex.history.records.pop(call.id, None)
+    ex.changed()
 
 
 def _receive(call: Call, outcome: Entry) -> Tree:
-    """The recorded result. Raises the recorded error."""
-    ex = call.ex
+    """Return the recorded result, or raise the recorded error."""
+    ex, unclaimed = call.ex, Unclaimed.of(call.ex)
     if ex.ending is not None and ex.ending.next_input is not None and call.frame.call is None:
-        ex.unclaimed.abandoned(call)  # The next cycle's input is fixed, so a message in this outcome is still unread.
-    elif ex.unclaimed.loose:
-        ex.unclaimed.received(call)
+        unclaimed.abandoned(call)  # The next cycle's input is fixed, so a message in this outcome is still unread.
+    elif unclaimed.effects:
+        unclaimed.received(call)
     if call.frame.call is None:
-        ex.made_up.received += 1
+        ex.received += 1
     if "clock" in outcome:
-        ex.timers.clock.reach(outcome)
-    if call.spec.review is not None:
-        _tell_of_edit(call)
+        ex.clock.reach(outcome)
+    if call.spec.review is not None and call.record is not None and call.record.decision is not None:
+        frame, edit = edit_listener.get()
+        if frame is call.frame:
+            edit.update(call.record.decision.get("edit", {}))
     if "error" in outcome or "fault" in outcome:
         fault = outcome.get("fault")
         error = UsageError(fault) if fault else codec.decode_error(outcome["error"], call.arguments.result_context())
-        ex.errors.note(error, call.id, outcome)
-        call.frame.setbacks += 1
+        RaisedErrors.of(ex).note(error, call.id, outcome)
+        call.frame.errors_met += 1
         raise error
     return outcome["result"]
 
 
-async def _change_again(call: Call, changes: Tree, objects: context_changes.Carried) -> None:
+def _begin_inner_call(frame: Frame, outer: Call, spec: CallSpec) -> None:
+    if asyncio.get_running_loop() is not frame.ex.loop:
+        raise UsageError(
+            f"{spec.name} was called from another event loop. Make {outer.spec.name} an async def and await it there."
+        )
+    if frame.in_effect and spec.kind in ("handover", "wait"):
+        raise UsageError(
+            f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."
+        )
+    if outer.spec.kind == "step" and not frame.counts and (outer.record is None or outer.record.began is None):
+        journal.note(frame.ex, outer.entry("began"))
+    if spec.builtin is None or spec.kind != "step":  # `now` and `uuid` need no room, and wait only for a hold.
+        gate.set_aside(frame)
+
+
+async def _return_to_step(replay: Replay, step: Call, inner: Call) -> None:
+    """Wait until there is room for the rest of what the step declared that it would cost."""
+    frame = inner.frame
+    if step.spend.reservation is not None or frame.calls or frame.in_effect or not budgets.left_of_estimate(step):
+        return
+    spec = replace(step.spec, builtin=partial(budgets.reserve_again, gate))
     try:
-        objects.apply(await _decoded(call, changes), made_here=call.changes is not None)
+        await _wait_for_outcome(replay, Call(frame, spec, step.arguments, f"{inner.id}-room", 0), None)
+    except asyncio.CancelledError:
+        Unclaimed.of(frame.ex).abandoned(inner)  # Its outcome was never received.
+        raise
+
+
+async def _change_again(call: Call, changes: Tree, context: context_changes.Tracked) -> None:
+    try:
+        context.apply(await _decoded(call, changes), made_here=call.changes is not None)
     except Refused as error:
         await _refuse(call.frame, f"what {call.spec.name} changed cannot be changed again", error)
 

@@ -78,6 +78,8 @@ class Watch(ExitStack):
 
 
 class _Sqlite:
+    """A connection of sqlite3."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._changes = self._uncommitted()

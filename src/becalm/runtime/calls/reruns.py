@@ -11,14 +11,14 @@ from becalm.runtime.state.execution import Call, Frame
 
 Made = tuple[Call, Entry]
 
-passing: ContextVar["Passes | None"] = ContextVar("becalm_passes", default=None)
+rerunning: ContextVar["Reruns | None"] = ContextVar("becalm_reruns", default=None)
 
 
-class Passes:
-    """Hands a later pass the outcomes of the calls that an earlier one made, so that none is made twice."""
+class Reruns:
+    """Hands a later run of the code the outcomes of the calls that an earlier one made, so that none is made twice."""
 
     def __init__(self, frame: Frame) -> None:
-        outer = passing.get()
+        outer = rerunning.get()
         self.frame, self._outer = frame, outer if outer is not None and outer.frame is frame else None
         self._made: dict[tuple[bytes, int], asyncio.Future[Made]] = {}
         self._counts: Counter[bytes] = Counter()
@@ -26,17 +26,17 @@ class Passes:
     @contextmanager
     def another(self) -> Iterator[None]:
         self._counts.clear()
-        token = passing.set(self)
+        token = rerunning.set(self)
         try:
             yield
         finally:
-            passing.reset(token)
+            rerunning.reset(token)
 
     async def once(self, key: bytes, make: Callable[[], Awaitable[Made]]) -> Made:
         place = (key, self._counts[key])
         self._counts[key] += 1
         if (earlier := self._made.get(place)) is not None:
-            await asyncio.wait([earlier])  # A branch of the earlier pass may still be waiting for it.
+            await asyncio.wait([earlier])  # A branch of the earlier one may still be waiting for it.
             if not earlier.cancelled():
                 return earlier.result()
         made: asyncio.Future[Made] = self.frame.ex.loop.create_future()

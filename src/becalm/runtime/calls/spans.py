@@ -1,20 +1,17 @@
-"""An OpenTelemetry span for each attempt of a call. Replay runs no body, so it makes none."""
+"""An OpenTelemetry span for each attempt of a call. Replay runs no function, so it makes none."""
 
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING
 
-from becalm.runtime.state.execution import Call
-
-if TYPE_CHECKING:
-    from becalm.runtime.calls.attempts import Attempt
+from becalm.runtime.state.attempts import Attempt
 
 API = "opentelemetry.trace"
 """A program that has not imported this has set up no tracing, and pays nothing for it."""
 
 
-async def traced(call: Call, attempt: Awaitable["Attempt"]) -> "Attempt":
+async def traced(attempt: Attempt, running: Awaitable[None]) -> None:
     from opentelemetry import trace
 
+    call = attempt.call
     spec, run = call.spec, call.ex.run
     # No arguments, results or error messages: they may be customers' data.
     attributes: dict[str, str | int] = {
@@ -28,8 +25,7 @@ async def traced(call: Call, attempt: Awaitable["Attempt"]) -> "Attempt":
     with trace.get_tracer("becalm").start_as_current_span(
         f"{spec.kind} {spec.name}", attributes=attributes, record_exception=False, set_status_on_exception=False
     ) as span:
-        result = await attempt
-        if result.error is not None and not result.interrupted:
-            span.set_attribute("error.type", type(result.error).__qualname__)
+        await running
+        if attempt.error is not None and not attempt.interrupted:
+            span.set_attribute("error.type", type(attempt.error).__qualname__)
             span.set_status(trace.StatusCode.ERROR)
-    return result

@@ -2,55 +2,52 @@
 
 from becalm.journal.entries import Entry
 from becalm.model.errors import Rejected, Unstorable, UsageError
+from becalm.runtime import journal
 from becalm.runtime.calls import attempts
-from becalm.runtime.calls.attempts import Attempt
-from becalm.runtime.gate import budgets, gate, reviews
+from becalm.runtime.calls.attempts import Outcome
+from becalm.runtime.calls.unclaimed import Unclaimed
+from becalm.runtime.gate.checks import gate
 from becalm.runtime.policies import backoff_s
+from becalm.runtime.state.attempts import Attempt
 from becalm.runtime.state.execution import Abandoned, Call
 
 
-async def perform(call: Call) -> None:
-    ex = call.ex
+async def perform(call: Call) -> Outcome:
+    """Make attempts until one succeeds, or fails for good."""
     while True:
-        record, trees = call.record, call.arguments.trees
-        if record is not None and record.failure is not None:
-            await gate.back_off(call, record.failure.get("retry_at", 0.0))
+        if (record := call.record) is not None and record.failure is not None:
+            await attempts.back_off(call, record.failure.get("retry_at", 0.0))
+        attempt = Attempt(call, call.arguments.trees)
         try:
-            if call.spec.review is not None or (record is not None and record.review is not None):
-                trees = await reviews.approved_arguments(call)
-            if not await gate.admit(call, trees):
+            if not await gate.admit(attempt):
                 continue
         except (Rejected, UsageError) as error:
-            return ex.log.finish(call, call.entry("outcome", **attempts.error_fields(call, error)))
+            return call.entry("outcome", **attempts.error_fields(call, error)), None
         if call.abandoned:
-            budgets.settle(call, "unused")
+            gate.release(call, "unused")
             raise Abandoned
-        attempt = await attempts.attempt(call, trees)
+        await attempts.run(attempt)
         if attempt.interrupted:
             call.started_at = None
-            budgets.settle(call, "cut")
+            gate.release(call, "interrupted")
             continue
         if call.met_a_doubt and attempt.error is not None:
             # As its outcome, the error would outlast the doubt, and the effect around it could never finish.
-            budgets.settle(call, "failed")
+            gate.release(call, "failed")
             if not call.future.done():
                 call.future.set_exception(attempt.error)
             raise Abandoned
-        entry = _entry_for(call, attempt)
-        charge = budgets.charge(call, ending_of(attempt), entry, attempt.error)
+        entry = _entry_for(attempt)
+        write = gate.release(call, attempt.ended, entry, attempt.error)
         if entry["is"] == "outcome":
-            ex.unclaimed.leaving(call)
-            return ex.log.finish(call, entry, charge)
-        await ex.log.append(entry, charge)
+            Unclaimed.of(call.ex).before_outcome(call)
+            return entry, write
+        await journal.append(call.ex, entry, write)
         call.started_at = None
 
 
-def ending_of(attempt: Attempt) -> budgets.Ending:
-    return "done" if attempt.error is None else "timed_out" if isinstance(attempt.error, TimeoutError) else "failed"
-
-
-def _entry_for(call: Call, attempt: Attempt) -> Entry:
-    now = call.ex.now()
+def _entry_for(attempt: Attempt) -> Entry:
+    call, now = attempt.call, attempt.call.ex.now()
     error = UsageError(attempt.fault) if attempt.fault else attempt.error
     if error is None:
         try:

@@ -7,52 +7,49 @@ the calls of such code wait until the step has its outcome. Other branches go on
 import asyncio
 from typing import Any
 
-from becalm.runtime.state.execution import Call, Frame
+from becalm.runtime.state.execution import Call, Execution, Part
 
-Task = asyncio.Task[Any]
+
+class Streams(Part):
+    """The steps whose output is being read ahead of their outcome."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
+        self.being_read: set[Preview] = set()
+
+    async def until_recorded(self, call: Call) -> None:
+        """Wait until all the output that the calling code may have read is durable."""
+        for preview in [preview for preview in self.being_read if preview.reaches(call)]:
+            await preview.over.wait()
 
 
 class Preview:
+    """One attempt's output, and the tasks that have read some of it."""
+
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._readers: set[Task] = set()
-        self._awaiting_readers: set[Task] = set()
+        self._readers: set[asyncio.Task[Any]] = set()
+        self._awaiting_readers: set[asyncio.Task[Any]] = set()
         self.over = asyncio.Event()
 
     def read(self) -> None:
-        """The current task is being handed some of the output."""
-        if line := _line(self._call.frame, asyncio.current_task()):
-            self._call.ex.previews.add(self)
-            self._readers.add(line[0])
-            self._awaiting_readers.update(line)
+        """Note that the current task is being handed some of the output."""
+        if (task := asyncio.current_task()) is not None:
+            Streams.of(self._call.ex).being_read.add(self)
+            self._readers.add(task)
+            self._awaiting_readers.update(self._call.frame.lineage(task))
 
     def reaches(self, call: Call) -> bool:
-        line = _line(call.frame, call.asker)
         return call.frame is self._call.frame and (
-            call.asker in self._awaiting_readers or not self._readers.isdisjoint(line)
+            call.asker in self._awaiting_readers or not self._readers.isdisjoint(call.frame.lineage(call.asker))
         )
 
     def spoil(self) -> None:
-        """The step was interrupted and will run again, so whatever was read of it must not count."""
+        """Make whatever was read of it not count, because the step was interrupted and will run again."""
         if self._readers:
             self._call.ex.make_void()
         self.end()
 
     def end(self) -> None:
-        self._call.ex.previews.discard(self)
+        Streams.of(self._call.ex).being_read.discard(self)
         self.over.set()
-
-
-async def recorded(call: Call) -> None:
-    """Wait until all the output that the calling code may have read is durable."""
-    for preview in [preview for preview in call.ex.previews if preview.reaches(call)]:
-        await preview.over.wait()
-
-
-def _line(frame: Frame, task: Task | None) -> list[Task]:
-    """The task, the one that spawned it, and so on."""
-    line = []
-    while task is not None:
-        line.append(task)
-        task = frame.tasks.get(task)
-    return line

@@ -2,61 +2,66 @@
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING
 
 from becalm.journal import codec
 from becalm.journal.record import Record
+from becalm.runtime import journal
 from becalm.runtime.calls import doubts
-from becalm.runtime.gate import gate
-from becalm.runtime.state.execution import Call, Wait, settle
-
-if TYPE_CHECKING:
-    from becalm.runtime.execution import Execution
+from becalm.runtime.gate.checks import gate
+from becalm.runtime.scheduler.tasks import until_idle
+from becalm.runtime.scheduler.waiting import Waiting
+from becalm.runtime.state.execution import Call, Execution, Part
+from becalm.runtime.state.waits import SOON_S, Wait, WaitPolicy
 
 SIBLING_GRACE_S = 2.0
 POLL_S = 0.01
+EARLIER_CALL = WaitPolicy(
+    name="sibling", stops="nothing", is_pause=False, stay_s=SOON_S, status="waiting", woken_by="calls", rank=7
+)
 
 
-class Unclaimed:
-    def __init__(self, ex: "Execution") -> None:
-        self._ex = ex
-        self.loose: dict[Record, bool] = {}
+class Unclaimed(Part):
+    """Keeps track of such effects, so that a later call takes one over and does not repeat it."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
+        self.effects: dict[Record, bool] = {}
         """True where that is certain; False where a step that is entered again may yet ask for it."""
         self._running: dict[Call, None] = {}
         """Abandoned effects that have not ended."""
         self.rescan()
 
     def rescan(self) -> None:
-        history = self._ex.history
+        history = self.ex.history
         for record in history.deeds():
             if record.unclaimed or record.optional:
-                self.loose[record] = True
+                self.effects[record] = True
             elif record.parent and all(
                 outer.outcome is None for outer in history.ancestors(record) if not outer.parent
             ):
-                self.loose.setdefault(record, False)
+                self.effects.setdefault(record, False)
 
     def abandoned(self, call: Call) -> None:
         record = call.record
         if call.spec.kind in ("effect", "handover"):
             self._running[call] = None
-            if call not in self._ex.open:
+            if call not in self.ex.open:
                 self.ended(call)
         elif record is not None and record.began is not None:
-            self.loose |= {inner: True for inner in self._ex.history.under({call.id}) if inner.is_deed}
+            self.effects |= {inner: True for inner in self.ex.history.under({call.id}) if inner.is_deed}
 
     def running_as(self, id: str) -> Call | None:
-        """The latest abandoned call with this id that has not ended."""
+        """Return the latest abandoned call with this id that has not ended."""
         return next((call for call in reversed(self._running) if call.id == id), None)
 
     def ended(self, call: Call) -> None:
         if self._running.pop(call, True) is None:
             if (record := call.record) is not None and record.is_deed:
-                self.loose[record] = True
-            self._ex.parking.wake_all("sibling")
+                self.effects[record] = True
+            Waiting.of(self.ex).wake_all(EARLIER_CALL)
 
     def entering(self, call: Call) -> None:
-        """A step is being entered again."""
+        """Note the effects inside a step that is being entered again, and may or may not ask for them."""
         record = call.record
         if (
             record is not None
@@ -64,59 +69,63 @@ class Unclaimed:
             and call.inner is not None
             and call.inner.counts
         ):
-            for inner in self._ex.history.under({call.id}):
+            for inner in self.ex.history.under({call.id}):
                 if inner.is_deed:
-                    self.loose.setdefault(inner, False)
+                    self.effects.setdefault(inner, False)
 
-    def leaving(self, call: Call) -> None:
-        """A step is about to have an outcome. It will never be entered again, so the journal must remember."""
-        if self.loose or self._running:
-            left = [record for record in self.loose if self._is_under(record, call.id) and not record.unclaimed]
-            self.loose |= dict.fromkeys(left, True)
+    def before_outcome(self, call: Call) -> None:
+        """Record the effects that a step leaves unclaimed. With an outcome it will never be entered again."""
+        if self.effects or self._running:
+            left = [record for record in self.effects if self._is_under(record, call.id) and not record.unclaimed]
+            self.effects |= dict.fromkeys(left, True)
             running = [each.id for each in self._running if call in each.frame.enclosing()]
             if ids := [record.id for record in left] + running:
-                self._ex.log.note({"is": "unclaimed", "calls": ids})
+                journal.note(self.ex, {"is": "unclaimed", "calls": ids})
 
     def received(self, call: Call) -> None:
-        for record, sure in list(self.loose.items()):
+        for record, sure in list(self.effects.items()):
             if call.record is not None and record.first is call.record.first:
                 self._claim(record)
                 if record.unclaimed:
-                    self._ex.log.note({"is": "claimed", "call": record.ref})
+                    journal.note(self.ex, {"is": "claimed", "call": record.ref})
             elif not sure and self._is_under(record, call.id):
                 self._claim(record)
 
     async def take_over(self, call: Call) -> bool:
-        """Let a new call take over an unclaimed one, or wait. False if it is a deed of its own."""
-        ex, name = self._ex, call.spec.name
+        """Let a new call take over an unclaimed one, or wait. False if it is an effect of its own."""
+        ex, name = self.ex, call.spec.name
         if ex.top.tasks or call.frame.tasks:
-            await settle(ex)  # A cancellation may still be on its way to an earlier call.
-        if not self.loose and not self._running:
+            await until_idle(ex)  # A cancellation may still be on its way to an earlier call.
+        if not self.effects and not self._running:
             return False
         await self._let_siblings_ask(call)
-        if gate.check(call) is not None:  # It also ends a call that was given up meanwhile.
+        if gate.blocks(call) is not None:  # It also ends a call that was given up meanwhile.
             return True
         if any(self._comes_first(other, call) for other in self._running):
-            await ex.parking.wait(call, Wait("sibling", f"An earlier {name} has not ended."))
+            await Waiting.of(ex).wait(call, Wait(EARLIER_CALL, f"An earlier {name} has not ended."))
             return True
-        orphans = self._orphans(call)
-        same = [record for record in orphans if self._is_heir(call, record) or self._same_arguments(record, call)]
+        candidates = self._candidates(call)
+        same = [
+            record
+            for record in candidates
+            if self._was_said_to_repeat(call, record) or self._same_arguments(record, call)
+        ]
         if same:
             self._claim(same[0])
-            await ex.log.append(call.entry("took", ref=same[0].ref))
+            await journal.append(ex, call.entry("took", ref=same[0].ref))
             return True
-        for record in orphans:
+        for record in candidates:
             if record.same_deed is None and call.id not in record.apart and self._may_doubt(record, call):
                 earlier = ex.history.describe(record)
                 why = f"This {name} may repeat, with other arguments, one that already began: {earlier}"
                 await doubts.wait_for_a_person(call, record, why, matters=partial(self._stands_between, record, call))
-                await gate.clear(call)
+                await gate.wait(call)
                 return True
         return False
 
     def unread_messages(self) -> list[int]:
-        """Messages that were taken from the inbox for a `receive` that the agent had given up on."""
-        results = [record.result for record in self.loose if record.is_deed]
+        """Return the messages that were taken from the inbox for a `receive` that the agent had given up on."""
+        results = [record.result for record in self.effects if record.is_deed]
         return [result["message"] for result in results if result is not None and "message" in result]
 
     def _comes_first(self, other: Call, call: Call) -> bool:
@@ -129,15 +138,15 @@ class Unclaimed:
         )
 
     def _may_doubt(self, record: Record, call: Call) -> bool:
-        """An effect answers for what is inside it, and has itself been compared with what is outside."""
+        """Whether to compare the two. An enclosing effect has itself been compared with what is outside it."""
         effect = _enclosing_effect(call)
         return effect is None or self._is_under(record, effect.id)
 
-    def _is_heir(self, call: Call, record: Record) -> bool:
+    def _was_said_to_repeat(self, call: Call, record: Record) -> bool:
         """Whether this is the call that a person said repeats the effect. Of several, it is the one in its place."""
         in_its_place = (
             other
-            for other in self._ex.open
+            for other in self.ex.open
             if (other.frame.id, other.spec.name, other.nth) == (record.parent, record.name, record.nth)
             and not other.abandoned
             and not (other.record and other.record.is_deed)
@@ -145,33 +154,33 @@ class Unclaimed:
         return bool(record.same_deed) and call.id not in record.apart and next(in_its_place, call) is call
 
     def _claim(self, record: Record) -> None:
-        del self.loose[record]
-        self._ex.parking.wake_all("doubt")
+        del self.effects[record]
+        Waiting.of(self.ex).wake_all(doubts.DOUBT)
 
     def _stands_between(self, record: Record, call: Call) -> bool:
-        """Another branch may claim the effect, or the code give the call up, before anyone is asked."""
-        return record in self.loose and not call.abandoned
+        """Whether the doubt still matters. Another branch may claim the effect, or the code give the call up."""
+        return record in self.effects and not call.abandoned
 
     async def _let_siblings_ask(self, call: Call) -> None:
-        """In a step that is entered again, a slower branch may still be on its way to the recorded effect."""
-        deadline = self._ex.loop.time() + SIBLING_GRACE_S
+        """Wait for slower branches of a step that is entered again, which may yet ask for the recorded effect."""
+        deadline = self.ex.loop.time() + SIBLING_GRACE_S
         frames = [call.frame, *(outer.frame for outer in call.frame.enclosing())]
-        while gate.check(call) is None and any(not self.loose[record] for record in self._orphans(call)):
-            await settle(call.frame)
-            if not any(frame.tasks for frame in frames if frame.call) or self._ex.loop.time() > deadline:
+        while gate.blocks(call) is None and any(not self.effects[record] for record in self._candidates(call)):
+            await until_idle(call.frame)
+            if not any(frame.tasks for frame in frames if frame.call) or self.ex.loop.time() > deadline:
                 return
             await asyncio.sleep(POLL_S)
 
-    def _orphans(self, call: Call) -> list[Record]:
+    def _candidates(self, call: Call) -> list[Record]:
         frames = {frame.id: frame for frame in (call.frame, *(outer.frame for outer in call.frame.enclosing()))}
-        waited_for = {each.id for each in self._ex.open if not each.abandoned} | {
+        waited_for = {each.id for each in self.ex.open if not each.abandoned} | {
             each.id for frame in frames.values() for each in frame.calls
         }
         found = []
-        for record, sure in self.loose.items():
-            in_use = record.id in waited_for and self._ex.history.records.get(record.id) is record
+        for record, sure in self.effects.items():
+            in_use = record.id in waited_for and self.ex.history.records.get(record.id) is record
             if record.name == call.spec.name and record.is_deed and not in_use:
-                line = (record, *self._ex.history.ancestors(record))
+                line = (record, *self.ex.history.ancestors(record))
                 if sure or any(
                     each.parent in frames and each.parent and each.id not in frames[each.parent].asked for each in line
                 ):
@@ -179,14 +188,14 @@ class Unclaimed:
         return sorted(found, key=lambda record: record.number)
 
     def _same_arguments(self, record: Record, call: Call) -> bool:
-        return codec.canonical(self._ex.history.parts.unpack(record.args)) == call.arguments.canonical
+        return codec.canonical(self.ex.history.parts.unpack(record.args)) == call.arguments.canonical
 
     def _is_under(self, record: Record, id: str) -> bool:
-        return any(outer.id == id for outer in self._ex.history.ancestors(record))
+        return any(outer.id == id for outer in self.ex.history.ancestors(record))
 
 
 def _enclosing_effect(call: Call) -> Call | None:
-    """The outermost one."""
+    """Return the outermost one."""
     return next(
         (outer for outer in call.frame.enclosing() if outer.spec.kind == "effect" and not outer.frame.in_effect), None
     )

@@ -1,10 +1,13 @@
-"""Whether an error says that an upstream is failing, or is an answer from one that works."""
+"""What an attempt tells a breaker: that its upstream is failing, or that it works."""
 
 import re
 from collections.abc import Iterator
 
 from becalm.model.errors import NotHappened, Rejected, UsageError
 from becalm.runtime.policies import error_types
+from becalm.runtime.state.attempts import Ended
+from becalm.runtime.state.execution import Call
+from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.specs import CallSpec
 
 NOT_SERVING = (401, 407, 408, 429)
@@ -13,8 +16,21 @@ NOT_SERVING = (401, 407, 408, 429)
 _UNREACHABLE = re.compile(r"Connect|Timeout|Transport|Network|Unavailable|RateLimit|OperationalError")
 
 
+def watched(call: Call, how: Ended, error: BaseException | None) -> tuple[str, bool] | None:
+    """Return the upstream and whether the attempt failed, if a breaker is to count it."""
+    upstream = call.spec.uses
+    if upstream is None or upstream not in call.ex.session.rules.breakers:
+        return None
+    if error is None:
+        return (upstream, False) if how == "done" else None
+    from_inner_call = bool(RaisedErrors.of(call.ex).causes(error))
+    failed = is_failure(call.spec, error, from_inner_call=from_inner_call)
+    # A recorded error may have lost what showed a failure, so passing it on is no sign of health.
+    return (upstream, failed) if failed or not from_inner_call else None
+
+
 def is_failure(spec: CallSpec, error: BaseException, *, from_inner_call: bool) -> bool:
-    """What the error shows decides. If it shows nothing, it is a failure unless the code expects it."""
+    """Whether the error shows that the upstream is failing. One that shows nothing counts, unless it is expected."""
     if isinstance(error, BaseExceptionGroup):
         return any(is_failure(spec, each, from_inner_call=from_inner_call) for each in error.exceptions)
     for each in _chain(error):

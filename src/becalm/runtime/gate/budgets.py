@@ -1,105 +1,133 @@
 """What an attempt reserves from budgets, and what it is charged."""
 
 import logging
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Sequence
+from itertools import count
 
-from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
 from becalm.model.money import picos
 from becalm.rules.budgets import Amounts, Budget, Cost
-from becalm.runtime.calls.attempts import mask_of
+from becalm.runtime import journal
 from becalm.runtime.gate import breakers
+from becalm.runtime.gate.gate import LOOK_AGAIN, Check, Gate, Need
 from becalm.runtime.state.arguments import by_name
-from becalm.runtime.state.execution import Call, Frame
+from becalm.runtime.state.attempts import Attempt, Ended
+from becalm.runtime.state.execution import Call
+from becalm.runtime.state.waits import NEVER, Wait, WaitPolicy
 from becalm.store.budgets.accounts import Charge, Reservation
-from becalm.store.group_commit.batch import Write
+from becalm.store.group_commit.batch import Batch, Write
 
 log = logging.getLogger("becalm")
 
-Ending = Literal["done", "failed", "timed_out", "cut", "unused", "entered"]
+BUDGET = WaitPolicy(name="budget", stops="all_timers", is_pause=True, stay_s=NEVER, status="queued", woken_by="polling")
+
+_reservations = count()
+
+
+class Budgets(Check):
+    """Reserves an attempt's estimate before it starts, and charges its cost when it ends."""
+
+    def needs(self, attempt: Attempt) -> Need | None:
+        call = attempt.call
+        if not call.ex.budgets or call.frame.in_effect or not (budgets := budgets_for(call)):
+            return None
+        return _reservation(call, budgets, _estimate(attempt), lambda taken: setattr(call.spend, "reservation", taken))
+
+    def release(self, call: Call, how: Ended, write: Write, entry: Entry | None, error: BaseException | None) -> None:
+        spend = call.spend
+        if (how == "inner_call" and spend.reservation is None) or (how == "parked" and not spend.reported):
+            return
+        watched = breakers.watched(call, how, error) if call.spec.uses else None
+        if spend.reservation is None and not spend.reported and not call.ex.budgets and not watched:
+            return
+        charge = write.charge = _charge(call, how, watched)
+        write.exclusive = write.exclusive or charge.exclusive
+        if charge.cost.usd or charge.cost.tokens:
+            cost = {"usd": charge.cost.usd, "tokens": charge.cost.tokens}
+            if entry is None:
+                journal.note(call.ex, call.entry("spent") | cost)
+            else:
+                entry.update(cost)
 
 
 def budgets_for(call: Call) -> list[Budget]:
     return [budget for budget in call.ex.budgets if budget.scope.uses in (None, call.spec.uses)]
 
 
-def estimate(call: Call, trees: Mapping[str, Tree]) -> Amounts:
-    """An estimate that cannot be made counts as none, which the budget treats with the most care."""
-    spec, record = call.spec, call.record
-    usd, tokens, call.estimate = spec.reserve_usd, None, None
+def left_of_estimate(step: Call) -> int:
+    """Return what a step declared, less what it and its inner calls have cost."""
+    history, record = step.ex.history, step.record
+    spent = sum(inner.usd for inner in history.under({step.id})) + (record.usd if record else 0)
+    return max(0, (step.spend.estimate or 0) - spent)
+
+
+async def reserve_again(gate: Gate, stand_in: Call) -> None:
+    """Reserve what is left of a step's estimate, which it gave back for an inner call. `stand_in` waits in its name."""
+    frame = stand_in.frame
+
+    def keep(reservation: Reservation) -> None:
+        if step is None or list(frame.calls) != [stand_in]:  # The step has ended, or has made another inner call.
+            unused = Charge(stand_in.spec.name, Cost(), (), reservation, sets_price=False)
+            return journal.send(frame.ex, Write(frame.ex.claim, charge=unused, exclusive=True))
+        step.spend.reservation = reservation
+        if step.record is not None and step.record.usd:  # It reports its own cost, so silence means none.
+            step.spend.usd = step.spend.usd or 0
+        return None
+
+    while (step := frame.call) is not None and (budgets := budgets_for(step)):
+        await gate.wait(stand_in)
+        if await gate.take(stand_in, [_reservation(step, budgets, Amounts(left_of_estimate(step), 0, 0), keep)]):
+            break
+    if not stand_in.future.done():
+        stand_in.future.set_result({})
+
+
+def _reservation(call: Call, budgets: Sequence[Budget], amounts: Amounts, keep: Callable[[Reservation], None]) -> Need:
+    ex, id = call.ex, f"{call.ex.run.fence}-{next(_reservations)}"
+
+    def take(batch: Batch) -> object:
+        verdict = batch.accounts.reserve(ex.run, id, call.spec.name, budgets, amounts)
+        if verdict == "wait":
+            why = "Other calls have reserved what is left of a budget."
+            return Wait(BUDGET, why, sooner=ex.session.reservation_freed)
+        return LOOK_AGAIN if verdict == "trip" else verdict
+
+    return Need(take, keep, budgets)
+
+
+def _estimate(attempt: Attempt) -> Amounts:
+    """Ask the call what it may cost. An estimate that fails counts as none, which budgets treat with the most care."""
+    call, trees = attempt.call, attempt.arguments
+    spec, record, spend = call.spec, call.record, call.spend
+    usd, tokens, spend.estimate = spec.reserve_usd, None, None
     try:
         if callable(usd):
             usd = usd(**by_name(spec, usd, call.arguments.values(trees)))
-        call.estimate = None if usd is None else picos(usd, "reserve_usd")
+        spend.estimate = None if usd is None else picos(usd, "reserve_usd")
         if spec.reserve_tokens is not None:
             tokens = spec.reserve_tokens(**by_name(spec, spec.reserve_tokens, call.arguments.values(trees)))
     except Exception as error:
-        log.warning("The cost of %s could not be estimated: %s", spec.name, mask_of(call)(repr(error)))
+        log.warning("The cost of %s could not be estimated: %s", spec.name, call.mask(repr(error)))
     # Entering a step again after a pause is not another call.
-    call.counted = record is not None and record.began is not None and record.failure is None
-    return Amounts(call.estimate, tokens, 0 if call.counted else 1)
+    spend.counted = record is not None and record.began is not None and record.failure is None
+    return Amounts(spend.estimate, tokens, 0 if spend.counted else 1)
 
 
-def charge(call: Call, ending: Ending, entry: Entry | None = None, error: BaseException | None = None) -> Charge | None:
-    """Close the attempt's account, and write its cost into the entry."""
-    reservation, usd, tokens = call.reservation, call.usd, call.tokens
-    watched = _watched(call, ending, error) if call.spec.uses else None
-    if reservation is None and usd is None and tokens is None and not call.ex.budgets and not watched:
-        return None
-    estimated = call.estimated
-    silent = call.unpriced or (usd is None and call.estimate is None and ending == "done" and not call.counted)
+def _charge(call: Call, how: Ended, watched: tuple[str, bool] | None) -> Charge:
+    """Work out what the attempt cost, and clear its account for the next."""
+    spend, set_aside = call.spend, how in ("inner_call", "parked")
+    reservation, usd, tokens, estimated = spend.reservation, spend.usd, spend.tokens, spend.estimated
+    silent = spend.unpriced or (usd is None and spend.estimate is None and how == "done" and not spend.counted)
     if reservation is not None:
         # Silence is not proof that nothing was spent.
-        cut = ending in ("timed_out", "cut")
-        if usd is None and reservation.amount.usd and (cut or (ending == "done" and call.estimate is not None)):
+        cut = how in ("timed_out", "interrupted")
+        if usd is None and reservation.amount.usd and (cut or (how == "done" and spend.estimate is not None)):
             usd, estimated = reservation.amount.usd, True
         if tokens is None and reservation.amount.tokens and cut:
             tokens, estimated = reservation.amount.tokens, True
-    cost = Cost(usd or 0, tokens or 0, 0 if call.counted or ending == "unused" else 1)
-    if entry is not None and (cost.usd or cost.tokens):
-        entry.update(usd=cost.usd, tokens=cost.tokens)
-    sets_price = ending in ("done", "entered") or call.usd is not None or call.tokens is not None
-    call.reservation = call.usd = call.tokens = None
-    call.counted, call.estimated = ending == "entered", False
-    name = call.billed_as or call.spec.name
+    cost = Cost(usd or 0, tokens or 0, 0 if spend.counted or how == "unused" else 1)
+    sets_price = how == "done" or set_aside or spend.reported
+    spend.reservation = spend.usd = spend.tokens = None
+    spend.counted, spend.estimated = set_aside, False
+    name = spend.billed_as or call.spec.name
     return Charge(name, cost, budgets_for(call), reservation, estimated, silent, sets_price, watched)
-
-
-def _watched(call: Call, ending: Ending, error: BaseException | None) -> tuple[str, bool] | None:
-    upstream = call.spec.uses
-    if upstream is None or upstream not in call.ex.session.rules.breakers:
-        return None
-    if error is None:
-        return (upstream, False) if ending == "done" else None
-    from_inner_call = bool(call.ex.errors.causes(error))
-    failed = breakers.is_failure(call.spec, error, from_inner_call=from_inner_call)
-    # A recorded error may have lost what showed a failure, so passing it on is no sign of health.
-    return (upstream, failed) if failed or not from_inner_call else None
-
-
-def settle(call: Call, ending: Ending) -> None:
-    """Charge an attempt that has no outcome to record."""
-    entry = call.entry("spent")
-    if (owed := charge(call, ending, entry)) is not None:
-        if "usd" in entry:
-            call.ex.log.note(entry)
-        call.ex.log.send(Write(call.ex.claim, charge=owed))
-
-
-def left_of_estimate(step: Call) -> int:
-    """What a step declared, less what it and its inner calls have cost."""
-    history, record = step.ex.history, step.record
-    spent = sum(inner.usd for inner in history.under({step.id})) + (record.usd if record else 0)
-    return max(0, (step.estimate or 0) - spent)
-
-
-def give_back(step: Call, reservation: Reservation) -> None:
-    unused = Charge(step.spec.name, Cost(), (), reservation, sets_price=False)
-    step.ex.log.send(Write(step.ex.claim, charge=unused))
-
-
-def release_around(frame: Frame) -> None:
-    """A step must not hold room that its inner calls need, nor hold it while they wait."""
-    if frame.call is not None and frame.call.reservation is not None and not frame.in_effect:
-        settle(frame.call, "entered")

@@ -1,183 +1,173 @@
-"""The one place that every call passes. Each check answers "go" or "wait, because…"."""
+"""The gate, and what a check in it can do. `checks.py` has the list."""
 
 # The annotations of inner functions would otherwise be evaluated for every call.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from itertools import count, takewhile
-from typing import Literal, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple, TypeVar
 
-from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
-from becalm.journal.streaks import Streak
-from becalm.model.actor import SYSTEM
-from becalm.model.scope import Scope, Subject
-from becalm.rules import tripwires
-from becalm.rules.budgets import Amounts, Budget
-from becalm.rules.holds import Hold, covering
-from becalm.runtime.gate import budgets as costs
-from becalm.runtime.state.execution import Abandoned, Call, Wait
-from becalm.store.budgets.accounts import Reservation
-from becalm.store.group_commit.batch import Batch, Rules
-from becalm.store.holds import holds
+from becalm.model.scope import Subject
+from becalm.rules.budgets import Budget
+from becalm.rules.holds import covering
+from becalm.runtime import journal
+from becalm.runtime.scheduler.waiting import Waiting
+from becalm.runtime.state.attempts import Attempt, Ended
+from becalm.runtime.state.execution import Abandoned, Call, Frame
+from becalm.runtime.state.waits import AT_ONCE, Wait
+from becalm.store.group_commit.batch import Batch, Rules, Write
 
 T = TypeVar("T")
 
 LEASE_POLL_S = 0.01
-
-_reservations = count()
-_NO_STORE = Wait("store", "The store cannot be reached.")
-_CANCELLING = Wait("store", "The run is being cancelled.")
-_NO_ROOM = Wait("budget", "Other calls have reserved what is left of a budget.")
+LOOK_AGAIN = object()
+"""What a `take` returns if it has changed the rules, as by placing a hold, so that the gate starts over."""
 
 
-def check(call: Call) -> Wait | None:
-    """What stops any call from starting just now."""
-    ex = call.ex
-    if ex.lost or call.superseded or (call.abandoned and not (call.record and call.record.unsure)):
-        raise Abandoned
-    if ex.stop is not None and not call.frame.in_effect:
-        return Wait("hold", ex.stop)
-    if ex.holds and (hold := _stopping(call, ex.holds)):
-        return Wait("hold", describe(hold), upstream=hold.scope.uses)
-    if not ex.session.leased:
-        return _NO_STORE
-    return _CANCELLING if ex.cancelling and not call.frame.in_effect else None
+class Need(NamedTuple):
+    """Something that an attempt must take from the store before it starts."""
+
+    take: Callable[[Batch], Any]
+    """Runs inside the commit, perhaps twice. Returns what it took, or else a Wait or LOOK_AGAIN."""
+    keep: Callable[[Any], None]
+    """Is given what was taken, once that is durable."""
+    budgets: Sequence[Budget] = ()
+    """Those whose accounts `take` will read."""
 
 
-def describe(hold: Hold) -> str:
-    return f"Held by {hold.id}: {hold.reason}"
+class Check:
+    """One reason why a call may not go. Override what applies. State for one run goes in a Part."""
+
+    def prepare(self, gate: Gate, attempt: Attempt) -> Awaitable[bool] | None:
+        """Return any work that must come before the attempt. If that gives False, the caller starts over."""
+        return None
+
+    def blocks(self, call: Call) -> Wait | None:
+        """Return what stops the call just now, from memory. This is asked of becalm's own calls too."""
+        return None
+
+    def needs(self, attempt: Attempt) -> Need | None:
+        """Return what the attempt must take, in the same commit as an effect's intent."""
+        return None
+
+    def release(self, call: Call, how: Ended, write: Write, entry: Entry | None, error: BaseException | None) -> None:
+        """Give back whatever the attempt took, by adding to the write that carries its entry, if it has one."""
 
 
-async def clear(call: Call) -> None:
-    while (wait := check(call)) is not None:
-        if wait is not _NO_STORE:
-            costs.release_around(call.frame)
-        await call.ex.parking.wait(call, wait)
+class Gate:
+    """Asks each check in turn. No step or effect starts but through `admit`."""
 
+    def __init__(self, *checks: Check) -> None:
+        def overriding(name: str) -> list[Check]:
+            return [check for check in checks if getattr(type(check), name) is not getattr(Check, name)]
 
-async def until(call: Call, look: Callable[[], Awaitable[T | Wait]]) -> T:
-    """Wait for something outside the run, looking again whenever there is news and no hold."""
-    ex = call.ex
-    await clear(call)
-    while True:
-        call.pokes_seen = ex.pokes
-        found = await look()
-        if not isinstance(found, Wait):
-            return found
-        if call.pokes_seen == ex.pokes and check(call) is None:
-            await ex.parking.wait(call, found)
-        while (wait := check(call)) is not None:
-            # Under a hold the run should still say what it is really waiting for. But a hold on an upstream
-            # parks the run only through a call that waits for it, and a wait that ends soon would keep it here.
-            shows_through = wait.kind == "hold" and (wait.upstream is None or found.kind not in ("backoff", "timer"))
-            await ex.parking.wait(call, found if shows_through else wait, timed=False)
+        self.checks = checks
+        self._preparing, self._blocking = overriding("prepare"), overriding("blocks")
+        self._needing, self._releasing = overriding("needs"), overriding("release")
 
-
-async def back_off(call: Call, retry_at: float) -> None:
-    async def look() -> Wait | None:
-        due = call.ex.session.now() >= retry_at
-        return None if due else Wait("backoff", f"{call.spec.name} failed and will be tried again.", retry_at)
-
-    await until(call, look)
-
-
-async def admit(call: Call, trees: Mapping[str, Tree], intent: Entry | None = None) -> bool:
-    """Let a cleared call go, or return False after waiting, so that the caller thinks again.
-
-    A reservation and an effect's intent are written in a commit that checks the holds once more.
-    """
-    ex = call.ex
-    if (wait := check(call)) is not None:
-        await ex.parking.wait(call, wait)
-        return False
-    streak = ex.history.streaks.latest.get(call.spec.name)
-    if streak and not call.frame.in_effect and ex.tripwires.trips(call.id, streak):
-        await _trip(call, streak)
-        return False
-    budgets = costs.budgets_for(call) if ex.budgets and not call.frame.in_effect else ()
-    if intent is None and not budgets:
+    async def admit(self, attempt: Attempt) -> bool:
+        """Let the attempt start, or return False after waiting, so that the caller looks at the journal again."""
+        call = attempt.call
+        ex = call.ex
+        for check in self._preparing:
+            if (work := check.prepare(self, attempt)) is not None and not await work:
+                return False
+        intent = journal.packed(ex, attempt.intent()) if attempt.is_effect else None
+        if (wait := self.blocks(call)) is not None:
+            await Waiting.of(ex).wait(call, wait)
+            return False
+        needs = []
+        for check in self._needing:
+            if (need := check.needs(attempt)) is not None:
+                needs.append(need)
         call.started_at = ex.session.now()
+        if intent is None and not needs:
+            return True
+        if not await self.take(call, needs, intent):
+            return False
+        while not ex.session.leased and not ex.lost:  # This process may have been frozen since the commit.
+            await asyncio.sleep(LEASE_POLL_S)
+        if ex.lost:
+            raise Abandoned
         return True
-    need = costs.estimate(call, trees) if budgets else Amounts()
-    call.started_at = ex.session.now()
-    verdict = await _reserve(call, budgets, need, intent)
-    if verdict in ("wait", "held"):
-        call.started_at = None
-        if verdict == "wait" and check(call) is None:
-            await ex.parking.wait(call, _NO_ROOM)
-        return False
-    call.reservation = verdict if isinstance(verdict, Reservation) else None
-    while not ex.session.leased and not ex.lost:  # This process may have been frozen since the commit.
-        await asyncio.sleep(LEASE_POLL_S)
-    if ex.lost:
-        raise Abandoned
-    return True
 
+    def release(self, call: Call, how: Ended, entry: Entry | None = None, error: BaseException | None = None) -> Write:
+        """End an attempt. Returns the write for its entry. With no entry, anything to be written is sent at once."""
+        write = Write(call.ex.claim)
+        for check in self._releasing:
+            check.release(call, how, write, entry, error)
+        if entry is None and (write.charge or write.action):
+            journal.send(call.ex, write)
+        return write
 
-async def readmit(stand_in: Call) -> None:
-    """Reserve again what is left of a step's estimate, which it gave back for an inner call."""
-    frame = stand_in.frame
-    while (step := frame.call) is not None and (budgets := costs.budgets_for(step)):
-        await clear(stand_in)
-        verdict = await _reserve(step, budgets, Amounts(costs.left_of_estimate(step), 0, 0), None)
-        if isinstance(verdict, Reservation):
-            if list(frame.calls) != [stand_in]:  # The step has ended, or has made another inner call.
-                costs.give_back(step, verdict)
-            else:
-                step.reservation = verdict
-                if step.record is not None and step.record.usd:  # It reports its own cost, so silence means none.
-                    step.usd = step.usd or 0
-            break
-        if verdict == "wait" and check(stand_in) is None:
-            await stand_in.ex.parking.wait(stand_in, _NO_ROOM)
-    if not stand_in.future.done():
-        stand_in.future.set_result({})
+    def set_aside(self, frame: Frame) -> None:
+        """Release what a step has taken. Its inner calls may need that, and it must not be held while they wait."""
+        if frame.call is not None and not frame.in_effect:
+            self.release(frame.call, "inner_call")
 
+    def blocks(self, call: Call) -> Wait | None:
+        """Return what stops the call just now. Raises Abandoned if it is never to go."""
+        if call.ex.lost or call.superseded or (call.abandoned and not (call.record and call.record.unsure)):
+            raise Abandoned
+        for check in self._blocking:
+            if (wait := check.blocks(call)) is not None:
+                return wait
+        return None
 
-async def _reserve(
-    call: Call, budgets: Sequence[Budget], need: Amounts, intent: Entry | None
-) -> Reservation | Literal["go", "wait", "held"]:
-    ex, id = call.ex, f"{call.ex.run.fence}-{next(_reservations)}"
-    seen = ex.session.rules
+    async def wait(self, call: Call) -> None:
+        """Wait until nothing blocks the call."""
+        while (wait := self.blocks(call)) is not None:
+            if wait.policy.is_pause:
+                self.set_aside(call.frame)
+            await Waiting.of(call.ex).wait(call, wait)
 
-    def action(batch: Batch) -> tuple[Reservation | Literal["go", "wait", "held"], Entry | None]:
-        if batch.rules.version != seen.version and _concerns(ex.subject, seen, batch.rules):
-            return "held", None  # The gate looks again, with the new holds and budgets.
-        verdict = batch.accounts.reserve(ex.run, id, call.spec.name, budgets, need) if budgets else "go"
-        if verdict == "wait":
-            return "wait", None
-        return ("held", None) if verdict == "trip" else (verdict, intent and {**intent, "at": batch.tx.now})
+    async def wait_for(self, call: Call, look: Callable[[], Awaitable[T | Wait]]) -> T:
+        """Wait for something outside the run, looking again whenever there is news and nothing blocks the call."""
+        ex, waiting = call.ex, Waiting.of(call.ex)
+        await self.wait(call)
+        while True:
+            call.wakeups_seen = ex.wakeups
+            found = await look()
+            if not isinstance(found, Wait):
+                return found
+            if call.wakeups_seen == ex.wakeups and self.blocks(call) is None:
+                await waiting.wait(call, found)
+            while (wait := self.blocks(call)) is not None:
+                # A paused run should still say what it is really waiting for. But a hold on an upstream parks
+                # the run only through a call that waits for it, and a wait that ends soon would keep it here.
+                hidden = wait.policy.stay_s == AT_ONCE and (wait.upstream is None or found.policy.woken_by != "time")
+                await waiting.wait(call, found if hidden else wait, timed=not hidden)
 
-    return await ex.log.decide(action, exclusive=bool(budgets), budgets=budgets)
+    async def take(self, call: Call, needs: Sequence[Need], intent: Entry | None = None) -> bool:
+        """Take all of these and write the intent, in a commit that checks the rules once more. Or wait, as `admit`."""
+        ex, seen = call.ex, call.ex.session.rules
+
+        def action(batch: Batch) -> tuple[tuple[list[object], object], Entry | None]:
+            taken: list[object] = []
+            if batch.rules.version != seen.version and _concerns(ex.subject, seen, batch.rules):
+                return (taken, LOOK_AGAIN), None
+            for need in needs:
+                if (got := need.take(batch)) is LOOK_AGAIN or isinstance(got, Wait):
+                    return (taken, got), None
+                taken.append(got)
+            return (taken, None), intent and {**intent, "at": batch.tx.now}
+
+        budgets = [budget for need in needs for budget in need.budgets]
+        (taken, refusal), _ = await journal.decide(ex, action, exclusive=bool(needs), budgets=budgets)
+        for need, got in zip(needs, taken, strict=False):
+            need.keep(got)
+        if refusal is not None:
+            call.started_at = None
+            if taken:
+                self.release(call, "unused")
+            if isinstance(refusal, Wait) and self.blocks(call) is None:
+                await Waiting.of(ex).wait(call, refusal)
+        return refusal is None
 
 
 def _concerns(run: Subject, seen: Rules, now: Rules) -> bool:
-    """Another run's hold is no reason to go round again: there may be thousands of them, one after another."""
+    """Whether the rules changed for this run. Others' holds do not count: there may be thousands, one after another."""
     new = takewhile(lambda hold: hold.number > seen.version, reversed(now.holds))
     return now.budgets != seen.budgets or bool(covering(new, run))
-
-
-async def _trip(call: Call, streak: Streak) -> None:
-    ex, name = call.ex, call.spec.name
-    usd = ex.history.streaks.spent_during(streak)
-    what = tripwires.describe(name, streak, usd)
-    detail = {"agent": ex.run.agent, "name": name, "count": streak.count, "usd": usd}
-
-    def action(batch: Batch) -> tuple[None, Entry | None]:
-        if any(hold.kind == "tripwire" for hold in covering(batch.rules.holds, ex.subject)):
-            return None, None  # A parallel call tripped it first.
-        holds.place(batch.tx, SYSTEM, Scope(ids=(ex.run.id,)), f"Tripwire: {what}.", kind="tripwire", detail=detail)
-        return None, {"is": "tripped", "name": name}
-
-    await ex.log.decide(action, exclusive=True)
-
-
-def _stopping(call: Call, holds: Iterable[Hold]) -> Hold | None:
-    upstreams = call.upstreams
-    if call.frame.in_effect:
-        # The effect cannot park, so holds wait for its end; but it may not newly reach a held upstream.
-        entered = {outer.spec.uses for outer in call.frame.enclosing()}
-        return next((hold for hold in holds if hold.scope.uses in set(upstreams) - entered), None)
-    return next((hold for hold in holds if hold.stops(upstreams)), None)

@@ -1,8 +1,21 @@
 """In a store that went back in time, a run's next effects may have happened already."""
 
+from collections.abc import Awaitable
+
 from becalm.journal.entries import Entry
+from becalm.runtime import journal
+from becalm.runtime.gate.gate import Check, Gate
+from becalm.runtime.scheduler.timers import Timers
+from becalm.runtime.state.attempts import Attempt
 from becalm.runtime.state.execution import Call
 from becalm.store.runs.restored_runs import Restored
+
+
+class Restores(Check):
+    """Turns back an effect's attempt if the store may have forgotten an earlier one."""
+
+    def prepare(self, gate: Gate, attempt: Attempt) -> Awaitable[bool] | None:
+        return presume(attempt.call, attempt.intent()) if attempt.is_effect and may_have_run(attempt.call) else None
 
 
 def may_have_run(call: Call) -> bool:
@@ -11,11 +24,12 @@ def may_have_run(call: Call) -> bool:
     return restored is not None and (record is None or record.intent_position <= _position(call, restored))
 
 
-def forgotten_intent(call: Call, intent: Entry) -> Entry:
-    """The intent that the forgotten attempt would have written. Recovery then treats it as one that was cut off."""
+async def presume(call: Call, intent: Entry) -> bool:
+    """Write the intent that the forgotten attempt would have. Recovery then treats it as one that was cut off."""
     restored = call.ex.restored
     forgotten = {**intent, "restored": True, "at": restored.since if restored else 0.0}
-    return forgotten if _has_its_forgotten_key(call) else forgotten | {"other_key": True}
+    await journal.append(call.ex, forgotten if _has_its_forgotten_key(call) else forgotten | {"other_key": True})
+    return False
 
 
 def finding_repeats_the_past(call: Call) -> bool:
@@ -24,7 +38,7 @@ def finding_repeats_the_past(call: Call) -> bool:
 
 
 def _has_its_forgotten_key(call: Call) -> bool:
-    """A key follows from the arguments, which may come out differently once the agent has learned anything new."""
+    """Whether the arguments, and so the key, must come out as they did: the agent has learned nothing new."""
     restored = call.ex.restored
     if restored is None or not restored.same_past or not _has_one_course(call):
         return False
@@ -33,9 +47,9 @@ def _has_its_forgotten_key(call: Call) -> bool:
 
 
 def _has_one_course(call: Call) -> bool:
-    """Whether recorded outcomes alone lead to this call: no body that runs anew, no branch or timeout that races."""
+    """Whether recorded outcomes alone lead to this call: no step that runs anew, no branch or timeout that races."""
     ex = call.ex
-    return call.frame.call is None and not ex.top.spawned and not ex.timers.pending
+    return call.frame.call is None and not ex.top.spawned and not Timers.of(ex).pending
 
 
 def _position(call: Call, restored: Restored) -> int:

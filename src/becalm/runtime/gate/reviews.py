@@ -1,7 +1,7 @@
 """Waiting for people to approve a call or to answer a question."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from becalm.journal import codec
@@ -13,25 +13,42 @@ from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.inputs import schema_of
 from becalm.model.names import new_id
 from becalm.model.typed import coerce_parameter
-from becalm.runtime.calls import attempts
-from becalm.runtime.gate import gate
+from becalm.runtime import journal
+from becalm.runtime.gate.gate import Check, Gate
 from becalm.runtime.policies import Review
 from becalm.runtime.state.arguments import by_name
-from becalm.runtime.state.execution import Abandoned, Call, Wait
+from becalm.runtime.state.attempts import Attempt
+from becalm.runtime.state.execution import Abandoned, Call
+from becalm.runtime.state.waits import SOON_S, Wait, WaitPolicy
 from becalm.store import events, reviews
 from becalm.store.group_commit.batch import Batch
 
 MAX_SUMMARY = 2000
+REVIEW = WaitPolicy(
+    name="review", stops="call_timeouts", is_pause=False, stay_s=SOON_S, status="review", woken_by="store", rank=1
+)
 
 
-async def approved_arguments(call: Call) -> dict[str, Tree]:
-    """The very arguments that were approved, or the call's own if it needs no review. Raises Rejected."""
+class Reviews(Check):
+    """Gives an attempt the very arguments that people approved, or raises Rejected."""
+
+    def prepare(self, gate: Gate, attempt: Attempt) -> Awaitable[bool] | None:
+        record = attempt.call.record
+        if attempt.call.spec.review is None and (record is None or record.review is None):
+            return None
+        # An effect's first intent has fixed its arguments.
+        return None if attempt.is_effect and record and record.intent else _approve(gate, attempt)
+
+
+async def _approve(gate: Gate, attempt: Attempt) -> bool:
+    call = attempt.call
     trees, policy = call.arguments.with_defaults(), call.spec.review or Review()
     if call.record is None or call.record.review is None:
-        await gate.clear(call)
+        await gate.wait(call)
         needed, note = await _needed(call, policy, trees)
         if not needed:
-            return trees
+            attempt.arguments = trees
+            return True
         if call.frame.in_effect:
             raise UsageError(
                 f"{call.spec.name} needs a review, and a run cannot park inside an effect. "
@@ -39,12 +56,11 @@ async def approved_arguments(call: Call) -> dict[str, Tree]:
             )
         await open_review(call, _request(call, policy, trees, note))
     while True:
-        decision = await decided(call)
-        if decision is None:
-            note = None
-        else:
+        note = None
+        if (decision := await decided(gate, call)) is not None:
             try:
-                return _edited(call, decision.get("edit", {}))
+                attempt.arguments = _edited(call, decision.get("edit", {}))
+                return True
             except (BadInput, Unstorable) as error:
                 note = f"An earlier approval was dropped, because its edit does not fit. {error}"
         await open_review(call, _request(call, policy, trees, note))
@@ -52,17 +68,17 @@ async def approved_arguments(call: Call) -> dict[str, Tree]:
 
 async def open_review(call: Call, request: dict[str, Any]) -> None:
     ex, id = call.ex, new_id("review")
-    request = {"name": call.spec.name, "state": ex.state_tree(), **request}
-    entry = ex.log.small(call.entry("review", review=id, sent=request["args"]))
+    request = {"name": call.spec.name, "state": journal.state_tree(ex), **request}
+    entry = journal.packed(ex, call.entry("review", review=id, sent=request["args"]))
 
     def action(batch: Batch) -> tuple[None, Entry]:
         reviews.open_review(batch.tx, id, ex.run.n, ex.run.id, ex.run.agent, request)
         return None, {**entry, "at": batch.tx.now}
 
-    await ex.log.decide(action, exclusive=True)
+    await journal.decide(ex, action, exclusive=True)
 
 
-async def decided(call: Call) -> Entry | None:
+async def decided(gate: Gate, call: Call) -> Entry | None:
     """Wait for the call's review. None if it lapsed and must be opened anew. Raises Rejected."""
     ex, record = call.ex, call.record
     if record is None or record.review is None:
@@ -82,15 +98,18 @@ async def decided(call: Call) -> Entry | None:
         left_s = reviews.seconds_left(tx, row, ex.subject)
         if left_s is None or left_s > 0:
             why = f"{call.spec.name} waits for {'an answer' if row.request.get('question') else 'approval'}: {id}."
-            return Wait("review", why, None if left_s is None else tx.now + left_s, ref=id), None
+            return Wait(REVIEW, why, None if left_s is None else tx.now + left_s, ref=id), None
         response = {**row.response, "reason": f"Nobody decided within {human(row.request['timeout_s'])}."}
         reviews.respond(tx, id, "expired", response)
         events.add(tx, SYSTEM, "expire", run=ex.run.id, review=id, name=call.spec.name)
         return None, {**head, **response, "approved": False, "at": tx.now}
 
+    async def look() -> Wait | None:
+        return (await journal.decide(ex, action, exclusive=True))[0]
+
     if record.decision is None:
         try:
-            await gate.until(call, lambda: ex.log.decide(action, exclusive=True))
+            await gate.wait_for(call, look)
         except Abandoned:
             if not ex.lost and not ex.void:
                 await ex.session.transact(lambda batch: reviews.withdraw(batch.tx, id))
@@ -111,9 +130,9 @@ async def _needed(call: Call, policy: Review, trees: Mapping[str, Tree]) -> tupl
 
 
 def _told(call: Call, error: Exception) -> str:
-    """An error's words often quote the value that caused it."""
+    """Describe an error without the secrets that its words may quote."""
     has_secrets = any(context.secrets for context in call.arguments.contexts.values())
-    return type(error).__name__ if has_secrets else attempts.mask_of(call)(repr(error))
+    return type(error).__name__ if has_secrets else call.mask(repr(error))
 
 
 def _request(call: Call, policy: Review, trees: Mapping[str, Tree], note: str | None) -> dict[str, Any]:

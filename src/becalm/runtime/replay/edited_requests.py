@@ -4,8 +4,7 @@ A call whose loose arguments have changed may be the recorded one after an edit,
 its place. It is lent the recorded outcome, and the run is refused unless the code then goes on as it did before.
 """
 
-from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
@@ -13,11 +12,7 @@ from becalm.journal.record import Record
 from becalm.model.errors import Refused
 from becalm.model.names import shell
 from becalm.runtime.state.arguments import Arguments
-from becalm.runtime.state.execution import Frame, frame_for
-from becalm.runtime.state.specs import CallSpec
-
-if TYPE_CHECKING:
-    from becalm.runtime.execution import Execution
+from becalm.runtime.state.execution import Execution, Frame, Part
 
 MAX_GAP = 64
 """Calls that were only pending leave gaps among the ids."""
@@ -25,29 +20,20 @@ CLEARLY_MORE_ALIKE = 0.2
 MISPLACED = "a recorded answer might go to another request"
 
 
-def digest_of(frame: Frame, arguments: Arguments) -> str:
-    """The part of a call's id that says what it is. A count follows it."""
-    return sha256(f"{frame.id} {arguments.spec.name} ".encode() + arguments.canonical).hexdigest()[:20]
+class EditedRequests(Part):
+    """The outcomes that were lent to such calls, by frame."""
 
-
-def was_recorded(spec: CallSpec, args: tuple[object, ...]) -> bool:
-    """Whether the journal has this call, made by the code that asks."""
-    frame = frame_for(spec.name)
-    return f"{digest_of(frame, Arguments(spec, args, {}))}-0" in frame.ex.history.records
-
-
-class Twins:
-    def __init__(self, ex: "Execution") -> None:
-        self._ex = ex
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
         self._lent: dict[Frame, dict[Record, Arguments]] = {}
         self._went_on: set[Frame] = set()
 
-    def match(self, frame: Frame, digest: str, count: int, arguments: Arguments) -> Record | None:
-        """The record that is this call's, if any. Raises Refused if another call may have been given its outcome.
+    def match(self, frame: Frame, digest: str, count: int, arguments: Arguments, *, replayed: bool) -> Record | None:
+        """Return this call's record, if any. Raises Refused if another call may have been given its outcome.
 
         Threads can make parallel branches ask in another order than they did, so the count alone does not decide.
         """
-        records = self._ex.history.records
+        records = self.ex.history.records
         ids = (f"{digest}-{number}" for number in range(count + MAX_GAP))
         unasked = [records[id] for id in ids if id in records and id not in frame.asked]
         if (same := next((each for each in unasked if self._same(each.args, arguments)), None)) is not None:
@@ -55,21 +41,20 @@ class Twins:
         lent = [each for each in self._lent.get(frame, ()) if _digest(each.id) == digest]
         if (its_own := next((each for each in lent if self._same(each.args, arguments)), None)) is not None:
             raise Refused(self._explain(its_own, "the code goes on to make the recorded one as well"))
-        pending = [each for each in self._ex.parked_before if _digest(each["call"]) == digest]
-        pending = [each for each in pending if each["call"] not in records or not records[each["call"]].required]
+        pending = [each for each in self.ex.pending_only() if _digest(each["call"]) == digest]
         if any(self._same(each["args"], arguments) for each in pending):
             return None
         if (record := self._to_lend(unasked, arguments)) is not None:
             if not record.accepted and "error" not in (record.outcome or {}):
                 self._lent.setdefault(frame, {})[record] = arguments
             return record
-        if lent and not pending and not self._borne_out(frame, lent[-1]):
+        if lent and not pending and not (replayed and frame.call is None) and not self._borne_out(frame, lent[-1]):
             raise Refused(self._explain(lent[-1], "the code goes on to make another like it"))
         return None
 
     def refusal(self) -> str | None:
-        """Why a replay that has asked for every recorded call is still in question."""
-        ex = self._ex
+        """Return why a replay that has asked for every recorded call is still in question."""
+        ex = self.ex
         for each in self._pending_after_a_loan(ex.top):
             if each["call"] not in ex.top.asked and not self._is_asked_again(each):
                 return f"Run {ex.run.id} was not resumed: {MISPLACED}. {self._passed_over(ex.top, each)}"
@@ -88,8 +73,8 @@ class Twins:
         raise Refused(self._passed_over(frame, pending[0]))
 
     def _pending_after_a_loan(self, frame: Frame) -> list[Entry]:
-        """The calls that were pending in this code, if only they can show that it was lent the right outcome."""
-        ex, records = self._ex, self._ex.history.records
+        """Return the calls that were pending in this code, if only they can show that it was lent the right outcome."""
+        ex = self.ex
         if not (lent := self._lent.get(frame)):
             return []
         last = max(lent, key=lambda record: record.position)
@@ -97,21 +82,20 @@ class Twins:
             return []
         if self._borne_out(frame, last):
             return []
-        pending = (each for each in ex.parked_before if each.get("parent", "") == frame.id)
-        return [each for each in pending if each["call"] not in records or not records[each["call"]].required]
+        return [each for each in ex.pending_only() if each.get("parent", "") == frame.id]
 
     def _passed_over(self, frame: Frame, pending: Entry) -> str:
         last = max(self._lent[frame], key=lambda record: record.position)
         return self._explain(last, f"the code no longer goes on to the {pending['name']} that was pending")
 
     def _is_asked_again(self, pending: Entry) -> bool:
-        top = self._ex.top
+        top = self.ex.top
         return _digest(pending["call"]) in top.counts or any(
             call.id == pending["call"] or self._is_an_edit_of(pending, top, call.arguments) for call in top.calls
         )
 
     def _is_an_edit_of(self, pending: Entry, frame: Frame, new: Arguments) -> bool:
-        """A deploy may change the pending conversation too, if its instructions stay or are the ones it edited."""
+        """Whether this is the pending call with another conversation: its instructions stay, or are the edited ones."""
         if (likeness := new.spec.likeness) is None or new.spec.name != pending["name"]:
             return False
         was = self._loose(pending["args"], new)
@@ -121,22 +105,21 @@ class Twins:
         )
 
     def _to_lend(self, unasked: list[Record], arguments: Arguments) -> Record | None:
-        """The next in order, unless another is clearly more like the call."""
+        """Return the next in order, unless another is clearly more like the call."""
         likeness = {each: self._likeness(each, arguments) for each in unasked if each.outcome or each.required}
-        if self._ex.replay.rewinding:  # It must be able to part a call from an outcome that is not its own.
+        if self.ex.rewinding:  # It must be able to part a call from an outcome that is not its own.
             likeness = {each: alike for each, alike in likeness.items() if alike > 1 or each.accepted}
         best = max(likeness.values(), default=0)
         return next((each for each, alike in likeness.items() if alike + CLEARLY_MORE_ALIKE >= best), None)
 
     def _borne_out(self, frame: Frame, record: Record) -> bool:
-        """Whether the code must go on to a later recorded call, or has already made a new one."""
-        lent, records = self._lent[frame], self._ex.history.records
+        """Whether the code must go on to a later recorded call."""
+        lent, records = self._lent[frame], self.ex.history.records
         later = (each for each in records.values() if each.parent == frame.id and each.number > record.number)
-        made = frame.call is None and self._ex.replay.finished
-        return made or any(each.required and each not in lent for each in later)
+        return any(each.required and each not in lent for each in later)
 
     def _same(self, recorded: Tree, arguments: Arguments) -> bool:
-        """A loose argument that was not yet recorded then cannot differ."""
+        """Whether the loose arguments are as recorded. One that was not yet recorded then cannot differ."""
         return all(tree == arguments.trees.get(name) for name, tree in self._loose(recorded, arguments).items())
 
     def _likeness(self, record: Record, arguments: Arguments) -> float:
@@ -144,11 +127,11 @@ class Twins:
         return 0 if likeness is None else likeness(self._loose(record.args, arguments), arguments.trees)
 
     def _loose(self, recorded: Tree, arguments: Arguments) -> dict[str, Any]:
-        trees = self._ex.history.parts.unpack(recorded)
+        trees = self.ex.history.parts.unpack(recorded)
         return {name: trees[name] for name in arguments.spec.loose & trees.keys()}
 
     def _explain(self, record: Record, why: str) -> str:
-        ex, run = self._ex, shell(self._ex.run.id)
+        ex, run = self.ex, shell(self.ex.run.id)
         return (
             f"A request with other instructions or settings stands in the place of call {record.number}, and {why}.\n"
             f"  recorded  {ex.history.describe(record, 120)}\n"

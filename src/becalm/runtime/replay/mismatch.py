@@ -1,7 +1,6 @@
 """Telling a person how the code and the journal differ."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from becalm.journal import codec
 from becalm.journal.codec import Tree
@@ -9,30 +8,27 @@ from becalm.journal.history import describe_call
 from becalm.journal.record import Record
 from becalm.model.names import shell
 from becalm.runtime.replay import nondeterminism
-from becalm.runtime.state.execution import Call
-
-if TYPE_CHECKING:
-    from becalm.runtime.execution import Execution
+from becalm.runtime.state.execution import Call, Execution
 
 SHORT, AROUND = 120, 50
 
 
-def explain(ex: "Execution", missing: Record, new_calls: Sequence[Call]) -> str:
+def explain(ex: Execution, missing: Record, new_calls: Sequence[Call]) -> str:
     run = shell(ex.run.id)
     namesakes = [call for call in new_calls if call.spec.name == missing.name]
-    twin = next((call for call in namesakes if call.nth == missing.nth), None)
-    now = twin or next(iter(namesakes or new_calls), None)
+    in_its_place = next((call for call in namesakes if call.nth == missing.nth), None)
+    now = in_its_place or next(iter(namesakes or new_calls), None)
     lines = [
         f"Run {ex.run.id} was not resumed: the code no longer makes its {_ordinal(missing.number)} recorded call.",
         f"  recorded  {ex.history.describe(missing, SHORT)}",
         f"  now       {_instead(ex) if now is None else describe_call(now.spec.name, now.arguments.trees, SHORT)}",
     ]
     remedy, cause = f"set aside the steps from there on: becalm rewind {run}", None
-    if twin is not None:
+    if in_its_place is not None:
         recorded = ex.history.parts.unpack(missing.args)
-        lines += _hidden_difference(recorded, twin.arguments.trees)
+        lines += _hidden_difference(recorded, in_its_place.arguments.trees)
         remedy = f"let the recorded call stand: becalm accept {run} --name {shell(missing.name)}"
-        if nondeterminism.differ_only_in_such(codec.canonical(recorded), codec.canonical(twin.arguments.trees)):
+        if nondeterminism.differ_only_in_such(codec.canonical(recorded), codec.canonical(in_its_place.arguments.trees)):
             cause = f"Only a time or an id differs, as when one is made outside any call. {nondeterminism.ADVICE}"
     if cause is None and _code_is_unchanged(ex):
         cause = "The agent's files are as they were. Look for a library's upgrade, or for what it reads outside calls."
@@ -41,12 +37,12 @@ def explain(ex: "Execution", missing: Record, new_calls: Sequence[Call]) -> str:
     return "\n".join([*lines, cause, f"Nothing ran. To go on, {remedy}"])
 
 
-def _code_is_unchanged(ex: "Execution") -> bool:
-    """A rehearsal has no worker, and so no digest of its code."""
+def _code_is_unchanged(ex: Execution) -> bool:
+    """Whether this worker's code parked the run. A rehearsal has no worker, and so no digest of its code."""
     return hasattr(ex, "session") and (ex.history.park or {}).get("code") == ex.session.worker.code
 
 
-def _instead(ex: "Execution") -> str:
+def _instead(ex: Execution) -> str:
     if ex.ending is None:
         return "no call: the agent waits for something else"
     if ex.ending.error is not None:
@@ -55,7 +51,7 @@ def _instead(ex: "Execution") -> str:
 
 
 def _hidden_difference(recorded: Mapping[str, Tree], now: Mapping[str, Tree]) -> list[str]:
-    """Long values are cut short above, so show the place where they part."""
+    """Show the place where two long values part, which the lines above cut short."""
     for name in (name for name in recorded if name in now):
         before, after = (codec.render(trees[name], codec.MAX_BYTES) for trees in (recorded, now))
         at = next(

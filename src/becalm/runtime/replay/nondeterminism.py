@@ -11,26 +11,24 @@ import re
 import sys
 import threading
 import time
-import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
 from becalm.journal import codec
 from becalm.model.errors import UsageError
-from becalm.runtime import outside_io, stacks
-from becalm.runtime.scheduler.exits import contained
-from becalm.runtime.state.execution import Call, current
+from becalm.runtime import libraries, stacks
+from becalm.runtime.scheduler.hooks import Turns
+from becalm.runtime.scheduler.patching import Patches
+from becalm.runtime.state.execution import Call, Execution, Part, current
 from becalm.store.runs import journals
 
-if TYPE_CHECKING:
-    from becalm.runtime.execution import Execution
-
-REMEMBERED_TURNS, REMEMBERED_TOKENS = 512, 32
+REMEMBERED_TOKENS = 32
 ADVICE = "Take it from `await becalm.now()`, `await becalm.uuid()` or a step, or make it inside the call."
 
 # Each begins with a literal, which makes the search of a long transcript quick.
@@ -39,75 +37,66 @@ _TIME_ORDERED_IDS = re.compile(rb"-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-([0-9a-f]{12})
 _LOOKS_MADE_UP = re.compile(r"\d\d:\d\d:\d\d(\.\d+)?|\b[12]\d{9}[.\d]*|[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
-class MadeUp:
-    def __init__(self, ex: "Execution") -> None:
-        self._ex = ex
-        self.received = 0
-        """How many outcomes the agent has been given."""
+class Drawn(Part):
+    """The random bytes that the agent's own code has asked for."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
         self._ids: Counter[tuple[int, str]] = Counter()
         self._counting = threading.Lock()
-        self._turns: deque[tuple[float, float]] = deque(maxlen=REMEMBERED_TURNS)
-        """From when to when the agent's own code ran, by the machine's clock."""
-        self._tokens: deque[bytes] = deque(maxlen=REMEMBERED_TOKENS)
-        _watch_random_bytes()
-
-    def take_turn(self, callback: Callable[..., object], *args: Any) -> None:
-        began = time.time()
-        try:
-            contained(callback, *args)
-        finally:
-            self._turns.append((began, time.time()))
+        self.tokens: deque[bytes] = deque(maxlen=REMEMBERED_TOKENS)
 
     def next_id(self, library: str) -> bytes:
-        """Bytes that depend on the run's random nonce and on this place in it, so no other run has them.
+        """Return bytes that depend on the run's random nonce and on this place in it, so no other run has them.
 
         Counting afresh for each outcome and library keeps an id that only one process makes from shifting the rest.
         """
         with self._counting:
-            place = (self.received, library)
+            place = (self.ex.received, library)
             if self._ids and next(iter(self._ids))[0] != place[0]:
                 self._ids.clear()
             self._ids[place] += 1
-            return sha256(f"uuid {self._ex.history.start['nonce']} {place} {self._ids[place]}".encode()).digest()[:16]
+            return sha256(f"uuid {self.ex.history.start['nonce']} {place} {self._ids[place]}".encode()).digest()[:16]
 
-    def drawn(self, data: bytes) -> bytes:
+    def remember(self, data: bytes) -> bytes:
         if len(data) >= 4:
-            self._tokens.append(data[-6:].hex().encode())
+            self.tokens.append(data[-6:].hex().encode())
         if len(data) >= 6:
-            self._tokens.append(base64.urlsafe_b64encode(data[:6]))
+            self.tokens.append(base64.urlsafe_b64encode(data[:6]))
         return data
 
-    def suspect(self, call: Call) -> tuple[bytes, list[bytes]] | None:
-        """Text in a new call's arguments that the agent seems to have made up, and how an outcome would spell it."""
-        if self._ex.history.parked_in_format_1:
-            return None  # It was allowed then, and the run may never be replayed again.
-        text = call.arguments.canonical
-        for token in list(self._tokens):
-            if token in text:
-                return token, []
-        for found, earliest, latest, spellings in _times(text) if len(text) > 20 else ():
-            if self._turns and latest >= self._turns[0][0] and earliest <= self._turns[-1][1]:  # noqa: SIM102
-                if any(began <= latest and earliest <= ended for began, ended in self._turns):
-                    return found, spellings
-        return None
 
-    async def check(self, call: Call, found: bytes, spellings: list[bytes]) -> None:
-        """Fail the run, unless an outcome has the value: a thread or a server may have taken that very instant."""
-        ex, run = self._ex, self._ex.run
-        if spellings:
-            links = await ex.session.read(lambda tx: journals.links(tx, [(run.n, run.base_seq)])[run.n])
-            if any(spelling in body for _, body, _ in links for spelling in spellings):
-                return
-        trees = call.arguments.trees
-        name = next((name for name in trees if found in codec.canonical(trees[name])), "")
-        what = f"a time or an id, {found.decode()}," if spellings else "a random value"
-        ex.fail(
-            UsageError(
-                f"{stacks.suspended_line(call.asker) or ex.agent.name} gives {call.spec.name}, in its argument {name}, "
-                f"{what} that was made outside any call, perhaps by a library. A replay would make another, "
-                f"so the run could never resume. {ADVICE}"
-            )
-        )
+def suspect(call: Call) -> tuple[bytes, list[bytes]] | None:
+    """Return text in a new call's arguments that the agent seems to have made up, and how an outcome would spell it."""
+    if call.ex.history.parked_in_format_1:
+        return None  # It was allowed then, and the run may never be replayed again.
+    text = call.arguments.canonical
+    for token in list(Drawn.of(call.ex).tokens):
+        if token in text:
+            return token, []
+    for found, earliest, latest, spellings in _times(text) if len(text) > 20 else ():
+        turns = Turns.of(call.ex).recent
+        if turns and latest >= turns[0][0] and earliest <= turns[-1][1]:  # noqa: SIM102
+            if any(began <= latest and earliest <= ended for began, ended in turns):
+                return found, spellings
+    return None
+
+
+async def confirm(call: Call, found: bytes, spellings: list[bytes]) -> UsageError | None:
+    """Return the run's error, unless an outcome has the value: a server may have taken that very instant."""
+    ex, run = call.ex, call.ex.run
+    if spellings:
+        links = await ex.session.read(lambda tx: journals.links(tx, [(run.n, run.base_seq)])[run.n])
+        if any(spelling in body for _, body, _ in links for spelling in spellings):
+            return None
+    trees = call.arguments.trees
+    name = next((name for name in trees if found in codec.canonical(trees[name])), "")
+    what = f"a time or an id, {found.decode()}," if spellings else "a random value"
+    return UsageError(
+        f"{stacks.suspended_line(call.asker) or ex.agent.name} gives {call.spec.name}, in its argument {name}, "
+        f"{what} that was made outside any call, perhaps by a library. A replay would make another, "
+        f"so the run could never resume. {ADVICE}"
+    )
 
 
 def differ_only_in_such(recorded: bytes, now: bytes) -> bool:
@@ -116,7 +105,7 @@ def differ_only_in_such(recorded: bytes, now: bytes) -> bool:
 
 
 def _times(text: bytes) -> Iterator[tuple[bytes, float, float, list[bytes]]]:
-    """Each instant in the text that is exact enough to tell who took it, with its bounds and its spellings."""
+    """Yield each instant in the text that is exact enough to tell who took it, with its bounds and its spellings."""
     for found in _DATES.finditer(text):
         with suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(found[0].decode())
@@ -153,19 +142,22 @@ class _OsForUuid:
         if (frame := current.get()) is None or frame.call is not None:
             return os.urandom(size)
         maker = sys._getframe(1)
-        if maker.f_code.co_name != "uuid4" or maker.f_back is None or outside_io.is_allowed(maker.f_back):
-            return frame.ex.made_up.drawn(os.urandom(size))
+        if maker.f_code.co_name != "uuid4" or maker.f_back is None or libraries.is_allowed(maker.f_back):
+            return Drawn.of(frame.ex).remember(os.urandom(size))
         caller = maker.f_back
         library = caller.f_globals.get("__name__", "") if stacks.is_library(caller.f_code.co_filename) else ""
-        return frame.ex.made_up.next_id(library.partition(".")[0])
+        return Drawn.of(frame.ex).next_id(library.partition(".")[0])
 
 
-@cache
-def _watch_random_bytes() -> None:
-    vars(uuid)["os"] = _OsForUuid()
+def watch_random_bytes(patches: Patches) -> None:
+    patches.replace(import_module("uuid"), "os", _OsForUuid())
 
     def urandom(size: int) -> bytes:
         frame = current.get()
-        return os.urandom(size) if frame is None or frame.call is not None else frame.ex.made_up.drawn(os.urandom(size))
+        return (
+            os.urandom(size)
+            if frame is None or frame.call is not None
+            else Drawn.of(frame.ex).remember(os.urandom(size))
+        )
 
-    vars(random)["_urandom"] = urandom  # Where `secrets` gets its bytes. They are the system's, as before.
+    patches.replace(random, "_urandom", urandom)  # Where `secrets` gets its bytes. They are the system's, as before.

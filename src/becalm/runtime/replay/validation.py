@@ -2,20 +2,18 @@
 
 import asyncio
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from becalm.journal import codec
 from becalm.journal.entries import Entry
 from becalm.journal.history import Event
 from becalm.journal.record import Record
-from becalm.runtime.calls import dispatch
-from becalm.runtime.replay.edited_requests import Twins
+from becalm.runtime import journal
+from becalm.runtime.gate.cancels import Cancellation
+from becalm.runtime.replay.edited_requests import EditedRequests
 from becalm.runtime.replay.mismatch import explain
-from becalm.runtime.state.arguments import Arguments
-from becalm.runtime.state.execution import Call, Frame, settle
-
-if TYPE_CHECKING:
-    from becalm.runtime.execution import Execution
+from becalm.runtime.scheduler.tasks import until_idle
+from becalm.runtime.scheduler.timers import Timers
+from becalm.runtime.state.execution import Call, Execution, Frame, Part
 
 POLL_S = 0.005
 MAX_GUESSED_TIMERS = 1000
@@ -24,20 +22,20 @@ MAX_GUESSED_TIMERS = 1000
 PLAIN_GRACE_S, BRANCH_GRACE_S, BLIND_GRACE_S = 0.05, 5.0, 300.0
 
 
-class Replay:
-    def __init__(self, ex: "Execution", *, rewinding: bool) -> None:
+class Replay(Part):
+    """The agent's way through its journal."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
         history = ex.history
-        self._ex, self.rewinding = ex, rewinding
         self._events: deque[tuple[int, Event]] = deque(history.events or ())
         history.events = None
         self.unasked = {id: record for id, record in history.records.items() if not record.parent and record.required}
         self.waiting: dict[Record, Call] = {}
         """Calls that the code has asked for, whose recorded outcome has not had its turn."""
-        self.twins = Twins(ex)
         self.rereading: dict[Frame, set[object]] = {}
         """Recorded streams that a frame's code may still be reading, until something new reaches that code."""
         self.finished = False
-        self.validated: asyncio.Future[None] = ex.loop.create_future()
         self._early: set[Record] = set()
         self._guesses = 0
 
@@ -60,54 +58,43 @@ class Replay:
             return True
         return False
 
-    def stand_in(self, frame: Frame, arguments: Arguments, nth: int) -> Record | None:
-        """The recorded call in the same place, if its outcome may stand although the arguments changed."""
-        if self.finished if frame.call is None else frame.id not in self._ex.history.records:
-            return None
-        if frame.by_place is None:
-            records = self._ex.history.records.values()
-            frame.by_place = {
-                (r.name, r.nth): r for r in records if r.parent == frame.id and (r.required or r.optional)
-            }
-        spec = arguments.spec
-        record = frame.by_place.get((spec.name, nth))
-        if record is None or record.id in frame.asked:
-            return None
-        stands = record.kind == spec.kind and (spec.keep or self._differs_only_in_ignored(record, arguments))
-        return record if record.accepted or stands else None
+    async def run(self, run_anew: Callable[[list[Call]], None]) -> str | None:
+        """Return why the checkpoint is refused, or None once the code has asked for every recorded call.
 
-    def _differs_only_in_ignored(self, record: Record, arguments: Arguments) -> bool:
-        """A deploy may have begun to ignore a parameter that was recorded."""
-        if not (ignore := arguments.spec.ignore):
-            return False
-        recorded = self._ex.history.parts.unpack(record.args)
-        compared = {name: tree for name, tree in recorded.items() if name not in ignore}
-        return compared.keys() != recorded.keys() and codec.canonical(compared) == codec.canonical(arguments.trees)
-
-    async def run(self) -> str | None:
-        """Returns why the checkpoint is refused, or None once the code has asked for every recorded call."""
-        top = self._ex.top
+        `run_anew` is given the calls that were waiting for outcomes which a rewind has set aside.
+        """
+        top = self.ex.top
         while True:
-            await settle(top)
+            await until_idle(top)
             if self._advance():
                 continue
             if not self._events and not self.unasked:
-                if (refusal := self.twins.refusal()) is None:
+                if (refusal := EditedRequests.of(self.ex).refusal()) is None:
                     self.finished = True
                 elif await self._may_yet_go_on():
                     continue
                 return refusal
             if await self._unstall():
                 continue
-            if not self.rewinding:
-                return explain(self._ex, self._missing(), self.new_calls())
-            self._rewind()
+            if not self.ex.rewinding:
+                return explain(self.ex, self._missing(), self.new_calls())
+            run_anew(self._rewind())
 
     def new_calls(self) -> list[Call]:
-        """Calls that wait for the replay to end, and that the journal does not require."""
+        """Return the calls that wait for the replay to end, and that the journal does not require."""
         return [
-            call for call in self._ex.top.calls if call.task is not None and not (call.record and call.record.required)
+            call for call in self.ex.top.calls if call.task is not None and not (call.record and call.record.required)
         ]
+
+    def no_longer_pending(self) -> list[Entry]:
+        """Return the checkpoint's pending calls that this code does not make."""
+        asked = {call.id for call in self.ex.top.calls} | self.ex.top.asked
+        return [each for each in self.ex.pending_only() if "parent" not in each and each["call"] not in asked]
+
+    def note_changes(self) -> None:
+        if gone := self.no_longer_pending():
+            now = [call.spec.name for call in self.new_calls()]
+            journal.note(self.ex, {"is": "changed", "was": [each["name"] for each in gone], "now": now})
 
     def _advance(self) -> bool:
         """Deliver the next event, if the code is ready for it."""
@@ -125,13 +112,13 @@ class Replay:
         return True
 
     def _signal(self, entry: Entry) -> bool:
-        ex = self._ex
+        ex = self.ex
         if entry["is"] == "cancel":
-            ex.deliver_cancel()
-        elif not ex.timers.replay(entry):
+            Cancellation.of(ex).deliver()
+        elif not Timers.of(ex).replay(entry):
             if ex.top.threads:
                 return False
-            ex.timers.missed_timeouts += entry["timer"].startswith("timeout")
+            Timers.of(ex).missed_timeouts += entry["timer"].startswith("timeout")
         return True
 
     def _deliver(self, record: Record) -> None:
@@ -141,34 +128,34 @@ class Replay:
 
     async def _unstall(self) -> bool:
         """Try, in order of harmlessness, whatever might get the code moving again."""
-        ex = self._ex
+        ex = self.ex
         if ex.top.threads:
             await asyncio.sleep(POLL_S)
             return True
         wanted = [record for record, call in self.waiting.items() if not call.future.done()]
-        if wanted and not self.rewinding:
+        if wanted and not self.ex.rewinding:
             record = min(wanted, key=lambda record: record.position)
             self._early.add(record)
             self._deliver(record)
             return True
         if ex.ending is not None and not ex.top.tasks:
             return False
-        return self._guess_timer() or await self._stirs_within(self._grace_s(bool(wanted)))
+        return self._guess_timer() or await self._moves_within(self._grace_s(bool(wanted)))
 
     async def _may_yet_go_on(self) -> bool:
         """Whether the code, which has had every outcome, is still on its way to a pending call."""
-        top = self._ex.top
+        top = self.ex.top
         if top.threads:
             await asyncio.sleep(POLL_S)
             return True
-        at_rest = (top.calls or self._ex.ending is not None) and not top.tasks
-        return self._guess_timer() or await self._stirs_within(PLAIN_GRACE_S if at_rest else BRANCH_GRACE_S)
+        at_rest = (top.calls or self.ex.ending is not None) and not top.tasks
+        return self._guess_timer() or await self._moves_within(PLAIN_GRACE_S if at_rest else BRANCH_GRACE_S)
 
     def _guess_timer(self) -> bool:
-        """A deploy may have added a sleep, or changed a timeout that the journal says fired."""
-        timers = self._ex.timers
+        """Fire a timer early, since a deploy may have added a sleep or changed a timeout that is recorded as fired."""
+        timers = Timers.of(self.ex)
         timer = (
-            timers.earliest(sleep=True) if self._guesses < MAX_GUESSED_TIMERS + len(self._ex.top.asked) * 10 else None
+            timers.earliest(sleep=True) if self._guesses < MAX_GUESSED_TIMERS + len(self.ex.top.asked) * 10 else None
         )
         if timer is None and timers.missed_timeouts:
             timers.missed_timeouts -= 1
@@ -179,23 +166,23 @@ class Replay:
         return timer is not None
 
     def _grace_s(self, out_of_turn: bool) -> float:
-        top, missing = self._ex.top, self._missing()
+        top, missing = self.ex.top, self._missing()
         askers = {call.asker for call in top.calls}
-        if not askers and self._ex.ending is None:
+        if not askers and self.ex.ending is None:
             return BLIND_GRACE_S
         leaves = top.tasks.keys() - set(top.tasks.values())
         replaced = any((call.spec.name, call.nth) == (missing.name, missing.nth) for call in self.new_calls())
         return PLAIN_GRACE_S if replaced or out_of_turn or leaves <= askers else BRANCH_GRACE_S
 
-    async def _stirs_within(self, grace_s: float) -> bool:
-        ex = self._ex
+    async def _moves_within(self, grace_s: float) -> bool:
+        ex = self.ex
         asked, deadline = (
-            (len(ex.top.asked), len(ex.top.calls), ex.ending, len(ex.timers.pending)),
+            (len(ex.top.asked), len(ex.top.calls), ex.ending, len(Timers.of(ex).pending)),
             ex.loop.time() + grace_s,
         )
         while ex.loop.time() < deadline:
             await asyncio.sleep(POLL_S)
-            if asked != (len(ex.top.asked), len(ex.top.calls), ex.ending, len(ex.timers.pending)):
+            if asked != (len(ex.top.asked), len(ex.top.calls), ex.ending, len(Timers.of(ex).pending)):
                 return True
         return False
 
@@ -203,16 +190,13 @@ class Replay:
         recorded = (event for _, event in self._events if isinstance(event, Record) and event.id in self.unasked)
         return next(recorded, None) or next(iter(self.unasked.values()))
 
-    def _rewind(self) -> None:
-        """Set aside everything from the first difference on."""
-        ex = self._ex
+    def _rewind(self) -> list[Call]:
+        """Set aside everything from the first difference on, and return the calls that waited for it."""
+        ex = self.ex
         rest = [event.id for _, event in self._events if isinstance(event, Record) and event not in self._early]
         start = self._events[0][0] if self._events else ex.history.position + 1
-        ex.log.note({"is": "set_aside", "calls": list(dict.fromkeys([*rest, *self.unasked])), "from": start})
-        ex.unclaimed.rescan()
+        journal.note(ex, {"is": "set_aside", "calls": list(dict.fromkeys([*rest, *self.unasked])), "from": start})
         self._events.clear()
         self.unasked.clear()
-        for call in self.waiting.values():
-            if not call.future.done():
-                call.context.run(dispatch.start, call)
-        self.waiting.clear()
+        waiting, self.waiting = self.waiting, {}
+        return [call for call in waiting.values() if not call.future.done()]

@@ -1,9 +1,10 @@
 """anyio keeps cancel scopes in sets, and has threads of its own. A run needs the order of one and news of the other."""
 
-from functools import cache, wraps
+from functools import wraps
 from importlib import import_module
 from typing import Any
 
+from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.state.execution import current
 
 
@@ -20,8 +21,7 @@ class _InOrder(dict[Any, None]):
         self.pop(item, None)
 
 
-@cache
-def install() -> None:
+def install(patches: Patches) -> None:
     backend = import_module("anyio._backends._asyncio")
     init, to_thread = backend.CancelScope.__init__, backend.AsyncIOBackend.run_sync_in_worker_thread
 
@@ -41,7 +41,7 @@ def install() -> None:
             return await to_thread(*args, **kwargs)
         finally:
             frame.threads -= 1
-            frame.ex.parking.stir()
+            frame.ex.changed()
 
-    backend.CancelScope.__init__ = cancel_in_order
-    backend.AsyncIOBackend.run_sync_in_worker_thread = staticmethod(count_thread)
+    patches.replace(backend.CancelScope, "__init__", cancel_in_order)
+    patches.replace(backend.AsyncIOBackend, "run_sync_in_worker_thread", staticmethod(count_thread))

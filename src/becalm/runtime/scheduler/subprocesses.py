@@ -6,14 +6,18 @@ import subprocess
 from typing import Any
 
 from becalm.model.names import new_id
+from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.state.execution import Frame, current
 from becalm.store.workers import process
 
 
-@functools.cache
-def tag_new_processes() -> None:
-    """Whatever inherits the environment gets this process's tag. `subprocess` also adds that of the attempt."""
-    os.environ[process.TAGS] = f"{os.environ.get(process.TAGS, '')} {process.own_tag()}".strip()
+def tag_new_processes(patches: Patches) -> None:
+    """Give this process's tag to whatever inherits the environment. `subprocess` also adds that of the attempt."""
+    before = os.environ.get(process.TAGS, "")
+    os.environ[process.TAGS] = f"{before} {process.own_tag()}".strip()
+    patches.on_restore(
+        lambda: os.environ.update({process.TAGS: before}) if before else os.environ.pop(process.TAGS, "")
+    )
     start = subprocess.Popen.__init__
 
     @functools.wraps(start)
@@ -24,7 +28,7 @@ def tag_new_processes() -> None:
             options["env"] = {**env, process.TAGS: f"{process.own_tag()} {frame.process_tag}"}
         start(self, *args, **options)
 
-    setattr(subprocess.Popen, "__init__", tagged)  # noqa: B010
+    patches.replace(subprocess.Popen, "__init__", tagged)
 
 
 def kill_all(frame: Frame) -> bool:

@@ -1,17 +1,20 @@
-"""asyncio keeps tasks in sets, whose order follows memory addresses. A replay needs the same order.
+"""A run's tasks.
 
-That order decides which branch `as_completed` starts first, which one a TaskGroup cancels first, and how the
-sets that `wait` returns iterate.
+asyncio keeps tasks in sets, whose order follows memory addresses. That order decides which branch `as_completed`
+starts first, which one a TaskGroup cancels first, and how `wait`'s sets iterate. A replay needs the same order.
 """
 
 import asyncio
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Coroutine, Iterable, Iterator
 from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from becalm.runtime.state.execution import Frame, current, outside
+from becalm.runtime.scheduler.patching import Patches
+from becalm.runtime.state.execution import Execution, Frame, Part, current, outside
+
+MAX_IDLE_TURNS = 200
 
 _places: "WeakKeyDictionary[object, int]" = WeakKeyDictionary()
 """For each task that a run made without the loop's factory, its place among all the tasks of runs."""
@@ -46,6 +49,33 @@ def adopt(frame: Frame, task: "asyncio.Task[Any] | None") -> None:
     task.add_done_callback(frame.task_done, context=outside())
 
 
+class OwnTasks(Part):
+    """The tasks that becalm runs for an execution, and that end with it."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
+        self.running: set[asyncio.Task[None]] = set()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.Task(work, loop=self.ex.loop, context=outside())
+        self.running.add(task)
+        task.add_done_callback(self._done, context=outside())
+
+    def _done(self, task: "asyncio.Task[None]") -> None:
+        self.running.discard(task)
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            self.ex.crash(error)
+
+
+async def until_idle(code: Frame | Execution) -> None:
+    """Let the event loop turn until this code has nothing ready to run."""
+    for _ in range(MAX_IDLE_TURNS):
+        before = code.callbacks
+        await asyncio.sleep(0)
+        if code.callbacks == before:
+            return
+
+
 class _Tasks(set[Any]):
     """An adopted task's hash cannot be chosen, so a set that holds one goes by the order in which they were made."""
 
@@ -62,9 +92,9 @@ class _Tasks(set[Any]):
         return super().pop()
 
 
-def keep_coroutines_in_order() -> None:
-    """`as_completed` starts `set(coroutines)`, and a coroutine's hash cannot be chosen."""
-    vars(asyncio.tasks)["set"] = _set
+def keep_sets_in_order(patches: Patches) -> None:
+    """Give asyncio another `set`, since `as_completed` starts `set(coroutines)` and their hashes cannot be chosen."""
+    patches.replace(asyncio.tasks, "set", _set)
 
 
 def _set(items: Iterable[Any] = ()) -> Collection[Any]:

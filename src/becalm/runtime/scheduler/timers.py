@@ -8,15 +8,13 @@ import asyncio
 import math
 from collections.abc import Callable
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from becalm.journal.entries import Entry
-from becalm.runtime.scheduler.order import order_of
-from becalm.runtime.state.clock import Clock, real_time
-from becalm.runtime.state.execution import Call, outside
-
-if TYPE_CHECKING:
-    from becalm.runtime.execution import Execution
+from becalm.runtime import journal
+from becalm.runtime.scheduler import order
+from becalm.runtime.state.clock import real_time
+from becalm.runtime.state.execution import Execution, Part, outside
 
 HEAD_START_S = 0.02
 """What arrived while the run was parked comes before a timeout that fell due meanwhile."""
@@ -25,6 +23,8 @@ STALL_S = 1.0
 
 
 class Timer(asyncio.TimerHandle):
+    """What the agent's code gets in place of a timer of the event loop."""
+
     ready = True
 
     def __init__(
@@ -45,8 +45,8 @@ class Timer(asyncio.TimerHandle):
         self.armed: asyncio.TimerHandle | None = None
         self.entry: Entry = {}
         """The record of its firing."""
-        super().__init__(timers.clock.shown + self.delay, callback, args, loop, context)
-        self.deadline = self.when() if timers.clock.used else None
+        super().__init__(timers.ex.clock.shown + self.delay, callback, args, loop, context)
+        self.deadline = self.when() if timers.ex.clock.used else None
         """On the run's clock, if that had started."""
 
     @property
@@ -65,17 +65,18 @@ class Timer(asyncio.TimerHandle):
 
     def deliver(self) -> None:
         self.timers.pending.pop(self.id, None)
-        self.timers.clock.reach(self.entry)
+        self.timers.ex.clock.reach(self.entry)
         if not self.cancelled():
-            self.timers.clock.reach_deadline(self.deadline)
-            self.timers.ex.top.setbacks += not self.is_sleep
+            self.timers.ex.clock.reach_deadline(self.deadline)
+            self.timers.ex.top.errors_met += not self.is_sleep
             self.timers.ex.loop.call_soon(self.callback, *self.args, context=self.context)
 
 
-class Timers:
-    def __init__(self, ex: "Execution") -> None:
-        self.ex = ex
-        self.clock = Clock(ex.loop)
+class Timers(Part):
+    """The timers that the agent's own code has set."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
         self.pending: dict[str, Timer] = {}
         self.missed_timeouts = 0
         self._counts = {"sleep": 0, "timeout": 0}
@@ -99,7 +100,7 @@ class Timers:
     def replay(self, entry: Entry) -> bool:
         """Fire the timer that this entry records. False if the code has not made it."""
         id, delay = entry["timer"], entry["delay"]
-        self.clock.reach(entry)
+        self.ex.clock.reach(entry)
         timer = self.pending.get(id)
         if id.startswith("timeout") and self._replayed is not None:
             if _alike(self._replayed.get(id, -1.0), delay):
@@ -117,7 +118,7 @@ class Timers:
     def go_live(self, park: Entry | None, parked_s: float) -> None:
         """Start the timers that are left, each with the time that it had when the run parked."""
         self._replayed = None
-        self.clock.go_live(park, parked_s)
+        self.ex.clock.go_live(park, parked_s)
         now = real_time(self.ex.loop)
         saved = {id: (delay, left) for id, delay, left in (park or {}).get("timers", ())}
         for timer in self.pending.values():
@@ -132,8 +133,8 @@ class Timers:
         return [(timer.id, timer.delay, self._left(timer)) for timer in self.pending.values()]
 
     def skip(self, seconds: float) -> None:
-        """A test has moved the clock."""
-        self.clock.skip(seconds)
+        """Bring the timers forward, for a test that has moved the clock."""
+        self.ex.clock.skip(seconds)
         for timer in self.pending.values():
             timer.due -= seconds
             self._arm(timer)
@@ -141,7 +142,7 @@ class Timers:
     def stop(self) -> None:
         if self._stopped_at is None:
             self._stopped_at = real_time(self.ex.loop)
-            self.clock.stop()
+            self.ex.clock.stop()
 
     def start(self) -> None:
         if self._stopped_at is None:
@@ -151,7 +152,7 @@ class Timers:
             timer.due, timer.counted_from = now + self._left(timer), now
             self._arm(timer)
         self._stopped_at = None
-        self.clock.start()
+        self.ex.clock.start()
 
     def close(self) -> None:
         for timer in self.pending.values():
@@ -168,24 +169,18 @@ class Timers:
 
     def _due(self, timer: Timer) -> None:
         ex = self.ex
-        if ex.sealed or ex.void or (self._stopped_at is not None and not self._fires_while_stopped(timer)):
+        if ex.over or ex.void or (self._stopped_at is not None and not self._fires_while_stopped(timer)):
             return
         del self.pending[timer.id]
         entry: Entry = {"is": "timer", "timer": timer.id, "delay": round(timer.delay, 3)}
-        timer.entry = self.clock.stamp(entry, timer.deadline)
-        ex.log.note(timer.entry)
-        order_of(ex.top).add(timer)
+        timer.entry = self.ex.clock.stamp(entry, timer.deadline)
+        journal.note(ex, timer.entry)
+        order.add(ex.top, timer)
 
     def _fires_while_stopped(self, timer: Timer) -> bool:
         """A timeout around nothing but calls in flight still ends them, as it would with no pause."""
-        guarded = [call for call in self.ex.top.calls if self._guards(timer, call)]
-        return bool(guarded) and all(call.wait is None and call.inner_waits == 0 for call in guarded)
-
-    def _guards(self, timer: Timer, call: Call) -> bool:
-        task = call.asker
-        while task is not None and task is not timer.task:
-            task = self.ex.top.tasks.get(task)
-        return task is not None
+        guarded = [call for call in self.ex.top.calls if timer.task in list(self.ex.top.lineage(call.asker))]
+        return bool(guarded) and all(call not in self.ex.waiting and call.inner_waits == 0 for call in guarded)
 
 
 def _alike(one: float, other: float) -> bool:

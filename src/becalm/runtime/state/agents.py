@@ -1,4 +1,4 @@
-"""Agents, and the `agent` decorator."""
+"""Agents: their input, their result, and which of them this process defines."""
 
 import copy
 import functools
@@ -156,34 +156,3 @@ def by_name(agents: Iterable[Agent[..., Any]]) -> dict[str, Agent[..., Any]]:
                 "Rename one: @becalm.agent(name=...)."
             )
     return found
-
-
-@overload
-def agent(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
-@overload
-def agent(
-    *,
-    name: str | None = None,
-    version: str | None = None,
-    owner: str | None = None,
-    labels: Mapping[str, str] | None = None,
-) -> Callable[[Callable[P, Coroutine[Any, Any, R]]], Agent[P, R]]: ...
-def agent(
-    fn: Any = None,
-    /,
-    *,
-    name: str | None = None,
-    version: str | None = None,
-    owner: str | None = None,
-    labels: Mapping[str, str] | None = None,
-) -> Any:
-    """Mark an async function as an agent.
-
-    Its code outside calls runs again at every resume, so it must make the same calls given the same outcomes.
-    `labels` go on each of its runs. `version` and `owner` are recorded with them, and decide nothing.
-    """
-
-    def decorate(fn: Any) -> Agent[..., Any]:
-        return Agent(fn, name, version, owner, labels)
-
-    return decorate if fn is None else decorate(fn)

@@ -1,4 +1,4 @@
-"""A call's arguments: as they are recorded, and as its body receives them."""
+"""A call's arguments: as they are recorded, and as its function receives them."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +16,8 @@ _SMALL = 2**53
 
 
 class Arguments:
+    """The arguments of one call, bound to its parameters and encoded."""
+
     __slots__ = ("canonical", "contexts", "ignored", "spec", "trees")
 
     def __init__(self, spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
@@ -80,7 +82,7 @@ class Arguments:
         return values
 
     def changed(self, values: Mapping[str, object], trees: Mapping[str, Tree]) -> str | None:
-        """The first of these arguments that the body has changed."""
+        """The first of these arguments that the function has changed."""
         for name, tree in trees.items():
             if type(tree) is dict or type(tree) is list:
                 try:

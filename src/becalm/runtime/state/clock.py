@@ -19,6 +19,8 @@ def real_time(loop: asyncio.AbstractEventLoop) -> float:
 
 
 class Clock:
+    """A run's own clock."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self.used = False

@@ -1,78 +1,256 @@
-"""The live objects of an execution: calls, and the frames in which code makes them."""
+"""An execution, the frames in which its code runs, and the calls that this code makes."""
 
 import asyncio
-from collections.abc import Iterator
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextvars import Context, ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from types import CodeType
+from typing import Any, Protocol, Self
 
+from becalm.journal.codec import Tree
 from becalm.journal.entries import Entry
+from becalm.journal.masking import Mask, mask_for
 from becalm.journal.record import Record
 from becalm.model.errors import UsageError
+from becalm.rules.budgets import Budget
+from becalm.rules.holds import Hold
+from becalm.rules.tripwires import Tripwires
+from becalm.runtime.state import lifecycle
+from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.arguments import Arguments
+from becalm.runtime.state.clock import Clock
+from becalm.runtime.state.lifecycle import CHECKPOINTING, CLOSED, ENDING, LIVE, REPLAYING, Lifecycle
 from becalm.runtime.state.specs import CallSpec
-from becalm.store.budgets.accounts import Reservation
-
-if TYPE_CHECKING:
-    from becalm.runtime.calls.unawaited import Made
-    from becalm.runtime.execution import Execution
-    from becalm.runtime.scheduler.order import Order
-
-MAX_SETTLE_TURNS = 200
+from becalm.runtime.state.spend import Spend
+from becalm.runtime.state.waits import Wait
+from becalm.store.group_commit.batch import Claim, Write
+from becalm.store.group_commit.session import Session
+from becalm.store.runs.checkpoints import Checkpoint
 
 current: ContextVar["Frame | None"] = ContextVar("becalm_frame", default=None)
-
-WaitKind = Literal["hold", "budget", "store", "doubt", "review", "timer", "backoff", "message", "child", "sibling"]
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """Why a call may not go yet."""
-
-    kind: WaitKind
-    why: str
-    until: float | None = None
-    upstream: str | None = None
-    ref: str | None = None
-    """The review that it waits for, or the effect that is in doubt."""
-
-    @property
-    def stops_time(self) -> bool:
-        """It is none of the agent's doing, so it must not use up the agent's timeouts."""
-        return self.kind in ("hold", "budget", "store", "doubt")
 
 
 class Abandoned(Exception):
     """Nobody wants this call's outcome any more, or there is no way left to record it."""
 
 
+@dataclass(frozen=True, eq=False)
+class Ending:
+    """How the agent's code ended."""
+
+    result: Tree = None
+    error: BaseException | None = None
+    next_input: Tree = None
+    """Set by `continue_as_new`."""
+    at_once: bool = False
+    """Tasks that the agent has just started get no turn to make their calls."""
+
+
+class Execution:
+    """What all the parts of an execution share. Making one raises BrokenChain if the hash chain is not whole."""
+
+    session: Session
+    """Set by the worker that hosts it. A rehearsal has none, so it cannot write or run a call."""
+    substitute: Callable[[CallSpec], CallSpec] | None = None
+    """How the test harness swaps a call's function. The call passes the gate all the same."""
+
+    def __init__(self, agent: Agent[..., Any], checkpoint: Checkpoint) -> None:
+        self.loop, self.thread = asyncio.get_running_loop(), threading.get_ident()
+        self.agent, self.run, self.subject = agent, checkpoint.run, checkpoint.run.subject
+        self.parts: dict[type, Any] = {}
+
+        # The journal.
+        self.claim, self.history = Claim.of(self.run), checkpoint.history()
+        self.decisions, self.restored, self.parked_s = checkpoint.decisions, checkpoint.restored, checkpoint.parked_s
+        self.was_pending = self.history.parts.unpack(self.history.park["pending"]) if self.history.park else []
+        """The calls that its latest checkpoint lists."""
+        self.unwritten: list[bytes] = []
+        """Entries that go with the next write."""
+        self.early_writes: list[Write] = []
+        """Those that wait for validation."""
+
+        # The agent's code.
+        self.top, self.clock = Frame(self, None), Clock(self.loop)
+        self.root: asyncio.Task[None] | None = None
+        self.state: dict[str, Any] = {}
+        self.open: dict[Call, None] = {}
+        """Calls that have no recorded outcome and have not been given up."""
+        self.waiting: dict[Call, Wait] = {}
+        self.cut_off: list[Frame] = []
+        """Steps that were cut off while a thread of theirs was running."""
+        self.callbacks = self.delivering = self.received = 0
+        """Counts: callbacks that its code has scheduled, frames being handed outcomes, and outcomes that it has had."""
+
+        # What the store and the worker have said.
+        self.holds: list[Hold] = []
+        self.budgets: Sequence[Budget] = ()
+        self.tripwires, self.cancel = Tripwires(), self.run.cancel
+        self.wakeups = 0
+        """How often the store has had news for the run, such as a message or a decision."""
+        self.drained_because: str | None = None
+
+        # How it stands.
+        self.lifecycle: Lifecycle = REPLAYING
+        self.validated: asyncio.Future[None] = self.loop.create_future()
+        self.ending: Ending | None = None
+        self.refusal: str | None = None
+        self.fault: Exception | None = None
+        self.failed_with: Exception | None = None
+        self.void = False
+        """Whatever the agent does from here does not count, so nothing more is delivered to it."""
+        self.lost = False
+        """Another worker has the run."""
+        self.next_change: asyncio.Future[None] | None = None
+        self.listeners: list[Callable[[], None]] = []
+
+    @property
+    def live(self) -> bool:
+        return LIVE <= self.lifecycle <= ENDING
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.lifecycle <= LIVE and (self.ending is None or not self.ending.at_once)
+
+    @property
+    def over(self) -> bool:
+        """Whether the last write is decided."""
+        return self.lifecycle >= CHECKPOINTING
+
+    @property
+    def closed(self) -> bool:
+        return self.lifecycle is CLOSED
+
+    @property
+    def stop(self) -> str | None:
+        """Why no call may start, if that is so for the whole run."""
+        for hold in self.holds:
+            if hold.scope.uses is None:
+                return hold.describe()
+        if self.cancel == "now":
+            return "The run is being cancelled."
+        return self.drained_because or ("The run is parking." if self.void else None)
+
+    @property
+    def rewinding(self) -> bool:
+        return any(entry["is"] == "rewind" for _, entry in self.decisions)
+
+    @property
+    def has_leftover_threads(self) -> bool:
+        return any(frame.threads for frame in self.cut_off)
+
+    def now(self) -> float:
+        """Return the store's time as the journal keeps it: to the millisecond."""
+        return int(self.session.now() * 1000) / 1000
+
+    def pending_only(self) -> list[Entry]:
+        """Return the calls that the checkpoint lists and the journal does not require. A deploy may change those."""
+        records = self.history.records
+        return [each for each in self.was_pending if each["call"] not in records or not records[each["call"]].required]
+
+    def move(self, to: Lifecycle) -> None:
+        self.lifecycle = lifecycle.move(self.lifecycle, to)
+
+    def end(self, ending: Ending) -> None:
+        if self.ending is None and not self.over:
+            self.ending = ending
+            self.changed()
+
+    def drain(self) -> None:
+        self.drained_because = "Its worker is stopping."
+        self.look_again()
+
+    def make_void(self) -> None:
+        self.void = True
+        self.look_again()
+
+    def lose(self) -> None:
+        self.lost = True
+        self.make_void()
+
+    def refuse(self, because: str) -> None:
+        self.refusal = self.refusal or because
+        self.make_void()
+
+    def crash(self, error: Exception) -> None:
+        """Stop for a fault in becalm itself. The run must be treated as if its worker had died."""
+        self.fault = error
+        self.make_void()
+
+    def look_again(self) -> None:
+        """Have every waiting call look again, since what stops calls has changed."""
+        for listener in self.listeners:
+            listener()
+        self.changed()
+
+    def changed(self) -> None:
+        """Say that the run may now be able to park or to end."""
+        change = self.next_change
+        if change is not None and (self.waiting or self.holds or self.ending or self.stop) and not change.done():
+            change.set_result(None)
+
+
+class Part:
+    """A part of an execution with state of its own. Code reaches it through its class, so imports show who uses it."""
+
+    def __init__(self, ex: Execution) -> None:
+        self.ex, ex.parts[type(self)] = ex, self
+
+    @classmethod
+    def of(cls, ex: Execution) -> Self:
+        """Return the execution's one instance, which is made when first asked for."""
+        return ex.parts.get(cls) or cls(ex)
+
+
+class Event(Protocol):
+    """Something besides an outcome that reaches the agent: a timer, or a cancellation."""
+
+    ready: bool
+
+    def deliver(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Deliveries:
+    """What is yet to be handed to a frame's code."""
+
+    new: "deque[Call | Event]" = field(default_factory=deque)
+    recorded: "dict[Call, int]" = field(default_factory=dict)
+    """With their positions in the journal."""
+    under_way: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Unstarted:
+    """A call whose coroutine exists, and has not started."""
+
+    frame: "Frame"
+    name: str
+    code: CodeType
+    line: int
+    errors_met: int
+    coroutine: "weakref.ref[Coroutine[Any, Any, Any]]" = field(init=False)
+
+
 class Frame:
-    """The agent's own code, or one attempt of a call's body."""
+    """Code that can make calls: the agent's own, or one attempt of a call's function."""
 
-    __slots__ = (
-        "asked",
-        "by_place",
-        "call",
-        "calls",
-        "closed",
-        "counts",
-        "ex",
-        "forgotten",
-        "id",
-        "in_effect",
-        "nths",
-        "order",
-        "process_tag",
-        "setbacks",
-        "spawned",
-        "stirs",
-        "tasks",
-        "threads",
-        "unstarted",
-    )
+    # Defaults live on the class, because most frames never touch most of them.
+    by_place: dict[tuple[str, int], Record] | None = None
+    deliveries: Deliveries | None = None
+    spawned = callbacks = threads = 0
+    errors_met = 0
+    """How many errors, timeouts and cancellations this code has met."""
+    process_tag: str | None = None
+    """Set once this code has started a process."""
+    forgotten: UsageError | None = None
+    """Set once this code has dropped a call that it never awaited."""
+    closed = False
 
-    def __init__(self, ex: "Execution", call: "Call | None") -> None:
+    def __init__(self, ex: Execution, call: "Call | None") -> None:
         self.ex, self.call = ex, call
         self.id = "" if call is None else call.id
         self.in_effect: bool = call is not None and (call.spec.kind == "effect" or call.frame.in_effect)
@@ -81,24 +259,28 @@ class Frame:
         self.tasks: dict[asyncio.Task[Any], asyncio.Task[Any] | None] = {}
         """The live tasks that this code spawned, each with the task that spawned it."""
         self.counts: dict[str, int] = {}
+        """Of its calls, by digest."""
         self.nths: dict[str, int] = {}
+        """Of its calls, by name."""
         self.asked: set[str] = set()
         """The recorded calls that this code has asked for again."""
-        self.by_place: dict[tuple[str, int], Record] | None = None
-        self.order: Order | None = None
-        self.spawned = self.stirs = self.threads = 0
-        self.process_tag: str | None = None
-        """Set once this code has started a process."""
-        self.unstarted: dict[Made, None] = {}
-        self.forgotten: UsageError | None = None
-        """Set once this code has dropped a call that it never awaited."""
-        self.setbacks = 0
-        """How many errors, timeouts and cancellations this code has met."""
-        self.closed = False
+        self.unstarted: dict[Unstarted, None] = {}
+
+    def count(self, name: str) -> int:
+        """Count one more use of this name, and return how many came before."""
+        nth = self.nths.get(name, 0)
+        self.nths[name] = nth + 1
+        return nth
 
     def task_done(self, task: "asyncio.Task[Any]") -> None:
         del self.tasks[task]
-        self.setbacks += task.cancelled()
+        self.errors_met += task.cancelled()
+
+    def lineage(self, task: "asyncio.Task[Any] | None") -> "Iterator[asyncio.Task[Any]]":
+        """Yield the task, the one that spawned it, and so on."""
+        while task is not None:
+            yield task
+            task = self.tasks.get(task)
 
     def enclosing(self) -> Iterator["Call"]:
         call = self.call
@@ -119,41 +301,26 @@ class Call:
     inner: Frame | None = None
     earlier: "Call | None" = None
     """This very call as an earlier attempt of the enclosing step made it, if that has not ended."""
-    wait: Wait | None = None
-    wake: "asyncio.Future[None] | None" = None
-    pokes_seen = 0
+    wakeups_seen = inner_waits = 0
     outcome: Entry | None = None
     ready = False
-    """Its place in the delivery order is settled: it has a durable outcome, or turned out to have none."""
+    """Its turn can come: it has a durable outcome, or turned out to have none."""
     superseded: "asyncio.Future[None] | None" = None
     """Set while a later attempt waits for this call to close."""
-    abandoned = interrupted = in_body = False
-    recording = False
-    """Its outcome is on its way to the store."""
+    abandoned = interrupted = running = False
     started_at: float | None = None
     """Set from when it passes the gate until its outcome is durable: while it is in flight."""
     deadline: asyncio.Timeout | None = None
-    time_left: float | None = None
     met_a_doubt = False
     """It is inside an effect, and so is a call of its own that was in doubt."""
     snapshot: Any = None
-    """Of the objects whose changes it carries, from before its first attempt in this execution."""
+    """Of the context whose changes it records, from before its first attempt in this execution."""
     changes: Any = None
-    """What its attempts did to those, as it is stored."""
-    inner_waits = 0
-    reservation: Reservation | None = None
-    estimate: int | None = None
-    counted = False
-    usd: int | None = None
-    tokens: int | None = None
-    estimated = False
-    unpriced = False
-    """Its dollars are a guess, because nobody has said what it costs."""
-    billed_as: str | None = None
-    """What its spend is listed under, if not its name."""
+    """What its attempts did to that, as it is stored."""
 
     def __init__(self, frame: Frame, spec: CallSpec, arguments: Arguments, id: str, nth: int) -> None:
         self.frame, self.ex, self.spec, self.arguments, self.id, self.nth = (frame, frame.ex, spec, arguments, id, nth)
+        self.spend = Spend()
 
     @property
     def record(self) -> Record | None:
@@ -161,17 +328,19 @@ class Call:
 
     @property
     def upstreams(self) -> list[str]:
-        """A call also needs whatever the steps around it need."""
+        """Its own, and those of the steps around it."""
         around = (call.spec.uses for call in self.frame.enclosing() if not self.frame.in_effect)
         return [name for name in (self.spec.uses, *around) if name is not None]
 
     @property
     def busy(self) -> bool:
         """Whether it keeps the run from parking. A step with inner calls open leaves that to them."""
-        return self.wait is None and not (self.inner is not None and self.inner.calls and not self.inner.in_effect)
+        inner = self.inner
+        return self not in self.ex.waiting and not (inner is not None and inner.calls and not inner.in_effect)
 
     @property
     def key(self) -> str:
+        """Its idempotency key."""
         record = self.record
         if record is not None and record.intent is not None:
             return str(record.intent["key"])
@@ -179,10 +348,22 @@ class Call:
         seed = f"{history.start['nonce']} {self.id} {history.generations.get(self.id, 0)}"
         return f"becalm-{sha256(seed.encode()).hexdigest()[:40]}"
 
+    @property
+    def mask(self) -> Mask:
+        """Masks the secrets and ignored arguments of this call, and of those that it is inside."""
+        return mask_for(
+            lambda: (
+                value
+                for each in (self, *self.frame.enclosing())
+                if each.spec.builtin is None
+                for value in each.arguments.unrecorded()
+            )
+        )
+
     def entry(self, kind: str, **fields: object) -> Entry:
-        """A journal entry about this call. The first one also says what the call is."""
+        """Return a journal entry about this call. The first one also says what the call is."""
         if kind == "outcome" and not self.frame.id:
-            self.ex.timers.clock.stamp(fields)
+            self.ex.clock.stamp(fields)
         if self.id in self.ex.history.records:
             return {"is": kind, "call": self.id, **fields}
         entry: Entry = {
@@ -200,25 +381,13 @@ class Call:
         return entry
 
 
-class Stirring(Protocol):
-    stirs: int
-
-
-async def settle(code: Stirring) -> None:
-    """Let the event loop turn until this code has nothing ready to run."""
-    for _ in range(MAX_SETTLE_TURNS):
-        before = code.stirs
-        await asyncio.sleep(0)
-        if code.stirs == before:
-            return
-
-
 def outside() -> Context:
-    """A context for becalm's own tasks and timers, which belong to no run."""
+    """Return a context for becalm's own tasks and timers, which belong to no run."""
     return Context()
 
 
 def frame_for(what: str) -> Frame:
+    """Return the frame of the running code. `what` names the thing that needs one."""
     frame = current.get()
     if frame is None:
         raise UsageError(
@@ -226,3 +395,11 @@ def frame_for(what: str) -> Frame:
             "Use it from a @becalm.agent, or call the plain function as .fn(...)."
         )
     return frame
+
+
+def enclosing_call(what: str) -> Call:
+    """Return the call whose function is running."""
+    call = frame_for(what).call
+    if call is None:
+        raise UsageError(f"{what} belongs inside a @becalm.step or @becalm.effect, not in the agent's own code.")
+    return call

@@ -1,27 +1,28 @@
 """Which recorded errors led to the one that ended a run, so that `retry` can set just those aside."""
 
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 from becalm.journal.entries import Entry
+from becalm.runtime.state.execution import Execution, Part
 
 REMEMBERED = 256
 
 
-class RaisedErrors:
-    def __init__(self) -> None:
-        self._raised: deque[tuple[BaseException, str, Entry]] | None = None
-        self._suspect: tuple[BaseException, Callable[[], bool]] | None = None
+class RaisedErrors(Part):
+    """The latest recorded errors that were raised in the run's code."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
+        self._raised: deque[tuple[BaseException, str, Entry]] = deque(maxlen=REMEMBERED)
+        self._as_data: tuple[BaseException, int] | None = None
 
     def note(self, error: BaseException, call: str, outcome: Entry) -> None:
-        if self._raised is None:
-            self._raised = deque(maxlen=REMEMBERED)
         self._raised.append((error, call, outcome))
 
-    def suspect(self, error: BaseException, still: Callable[[], bool]) -> None:
-        """A recorded error has reached the code as data. It counts as a cause of any error while `still()` holds."""
-        self._suspect = (error, still)
+    def note_as_data(self, error: BaseException) -> None:
+        """Count a recorded error that reached the code as data as a cause of any error, until the next outcome."""
+        self._as_data = (error, self.ex.received)
 
     def causes(self, error: BaseException) -> list[str]:
         return [id for _, call, outcome in self._behind(error) for id in (call, *outcome.get("causes", ()))]
@@ -32,7 +33,8 @@ class RaisedErrors:
 
     def _behind(self, error: BaseException) -> list[tuple[BaseException, str, Entry]]:
         seen: set[int] = set()
-        chain: list[BaseException | None] = [error, self._suspect[0] if self._suspect and self._suspect[1]() else None]
+        as_data = self._as_data[0] if self._as_data and self._as_data[1] == self.ex.received else None
+        chain: list[BaseException | None] = [error, as_data]
         while chain and self._raised:
             link = chain.pop()
             if link is not None and id(link) not in seen:
@@ -42,7 +44,7 @@ class RaisedErrors:
                 # For an error inside a stream, it is on the request.
                 chain += [getattr(_carried(link, name), "__cause__", None) for name in ("response", "request")]
                 chain += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-        return [raised for raised in self._raised or () if id(raised[0]) in seen]
+        return [raised for raised in self._raised if id(raised[0]) in seen]
 
 
 def _carried(error: BaseException, name: str) -> object:

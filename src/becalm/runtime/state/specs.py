@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from becalm.journal import codec
 from becalm.journal.record import Kind
@@ -13,12 +13,11 @@ from becalm.model.money import Usd
 from becalm.model.signatures import signature_of
 from becalm.runtime.policies import Retry, Review
 
-if TYPE_CHECKING:
-    from becalm.runtime.state.execution import Call
-
 
 @dataclass(frozen=True, eq=False)
 class CallSpec:
+    """A step, an effect or one of becalm's own calls, as it was declared."""
+
     fn: Callable[..., Any]
     name: str
     kind: Kind
@@ -37,8 +36,8 @@ class CallSpec:
     idempotent_s: float | None = None
     not_happened: tuple[type[BaseException], ...] = ()
     reconcile: Callable[..., Any] | None = None
-    builtin: "Callable[[Call], Awaitable[None]] | None" = None
-    """For becalm's own calls, which have no body: what produces the outcome. `fn` gives only the signature."""
+    builtin: Callable[[Any], Awaitable[Any]] | None = None
+    """For becalm's own calls: what takes the Call and gives its outcome. `fn` gives only the signature."""
 
     def __post_init__(self) -> None:
         if inspect.isasyncgenfunction(self.fn) or inspect.isgeneratorfunction(self.fn):

@@ -92,6 +92,11 @@ class Write:
     then: Callable[[Any], None] | None = None
     """Called on the event loop with the result, once the write is durable."""
 
+    @classmethod
+    def doing(cls, claim: Claim | None, change: Callable[[Tx], object], **options: Any) -> "Write":
+        """Return a write whose action only changes the store, and adds no entry."""
+        return cls(claim, action=lambda batch: (change(batch.tx), ()), **options)
+
 
 @dataclass(frozen=True, slots=True)
 class Fault:

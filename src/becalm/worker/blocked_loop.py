@@ -10,8 +10,7 @@ from becalm.model.actor import SYSTEM
 from becalm.model.duration import human
 from becalm.model.errors import StoreError
 from becalm.model.scope import Scope
-from becalm.runtime.execution import Execution
-from becalm.runtime.state.execution import Call, outside
+from becalm.runtime.state.execution import Call, Execution, outside
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.group_commit.session import LOCK_PATIENCE_S
@@ -24,8 +23,8 @@ from becalm.worker.watchdog import Block
 TRIPWIRE = "blocking"
 
 
-class Stuck:
-    """All of this runs in the watchdog's thread. `patience_s` gives how long a block may last before it is acted on."""
+class BlockedLoop:
+    """Acts on a block, in the watchdog's thread. `patience_s` gives how long a block may last before that."""
 
     def __init__(self, url: str, host: Host, patience_s: Callable[[], float]) -> None:
         self._url, self._host, self._patience_s = url, host, patience_s

@@ -5,7 +5,7 @@ import logging
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.names import shell, visible
 from becalm.runtime import checkpoint
-from becalm.store.group_commit.batch import Batch, Claim, Write
+from becalm.store.group_commit.batch import Claim, Write
 from becalm.store.runs import claims
 from becalm.store.runs.claims import Release
 
@@ -13,23 +13,21 @@ log = logging.getLogger("becalm")
 
 
 def last_write(claim: Claim, code: str, error: Exception) -> Write:
-    """It adds nothing to the journal. `code` is the digest of this worker's code."""
+    """Return the write that gives the run up, and adds no entry. `code` is the digest of this worker's code."""
     if isinstance(error, NewerRelease):
         return _for_a_newer_worker(claim, error)
-    leave = _damaged(claim.run.id, error) if isinstance(error, BrokenChain) else _faulted(claim, code, error)
-    return Write(claim, release=leave, exclusive=True)
+    release = _damaged(claim.run.id, error) if isinstance(error, BrokenChain) else _faulted(claim, code, error)
+    return Write(claim, release=release, exclusive=True)
 
 
 def _for_a_newer_worker(claim: Claim, error: NewerRelease) -> Write:
     run = claim.run
 
-    def mark(batch: Batch) -> tuple[None, tuple[bytes, ...]]:
-        claims.leave_to_newer_workers(batch.tx, run.n, error.kind)
-        return None, ()
-
     log.warning("Run %s waits for a newer worker. %s", visible(run.id), visible(str(error)), extra={"run": run.id})
-    leave = Release("queued", str(error), ready_now=True, unsure=bool(run.unsure))
-    return Write(claim, action=mark, release=leave, exclusive=True)
+    release = Release("queued", str(error), ready_now=True, unsure=bool(run.unsure))
+    return Write.doing(
+        claim, lambda tx: claims.leave_to_newer_workers(tx, run.n, error.kind), release=release, exclusive=True
+    )
 
 
 def _damaged(run: str, error: BrokenChain) -> Release:
@@ -41,7 +39,7 @@ def _damaged(run: str, error: BrokenChain) -> Release:
 
 
 def _faulted(claim: Claim, code: str, error: Exception) -> Release:
-    """The same code would only meet the same fault, so the run waits for other code or for a person."""
+    """Leave the run for other code or for a person, since the same code would only meet the same fault."""
     run = claim.run
     log.error("becalm itself failed in run %s.", visible(run.id), exc_info=error, extra={"run": run.id})
     because = (

@@ -1,0 +1,14 @@
+"""The checks that every call passes, in the order in which they are asked."""
+
+from becalm.runtime.gate import budgets, cancels, holds, leases, restores, reviews, tripwires
+from becalm.runtime.gate.gate import Gate
+
+gate = Gate(
+    holds.Holds(),
+    leases.Lease(),
+    cancels.Cancel(),
+    reviews.Reviews(),
+    restores.Restores(),
+    tripwires.Tripwires(),
+    budgets.Budgets(),
+)
