@@ -3,7 +3,7 @@
 An observation is a dict of JSON values. Each has `is` (its kind) and `at` (seconds on a clock that all processes
 share). A field in [brackets] may be left out. A campaign leaves out the kinds that it has no use for.
 
-A `site` names one deed in an agent's code, and is unique among all runs. An `execution` is a name that the agent's
+A `site` names one call in an agent's code, and is unique among all runs. An `execution` is a name that the agent's
 code makes up each time that it starts from the top. A `process` is a worker's. A `scope` is a dict of fields that a
 `began` must have for it to be covered, such as {}, {"uses": "shop"} or {"group": "1"}.
 

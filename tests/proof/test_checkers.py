@@ -30,7 +30,7 @@ TRIES = 150
 
 @pytest.fixture
 def catch(monkeypatch):
-    """Call it once the test has broken something, with the features, upsets and kinds of call that will show it."""
+    """Call it once the test has broken something, with the features, disruptions and kinds of call that show it."""
 
     def catch(checker, words, *needs):
         def is_caught(seed):
@@ -49,7 +49,7 @@ def catch(monkeypatch):
 def _ingredients(seed):
     plan = Plan.draw(random.Random(seed))
     nodes = [node for node, _ in plan.sites().values()]
-    return {*plan.features, *plan.upsets, *(word for node in nodes for word in (node.kind, node.how, node.mishap))}
+    return {*plan.features, *plan.disruptions, *(word for node in nodes for word in (node.kind, node.how, node.mishap))}
 
 
 def test_parking_with_a_call_in_flight_is_caught(catch, monkeypatch):
@@ -115,10 +115,10 @@ def test_workers_that_ignore_a_hold_are_caught(catch, monkeypatch):
 
 
 def test_a_budget_that_overlooks_reservations_is_caught(catch, monkeypatch):
-    def settled_only(budget, account, need):
+    def spent_only(budget, account, need):
         return "trip" if budgets.short_of(budget, account, account.spent, need) else "go"
 
-    monkeypatch.setattr(budgets, "decide", settled_only)
+    monkeypatch.setattr(budgets, "decide", spent_only)
     catch(checkers.budgets_are_reserved_first, "took budget", "budget", "gather")
 
 

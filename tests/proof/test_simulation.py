@@ -24,8 +24,9 @@ def test_the_promises_hold_in_a_sample_that_is_far_from_trivial(simulate, first)
         outcome = simulate(seed)
         assert not outcome.faults, f'See it: make simulate ARGS="--seed {seed}"'
         counts += outcome.counts
-    common = ("upset: kill", "upset: freeze", "upset: deploy", "fault: lost reply", "seen: quiet", "holds: budget")
-    assert min(counts[what] for what in (*common, "actions: rewind", "upset: prune")) > 0
+    common = [f"disruption: {name}" for name in ("kill", "freeze", "deploy", "prune")]
+    common += ["fault: lost reply", "seen: quiet", "holds: budget", "actions: rewind"]
+    assert min(counts[what] for what in common) > 0
     assert counts["seen: happened"] > 100
 
 

@@ -1,7 +1,7 @@
 """Random agents under random pauses and crashes.
 
 GENERATED_AGENTS=10000 runs more of them, and GENERATED_AGENTS=4200:4300 just those seeds. A seed fixes a program
-and the order of the upsets, but not their timing, so a fault may take a few tries to show again.
+and the order of the disruptions, but not their timing, so a fault may take a few tries to show again.
 """
 
 import asyncio
@@ -30,8 +30,8 @@ def test_no_effect_is_doubled_or_lost_and_no_run_is_refused(fleet, url, seeds):
     assert not faults, "\n\n".join("\n".join([*found, program(seed).outline()]) for seed, found in faults.items())
 
 
-def faults_with_only(upset, fleet, url):
-    return " ".join(map(str, asyncio.run(Storm(fleet, url, range(40), upsets=[upset]).blow()).values()))
+def faults_with_only(disruption, fleet, url):
+    return " ".join(map(str, asyncio.run(Storm(fleet, url, range(40), disruptions=[disruption]).blow()).values()))
 
 
 @sqlite_only

@@ -12,6 +12,8 @@ SHORT = 300
 
 @dataclass(frozen=True)
 class Finding:
+    """One way in which an interruption changed what the agent did."""
+
     kind: Kind
     when: str
     """The interruption that caused it, such as "a crash after charge returned"."""
@@ -23,6 +25,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """What a stress test tried, when it found nothing."""
+
     run: RunDetail
     """The run that nothing interrupted, with its exact result."""
     interruptions: list[str]
@@ -40,24 +44,26 @@ class Unsafe(AssertionError):
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one trial's run did."""
+
     run: RunDetail
     aspects: dict[str, object]
     """What must be equal, by the name that a finding gives it."""
-    deeds: list[object]
+    effects: list[object]
     refusal: str | None
 
 
 def differences(expected: Outcome, found: Outcome) -> Iterator[tuple[Kind, str]]:
-    extra, missing = _without(found.deeds, expected.deeds), _without(expected.deeds, found.deeds)
-    for deed in _distinct(extra):
-        count, usual = found.deeds.count(deed), expected.deeds.count(deed)
-        yield "doubled", f"{_short(deed)} happened {_times(count)}, and {_times(usual)} without it."
+    def counted(effects: Sequence[object]) -> Iterator[str]:
+        for effect in _distinct(effects):
+            count, usual = found.effects.count(effect), expected.effects.count(effect)
+            yield f"{_short(effect)} happened {_times(count)}, and {_times(usual)} without it."
+
+    yield from (("doubled", what) for what in counted(without(found.effects, expected.effects)))
     if found.refusal is not None:
         yield "refused", f"the run was refused, so its code outside calls is not deterministic.\n{found.refusal}"
         return
-    for deed in _distinct(missing):
-        count, usual = found.deeds.count(deed), expected.deeds.count(deed)
-        yield "lost", f"{_short(deed)} happened {_times(count)}, and {_times(usual)} without it."
+    yield from (("lost", what) for what in counted(without(expected.effects, found.effects)))
     for name, value in found.aspects.items():
         if value != expected.aspects[name]:
             why = f"\n{found.run.because}" if found.run.because else ""
@@ -65,7 +71,7 @@ def differences(expected: Outcome, found: Outcome) -> Iterator[tuple[Kind, str]]
             return
 
 
-def _without(these: Sequence[object], those: Sequence[object]) -> list[object]:
+def without(these: Sequence[object], those: Sequence[object]) -> list[object]:
     """By equality alone, because what a test observes is often a dict."""
     left = list(these)
     for each in those:

@@ -10,9 +10,9 @@ from becalm.model.errors import BadInput
 from becalm.runtime.api.decorators import Recorded, spec_of
 from becalm.runtime.state.agents import Agent
 from becalm.testing import trials
-from becalm.testing.bench import Bench
-from becalm.testing.bodies import Bodies, Fake
+from becalm.testing.fakes import Fake, Substitutes
 from becalm.testing.findings import Report
+from becalm.testing.sandbox import Sandbox
 from becalm.worker.blocking import blocking_method
 
 R = TypeVar("R")
@@ -26,8 +26,8 @@ class Harness:
 
     def __init__(self) -> None:
         self._fakes: dict[str, Fake] = {}
-        self._bench = Bench(Bodies(self._fakes))
-        self.fleet: Fleet = self._bench.fleet
+        self._sandbox = Sandbox(Substitutes(self._fakes))
+        self.fleet: Fleet = self._sandbox.fleet
         """For what an operator would do: `send`, `approve`, `resolve`, `pause` and the rest."""
 
     def __enter__(self) -> Self:
@@ -38,7 +38,7 @@ class Harness:
 
     def close(self) -> None:
         """Delete the store."""
-        self._bench.close()
+        self._sandbox.close()
 
     def fake(
         self,
@@ -60,22 +60,22 @@ class Harness:
 
     def advance(self, duration: Duration) -> None:
         """Move the store's clock forward. What falls due happens at the next `work`."""
-        self._bench.advance(seconds(duration, "advance"))
+        self._sandbox.advance(seconds(duration, "advance"))
 
     @blocking_method
     async def run(
         self, agent: Agent[..., Any], *args: object, id: str | None = None, labels: Mapping[str, str] | None = None
     ) -> RunDetail:
         """Start a run, or pick it up with this code if the id exists, and work until every run has ended or parked."""
-        self._bench.serve(agent)
+        self._sandbox.serve(agent)
         return await self.work.aio(self.fleet.start(agent, *args, id=id, labels=labels).id)
 
     @blocking_method
     async def work(self, run: str) -> RunDetail:
         """Work until every run has ended or parked, and return this one with its exact result."""
         self.fleet.ls(run)  # A wrong id fails before anything runs.
-        await self._bench.worker().live(until_idle=True)
-        return self._bench.show(run)
+        await self._sandbox.worker().run_until_crash(until_idle=True)
+        return self._sandbox.show(run)
 
     @blocking_method
     async def stress(

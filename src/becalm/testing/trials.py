@@ -14,14 +14,14 @@ from becalm.model.status import FINAL
 from becalm.runtime.state.agents import Agent
 from becalm.store.holds import holds
 from becalm.store.runs import claims, runs
-from becalm.testing.bench import Bench
-from becalm.testing.bodies import Fake
-from becalm.testing.findings import Finding, Outcome, Report, Unsafe, differences
-from becalm.testing.upsets import HOLD, POLL_S, Upset, Upsetter
+from becalm.testing.fakes import Fake
+from becalm.testing.findings import Finding, Outcome, Report, Unsafe, differences, without
+from becalm.testing.interrupting import HOLD, POLL_S, Interrupter, Interruption
+from becalm.testing.sandbox import Sandbox
 
 RUN = "stress"
 MAX_FINDINGS = 5
-UPSETS: tuple[Upset, ...] = ("pause", "crash")
+INTERRUPTIONS: tuple[Interruption, ...] = ("pause", "crash")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ async def stress(plan: Plan) -> Report:
     __tracebackhide__ = True
     first, second = Trial(plan), Trial(plan)
     expected = await first.run()
-    if first.upsetter.boundaries > plan.limit:
+    if first.interrupter.boundaries > plan.limit:
         raise BadInput(
             f"{plan.agent.name} passes more than {plan.limit} boundaries, and each costs two runs. "
             "Give it less work, let it come to rest waiting for a message, or raise max_boundaries."
@@ -53,13 +53,13 @@ async def stress(plan: Plan) -> Report:
     if findings := _unrepeatable(expected, await second.run()):
         raise Unsafe(plan.agent.name, findings)
     tried: list[str] = []
-    for upset in UPSETS:
-        for at in range(1, first.upsetter.boundaries + 1):
+    for interruption in INTERRUPTIONS:
+        for at in range(1, first.interrupter.boundaries + 1):
             if len(findings) >= MAX_FINDINGS:
                 break
-            trial = Trial(plan, upset, at)
+            trial = Trial(plan, interruption, at)
             found = await trial.run()
-            if (when := trial.upsetter.when) is not None:
+            if (when := trial.interrupter.when) is not None:
                 tried.append(when)
                 findings += [Finding(kind, when, what) for kind, what in differences(expected, found)]
     if findings:
@@ -80,9 +80,9 @@ def _unrepeatable(first: Outcome, second: Outcome) -> list[Finding]:
 class Trial:
     """One run of the agent, on a store of its own, until nothing is left that could move it."""
 
-    def __init__(self, plan: Plan, upset: Upset | None = None, at: int = 0) -> None:
+    def __init__(self, plan: Plan, interruption: Interruption | None = None, at: int = 0) -> None:
         self._plan = plan
-        self.upsetter = Upsetter(plan.fakes, upset, at, plan.limit * (1 if upset is None else 3))
+        self.interrupter = Interrupter(plan.fakes, interruption, at, plan.limit * (1 if interruption is None else 3))
         self._resolved: set[str] = set()
 
     async def run(self) -> Outcome:
@@ -90,29 +90,29 @@ class Trial:
         if plan.reset is not None:
             await _done(plan.reset())
         before = self._observe()
-        with closing(Bench(self.upsetter)) as bench:
-            bench.serve(plan.agent)
-            bench.fleet.start(plan.agent, *plan.args, id=RUN)
+        with closing(Sandbox(self.interrupter)) as sandbox:
+            sandbox.serve(plan.agent)
+            sandbox.fleet.start(plan.agent, *plan.args, id=RUN)
             for topic, values in plan.messages.items():
                 for value in values:
-                    bench.fleet.send(RUN, topic, value)
-            await self._work(bench)
-            while self.upsetter.boundaries <= self.upsetter.limit and await self._get_moving(bench):
-                await self._work(bench)
-            return self._outcome(bench, before)
+                    sandbox.fleet.send(RUN, topic, value)
+            await self._work(sandbox)
+            while self.interrupter.boundaries <= self.interrupter.limit and await self._get_moving(sandbox):
+                await self._work(sandbox)
+            return self._outcome(sandbox, before)
 
-    async def _work(self, bench: Bench) -> None:
-        worker = bench.worker()
-        self.upsetter.watch(worker)
-        await worker.live(until_idle=True)
+    async def _work(self, sandbox: Sandbox) -> None:
+        worker = sandbox.worker()
+        self.interrupter.watch(worker)
+        await worker.run_until_crash(until_idle=True)
         if worker.crashed:
-            while self.upsetter.running:  # Threads outlive this kind of crash.
+            while self.interrupter.running:  # Threads outlive this kind of crash.
                 await asyncio.sleep(POLL_S)
-            await worker.bury()
+            await worker.declare_dead()
 
-    async def _get_moving(self, bench: Bench) -> bool:
+    async def _get_moving(self, sandbox: Sandbox) -> bool:
         """Do the first of these that helps: resume, resolve, attend, let time pass."""
-        fleet = bench.fleet
+        fleet = sandbox.fleet
         if any(hold.id == HOLD for hold in fleet.holds(lifted=0)):
             fleet.resume(HOLD, wait=False)
         parked = [run.id for run in fleet.ls()[::-1] if run.status not in FINAL]
@@ -122,7 +122,7 @@ class Trial:
             return True
         if self._plan.attend is not None:
             for run in parked:
-                shown = bench.show(run)
+                shown = sandbox.show(run)
                 fleet._operator.doubts_shown = {call.version for call in shown.pending}
                 await _done(self._plan.attend(fleet, shown))
         if _any_ready(fleet):
@@ -130,12 +130,12 @@ class Trial:
         with fleet._store.read() as tx:
             due, now = claims.next_due(tx), tx.now
         if due is not None:
-            bench.advance(due - now)
+            sandbox.advance(due - now)
         return due is not None or _any_ready(fleet)
 
     def _resolve(self, fleet: Fleet, run: str) -> bool:
-        """Settle a doubt that the crash caused, as a person would who had watched the effect."""
-        detail, seen = fleet.show(run), self.upsetter
+        """Resolve a doubt that the crash caused, as a person would who had watched the effect."""
+        detail, seen = fleet.show(run), self.interrupter
         for call in detail.pending if detail.status == "in_doubt" else ():
             if call.waits != "doubt" or call.key is None or call.key in self._resolved:
                 continue
@@ -154,13 +154,10 @@ class Trial:
     def _observe(self) -> list[object]:
         return [] if self._plan.observe is None else list(self._plan.observe())
 
-    def _outcome(self, bench: Bench, before: list[object]) -> Outcome:
-        run, family, compare = bench.show(RUN), bench.fleet.ls(), self._plan.compare
-        observed = self._observe()
-        for earlier in before:
-            if earlier in observed:
-                observed.remove(earlier)
-        result = compare(run.result) if compare and run.status == "done" else bench.fleet.show(RUN).result
+    def _outcome(self, sandbox: Sandbox, before: list[object]) -> Outcome:
+        run, family, compare = sandbox.show(RUN), sandbox.fleet.ls(), self._plan.compare
+        observed = without(self._observe(), before)
+        result = compare(run.result) if compare and run.status == "done" else sandbox.fleet.show(RUN).result
         aspects = {
             "the status": run.status,
             "the result": result,
@@ -170,7 +167,7 @@ class Trial:
         }
         refusal = next((each.because for each in family if each.status == "refused"), None)
         refusal = refusal and refusal.partition("\nNothing ran.")[0]  # The rest is advice for an operator.
-        return Outcome(replace(run, next=[]), aspects, [*observed, *self.upsetter.deeds], refusal)
+        return Outcome(replace(run, next=[]), aspects, [*observed, *self.interrupter.effects], refusal)
 
 
 def _any_ready(fleet: Fleet) -> bool:

@@ -42,7 +42,7 @@ def attempt(site, kind, uses=None, **fields):
     world.observe("began", **_execution.get(), site=site, attempt=id, kind=kind, uses=uses, **fields)
     how = "raised"
     try:
-        world.stir()
+        world.note_activity()
         yield node, world.attempts[site] == 1
         how = "returned"
     except (Declined, asyncio.CancelledError) as error:

@@ -54,7 +54,7 @@ class Database(sqlite.SQLite):
     def note_commit(self):
         self._commits += 1
         self._waiters.wake()
-        self.world.stir()
+        self.world.note_activity()
 
     def is_away(self, process):
         return self.scheduler.now < max(self.away_until[process], self.away_until[None])

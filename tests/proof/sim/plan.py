@@ -7,7 +7,7 @@ from support.generated.programs import MAY_SKIP, Node
 
 LEAVES = programs.LEAVES | {"reviewed": 5, "ask": 1.5, "timed": 3, "patch": 3}
 HOWS = programs.HOWS | {"reviewed": ("effect", "quorum", "step"), "timed": ("step", "effect", "key", "message")}
-UPSETS = {
+DISRUPTIONS = {
     "pause": 3,
     "pause_upstream": 2,
     "interrupt_steps": 1,
@@ -46,7 +46,7 @@ BIG = 0.003
 @dataclass(frozen=True)
 class Plan:
     features: list[str]
-    upsets: list[str]
+    disruptions: list[str]
     programs: list[Node]
     workers: int
     concurrency: int
@@ -59,18 +59,18 @@ class Plan:
     def draw(cls, rng):
         big = rng.random() < BIG
         features = [name for name, chance in FEATURES.items() if rng.random() < (0.6 if big else chance)]
-        kinds = rng.choices(list(UPSETS), list(UPSETS.values()), k=12 if big else rng.randint(1, 4))
-        upsets = rng.choices(kinds, k=20 if big else rng.randint(1, 4))
-        silences = not SILENCING.isdisjoint(upsets)
+        kinds = rng.choices(list(DISRUPTIONS), list(DISRUPTIONS.values()), k=12 if big else rng.randint(1, 4))
+        disruptions = rng.choices(kinds, k=20 if big else rng.randint(1, 4))
+        silences = not SILENCING.isdisjoint(disruptions)
         # Nothing but its lease tells of the death of a worker on another machine.
         short_lease = silences or (
-            "machines" in features and not {"kill", "drain", "deploy", "restore"}.isdisjoint(upsets)
+            "machines" in features and not {"kill", "drain", "deploy", "restore"}.isdisjoint(disruptions)
         )
         lease_s = rng.choice((0.4, 1, 1)) if short_lease else 10
         return cls(
             features,
-            upsets,
-            _programs(rng, 5 if big else 1 + (rng.random() < 0.2), big, features, "deploy" in upsets),
+            disruptions,
+            _programs(rng, 5 if big else 1 + (rng.random() < 0.2), big, features, "deploy" in disruptions),
             workers=3 if big else 2 if silences or rng.random() < 0.2 else 1,
             concurrency=rng.choice((1, 2, 200, 200)),
             lease_s=lease_s,

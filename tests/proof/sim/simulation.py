@@ -1,4 +1,4 @@
-"""One seed: set the fleet up, upset it, let it calm down, and hand the record to the checkers."""
+"""One seed: set the fleet up, disrupt it, let it calm down, and hand the record to the checkers."""
 
 import gc
 import json
@@ -18,13 +18,13 @@ from proof import checkers
 from proof.record import Record, Stored, audit
 from proof.sim import database, stand_ins
 from proof.sim.agent import PATCHED, RELEASES, REWORDED, simulated
-from proof.sim.crew import Crew
-from proof.sim.people import ACTORS, People
+from proof.sim.disruptions import Disruptions
+from proof.sim.operators import ACTORS, Operators
 from proof.sim.plan import Plan, owed
 from proof.sim.restores import Restore
 from proof.sim.scheduler import EPOCH, Process, Scheduler
 from proof.sim.stand_ins import present
-from proof.sim.upsets import Upsets
+from proof.sim.workers import Workers
 from proof.sim.world import World
 
 CALM_S = 60.0
@@ -74,9 +74,9 @@ class Simulation:
         remote = "remote" in plan.features
         self.database = present.database = database.Database(folder, self.world, remote=remote, commit_s=plan.commit_s)
         self.direct, url = self.database.direct, f"sqlite:///{self.database.path}"
-        self.crew, self.people = Crew(self.world, url), People(self.world, self.database, url)
-        self.upsets = Upsets(self.world, self.database, self.crew, self.people)
-        self._unstarted, self._upsetting, self._upset_over = list(plan.programs), 0, stand_ins.Waiters()
+        self.workers, self.operators = Workers(self.world, url), Operators(self.world, self.database, url)
+        self.disruptions = Disruptions(self.world, self.database, self.workers, self.operators)
+        self._unstarted, self._disrupting, self._disruption_over = list(plan.programs), 0, stand_ins.Waiters()
 
     def run(self):
         errors = {}
@@ -93,30 +93,30 @@ class Simulation:
 
     def _direct(self):
         self._set_up()
-        self.world.wait_for_stirs(self.rng.randint(1, 5), 0.1)  # Registering and claiming come first.
-        for upset in self.plan.upsets:
+        self.world.wait_for_activity(self.rng.randint(1, 5), 0.1)  # Registering and claiming come first.
+        for disruption in self.plan.disruptions:
             self._let_work_happen()
             if self._all_ended():
                 break
-            self.world.counts[f"upset: {upset.replace('_', ' ')}"] += 1
-            self.world.observe("upset", what=upset)
-            if upset == "restore":
+            self.world.counts[f"disruption: {disruption.replace('_', ' ')}"] += 1
+            self.world.observe("disruption", what=disruption)
+            if disruption == "restore":
                 self._restore()
             else:
-                self._upsetting += 1
-                self.scheduler.start(partial(self._upset, upset))
-        self._outlast_the_upsets()
+                self._disrupting += 1
+                self.scheduler.start(partial(self._disrupt, disruption))
+        self._wait_out_disruptions()
         self._calm_down()
         if "ledger" in self.plan.features:
-            self.world.observe("audited", **audit(self.people.fleet, ACTORS[0]))
+            self.world.observe("audited", **audit(self.operators.fleet, ACTORS[0]))
 
-    def _outlast_the_upsets(self):
-        while not self._upset_over.until(lambda: not self._upsetting, 0.4):
+    def _wait_out_disruptions(self):
+        while not self._disruption_over.until(lambda: not self._disrupting, 0.4):
             self._look_after_things()
 
     def _restore(self):
-        self._outlast_the_upsets()
-        restore, unstarted = Restore(self.world, self.database, self.crew, self.people), list(self._unstarted)
+        self._wait_out_disruptions()
+        restore, unstarted = Restore(self.world, self.database, self.workers, self.operators), list(self._unstarted)
         for _ in range(self.rng.randint(1, 4)):
             self._let_work_happen()
         restore.go_back()
@@ -128,42 +128,42 @@ class Simulation:
 
         restore.recover(start_again)
 
-    def _upset(self, name):
-        getattr(self.upsets, name)()
-        self._upsetting -= 1
-        self._upset_over.wake()
+    def _disrupt(self, name):
+        getattr(self.disruptions, name)()
+        self._disrupting -= 1
+        self._disruption_over.wake()
 
     def _set_up(self):
         if "ledger" in self.plan.features:
-            self.people.fleet.init_ledger()
+            self.operators.fleet.init_ledger()
         if "pages" in self.plan.features:
-            self.people.do("notify_set", "set_notifier", "pager", "http://127.0.0.1/never-reached")
+            self.operators.do("notify_set", "set_notifier", "pager", "http://127.0.0.1/never-reached")
             self.world.observe("listening")
         if "breaker" in self.plan.features:
-            self.people.do("breaker_set", "set_breaker", self.rng.choice(("shop", "model")), runs=1, percent=20)
+            self.operators.do("breaker_set", "set_breaker", self.rng.choice(("shop", "model")), runs=1, percent=20)
         if "budget" in self.plan.features:
-            self.people.set_budget()
+            self.operators.set_budget()
         for node, _ in self.world.sites.values():
             for site in owed(node) if node.kind == "spawn" or node in self.plan.programs else ():
                 self.world.observe("owed", run=node.site, site=site)
         self._start_a_run()
-        self.crew.fill()
+        self.workers.fill()
 
     def _start_a_run(self):
         program = self._unstarted[0]
         options = {"id": program.site, "labels": {"family": program.site[0]}, "actor": ACTORS[0]}
-        if self.people.do("start", "start", simulated, program.site, **options):
+        if self.operators.do("start", "start", simulated, program.site, **options):
             self._unstarted.remove(program)
             for node in program.walk(skipping={"spawn"}):
                 if (node.kind == "receive" or node.how == "message") and self.rng.random() < 0.5:
-                    self.people.send(program.site, node.site)
+                    self.operators.send(program.site, node.site)
 
     def _let_work_happen(self):
-        """Upsets follow the work done and not the time, so that they land in the thick of it."""
+        """Disruptions follow the work done and not the time, so that they land in the thick of it."""
         for _ in range(4):
             if self.rng.random() < 0.5:
                 self._look_after_things()
-            if self.world.wait_for_stirs(self.rng.randint(1, 8), 0.15) or self._all_ended():
+            if self.world.wait_for_activity(self.rng.randint(1, 8), 0.15) or self._all_ended():
                 return
             if self.rng.random() < 0.3:
                 return
@@ -173,7 +173,7 @@ class Simulation:
             self._start_a_run()
         # Left alone, what needs a person is still there to be announced in the calm.
         if "pages" not in self.plan.features or self.rng.random() < 0.3:
-            self.people.attend()
+            self.operators.attend()
 
     def _all_ended(self):
         unfinished = "SELECT 1 FROM runs WHERE status NOT IN ('done', 'cancelled') LIMIT 1"
@@ -185,13 +185,13 @@ class Simulation:
         self.database.mishaps.clear()
         deadline = self.scheduler.now + CALM_S
         while not self._all_ended() and self.scheduler.now < deadline:
-            self.crew.fill()
+            self.workers.fill()
             self.scheduler.sleep(0.1)
             if self._unstarted:
                 self._start_a_run()
             if "pages" not in self.plan.features or self._wait_for_pages():
                 self._heal_refusals()
-                self.people.attend()
+                self.operators.attend()
                 self._skip_to_next_timer()
         self._wait_for_stragglers(deadline)
 
@@ -211,11 +211,11 @@ class Simulation:
     def _wait_for_pages(self):
         """Whether people may act. While a run is on a worker, the clock cannot be put forward for the pages."""
         if self._running():
-            self.people.forget_the_dead()
+            self.operators.forget_the_dead()
             return self.rng.random() < 0.1  # An effect may stay on its worker until a breaker's hold is lifted.
-        needs = {need: self.people.since(*need) for need in self.people.needs()}
-        self._give_pages_time(lambda: {need: needs[need] for need in self.people.needs() if need in needs})
-        for topic, ref in sorted(needs.keys() & self.people.needs()):
+        needs = {need: self.operators.since(*need) for need in self.operators.needs()}
+        self._give_pages_time(lambda: {need: needs[need] for need in self.operators.needs() if need in needs})
+        for topic, ref in sorted(needs.keys() & self.operators.needs()):
             self.world.observe("needed", topic=topic, ref=ref, since=needs[topic, ref])
         return True
 
@@ -223,7 +223,7 @@ class Simulation:
         for _ in range(40 + 4 * len(needs())):
             if all(self.world.paged.get(need, -1) >= since for need, since in needs().items()):
                 return
-            self.crew.fill()
+            self.workers.fill()
             self._skip(PAGE_WAIT_S)
             self.scheduler.sleep(0.25)
 
@@ -231,20 +231,20 @@ class Simulation:
         """Code that fits the run is brought back, or an operator overrules the difference."""
         for run, refused_by in self.direct.run("SELECT id, refused_by FROM runs WHERE status = 'refused' ORDER BY n"):
             if refused_by == "*":
-                self.people.do("retry", "retry", run)
-            elif all(process.release in refused_by for process in self.crew.serving):
+                self.operators.do("retry", "retry", run)
+            elif all(process.release in refused_by for process in self.workers.serving):
                 self._heal(run, refused_by.split())
 
     def _heal(self, run, refusers):
-        served = {seen["release"] for seen in self.world.observations if seen["is"] == "hired"}
+        served = {seen["release"] for seen in self.world.observations if seen["is"] == "worker started"}
         untried = [release for release in RELEASES if release in served and release not in refusers]
         way = self.rng.choice(("roll back", "roll back", "accept", "rewind"))
         if REWORDED in served and way != "roll back":
             self.world.observe("repeating", run=run)
-            self.people.do(way, way, run, **{"name": "think"} if way == "accept" else {})
+            self.operators.do(way, way, run, **{"name": "think"} if way == "accept" else {})
         elif untried:
-            self.crew.release = untried[0]
-            self.crew.hire()
+            self.workers.release = untried[0]
+            self.workers.start()
 
     def _skip_to_next_timer(self):
         due = self.direct.value("SELECT min(ready_at) FROM runs")
@@ -257,14 +257,14 @@ class Simulation:
     def _skip(self, seconds):
         """Never under a live run, whose worker would go by the old time until its next commit."""
         if not self._running():
-            with self.people.fleet._store.write() as tx:
+            with self.operators.fleet._store.write() as tx:
                 clock.advance(tx, seconds)
                 self.world.skipped_s += seconds
 
 
 def _needless_refusals(observations, stored):
     """Only a reworded release, or old code after a patch, has reason to refuse a journal that is whole."""
-    served = {seen["release"] for seen in observations if seen["is"] == "hired"}
+    served = {seen["release"] for seen in observations if seen["is"] == "worker started"}
     for event in stored.events:
         if event["kind"] == "refused" and REWORDED not in served:
             data = json.loads(event["data"])

@@ -19,7 +19,7 @@ class World:
         self.skipped_s = 0.0
         """How far the store's clock has been put forward."""
         self.calm = self.restored = False
-        self._serial, self._stirs, self._wanted, self._waiters = count(1), 0, None, Waiters()
+        self._serial, self._activity, self._wanted, self._waiters = count(1), 0, None, Waiters()
 
     @property
     def now(self):
@@ -29,16 +29,16 @@ class World:
         if not self.scheduler.over:
             self.observations.append({"at": self.now, "is": kind, **fields})
 
-    def stir(self):
+    def note_activity(self):
         """Something has happened on a worker, and whoever waits for that may strike before anything else does."""
-        self._stirs += 1
-        if self._stirs == self._wanted:
+        self._activity += 1
+        if self._activity == self._wanted:
             self._waiters.wake()
             self.scheduler.block(0.0001)
 
-    def wait_for_stirs(self, number, timeout_s):
-        wanted = self._wanted = self._stirs + number
-        return self._waiters.until(lambda: self._stirs >= wanted, timeout_s)
+    def wait_for_activity(self, number, timeout_s):
+        wanted = self._wanted = self._activity + number
+        return self._waiters.until(lambda: self._activity >= wanted, timeout_s)
 
     def fresh(self, site):
         return f"{site}#{next(self._serial)}#"
@@ -54,7 +54,7 @@ class World:
             raise ConnectionError(node.site)
         receipt = self.receipts[key] = self.fresh(node.site)
         self.observe("happened", site=node.site, receipt=receipt)
-        self.stir()
+        self.note_activity()
         if first and node.mishap == "reply_lost":
             self.counts["fault: upstream's reply lost"] += 1
             raise ConnectionError(node.site)
@@ -72,7 +72,7 @@ class World:
         return any(seen["is"] == "began" and (seen["kind"], seen["family"]) == ("effect", family) for seen in since)
 
     def page(self, message):
-        self.stir()
+        self.note_activity()
         self.scheduler.sleep(0.02)
         if not self.calm and self.scheduler.rng.random() < 0.3:
             self.counts["fault: pager down"] += 1

@@ -13,7 +13,7 @@ from functools import cache
 import becalm
 from proof.soak import world
 
-MOMENTS = ("around the intent", "after the intent", "after the deed", "around the record", "after the record")
+MOMENTS = ("around the intent", "after the intent", "after the effect", "around the record", "after the record")
 USD = 2
 IDEMPOTENT_S = 3600
 COMMIT_S = 0.003
@@ -89,7 +89,7 @@ async def charge(job, site, *, idempotent_s=None, **fields):
         sometimes(Declined)
         sometimes(ConnectionError)
         world.note("happened", site=site, key=key, receipt=receipt)
-        reach("after the deed")
+        reach("after the effect")
         await asyncio.sleep(random.uniform(0, job.pace_s / 2))
         sometimes(ConnectionError)
     soon_reach("around the record")

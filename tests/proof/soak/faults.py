@@ -9,7 +9,7 @@ from functools import partial
 from support.processes import eventually
 
 from proof.soak import agents
-from proof.soak.tempo import stretched, within
+from proof.soak.timing import stretched, within
 
 
 @dataclass(frozen=True)
@@ -19,74 +19,74 @@ class Fault:
     weight: int = 1
 
 
-def outlast_the_lease(post):
-    time.sleep(random.uniform(1.5, 3.5) * post.lease_s)
+def outlast_the_lease(slot):
+    time.sleep(random.uniform(1.5, 3.5) * slot.lease_s)
 
 
-def kill(post):
-    return post.kill()
+def kill(slot):
+    return slot.kill()
 
 
-def terminate(post):
-    struck = post.in_flight()
-    post.stop()
+def terminate(slot):
+    struck = slot.in_flight()
+    slot.stop()
     return struck
 
 
-def kill_in_the_drain(post):
-    post.ask_to_stop()
+def kill_in_the_drain(slot):
+    slot.ask_to_stop()
     time.sleep(random.uniform(0, 0.1))
-    return post.kill()
+    return slot.kill()
 
 
-def freeze(post):
-    post.signal(signal.SIGSTOP)
-    return _thaw_late(post)
+def freeze(slot):
+    slot.signal(signal.SIGSTOP)
+    return _thaw_late(slot)
 
 
-def _thaw_late(post):
-    eventually(post.is_frozen, "a worker to freeze")
-    struck = post.in_flight()
-    outlast_the_lease(post)
-    post.signal(signal.SIGCONT)
+def _thaw_late(slot):
+    eventually(slot.is_frozen, "a worker to freeze")
+    struck = slot.in_flight()
+    outlast_the_lease(slot)
+    slot.signal(signal.SIGCONT)
     return struck
 
 
-def aimed(moment, strike, post):
-    aim = agents.aim_file(post.name, moment)
+def aimed(moment, strike, slot):
+    aim = agents.aim_file(slot.name, moment)
     aim.touch()
-    within(2, post.is_frozen)
+    within(2, slot.is_frozen)
     try:
         aim.unlink()
     except FileNotFoundError:  # The worker took it.
-        eventually(post.is_frozen, "a worker to freeze")
-        return strike(post)
+        eventually(slot.is_frozen, "a worker to freeze")
+        return strike(slot)
     return None
 
 
-def cut(post):
-    struck = post.in_flight()
-    post.link.cut()
+def cut(slot):
+    struck = slot.in_flight()
+    slot.link.cut()
     return struck
 
 
-def isolate(post):
-    struck = post.in_flight()
-    post.link.go_down()
-    outlast_the_lease(post)
-    post.link.come_back()
+def isolate(slot):
+    struck = slot.in_flight()
+    slot.link.go_down()
+    outlast_the_lease(slot)
+    slot.link.come_back()
     return struck
 
 
-def mute(post):
-    struck = post.in_flight()
-    post.link.mute()
-    outlast_the_lease(post)
+def mute(slot):
+    struck = slot.in_flight()
+    slot.link.mute()
+    outlast_the_lease(slot)
     return struck
 
 
-def spoil_a_commit(how, post):
-    return _spring(post.link, how, post.in_flight)
+def spoil_a_commit(how, slot):
+    return _spring(slot.link, how, slot.in_flight)
 
 
 def _spring(link, how, in_flight):

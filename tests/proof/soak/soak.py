@@ -10,11 +10,11 @@ from functools import partial
 
 import becalm
 from proof import checkers, record
-from proof.soak import faults, people, world
-from proof.soak.crew import Post
+from proof.soak import faults, operators, world
 from proof.soak.pager import Pager
 from proof.soak.stores import STORES, Disk
-from proof.soak.tempo import stretched, within
+from proof.soak.supervisor import Slot
+from proof.soak.timing import stretched, within
 
 WORKERS = 4
 LEASE_S, CALM_LEASE_S = 0.4, 30
@@ -44,14 +44,14 @@ class Soak:
         self._direct = becalm.Fleet(self.store.url, actor="restorer")
         self.operators_link = stack.enter_context(self.store.link())
         url, budgets = self.operators_link.url, {}
-        self._dispatcher = people.Dispatcher(url, budgets, seed=seed, agents=agents, pace_s=self._pace_s)
-        self._pauser = people.Pauser(url, seed=seed, pace_s=self._pace_s)
-        self.janitor = people.Janitor(url, seed=seed)
-        self._desk = people.Desk(url, budgets, self.world)
+        self._dispatcher = operators.Dispatcher(url, budgets, seed=seed, agents=agents, pace_s=self._pace_s)
+        self._pauser = operators.Pauser(url, seed=seed, pace_s=self._pace_s)
+        self.janitor = operators.Janitor(url, seed=seed)
+        self._desk = operators.Desk(url, budgets, self.world)
         self._pager = stack.enter_context(closing(Pager(self._desk)))
-        self._posts = [Post(self, stack.enter_context(self.store.link())) for _ in range(WORKERS)]
-        for post in self._posts:
-            stack.callback(post.kill)
+        self._slots = [Slot(self, stack.enter_context(self.store.link())) for _ in range(WORKERS)]
+        for slot in self._slots:
+            stack.callback(slot.kill)
 
     def run(self, count):
         """Inject at least this many faults, and each kind of them. Returns what is wrong, by checker."""
@@ -76,39 +76,39 @@ class Soak:
 
     def _storm(self, count):
         dice = [random.Random(f"{self._seed} {n}") for n in range(WORKERS + 1)]
-        strikers = [(0.02, partial(self._strike_worker, post, dice.pop())) for post in self._posts]
-        operators = [(0.2, self._dispatcher.top_up), (10 * self._pace_s, self._pauser.pause_for_a_while)]
+        strikers = [(0.02, partial(self._strike_worker, slot, dice.pop())) for slot in self._slots]
+        actions = [(0.2, self._dispatcher.top_up), (10 * self._pace_s, self._pauser.pause_for_a_while)]
         # Workers are kept going until the operators have finished, since a pause may be waiting for them.
-        with self._repeating(*strikers, (3, partial(self._strike_store, dice.pop()))), self._repeating(*operators):
+        with self._repeating(*strikers, (3, partial(self._strike_store, dice.pop()))), self._repeating(*actions):
             kinds = [struck for name, struck in self.injected.items() if name != RESTORE]
             self._wait_until(lambda: self.faults_so_far() >= count and all(kinds))
 
     def _work_past_a_backup(self, backup):
         """Runs make effects that the backup knows nothing of."""
-        for post in self._posts:
-            post.kill()
+        for slot in self._slots:
+            slot.kill()
         self._dispatcher.top_up()
         world.note("backup")
         self._desk.insist(self._direct.backup, backup)
         effects = len(self.world.of("happened"))
-        for post, release in zip(self._posts, RELEASES, strict=False):
-            post.fill(release, CALM_LEASE_S, self._agents)
+        for slot, release in zip(self._slots, RELEASES, strict=False):
+            slot.fill(release, CALM_LEASE_S, self._agents)
         within(30, lambda: len(self.world.of("happened")) >= effects + self._agents)
 
     def _restore(self, backup):
-        self.injected[RESTORE].append([kind for post in self._posts for kind in post.kill() or ()])
+        self.injected[RESTORE].append([kind for slot in self._slots for kind in slot.kill() or ()])
         self._direct.restore(backup)
         world.note("restored")
         backup.unlink()
         self._direct.rotate_ledger_key(lost=True, reason="restored")
         self._desk.lift(self._direct.recovery().hold)
 
-    def _strike_worker(self, post, dice):
-        post.fill(self._release, stretched(LEASE_S), self._agents // (WORKERS - 1) + 1)
-        if post.in_flight():
+    def _strike_worker(self, slot, dice):
+        slot.fill(self._release, stretched(LEASE_S), self._agents // (WORKERS - 1) + 1)
+        if slot.in_flight():
             time.sleep(dice.uniform(0, 10 * self._pace_s))
-            within(1, post.in_flight)
-            self._inject(self._of_workers, post, dice)
+            within(1, slot.in_flight)
+            self._inject(self._of_workers, slot, dice)
 
     def _strike_store(self, dice):
         if within(1, self.world.in_flight):
@@ -128,14 +128,14 @@ class Soak:
 
     def _calm(self):
         """A worker of each release takes over, with a long lease, and the desk goes on answering pages."""
-        for post in self._posts:
-            post.kill()
-        for post, release in zip(self._posts, RELEASES, strict=False):
-            post.fill(release, CALM_LEASE_S, self._agents)
+        for slot in self._slots:
+            slot.kill()
+        for slot, release in zip(self._slots, RELEASES, strict=False):
+            slot.fill(release, CALM_LEASE_S, self._agents)
         unfinished = ["queued", "running", "waiting", "paused", "review", "in_doubt", "refused"]
         self._wait_until(lambda: not self._desk.insist(self._desk.fleet.ls, status=unfinished, limit=1))
-        for post in self._posts:
-            post.kill()
+        for slot in self._slots:
+            slot.kill()
 
     def _judge(self):
         fleet = self._desk.fleet

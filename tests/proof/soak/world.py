@@ -77,7 +77,7 @@ class World:
         with self._lock:
             return [began["kind"] for began in self._flying.values() if process in (None, began["process"])]
 
-    def bury(self, process):
+    def end_calls_of(self, process):
         """Returns the kinds of the calls that the process's death cut off."""
         cut_off = self.in_flight(process)
         with self._lock:

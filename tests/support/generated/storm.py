@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 
 from becalm.errors import Conflict
-from becalm.testing.mortal import MortalWorker
+from becalm.testing.crashing import CrashableWorker
 from support.embedded import advance_clock
 from support.generated import agent
 from support.generated.programs import HOUR, MAY_SKIP, find, program, seed_of
@@ -17,12 +17,12 @@ from support.processes import PATIENCE_S
 
 GROUPS = 3
 UNFINISHED = ["queued", "running", "waiting", "paused", "in_doubt"]
-UPSETS = ("pause", "pause_group", "pause_upstream", "interrupt_steps", "drain", "crash", "crash", "crash_in_pause")
+DISRUPTIONS = ("pause", "pause_group", "pause_upstream", "interrupt_steps", "drain", "crash", "crash", "crash_in_pause")
 
 
 class Storm:
-    def __init__(self, fleet, url, seeds, upsets=UPSETS):
-        self.fleet, self.url, self.seeds, self.upsets = fleet, url, seeds, upsets
+    def __init__(self, fleet, url, seeds, disruptions=DISRUPTIONS):
+        self.fleet, self.url, self.seeds, self.disruptions = fleet, url, seeds, disruptions
         self.rng = random.Random(seeds[0])
         self.world = agent.world = World()
         self.counts = Counter()
@@ -39,9 +39,9 @@ class Storm:
                 if progress != self.progress():
                     progress, deadline = self.progress(), time.monotonic() + PATIENCE_S
                 if await self.busy_for(self.rng.randint(1, len(self.seeds) // 2 + 2)):
-                    upset = self.rng.choice(self.upsets)
-                    self.counts[upset] += 1
-                    await getattr(self, upset)()
+                    disruption = self.rng.choice(self.disruptions)
+                    self.counts[disruption] += 1
+                    await getattr(self, disruption)()
         finally:
             self.worker.crash()
             self.worker.stop()
@@ -63,7 +63,7 @@ class Storm:
         return len(self.world.attempts), len(self.world.seen), len(self.unfinished)
 
     async def busy_for(self, bodies):
-        """Upsets follow the work done, not the time, so that a slow machine gets as many and no more."""
+        """Disruptions follow the work done, not the time, so that a slow machine gets as many and no more."""
         start, deadline = self.world.bodies, time.monotonic() + 0.15
         while self.world.bodies < start + bodies and time.monotonic() < deadline:
             await asyncio.sleep(0.002)
@@ -72,8 +72,8 @@ class Storm:
         return self.rng.random() * bodies < self.world.bodies - start
 
     def hire(self):
-        self.worker = MortalWorker(agent.generated, url=self.url, lease="5m", drain="2m", max_failures=None)
-        self.working = asyncio.create_task(self.worker.live(until_idle=False))
+        self.worker = CrashableWorker(agent.generated, url=self.url, lease="5m", drain="2m", max_failures=None)
+        self.working = asyncio.create_task(self.worker.run_until_crash(until_idle=False))
 
     async def drain(self):
         self.worker.stop()
@@ -88,7 +88,7 @@ class Storm:
         # A real crash would have ended these.
         while any(each.name in ("becalm-thread", "becalm-think_in_thread") for each in threading.enumerate()):
             await asyncio.sleep(0.002)
-        await self.worker.bury()
+        await self.worker.declare_dead()
         self.hire()
 
     async def pause(self, covers=lambda seed, upstream: True, **options):

@@ -14,34 +14,36 @@ from becalm.runtime.state.execution import Call
 from becalm.store.group_commit.batch import Batch, Write
 from becalm.store.group_commit.session import Session
 from becalm.store.holds import holds
-from becalm.testing.bodies import Bodies, Fake
-from becalm.testing.mortal import MortalWorker
+from becalm.testing.crashing import CrashableWorker
+from becalm.testing.fakes import Fake, Substitutes
 
-Upset = Literal["pause", "crash"]
+Interruption = Literal["pause", "crash"]
 HOLD = "stress"
 POLL_S = 0.002
 
 
-class Upsetter(Bodies):
-    def __init__(self, fakes: Mapping[str, Fake], upset: Upset | None, at: int, limit: int) -> None:
+class Interrupter(Substitutes):
+    """Counts one trial's boundaries, and interrupts it at the boundary `at`."""
+
+    def __init__(self, fakes: Mapping[str, Fake], interruption: Interruption | None, at: int, limit: int) -> None:
         super().__init__(fakes)
-        self._upset, self._at, self.limit = upset, at, limit
+        self._interruption, self._at, self.limit = interruption, at, limit
         self.boundaries = 0
         self.when: str | None = None
         """The interruption in words, once it has happened."""
-        self._dying = self._dead = False
+        self._crash_due = self._crashed = False
 
-    def watch(self, worker: MortalWorker) -> None:
-        upsetter = self
+    def watch(self, worker: CrashableWorker) -> None:
+        interrupter = self
 
         class WatchedSession(Session):
             def send(self, write: Write) -> None:
-                if (place := upsetter._place_of(write)) is not None and upsetter._reached(place):
-                    super().send(upsetter._upsetting_write())  # It lands in the same commit.
+                if (place := interrupter._place_of(write)) is not None and interrupter._reached(place):
+                    super().send(interrupter._interrupting_write())  # It lands in the same commit.
                 super().send(write)
 
         self._worker, worker._session = worker, WatchedSession
-        self._dying = self._dead = False
+        self._crash_due = self._crashed = False
 
     async def before(self, call: Call) -> None:
         await self._boundary(call, f"as {call.spec.name} began")
@@ -49,18 +51,18 @@ class Upsetter(Bodies):
 
     async def after(self, call: Call, how: str) -> None:
         await super().after(call, how)
-        self._die_if_due()
+        self._crash_if_due()
         if how in ("returned", "raised"):
             await self._boundary(call, f"after {call.spec.name} {how}, before that was recorded")
 
     async def _boundary(self, call: Call, place: str) -> None:
         if not call.frame.in_effect and not call.ex.over:
             if self._reached(place):
-                if self._upset == "pause":
-                    await call.ex.session.submit(self._upsetting_write())
+                if self._interruption == "pause":
+                    await call.ex.session.submit(self._interrupting_write())
                 else:
-                    self._doom(None)
-            while self._dying and not self._dead:
+                    self._crash_soon(None)
+            while self._crash_due and not self._crashed:
                 await asyncio.sleep(POLL_S)
         if call.ex.closed:
             raise asyncio.CancelledError
@@ -84,24 +86,24 @@ class Upsetter(Bodies):
         self.boundaries += 1
         if self.boundaries > self.limit:
             self._worker.crash()
-        if self._upset is None or self.boundaries != self._at:
+        if self._interruption is None or self.boundaries != self._at:
             return False
-        self.when = f"a {self._upset} {place} (boundary {self._at})"
+        self.when = f"a {self._interruption} {place} (boundary {self._at})"
         return True
 
-    def _upsetting_write(self) -> Write:
-        return (
-            Write(None, action=_place_hold, exclusive=True) if self._upset == "pause" else Write(None, then=self._doom)
-        )
+    def _interrupting_write(self) -> Write:
+        if self._interruption == "pause":
+            return Write(None, action=_place_hold, exclusive=True)
+        return Write(None, then=self._crash_soon)
 
-    def _doom(self, _: object) -> None:
-        self._dying = True
-        self._die_if_due()
+    def _crash_soon(self, _: object) -> None:
+        self._crash_due = True
+        self._crash_if_due()
 
-    def _die_if_due(self) -> None:
+    def _crash_if_due(self) -> None:
         # Nobody could say whether an effect that was cut off halfway had happened, so effects reach their end first.
-        if self._dying and not any(call.spec.kind == "effect" for call in self.running):
-            self._dead = True
+        if self._crash_due and not any(call.spec.kind == "effect" for call in self.running):
+            self._crashed = True
             self._worker.crash()
 
 

@@ -8,7 +8,7 @@ from proof.sim.agent import FIRST, simulated
 from proof.sim.scheduler import Loop, Process
 
 
-class Crew:
+class Workers:
     def __init__(self, world, url):
         self.world, self.scheduler, self.plan, self.url = world, world.scheduler, world.plan, url
         self.release = FIRST
@@ -19,9 +19,9 @@ class Crew:
     def fill(self):
         """What a supervisor does."""
         while len(self.serving) < self.plan.workers:
-            self.hire()
+            self.start()
 
-    def hire(self):
+    def start(self):
         plan, name = self.plan, f"worker-{next(self._numbers)}"
         process = Process(name, machine=name if "machines" in plan.features else "here", release=self.release)
         worker = self.serving[process] = becalm.Worker(
@@ -33,7 +33,7 @@ class Crew:
             drain=plan.drain_s,
             max_failures=1 if "tripwire" in plan.features else None,
         )
-        self.world.observe("hired", process=name, release=self.release)
+        self.world.observe("worker started", process=name, release=self.release)
         self.scheduler.start(lambda: self._serve(process, worker), process)
 
     def kill(self, process):

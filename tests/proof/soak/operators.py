@@ -147,7 +147,7 @@ class Desk(Person):
 
     def _resolve(self, run):
         for call in self.insist(self.fleet.show, run, last=0).pending:
-            # Effects with a look-up must settle themselves, unless a restore may have changed their keys.
+            # Effects with a look-up must resolve their own doubts, unless a restore may have changed their keys.
             if call.waits == "doubt" and (call.name not in ("reconciled", "threaded") or "another key" in call.why):
                 with suppress(Conflict, Refused, StoreUnavailable):
                     self._tell_the_truth(run, call)
@@ -155,7 +155,7 @@ class Desk(Person):
     def _tell_the_truth(self, run, call):
         site, resolve = call.args["site"], partial(self.fleet.resolve, run, call=call.ref, if_version=call.version)
         if self._world.receipt(site) is None:
-            # Refused while a lost worker may yet do the deed. So only what the world says after this is final.
+            # Refused while a lost worker may yet make the effect. So only what the world says after this is final.
             resolve(happened=False, dry_run=True)
         receipt = self._world.receipt(site)
         world.note("resolving", site=site, happened=receipt is not None)

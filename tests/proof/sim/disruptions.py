@@ -1,13 +1,13 @@
-"""What goes wrong, and what operators do meanwhile. Each upset is a thread, which returns once it is over."""
+"""What goes wrong, and what operators do meanwhile. Each disruption is a thread, which returns once it is over."""
 
 from proof.record import before_pruning
 from proof.sim.agent import FIRST, PATCHED, REWORDED, TIDIED
-from proof.sim.people import where
+from proof.sim.operators import where
 
 
-class Upsets:
-    def __init__(self, world, database, crew, people):
-        self.world, self.database, self.crew, self.people = world, database, crew, people
+class Disruptions:
+    def __init__(self, world, database, workers, operators):
+        self.world, self.database, self.workers, self.operators = world, database, workers, operators
         self.scheduler, self.rng, self.plan = world.scheduler, world.scheduler.rng, world.plan
 
     def pause(self):
@@ -25,11 +25,11 @@ class Upsets:
         self.world.observe("interrupted")
 
     def drain(self):
-        self.crew.stop(self._victim())
+        self.workers.stop(self._victim())
         self._replace()
 
     def kill(self):
-        self.crew.kill(self._victim())
+        self.workers.kill(self._victim())
         self._replace()
 
     def freeze(self):
@@ -59,11 +59,11 @@ class Upsets:
 
     def deploy(self):
         """The workers are replaced one by one, so old and new code work side by side, and it may be rolled back."""
-        old, patches = self.crew.release, any(node.kind == "patch" for node, _ in self.world.sites.values())
+        old, patches = self.workers.release, any(node.kind == "patch" for node, _ in self.world.sites.values())
         self._roll(self.rng.choice((PATCHED, PATCHED, FIRST) if patches else (TIDIED, REWORDED, REWORDED)))
         if self.rng.random() < 0.4:
             self.scheduler.sleep(self.rng.choice((0.005, 0.02, 0.1)))
-            self.world.counts["upset: roll back"] += 1
+            self.world.counts["disruption: roll back"] += 1
             self._roll(old)
 
     def damage(self):
@@ -88,7 +88,7 @@ class Upsets:
         for node in program.walk():
             if node is program or node.kind == "spawn":
                 self.world.observe("cancelling", run=node.site)
-        self.people.do("cancel", "cancel", program.site, clean_up=self.rng.random() < 0.5)
+        self.operators.do("cancel", "cancel", program.site, clean_up=self.rng.random() < 0.5)
 
     def rewind(self):
         """Under a hold, send a run back to any of its calls, with its code unchanged."""
@@ -100,7 +100,7 @@ class Upsets:
             if found := self.database.direct.run(parked):
                 run, calls = self.rng.choice(found)
                 self.world.observe("repeating", run=run)
-                self.people.do("rewind", "rewind", run, to=self.rng.choice((0, self.rng.randint(0, calls))))
+                self.operators.do("rewind", "rewind", run, to=self.rng.choice((0, self.rng.randint(0, calls))))
 
         self._hold({}, all=True, once_quiet=rewind)
 
@@ -110,28 +110,28 @@ class Upsets:
             if ended := before_pruning(self.database.direct, 100):
                 for each in ended:
                     self.world.observe("pruning", **each)
-                self.people.do("prune", "prune", *(each["run"] for each in ended), older_than=0)
+                self.operators.do("prune", "prune", *(each["run"] for each in ended), older_than=0)
             self.scheduler.sleep(0.1)
 
     def _victim(self):
         """Most often a worker that has a run."""
-        self.crew.fill()
+        self.workers.fill()
         busy = self.database.direct.column("SELECT process_start FROM workers w JOIN runs r ON r.worker = w.id")
-        serving = list(self.crew.serving)
+        serving = list(self.workers.serving)
         return self.rng.choices(serving, [10 if process.name in busy else 1 for process in serving])[0]
 
     def _replace(self):
         self.scheduler.sleep(self.rng.choice((0, 0.01, 0.1)))
-        self.crew.fill()
+        self.workers.fill()
 
     def _roll(self, release):
-        self.crew.release = release
-        for process in list(self.crew.serving):
-            if process in self.crew.serving and process.release != self.crew.release:
-                self.crew.hire()
+        self.workers.release = release
+        for process in list(self.workers.serving):
+            if process in self.workers.serving and process.release != self.workers.release:
+                self.workers.start()
                 self.scheduler.sleep(self.rng.choice((0, 0, 0, 0.02)))
-                if process in self.crew.serving:
-                    self.crew.stop(process)
+                if process in self.workers.serving:
+                    self.workers.stop(process)
 
     def _silenced(self, process):
         self.world.observe("cut_off", process=process.name)
@@ -149,12 +149,12 @@ class Upsets:
 
     def _hold(self, scope, *ids, once_quiet=lambda: None, **options):
         hold = f"hold-{len(self.world.observations)}-{self.rng.randrange(10**6)}"
-        pause = self.people.do("hold", "pause", *ids, reason="Simulated", id=hold, timeout=1, **options)
+        pause = self.operators.do("hold", "pause", *ids, reason="Simulated", id=hold, timeout=1, **options)
         if pause and pause.quiet:
             self.world.observe("quiet", hold=hold, scope=scope)
             once_quiet()
             self.scheduler.sleep(self.rng.choice((0.01, 0.1, 0.3)))
         options = self.rng.choice(({}, {}, {"ramp": 0.1}, {"wait": True, "timeout": 0.2}))
         while self.database.direct.run("SELECT 1 FROM holds WHERE id = ? AND lifted_at IS NULL", hold):
-            if not self.people.resume(hold, **options):
+            if not self.operators.resume(hold, **options):
                 self.scheduler.sleep(0.1)

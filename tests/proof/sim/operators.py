@@ -11,7 +11,7 @@ MOST_GRANTED = 500
 ACTORS = ("ada", "grace")
 
 
-class People:
+class Operators:
     def __init__(self, world, database, url):
         self.world, self.rng, self.direct = world, world.scheduler.rng, database.direct
         self.fleets = {actor: becalm.Fleet(url, actor=actor) for actor in ACTORS}

@@ -1,4 +1,4 @@
-"""Swaps calls' bodies for fakes, and notes what each effect did."""
+"""Swaps calls' functions for fakes, and notes what each effect did."""
 
 import asyncio
 import functools
@@ -21,17 +21,21 @@ class Fake:
 
 
 @dataclass(frozen=True)
-class Deed:
+class Effect:
+    """An effect that happened. Two with the same name are equal."""
+
     name: str
 
     def __repr__(self) -> str:
         return f"the effect {self.name}"
 
 
-class Bodies:
+class Substitutes:
+    """Gives a worker a stand-in for each call's function, which runs any fake and notes what effects did."""
+
     def __init__(self, fakes: Mapping[str, Fake]) -> None:
         self._fakes = fakes
-        self.deeds: list[Deed] = []
+        self.effects: list[Effect] = []
         self.returned: dict[str, object] = {}
         """By idempotency key."""
         self.unknown: set[str] = set()
@@ -102,7 +106,7 @@ class Bodies:
     def _note(self, call: Call, value: object) -> str:
         if call.spec.kind == "effect":
             if call.spec.idempotent_s is None or call.key not in self.returned:
-                self.deeds.append(Deed(call.spec.name))
+                self.effects.append(Effect(call.spec.name))
             self.returned[call.key] = value
         return "returned"
 

@@ -13,9 +13,9 @@ from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import outside
 from becalm.store import clock
 from becalm.store.restores import watermarks
-from becalm.testing.bodies import Bodies
+from becalm.testing.crashing import CrashableWorker
+from becalm.testing.fakes import Substitutes
 from becalm.testing.idling import skip_waits
-from becalm.testing.mortal import MortalWorker
 from becalm.worker import loading
 from becalm.worker.host import Host
 
@@ -23,13 +23,13 @@ LEASE = "24h"
 """No peer could take a run over, and a test may sit in a debugger."""
 
 
-class BenchWorker(MortalWorker):
-    def __init__(self, agents: Iterable[Agent[..., Any]], url: str, bodies: Bodies) -> None:
+class SandboxWorker(CrashableWorker):
+    def __init__(self, agents: Iterable[Agent[..., Any]], url: str, substitutes: Substitutes) -> None:
         super().__init__(agents, url=url, lease=LEASE, dead_after=LEASE)
-        self._bodies = bodies
+        self._substitutes = substitutes
 
     async def _place_runs(self, host: Host, until_idle: bool) -> None:
-        host.substitute = self._bodies.substitute
+        host.substitute = self._substitutes.substitute
         skipping = asyncio.Task(skip_waits(host), context=outside())
         try:
             await super()._place_runs(host, until_idle)
@@ -37,21 +37,23 @@ class BenchWorker(MortalWorker):
             skipping.cancel()
 
 
-class Bench:
-    def __init__(self, bodies: Bodies) -> None:
+class Sandbox:
+    """A store in a temporary folder, its fleet, and the agents that its workers serve."""
+
+    def __init__(self, substitutes: Substitutes) -> None:
         self._folder = TemporaryDirectory(prefix="becalm-", ignore_cleanup_errors=True)
         self.url = f"sqlite:///{Path(self._folder.name, 'fleet.db')}"
         self.fleet = Fleet(self.url, actor="test")
         watermarks.temporary_stores.add(self.fleet._store.dialect.shown)
         self.fleet.init()
-        self._bodies = bodies
+        self._substitutes = substitutes
         self._agents: dict[str, Agent[..., Any]] = {}
 
     def serve(self, agent: Agent[..., Any]) -> None:
         self._agents[loading.require_agent(agent).name] = agent
 
-    def worker(self) -> BenchWorker:
-        return BenchWorker(loading.with_neighbours(self._agents.values()), self.url, self._bodies)
+    def worker(self) -> SandboxWorker:
+        return SandboxWorker(loading.with_neighbours(self._agents.values()), self.url, self._substitutes)
 
     def advance(self, seconds: float) -> None:
         with self.fleet._store.write() as tx:

@@ -11,12 +11,12 @@ from proof.soak import worker, world
 
 # Forked from a process that has imported becalm, a worker starts in milliseconds.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["proof.soak.warm"])
+FORKS.set_forkserver_preload(["proof.soak.preload"])
 # Starting a process asks after all the others, and a status that two threads ask for at once is lost.
 _asking = threading.Lock()
 
 
-class Post:
+class Slot:
     """The place of one worker. `link` is its way to the store."""
 
     def __init__(self, soak, link):
@@ -82,4 +82,4 @@ class Post:
         with _asking:
             self._process.close()
         self._process = None
-        return self._soak.world.bury(self.name)
+        return self._soak.world.end_calls_of(self.name)

@@ -12,12 +12,14 @@ class _Crashed(Exception):
     pass
 
 
-class MortalWorker(Worker):
+class CrashableWorker(Worker):
+    """A worker that `crash` stops as a kill would, while the test goes on."""
+
     host: Host | None = None
     crashed = False
 
-    async def live(self, *, until_idle: bool) -> None:
-        """As `run`, but it also returns after `crash`. Call `bury` then."""
+    async def run_until_crash(self, *, until_idle: bool) -> None:
+        """As `run`, but it also returns after `crash`. Call `declare_dead` then."""
 
         async def place_runs(host: Host) -> None:
             self.host = host
@@ -35,19 +37,19 @@ class MortalWorker(Worker):
             self.host.halt()
             self.host.session.failed.set_exception(_Crashed())
 
-    async def bury(self) -> None:
+    async def declare_dead(self) -> None:
         """Do what a peer does on seeing that the process is gone."""
         if (host := self.host) is None:
             return
         if host.tasks:
             await asyncio.wait(list(host.tasks))
 
-        def bury() -> None:
-            host.session._thread.join()  # A commit that is under way could claim runs after the burial.
+        def remove() -> None:
+            host.session._thread.join()  # A commit that is under way could claim runs after its removal.
             with closing(self._store), self._store.write() as tx:
                 workers.remove(tx, host.session.worker.id)
 
-        await asyncio.to_thread(bury)
+        await asyncio.to_thread(remove)
 
     async def _place_runs(self, host: Host, until_idle: bool) -> None:
         await self._claim_runs(host, until_idle)
