@@ -8,7 +8,7 @@ from common import STORES, median, report, stores, work_until_idle
 from support.web import serving
 
 import becalm
-from becalm.journal import codec
+from becalm.journal import storage
 from becalm.journal.entries import start_entry
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
@@ -47,7 +47,9 @@ async def writer() -> None:
 def queue(fleet: becalm.Fleet, count: int) -> None:
     for first in range(0, count, AT_ONCE):
         new = [
-            NewRun(id, "writer", {"team": f"t{n % 10}"}, codec.dumps(start_entry(id, "writer", [], from_json=True)))
+            NewRun(
+                id, "writer", {"team": f"t{n % 10}"}, storage.to_bytes(start_entry(id, "writer", [], from_json=True))
+            )
             for n in range(first, min(first + AT_ONCE, count))
             if (id := f"run-{n}")
         ]

@@ -16,7 +16,7 @@ from common import STORES, NewStore, report, stores, work_until_idle
 from throughput import counter
 
 import becalm
-from becalm.journal import chain, codec
+from becalm.journal import chain, storage
 from becalm.journal.entries import start_entry
 from becalm.store import events
 from becalm.store.connection import columns
@@ -66,7 +66,7 @@ def fill(url: str, entries: int) -> None:
     fleet, total = becalm.Fleet(url), -(-entries // (PARKS + 2))
     for first in range(0, total, AT_ONCE):
         ids = [f"run-{number}" for number in range(first, min(total, first + AT_ONCE))]
-        starts = [codec.dumps(start_entry(id, "filler", [], from_json=False)) for id in ids]
+        starts = [storage.to_bytes(start_entry(id, "filler", [], from_json=False)) for id in ids]
         with fleet._store.write() as tx:
             runs.create(tx, [runs.NewRun(id, "filler", {}, start) for id, start in zip(ids, starts, strict=True)])
             heads = [(run, run.head_hash) for run in runs.with_ids(tx, ids)]
@@ -75,7 +75,7 @@ def fill(url: str, entries: int) -> None:
             for seq in range(1, PARKS + 2):
                 parks = seq <= PARKS
                 how = Release("waiting" if parks else "done", event="parked" if parks else "done", data=IDENTITY)
-                body = codec.dumps({"is": "park" if parks else "end", "at": tx.now, "pending": [], "state": {}})
+                body = storage.to_bytes({"is": "park" if parks else "end", "at": tx.now, "pending": [], "state": {}})
                 heads = [(run, chain.link(hash, body)) for run, hash in heads]
                 journals.append(tx, [(run.n, seq, body, hash) for run, hash in heads])
                 claims.release(tx, [(run, seq, hash, how) for run, hash in heads])

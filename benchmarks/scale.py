@@ -16,7 +16,7 @@ from common import STORES, NewStore, median, report, stores, work_until_idle, wo
 from pausing import marks, wait_for_all
 
 import becalm
-from becalm.journal import codec
+from becalm.journal import storage
 from becalm.journal.entries import start_entry
 from becalm.store.database import Store
 from becalm.store.runs import runs
@@ -79,7 +79,7 @@ def fill(url: str, count: int) -> None:
     store = Store(url)
     for at in range(0, count, 10_000):
         ids = [f"old-{number}" for number in range(at, min(at + 10_000, count))]
-        starts = [codec.dumps(start_entry(id, "brief", {}, from_json=False)) for id in ids]
+        starts = [storage.to_bytes(start_entry(id, "brief", {}, from_json=False)) for id in ids]
         with store.write() as tx:
             runs.create(
                 tx, [runs.NewRun(id, "brief", {"team": "a"}, body) for id, body in zip(ids, starts, strict=True)]

@@ -7,7 +7,7 @@ from itertools import count, islice
 import pytest
 
 from becalm.fleet.holds import pausing
-from becalm.journal import chain, entries
+from becalm.journal import chain, storage
 from becalm.journal.record import Record
 from becalm.ledger import entries as ledger_entries
 from becalm.model.actor import SYSTEM
@@ -69,8 +69,8 @@ def test_delivering_an_outcome_before_its_commit_is_caught(catch, monkeypatch):
 
 
 def test_forgetting_outcomes_at_a_resume_is_caught(catch, monkeypatch):
-    parse = entries.parse
-    monkeypatch.setattr(entries, "parse", lambda bodies: [e for e in parse(bodies) if "nth" not in e or "kind" in e])
+    read = storage.from_bytes
+    monkeypatch.setattr(storage, "from_bytes", lambda rows: [e for e in read(rows) if "nth" not in e or "kind" in e])
     catch(checkers.nothing_is_repeated_or_lost, "ran again", "pause")
 
 

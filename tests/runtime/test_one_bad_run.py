@@ -69,12 +69,12 @@ def said(url, *args):
 
 @contextmanager
 def a_release_that_knows(kind):
-    history.History._HANDLERS[kind] = history.History._note
+    history._HANDLERS[kind] = history.History._note
     history.KINDS.append(kind)
     try:
         yield
     finally:
-        del history.History._HANDLERS[kind]
+        del history._HANDLERS[kind]
         history.KINDS.remove(kind)
 
 

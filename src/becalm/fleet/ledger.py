@@ -10,8 +10,9 @@ from pathlib import Path
 from becalm.fleet.operator import Operator
 from becalm.fleet.runs import timeline
 from becalm.fleet.runs.timeline import RecordedCall
-from becalm.journal import entries
-from becalm.journal.history import KINDS, History, unknown_kind
+from becalm.journal import storage
+from becalm.journal.entries import KINDS
+from becalm.journal.history import History, unknown_kind
 from becalm.ledger import files, keyfile, keys, layout, listing, notes, publishing, signing, verifying
 from becalm.ledger.keyfile import Key
 from becalm.ledger.layout import Folder
@@ -229,7 +230,7 @@ def _own_key(op: Operator, keyring: Keyring) -> PublicKey:
 
 
 def _calls(journal: Sequence[bytes]) -> list[RecordedCall]:
-    parsed = entries.parse(list(journal))
+    parsed = storage.from_bytes(journal)
     for kind in sorted({entry["is"] for entry in parsed} - set(KINDS)):
         raise Refused(f"The receipt is what was signed, but its calls cannot be shown. {unknown_kind(kind)}")
     starts = [place for place, entry in enumerate(parsed) if entry["is"] == "start"]

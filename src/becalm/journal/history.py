@@ -1,22 +1,24 @@
 """A journal folded into what is known about each call, and the order in which things reached the agent."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import ClassVar
 
-from becalm.journal import codec
+from becalm.journal import codec, entries
 from becalm.journal.chain import BrokenChain, NewerRelease
-from becalm.journal.entries import Entry
+from becalm.journal.entries import KINDS, Entry
 from becalm.journal.parts import Parts
 from becalm.journal.record import Record
 from becalm.journal.streaks import Streaks
 
-Event = Record | Entry
-"""A top-level outcome, or a "timer" or "cancel" entry."""
+Event = Record | entries.Timer | entries.Cancel
+"""What reached the agent. A record stands for its outcome, at the top level."""
 
 
 class History:
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self.start: Entry = {}
+    """What a journal says, after each of its entries has been applied in order, by the method named for its kind."""
+
+    start: entries.Start
+
+    def __init__(self, journal: Iterable[Entry]) -> None:
         self.records: dict[str, Record] = {}
         self.aside: list[Record] = []
         """Effects that a rewind set aside. They happened all the same."""
@@ -28,24 +30,24 @@ class History:
         self.parked_in_format_1 = False
         self.parts = Parts()
         self.streaks = Streaks()
-        self.park: Entry | None = None
+        self.park: entries.Park | None = None
         self.park_position = self.resolved_position = -1
         self.news_position = -1
         """The latest entry that told the agent something which another try might not have."""
-        self.end: Entry | None = None
+        self.end: entries.End | None = None
         self.cancelled = False
         self.events: list[tuple[int, Event]] | None = []
         """With their positions. An execution takes these for its replay; live entries add none."""
         self.position = -1
         self._numbered = 0
-        for entry in entries:
+        for entry in journal:
             self.apply(entry)
-        if not self.start:
+        if not hasattr(self, "start"):
             raise BrokenChain("its journal does not begin with the run's input")
 
     def apply(self, entry: Entry) -> None:
         self.position += 1
-        handler = self._HANDLERS.get(entry["is"])
+        handler = _HANDLERS.get(entry["is"])
         if handler is None:
             raise unknown_kind(entry["is"])
         handler(self, entry)
@@ -73,7 +75,11 @@ class History:
     def describe(self, record: Record, limit: int = 200) -> str:
         return describe_call(record.name, self.parts.unpack(record.args), limit)
 
-    def _record(self, entry: Entry) -> Record:
+    def pending(self) -> list[entries.Pending]:
+        """The calls that were waiting when the run last parked."""
+        return self.parts.unpack(self.park["pending"]) if self.park else []
+
+    def _record(self, entry: entries.CallEntry) -> Record:
         id = entry["call"]
         record = self.records.get(id)
         if record is None:
@@ -88,15 +94,15 @@ class History:
             record.tokens += entry["tokens"]
         return record
 
-    def _start(self, entry: Entry) -> None:
+    def _start(self, entry: entries.Start) -> None:
         self.start = entry
 
-    def _parts(self, entry: Entry) -> None:
+    def _parts(self, entry: entries.NewParts) -> None:
         # The execution that wrote the entry numbered these parts itself.
         if self.events is not None:
             self.parts.add(entry["parts"])
 
-    def _outcome(self, entry: Entry) -> None:
+    def _outcome(self, entry: entries.Outcome) -> None:
         record = self._record(entry)
         record.outcome = entry
         if "found" not in entry and (record.kind, record.name) != ("wait", "sleep"):
@@ -105,10 +111,10 @@ class History:
         if self.events is not None and not record.parent:
             self.events.append((self.position, record))
 
-    def _began(self, entry: Entry) -> None:
+    def _began(self, entry: entries.Began) -> None:
         self._record(entry).began = entry
 
-    def _intent(self, entry: Entry) -> None:
+    def _intent(self, entry: entries.Intent) -> None:
         record = self._record(entry)
         record.kind, record.intent, record.intent_position = "effect", record.intent or entry, self.position
         record.other_key = "other_key" in entry
@@ -119,7 +125,7 @@ class History:
         for outer in self.ancestors(record):
             outer.encloses_effects = True
 
-    def _failed(self, entry: Entry) -> None:
+    def _failed(self, entry: entries.Failed) -> None:
         record = self._record(entry)
         record.failures += 1
         record.failure = entry
@@ -127,10 +133,10 @@ class History:
         record.unknown = record.unknown or entry.get("unknown", False)
         self.streaks.note(record, entry)
 
-    def _spent(self, entry: Entry) -> None:
+    def _spent(self, entry: entries.Spent) -> None:
         self._record(entry)
 
-    def _looked_up(self, entry: Entry) -> None:
+    def _looked_up(self, entry: entries.LookedUp) -> None:
         record = self._record(entry)
         record.attempting = record.unknown = False
         if "result" in entry:
@@ -138,7 +144,7 @@ class History:
         else:
             record.rule_out()
 
-    def _resolved(self, entry: Entry) -> None:
+    def _resolved(self, entry: entries.Resolved) -> None:
         record, self.resolved_position = self.find(entry["ref"]), self.position
         if record is None:
             return
@@ -157,62 +163,62 @@ class History:
             if not entry["happened"]:
                 record.rule_out()
 
-    def _took(self, entry: Entry) -> None:
+    def _took(self, entry: entries.Took) -> None:
         record, old = self._record(entry), self.find(entry["ref"])
         if old is not None:
             record.intent, record.known = old.intent, old.result
             record.unknown, record.failure = old.unsure, old.failure if old.unsure else None
             record.took_from, record.taken, record.attempting, old.taken = old.first, False, False, True
 
-    def _unclaimed(self, entry: Entry) -> None:
+    def _unclaimed(self, entry: entries.Unclaimed) -> None:
         for id in entry["calls"]:
             if id in self.records:  # It may have been given up before its intent.
                 self.records[id].unclaimed = True
 
-    def _claimed(self, entry: Entry) -> None:
+    def _claimed(self, entry: entries.Claimed) -> None:
         if (record := self.find(entry["call"])) is not None:
             record.unclaimed = False
 
-    def _review(self, entry: Entry) -> None:
+    def _review(self, entry: entries.Review) -> None:
         record = self._record(entry)
         record.review, record.decision = entry, None
 
-    def _decided(self, entry: Entry) -> None:
+    def _decided(self, entry: entries.Decided) -> None:
         self._record(entry).decision = entry
 
-    def _event(self, entry: Entry) -> None:
+    def _event(self, entry: entries.Timer | entries.Cancel) -> None:
         self.cancelled = self.cancelled or entry["is"] == "cancel"
-        if not entry.get("timer", "").startswith("sleep"):
+        if entry["is"] == "cancel" or not entry["timer"].startswith("sleep"):
             self.news_position = self.position
         if self.events is not None:
             self.events.append((self.position, entry))
 
-    def _patched(self, entry: Entry) -> None:
+    def _patched(self, entry: entries.Patched) -> None:
         if entry.get("answer", True):
             self.patches[entry["parent"], entry["name"], entry["nth"]] = self.position
         else:
             self.passed_unpatched[entry["parent"], entry["name"]] = entry["nth"]
 
-    def _unpatched(self, entry: Entry) -> None:
+    def _unpatched(self, entry: entries.Unpatched) -> None:
         """Only format 1 has these. The run may have gone down the old path from here."""
         self.patches.pop((entry["parent"], entry["name"], entry["nth"]), None)
 
-    def _tripped(self, entry: Entry) -> None:
+    def _tripped(self, entry: entries.Tripped) -> None:
         self.streaks.reset(entry["name"])
 
-    def _park(self, entry: Entry) -> None:
+    def _park(self, entry: entries.Park) -> None:
         self.park, self.park_position = entry, self.position
         self.parked_in_format_1 = self.parked_in_format_1 or "code" not in entry
 
-    def _end(self, entry: Entry) -> None:
+    def _end(self, entry: entries.End) -> None:
         self.end = entry
 
-    def _accept(self, entry: Entry) -> None:
+    def _accept(self, entry: entries.Accept) -> None:
         for record in self.records.values():
             record.accepted = record.accepted or record.name == entry["name"]
 
-    def _retry(self, entry: Entry) -> None:
-        causes = [self.records[id] for id in (self.end or {}).get("causes", ()) if id in self.records]
+    def _retry(self, entry: entries.Retry) -> None:
+        causes = [self.records[id] for id in self.end.get("causes", ()) if id in self.records] if self.end else []
         self.end = None
         errors = [record for record in causes if record.outcome is not None and "error" in record.outcome]
         for record in causes:
@@ -234,7 +240,7 @@ class History:
             if record.decision is not None and not record.decision["approved"]:
                 record.review = record.decision = None
 
-    def _set_aside(self, entry: Entry) -> None:
+    def _set_aside(self, entry: entries.SetAside) -> None:
         ids = set(entry["calls"])
         named = (self.records[id] for id in entry["calls"] if id in self.records)
         for record in dict.fromkeys([*self.under(ids), *named]):  # An inner call may be named too.
@@ -258,37 +264,11 @@ class History:
     def _note(self, entry: Entry) -> None:
         """An entry for people to read, which changes nothing in a replay."""
 
-    _HANDLERS: ClassVar[dict[str, Callable[["History", Entry], None]]] = {
-        "start": _start,
-        "parts": _parts,
-        "outcome": _outcome,
-        "began": _began,
-        "intent": _intent,
-        "failed": _failed,
-        "spent": _spent,
-        "looked_up": _looked_up,
-        "resolved": _resolved,
-        "took": _took,
-        "unclaimed": _unclaimed,
-        "claimed": _claimed,
-        "review": _review,
-        "decided": _decided,
-        "timer": _event,
-        "cancel": _event,
-        "patched": _patched,
-        "unpatched": _unpatched,
-        "tripped": _tripped,
-        "park": _park,
-        "end": _end,
-        "accept": _accept,
-        "retry": _retry,
-        "set_aside": _set_aside,
-        "rewind": _note,
-        "changed": _note,
-    }
+    _timer = _cancel = _event
+    _rewind = _changed = _note
 
 
-KINDS = sorted(History._HANDLERS)
+_HANDLERS: dict[str, Callable[[History, Entry], None]] = {kind: getattr(History, f"_{kind}") for kind in KINDS}
 
 
 def unknown_kind(kind: object) -> NewerRelease | BrokenChain:

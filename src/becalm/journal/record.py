@@ -1,25 +1,26 @@
 """What a journal says about one call."""
 
-from typing import Literal
-
+from becalm.journal import entries
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Kind
 
-# A "handover" (a child, a message, an answer) is kept like an effect, but the store makes it atomic.
-Kind = Literal["step", "effect", "handover", "wait"]
+Known = entries.Outcome | entries.LookedUp | entries.Resolved
+"""An entry that can hold a call's result."""
 
 
 class Record:
+    """A call, and the latest entries about it."""
+
     # Defaults live on the class, because most calls never touch most of them.
-    outcome: Entry | None = None
-    began: Entry | None = None
+    outcome: entries.Outcome | None = None
+    began: entries.Began | None = None
     """Set for a wait that has a start time, and for a step that has made calls of its own."""
     failures: int = 0
-    failure: Entry | None = None
+    failure: entries.Failed | None = None
     """The latest failed attempt, until another attempt starts."""
-    review: Entry | None = None
-    decision: Entry | None = None
-    intent: Entry | None = None
+    review: entries.Review | None = None
+    decision: entries.Decided | None = None
+    intent: entries.Intent | None = None
     """An effect's first intent, which fixes its key and its arguments."""
     intents: int = 0
     intent_position: int = -1
@@ -31,7 +32,7 @@ class Record:
     attempting: bool = False
     unknown: bool = False
     """An earlier attempt ended without telling whether the effect happened."""
-    known: Entry | None = None
+    known: Known | None = None
     """A result that came from a person or from an effect that this one took over."""
     encloses_effects: bool = False
     """Those stand even if this call turns out not to have happened, and only this very call would find them again."""
@@ -48,7 +49,7 @@ class Record:
     usd: int = 0
     tokens: int = 0
 
-    def __init__(self, first: Entry, number: int, position: int, generation: int) -> None:
+    def __init__(self, first: entries.CallEntry, number: int, position: int, generation: int) -> None:
         self.id: str = first["call"]
         self.parent: str = first.get("parent", "")
         """The id of the enclosing call, or "" at the top level."""
@@ -70,6 +71,11 @@ class Record:
         return f"{self.id}/{self.generation}" if self.generation else self.id
 
     @property
+    def key(self) -> str | None:
+        """An effect's idempotency key, once it has an intent."""
+        return self.intent["key"] if self.intent else None
+
+    @property
     def first(self) -> "Record":
         """The call that began the deed, which this one may have taken over."""
         return self.took_from or self
@@ -80,7 +86,7 @@ class Record:
         return (self.attempting or self.unknown) and self.outcome is None and not self.taken
 
     @property
-    def result(self) -> Entry | None:
+    def result(self) -> Known | None:
         """The entry that holds its result, if it has one."""
         found = self.outcome or self.known
         return found if found is not None and "result" in found else None

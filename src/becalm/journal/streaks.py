@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Failed, Outcome
 from becalm.journal.record import Record
 
 
@@ -11,7 +11,7 @@ class Streak:
     digest: str | None
     """What the repeated calls have in common, or None for a run of failures."""
     usd_before: int
-    last: Entry
+    last: Outcome | Failed
     count: int = 1
 
 
@@ -21,7 +21,7 @@ class Streaks:
         """By the calls' name."""
         self._usd = 0
 
-    def note(self, record: Record, entry: Entry) -> None:
+    def note(self, record: Record, entry: Outcome | Failed) -> None:
         if record.kind not in ("step", "effect") or "noted" in entry:
             return
         digest = None if "error" in entry else record.id.partition("-")[0]

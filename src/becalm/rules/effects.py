@@ -32,22 +32,22 @@ def next_action(record: Record | None, *, reviewed: bool, restored: bool, key_ho
     if _has_failed_for_good(record):
         return Action.RAISE
     failure = record.failure
-    forgotten = restored and not (failure or {}).get("happened")
+    forgotten = restored and not (failure and failure.get("happened"))
     may_retry = failure is None or "retry_at" in failure
     return Action.TRY_AGAIN if forgotten or not record.unsure or (may_retry and key_holds) else Action.FIND_OUT
 
 
 def retry_at(record: Record, *, key_holds: bool) -> float | None:
     """Return when its back-off ends, if it failed and can be tried again."""
-    return (record.failure or {}).get("retry_at") if key_holds or not record.unsure else None
+    return record.failure.get("retry_at") if record.failure and (key_holds or not record.unsure) else None
 
 
 def key_holds(record: Record | None, idempotent_s: float | None, now: float) -> bool:
     """Whether the upstream would know the key, going by both the code that sent it and the present code."""
-    intent = (record and record.intent) or {}
-    if idempotent_s is None or intent.get("idempotent_s") is None or (record is not None and record.other_key):
+    intent = record.intent if record is not None and not record.other_key else None
+    if idempotent_s is None or intent is None or intent["idempotent_s"] is None:
         return False
-    return bool(now < intent["at"] + min(idempotent_s, intent["idempotent_s"]))
+    return now < intent["at"] + min(idempotent_s, intent["idempotent_s"])
 
 
 def may_take_over(record: Record | None) -> bool:

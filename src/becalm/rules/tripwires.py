@@ -29,6 +29,6 @@ class Tripwires:
 def describe(name: str, streak: Streak, usd: int) -> str:
     """The text holds no arguments."""
     if streak.digest is None:
-        error = streak.last.get("error", {}).get("class", "an error")
+        error = streak.last["error"].get("class", "an error")
         return f"{name} failed {streak.count} times in a row, last with {error}, at a cost of {show_usd(usd)}"
     return f"{name} ran {streak.count} times in a row with the same arguments, at a cost of {show_usd(usd)}"

@@ -2,10 +2,11 @@
 
 import asyncio
 from dataclasses import replace
+from typing import cast
 
-from becalm.journal import codec
+from becalm.journal import codec, storage
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry, start_entry
+from becalm.journal.entries import End, Park, Pending, start_entry
 from becalm.model.status import Status
 from becalm.runtime import journal
 from becalm.runtime.calls.attempts import trace_of
@@ -65,7 +66,7 @@ def _end(ex: Execution, ending: Ending | None) -> Write:
     cancelled = ending is None or ex.history.cancelled
     if ending is not None and ending.next_input is not None and not cancelled:
         return _continue(ex, ending.next_input)
-    entry: Entry = {
+    entry: End = {
         "is": "end",
         "status": "cancelled" if cancelled else "done",
         "at": ex.session.now(),
@@ -78,11 +79,9 @@ def _end(ex: Execution, ending: Ending | None) -> Write:
         and not (cancelled and isinstance(ending.error, asyncio.CancelledError))
     ):
         error = ending.error
-        entry.update(
-            error=codec.encode_error(error),
-            trace=trace_of(error) + RaisedErrors.of(ex).trace(error),
-            causes=RaisedErrors.of(ex).causes(error),
-        )
+        entry["error"] = codec.encode_error(error)
+        entry["trace"] = trace_of(error) + RaisedErrors.of(ex).trace(error)
+        entry["causes"] = RaisedErrors.of(ex).causes(error)
         entry["status"] = "cancelled" if cancelled else "failed"
         because = _storable(f"{type(error).__name__}: {entry['error']['message']}")
         data = {**data, "error": type(error).__name__}
@@ -92,12 +91,12 @@ def _end(ex: Execution, ending: Ending | None) -> Write:
         entry["result"] = ending.result
     # Not packed, so that a parent or `ls` can read the result without the rest of the journal.
     release = Release(entry["status"], because, event=entry["status"], data=data)
-    return Write(ex.claim, [codec.dumps(entry)], release=release, exclusive=True)
+    return Write(ex.claim, [storage.to_bytes(entry)], release=release, exclusive=True)
 
 
 def _continue(ex: Execution, input: Tree) -> Write:
     unread = Unclaimed.of(ex).unread_messages()
-    start = codec.dumps(start_entry(ex.run.id, ex.run.agent, input, from_json=False))
+    start = storage.to_bytes(start_entry(ex.run.id, ex.run.agent, input, from_json=False))
     release = Release("queued", ready_now=True, continued=True, reviews_kept=(), event="continued", data=_identity(ex))
     return Write.doing(
         ex.claim, lambda tx: inbox.mark(tx, unread, taken=False), entries=[start], release=release, exclusive=True
@@ -118,13 +117,15 @@ def _park(ex: Execution, *, over: bool) -> Release:
     now, timers = ex.session.now(), Timers.of(ex).left()
     if ex.validated.done():
         pending = [_pending(*item) for item in waiting]
-        entry: Entry = {"is": "park", "at": now, "pending": pending, "state": journal.state_tree(ex)}
+        entry: Park = {"is": "park", "at": now, "pending": pending, "state": journal.state_tree(ex)}
         entry["code"] = ex.session.worker.code
         if without := sorted(patches.lacking(ex)):
             entry["without"] = without
         if timers or ex.clock.used:
-            entry.update(timers=timers, **{"timers_run": True} if timers_run else {})
-        journal.note(ex, ex.clock.stamp(entry))
+            entry.update({"timers": timers, "timers_run": True} if timers_run else {"timers": timers})
+        if ex.clock.used:
+            entry["clock"] = ex.clock.ticks()
+        journal.note(ex, entry)
     due = [wait.until for wait in waits if wait.until is not None]
     due += [now + left_s for _, _, left_s in timers if timers_run]
     ready = not over and _was_cut_short(ex, waits)
@@ -167,8 +168,8 @@ def _was_announced(ex: Execution, ref: str) -> bool:
     return bool(ex.run.because) and parked_with_it and changed_at < history.park_position
 
 
-def _pending(call: Call, wait: Wait) -> Entry:
-    entry = {
+def _pending(call: Call, wait: Wait) -> Pending:
+    entry: Pending = {
         "call": call.id,
         "name": call.spec.name,
         "kind": call.spec.kind,
@@ -176,9 +177,8 @@ def _pending(call: Call, wait: Wait) -> Entry:
         "waits": wait.policy.name,
         "why": wait.why,
     }
-    return entry | {
-        name: value for name, value in (("parent", call.frame.id), ("until", wait.until), ("ref", wait.ref)) if value
-    }
+    optional = {"parent": call.frame.id, "until": wait.until, "ref": wait.ref}
+    return cast(Pending, {**entry, **{name: value for name, value in optional.items() if value}})
 
 
 def _storable(text: str) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
-from becalm.journal import codec
+from becalm.journal import codec, storage
 from becalm.journal.chain import BrokenChain, NewerRelease
-from becalm.journal.entries import Entry, start_entry
+from becalm.journal.entries import Outcome, OutcomeFields, start_entry
 from becalm.model.errors import BadInput, Conflict, RunFailed
 from becalm.model.names import check_id, check_labels
 from becalm.model.status import FINAL
@@ -67,7 +67,7 @@ def _spawn_spec(agent: str) -> CallSpec:
     return builtin(f"spawn {agent}", "handover", lambda args, given, id=None: None, _spawn, ignore=("given",))
 
 
-async def _spawn(call: Call) -> Entry | None:
+async def _spawn(call: Call) -> Outcome | None:
     if (outcome := await taken_over(call)) is not None:
         return outcome
     ex = call.ex
@@ -77,12 +77,12 @@ async def _spawn(call: Call) -> Entry | None:
         id,
         given["agent"],
         given["labels"],
-        codec.dumps(start_entry(id, given["agent"], given["input"], from_json=False)),
+        storage.to_bytes(start_entry(id, given["agent"], given["input"], from_json=False)),
         ex.run,
     )
     head = journal.packed(ex, call.entry("outcome"))
 
-    def action(batch: Batch) -> tuple[bool, Entry | None]:
+    def action(batch: Batch) -> tuple[bool, Outcome | None]:
         tx = batch.tx
         if runs.get(tx, ex.run.id).cancel != ex.cancel:
             return (False, None)  # A cancel has already gone through this run's children, and would miss this one.
@@ -104,18 +104,18 @@ async def _spawn(call: Call) -> Entry | None:
     return None
 
 
-async def _result(call: Call) -> Entry:
+async def _result(call: Call) -> Outcome:
     ex, id = call.ex, call.arguments.trees["run"]
 
-    async def look() -> Entry | Wait:
+    async def look() -> OutcomeFields | Wait:
         return await ex.session.transact(lambda batch: _ending(batch, id), exclusive=False)
 
     fields = await gate.wait_for(call, look)
     await gate.wait(call)  # The cancel that ended the child may be meant for this run too.
-    return call.entry("outcome", at=ex.now(), **fields)
+    return call.entry("outcome", **OutcomeFields(at=ex.now()) | fields)
 
 
-def _ending(batch: Batch, id: str) -> Entry | Wait:
+def _ending(batch: Batch, id: str) -> OutcomeFields | Wait:
     tx, key = batch.tx, batch.rules.seal_key
     for child in runs.with_ids(tx, [id]):
         if child.status not in FINAL:
@@ -130,7 +130,7 @@ def _ending(batch: Batch, id: str) -> Entry | Wait:
             return Wait(CHILD, f"The result of its child {id} needs a newer release.", tx.now + NEW_KEY_S, ref=id)
         if end is None:
             return {"error": codec.encode_error(RunFailed(f"Run {id} was cancelled."))}
-        return {name: end[name] for name in ("result", "error", "trace") if name in end}
+        return {"result": end["result"]} if "result" in end else {"error": end["error"], "trace": end["trace"]}
     return {"error": codec.encode_error(RunFailed(f"Run {id} no longer exists."))}
 
 

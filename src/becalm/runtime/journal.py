@@ -4,12 +4,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
-from becalm.journal import codec
+from becalm.journal import codec, storage
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Entry, Evidence, Failed, Outcome
 from becalm.model.errors import Unstorable
 from becalm.rules.budgets import Budget
 from becalm.runtime.state.execution import Abandoned, Call, Execution
@@ -17,6 +17,7 @@ from becalm.store.group_commit.batch import LOST, Batch, Write
 from becalm.store.runs import inbox
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Entry)
 
 PACK_FROM_BYTES = 1024
 MAX_UNWRITTEN = 256
@@ -25,10 +26,10 @@ _PACKED = ("args", "result", "sent", "state", "pending", "changes")
 
 def add(ex: Execution, entry: Entry) -> None:
     """Add an entry to the history, and have it go with the next write."""
-    body = codec.dumps(entry)
+    body = storage.to_bytes(entry)
     if len(body) >= PACK_FROM_BYTES and entry["is"] != "parts":
         entry = _pack(ex, entry)
-        body = codec.dumps(entry)
+        body = storage.to_bytes(entry)
     ex.history.apply(entry)  # First, so that an entry which cannot be read is never written.
     ex.unwritten.append(body)
 
@@ -48,17 +49,17 @@ async def append(ex: Execution, entry: Entry, write: Write | None = None) -> Non
 
 async def decide(
     ex: Execution,
-    action: Callable[[Batch], tuple[T, Entry | None]],
+    action: Callable[[Batch], tuple[T, E | None]],
     *,
     exclusive: bool,
     budgets: Sequence[Budget] = (),
     calls: int = 0,
-) -> tuple[T, Entry | None]:
+) -> tuple[T, E | None]:
     """Decide something in the store, and in the same commit add the entry that the action returns."""
 
-    def encoded(batch: Batch) -> tuple[tuple[T, Entry | None], Sequence[bytes]]:
+    def encoded(batch: Batch) -> tuple[tuple[T, E | None], Sequence[bytes]]:
         result, entry = action(batch)
-        return (result, entry), () if entry is None else (codec.dumps(entry),)
+        return (result, entry), () if entry is None else (storage.to_bytes(entry),)
 
     result, entry = await commit(ex, Write(ex.claim, calls=calls, action=encoded, exclusive=exclusive, budgets=budgets))
     if entry is not None:
@@ -85,16 +86,16 @@ def submit(ex: Execution, write: Write) -> asyncio.Future[Any]:
     return ex.session.submit(_with_unwritten(ex, write))
 
 
-def packed(ex: Execution, entry: Entry) -> Entry:
+def packed(ex: Execution, entry: E) -> E:
     """Make an entry ready for `decide`, which cannot pack it inside the commit."""
-    return entry if len(codec.dumps(entry)) < PACK_FROM_BYTES else _pack(ex, entry)
+    return entry if len(storage.to_bytes(entry)) < PACK_FROM_BYTES else _pack(ex, entry)
 
 
-def leave_evidence(call: Call, entry: Entry) -> None:
+def leave_evidence(call: Call, entry: Outcome | Failed) -> None:
     """Store what was learned of an effect whose run is another worker's now, for whoever resolves the doubt."""
     ex, key = call.ex, call.key
     if call.spec.kind == "effect":
-        evidence = {**entry, "name": call.spec.name, "worker": ex.session.worker.id}
+        evidence = cast(Evidence, {**entry, "name": call.spec.name, "worker": ex.session.worker.id})
         ex.session.send(Write.doing(None, lambda tx: inbox.add_evidence(tx, ex.run.n, key, evidence), exclusive=True))
 
 
@@ -111,12 +112,13 @@ def state_tree(ex: Execution) -> Tree:
     return tree
 
 
-def _pack(ex: Execution, entry: Entry) -> Entry:
+def _pack(ex: Execution, entry: E) -> E:
     """Replace what the journal already holds of the entry's large values by references."""
-    values, parts = ex.history.parts.pack({name: entry[name] for name in _PACKED if name in entry})
+    fields: Mapping[str, object] = entry
+    values, parts = ex.history.parts.pack({name: fields[name] for name in _PACKED if name in fields})
     if parts:
         note(ex, {"is": "parts", "parts": parts})
-    return {**entry, **values}
+    return cast(E, {**fields, **values})
 
 
 def _with_unwritten(ex: Execution, write: Write) -> Write:

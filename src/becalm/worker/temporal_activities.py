@@ -140,7 +140,8 @@ def _standing(tx: Tx, id: str, with_result: bool) -> dict[str, Any]:
     if run.status != "done" or not with_result:
         return left
     try:
-        result = codec.display((checkpoints.ending(tx, run) or {}).get("result"))
+        end = checkpoints.ending(tx, run)
+        result = codec.display(end and end.get("result"))
     except BrokenChain as error:
         return left | {"type": "Refused", "error": f"Run {id} is done, but {error}."}
     except NewerRelease as error:

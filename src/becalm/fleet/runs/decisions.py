@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Changed, select
 from becalm.journal.chain import BrokenChain
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Decision
 from becalm.journal.history import History
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
@@ -30,7 +30,7 @@ def retry(op: Operator, *ids: str, reason: str | None = None, dry_run: bool = Fa
     A refused run is validated once more, and a run in doubt gets another look-up.
     """
 
-    def decide(run: RunRow, history: Callable[[], History]) -> Entry | str | None:
+    def decide(run: RunRow, history: Callable[[], History]) -> Decision | str | None:
         if run.status == "failed":
             return {"is": "retry"}
         if run.status in ("refused", "in_doubt"):
@@ -47,7 +47,7 @@ def accept(
     """Let the recorded outcomes of the named call stand, although the code now gives it other arguments."""
     check_id(name, "call name")
 
-    def decide(run: RunRow, history: Callable[[], History]) -> Entry | str:
+    def decide(run: RunRow, history: Callable[[], History]) -> Decision | str:
         if run.status in ("done", "cancelled"):
             return f"It is {in_words(run.status)}."
         known = any(record.name == name for record in history().records.values())
@@ -71,7 +71,7 @@ def rewind(
     if to is not None and (type(to) is not int or to < 0):
         raise BadInput(f"--to is the number of the last call to keep, as `show` prints it, or 0 for none; not {to!r}.")
 
-    def decide(run: RunRow, history: Callable[[], History]) -> Entry | str:
+    def decide(run: RunRow, history: Callable[[], History]) -> Decision | str:
         if run.worker is not None:
             return f"It is running. Pause it first: becalm pause {shell(run.id)} --reason TEXT"
         if run.status in ("done", "cancelled"):
@@ -89,7 +89,7 @@ def decided_history(tx: Tx, run: RunRow) -> History:
         raise Refused(f"The checkpoint of {run.id} is damaged ({error}), and nothing overrides that.") from None
 
 
-def _set_aside_after(history: History, number: int) -> Entry | str:
+def _set_aside_after(history: History, number: int) -> Decision | str:
     later = [record for record in history.records.values() if record.number > number]
     # The calls inside a finished step that is kept stay with it.
     later = [
@@ -108,7 +108,7 @@ def _decide(
     kind: str,
     scope: Scope,
     among: Sql,
-    decide: Callable[[RunRow, Callable[[], History]], Entry | str | None],
+    decide: Callable[[RunRow, Callable[[], History]], Decision | str | None],
     reason: str | None,
     dry_run: bool,
     data: dict[str, Any],
@@ -121,7 +121,7 @@ def _decide(
     damaged = False
     for at in range(0, len(numbers), _AT_ONCE):  # In parts, so that workers can commit in between.
         with op.changing(dry_run) as tx:
-            made: list[tuple[RunRow, Entry | None]] = []
+            made: list[tuple[RunRow, Decision | None]] = []
             for run in runs.with_numbers(tx, numbers[at : at + _AT_ONCE])[::-1]:
                 try:
                     decision = decide(run, partial(decided_history, tx, run))
@@ -144,11 +144,14 @@ def _store(
     op: Operator,
     tx: Tx,
     kind: str,
-    made: Sequence[tuple[RunRow, Entry | None]],
+    made: Sequence[tuple[RunRow, Decision | None]],
     reason: str | None,
     data: dict[str, Any],
 ) -> None:
-    inbox.add_decisions(tx, [(run.n, {**entry, "by": op.actor.name}) for run, entry in made if entry is not None])
+    decisions = [(run.n, entry) for run, entry in made if entry is not None]
+    for _, entry in decisions:
+        entry["by"] = op.actor.name
+    inbox.add_decisions(tx, decisions)
     stuck = ("refused",) if kind == "accept" else ("refused", "failed", "in_doubt", "waiting", "review")
     runs.requeue(tx, [run.n for run, _ in made if run.status in stuck])
     events.add_all(tx, op.actor, [NewEvent(kind, run.id, reason, {"agent": run.agent, **data}) for run, _ in made])

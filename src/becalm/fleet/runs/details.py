@@ -14,7 +14,7 @@ from becalm.fleet.selection import check_limit
 from becalm.fleet.workers import served_agents, worker_infos
 from becalm.journal import codec
 from becalm.journal.chain import BrokenChain, NewerRelease
-from becalm.journal.entries import Entry
+from becalm.journal.entries import End
 from becalm.journal.history import History
 from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
@@ -148,7 +148,7 @@ def result(op: Operator, run: str, *, timeout: Duration | None = None, agent: Ag
             row, end = _standing(op, run)
 
 
-def _standing(op: Operator, run: str) -> tuple[RunRow, Entry | None]:
+def _standing(op: Operator, run: str) -> tuple[RunRow, End | None]:
     """The run, and the entry that it ended with if it is done or has failed."""
     with op.store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
@@ -204,10 +204,10 @@ def _journal(
         given = _without_secrets(row.agent, schema, given)
     return {
         "input": given,
-        "result": codec.display((end or {}).get("result")),
+        "result": codec.display(end and end.get("result")),
         "error": timeline.error_text(end),
-        "trace": (end or {}).get("trace"),
-        "state": timeline.shown(history, (end or history.park or {}).get("state", {})),
+        "trace": end and end.get("trace"),
+        "state": timeline.shown(history, left.get("state", {})) if (left := end or history.park) else {},
         "pending": [] if row.status in FINAL else timeline.pending(history, cancelled=row.cancel == "now"),
         "timeline": timeline.recorded(history, last, before),
     }

@@ -7,6 +7,7 @@ from becalm.fleet.runs import cancelling, timeline
 from becalm.fleet.runs.decisions import decided_history
 from becalm.fleet.runs.starting import NOTHING
 from becalm.fleet.selection import MAX_LIMIT
+from becalm.journal import entries
 from becalm.journal.history import History
 from becalm.journal.record import Record
 from becalm.model.errors import BadInput, Conflict, Refused
@@ -68,15 +69,17 @@ def resolve(
         if not happened and not apart and record.outcome is None:
             _check_could_have_failed(tx, row, record)
         meant = apart or record.ref
-        entry = {
+        entry: entries.Resolved = {
             "is": "resolved",
             "ref": record.ref,
             "happened": happened,
             "reworded": bool(rewordings),
             "by": op.actor.name,
-            **({"apart": apart} if apart else {}),
-            **given,
         }
+        if apart:
+            entry["apart"] = apart
+        if given:
+            entry["result"] = given["result"]
         if not dry_run:
             inbox.add_decisions(tx, [(row.n, entry)])
             events.add(
@@ -156,13 +159,13 @@ def _check_no_earlier_doubt(
 
 def _has_stood_since(record: Record, at: float) -> bool:
     """Whether the effect's only attempt had begun by then."""
-    intent = record.intent or {}
-    return record.intents == 1 and "restored" not in intent and intent["at"] <= at
+    intent = record.intent
+    return intent is not None and record.intents == 1 and "restored" not in intent and intent["at"] <= at
 
 
 def _check_could_have_failed(tx: Tx, run: RunRow, record: Record) -> None:
-    key, way_on = (record.intent or {}).get("key"), f"becalm resolve {shell(run.id)} --happened --result JSON"
-    if inbox.returned(tx, run.n, key) or (record.failure or {}).get("happened"):
+    way_on = f"becalm resolve {shell(run.id)} --happened --result JSON"
+    if inbox.returned(tx, run.n, record.key) or (record.failure and record.failure.get("happened")):
         raise Refused(f"{record.name} returned, so it did happen. See becalm show {shell(run.id)}, then: {way_on}")
     for worker in workers.stale_claimants(tx, run.n) if record.unsure else ():
         raise Refused(

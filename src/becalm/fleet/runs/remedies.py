@@ -1,5 +1,6 @@
 """What would get a failed run going. `retry` sets aside only an error, so it cannot mend a bad answer."""
 
+from becalm.journal.entries import Error
 from becalm.journal.history import History
 from becalm.journal.record import Record
 from becalm.model.names import shell
@@ -7,7 +8,8 @@ from becalm.model.names import shell
 
 def for_failure(run: str, history: History) -> list[str]:
     """The commands to offer, the likeliest first."""
-    end, retry = history.end or {}, f"becalm retry {shell(run)}"
+    end: Error = history.end or {}
+    retry = f"becalm retry {shell(run)}"
     causes = [history.records[id] for id in end.get("causes", ()) if id in history.records]
     if causes:
         # A step that raised on what its inner calls gave it would be given the same again.
@@ -15,7 +17,7 @@ def for_failure(run: str, history: History) -> list[str]:
         inner = [] if causes[1:] or step.kind != "step" else history.under({step.id})
         return [retry, _rewind(run, step)] if not step.parent and any(map(_is_an_answer, inner)) else [retry]
     answers = [record for record in history.records.values() if not record.parent and _is_an_answer(record)]
-    if not answers or end.get("error", {}).get("class", "").endswith(("UsageError", "Unstorable")):
+    if not answers or ("error" in end and end["error"]["class"].endswith(("UsageError", "Unstorable"))):
         return [retry]  # Only other code can help, and then nothing need be set aside.
     # If asking again has not helped, an earlier answer may be the bad one.
     asked_once = [record for record in answers if not record.generation]

@@ -7,9 +7,9 @@ from typing import Any
 
 from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Run
-from becalm.journal import codec
+from becalm.journal import codec, storage
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry, start_entry
+from becalm.journal.entries import Start, start_entry
 from becalm.model import inputs, numbers
 from becalm.model.columns import read_row
 from becalm.model.errors import BadInput, Conflict, StoreError
@@ -109,10 +109,10 @@ def _refuse_secrets(target: Target, named: Tree) -> None:
 
 
 def create(
-    op: Operator, tx: Tx, target: Target, trees: Mapping[str, Tree], *, from_json: bool, reading: Entry | None = None
+    op: Operator, tx: Tx, target: Target, trees: Mapping[str, Tree], *, from_json: bool, reading: Any = None
 ) -> None:
     starts = {
-        id: codec.dumps(start_entry(id, target.name, tree, from_json=from_json, reading=reading))
+        id: storage.to_bytes(start_entry(id, target.name, tree, from_json=from_json, reading=reading))
         for id, tree in trees.items()
     }
     heads = runs.create(tx, [NewRun(id, target.name, target.labels, body) for id, body in starts.items()])
@@ -123,12 +123,12 @@ def create(
     events.add_all(tx, op.actor, told)
 
 
-def check_same(tx: Tx, target: Target, existing: Sequence[runs.RunRow], fits: Callable[[str, Entry], bool]) -> None:
+def check_same(tx: Tx, target: Target, existing: Sequence[runs.RunRow], fits: Callable[[str, Start], bool]) -> None:
     """Raise Conflict unless each run is of this agent, and its id and first entry fit."""
     firsts = journals.first_entries(tx, [run.n for run in existing])
     for run in existing:
         try:
-            same = run.agent == target.name and fits(run.id, codec.loads(firsts[run.n]))
+            same = run.agent == target.name and fits(run.id, storage.start_from_bytes(firsts[run.n]))
         except (KeyError, ValueError, TypeError):
             same = False
         if not same:
@@ -139,7 +139,7 @@ def check_same(tx: Tx, target: Target, existing: Sequence[runs.RunRow], fits: Ca
             )
 
 
-def same_input(target: Target, start: Entry, given: Tree) -> bool:
+def same_input(target: Target, start: Start, given: Tree) -> bool:
     stored = start["input"]
     if codec.canonical(stored) == codec.canonical(given):
         return True

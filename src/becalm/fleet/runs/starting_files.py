@@ -13,7 +13,7 @@ from becalm.fleet.runs import starting
 from becalm.fleet.runs.starting import Target
 from becalm.journal import codec
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Start
 from becalm.model import inputs, numbers
 from becalm.model.errors import BadInput, Conflict
 from becalm.model.names import brief, shell, visible
@@ -135,7 +135,7 @@ def _with_repeats(
 def _check_same(
     tx: Tx, target: Target, read: "File", given: "Mapping[str, tuple[Row, Tree]]", *, same_file: bool
 ) -> None:
-    def same(id: str, start: Entry) -> bool:
+    def same(id: str, start: Start) -> bool:
         row, tree = given[id]
         return starting.same_input(target, start, tree) or (read.is_csv and _same_cells(target, start, row, tree))
 
@@ -151,7 +151,7 @@ def _check_same(
             )
 
 
-def _same_cells(target: Target, start: Entry, row: "Row", tree: Tree) -> bool:
+def _same_cells(target: Target, start: Start, row: "Row", tree: Tree) -> bool:
     """Whether the run is this row, as it was read with no schema or by format 1, which changed keys and empty cells."""
     stored = _loosely(codec.display(start["input"]))
     if stored == _loosely(row.record):

@@ -1,12 +1,13 @@
 """A run's calls, as people read them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any, Literal
 
 from becalm.journal import codec
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Pending
 from becalm.journal.history import History
 from becalm.journal.record import Record
 from becalm.model import numbers
@@ -63,8 +64,9 @@ def pending(history: History, *, cancelled: bool = False) -> list[PendingCall]:
     for each in () if cancelled else still_pending(history):
         record = history.records.get(each["call"])
         args = _args(history, record) if record else shown(history, each["args"])
+        key = record.key if record else None
         call = PendingCall(
-            each["call"], each["name"], each["kind"], args, each["waits"], each["why"], each.get("ref"), _key(record)
+            each["call"], each["name"], each["kind"], args, each["waits"], each["why"], each.get("ref"), key
         )
         if call.waits == "doubt" and (effect := history.find(each["ref"])) is not None:
             call = replace(call, version=doubt_version(history, effect, None if effect is record else call.id))
@@ -78,7 +80,7 @@ def pending(history: History, *, cancelled: bool = False) -> list[PendingCall]:
             "doubt",
             "It began, and its outcome is not recorded.",
             record.ref,
-            _key(record),
+            record.key,
             doubt_version(history, record),
         )
         found.setdefault(record.ref, open_effect)
@@ -91,8 +93,8 @@ def doubt_version(history: History, effect: Record, rewording: str | None = None
     return sha256(codec.dumps(about)).hexdigest()[:16]
 
 
-def still_pending(history: History) -> list[Entry]:
-    parked: list[Entry] = history.parts.unpack(history.park["pending"]) if history.park and not history.end else []
+def still_pending(history: History) -> list[Pending]:
+    parked = [] if history.end else history.pending()
     return [each for each in parked if (record := history.records.get(each["call"])) is None or record.outcome is None]
 
 
@@ -100,14 +102,14 @@ def shown(history: History, tree: codec.Tree) -> Any:
     return codec.display(history.parts.unpack(tree))
 
 
-def error_text(entry: Entry | None) -> str | None:
+def error_text(entry: Mapping[str, Any] | None) -> str | None:
     if entry is None or "error" not in entry:
         return None
     return f"{entry['error']['class']}: {entry['error']['message']}".removesuffix(": ")
 
 
 def _recorded(history: History, record: Record) -> RecordedCall:
-    last = record.outcome or record.failure or record.intent or record.began or {}
+    last = record.outcome or record.failure or record.intent or record.began
     status: Any = "open" if record.outcome is None else "failed" if "error" in record.outcome else "done"
     if record.unsure:
         status = "unknown"
@@ -127,16 +129,13 @@ def _recorded(history: History, record: Record) -> RecordedCall:
         record.failures,
         dollars(record.usd),
         record.tokens,
-        last.get("at"),
-        _key(record),
+        last.get("at") if last else None,
+        record.key,
     )
 
 
 def _args(history: History, record: Record) -> dict[str, Any]:
     """What it ran with, or would: defaults and a reviewer's edit included."""
-    args: dict[str, Any] = shown(history, (record.intent or record.review or {}).get("sent", record.args))
+    sending = record.intent or record.review
+    args: dict[str, Any] = shown(history, sending.get("sent", record.args) if sending else record.args)
     return args if record.intent or not record.decision else args | numbers.shown(record.decision.get("edit", {}))
-
-
-def _key(record: Record | None) -> str | None:
-    return record.intent["key"] if record and record.intent else None

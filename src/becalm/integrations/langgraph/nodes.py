@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from becalm.integrations._tools.calls import Tool, Tools, require_pausable
 from becalm.integrations._tools.signatures import signature_for
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Outcome
 from becalm.model.errors import UsageError
 from becalm.model.names import MAX_TEXT
 from becalm.runtime.adapters import Call, Frame, Reruns, ask, builtin, current, frame_for, make_call, returning
@@ -25,7 +25,7 @@ from becalm.runtime.adapters import Call, Frame, Reruns, ask, builtin, current, 
 _future.EAGER_NOT_SUPPORTED = True
 
 
-async def _note_beginning(call: Call) -> Entry:
+async def _note_beginning(call: Call) -> Outcome:
     return returning(call, None)
 
 

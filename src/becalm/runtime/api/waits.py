@@ -3,10 +3,10 @@
 import uuid as uuids
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from becalm.journal import codec
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Began, Outcome
 from becalm.model.duration import Duration, human, seconds
 from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.names import check_id, check_text
@@ -40,12 +40,12 @@ async def sleep(duration: Duration) -> None:
     await make_call(_SLEEP, (seconds(duration, "sleep"),), {})
 
 
-async def _sleep(call: Call) -> Entry:
+async def _sleep(call: Call) -> Outcome:
     ex = call.ex
     await gate.wait(call)
     if call.record is None or call.record.began is None:
         await journal.append(ex, call.entry("began", until=ex.session.now() + call.arguments.trees["seconds"]))
-    until = ((call.record and call.record.began) or {})["until"]
+    until = _began(call)["until"]
 
     async def look() -> Wait | None:
         when = datetime.fromtimestamp(until, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
@@ -55,6 +55,10 @@ async def _sleep(call: Call) -> Entry:
     return returning(call, None)
 
 
+def _began(call: Call) -> Began:
+    return cast(Began, call.ex.history.records[call.id].began)
+
+
 @must_be_awaited("becalm.now")
 async def now() -> datetime:
     """Return the store's time in UTC, recorded so that every replay sees the same."""
@@ -62,7 +66,7 @@ async def now() -> datetime:
     return value
 
 
-async def _now(call: Call) -> Entry:
+async def _now(call: Call) -> Outcome:
     await gate.wait(call)
     return returning(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
 
@@ -74,7 +78,7 @@ async def uuid() -> uuids.UUID:
     return value
 
 
-async def _uuid(call: Call) -> Entry:
+async def _uuid(call: Call) -> Outcome:
     await gate.wait(call)
     return returning(call, uuids.uuid4())
 
@@ -91,23 +95,22 @@ def _receive_spec(topic: str) -> CallSpec:
     return builtin(f"receive {topic}", "handover", lambda topic, timeout: None, _receive, ignore=("timeout",))
 
 
-async def _receive(call: Call) -> Entry | None:
+async def _receive(call: Call) -> Outcome | None:
     if (outcome := await taken_over(call)) is not None:
         return outcome
     ex, topic = call.ex, call.arguments.trees["topic"]
     timeout_s: Any = call.arguments.ignored["timeout"]
     if timeout_s is not None and (call.record is None or call.record.began is None):
         await journal.append(ex, call.entry("began", at=ex.session.now()))
-    began = (call.record and call.record.began) or {}
 
     async def look() -> Wait | None:
         head = call.entry("outcome")
 
-        def action(batch: Batch) -> tuple[Wait | None, Entry | None]:
+        def action(batch: Batch) -> tuple[Wait | None, Outcome | None]:
             tx = batch.tx
             if (taken := inbox.take_message(tx, ex.run.n, topic)) is not None:
-                return None, {**head, "result": taken[1]["value"], "message": taken[0], "at": tx.now}
-            left_s = None if timeout_s is None else timeout_s - holds.unheld_seconds(tx, ex.subject, began["at"])
+                return None, {**head, "result": taken[1], "message": taken[0], "at": tx.now}
+            left_s = None if timeout_s is None else timeout_s - holds.unheld_seconds(tx, ex.subject, _began(call)["at"])
             if left_s is None or left_s > 0:
                 return Wait(MESSAGE, f"It waits for a message on {topic}.", left_s and tx.now + left_s, ref=topic), None
             error = TimeoutError(f"No message came on {topic} within {human(timeout_s)}.")
@@ -135,7 +138,7 @@ async def ask(question: str, type: object = str, *, by: str | None = None, timeo
     return await make_call(_ASK, (check_text(question, "question"), type, policy), {})
 
 
-async def _ask(call: Call) -> Entry:
+async def _ask(call: Call) -> Outcome:
     if (call.record is None or call.record.review is None) and (outcome := await taken_over(call)):
         return outcome
     given: dict[str, Any] = call.arguments.ignored

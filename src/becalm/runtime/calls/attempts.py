@@ -9,9 +9,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from becalm.journal import codec
+from becalm.journal import codec, entries
 from becalm.journal.codec import Context, Tree
-from becalm.journal.entries import Entry
 from becalm.journal.record import Record
 from becalm.model.duration import human
 from becalm.model.errors import Refused, Unstorable, UsageError
@@ -42,7 +41,7 @@ BACKOFF = WaitPolicy(
     queued_if_stopped=True,
 )
 
-Outcome = tuple[Entry, Write | None]
+Outcome = tuple[entries.Outcome, Write | None]
 """A call's outcome, and the write that is to carry it if that has more to say."""
 
 
@@ -84,7 +83,8 @@ async def back_off(call: Call, retry_at: float) -> None:
 
 def first_arguments(call: Call, record: Record) -> dict[str, Tree]:
     """Return the arguments of an effect's first attempt."""
-    sent: dict[str, Tree] = call.ex.history.parts.unpack((record.intent or {}).get("sent", record.args))
+    intent = record.intent
+    sent: dict[str, Tree] = call.ex.history.parts.unpack(intent.get("sent", record.args) if intent else record.args)
     call.arguments.with_defaults()  # So that a secret default is at hand.
     return sent
 
@@ -223,8 +223,8 @@ def encode_result(call: Call, value: object) -> Tree:
     return tree
 
 
-def error_fields(call: Call, error: BaseException) -> Entry:
-    fields: Entry = {"error": codec.encode_error(error, _recording(call)), "trace": call.mask(trace_of(error))}
+def error_fields(call: Call, error: BaseException) -> entries.Error:
+    fields: entries.Error = {"error": codec.encode_error(error, _recording(call)), "trace": call.mask(trace_of(error))}
     if causes := RaisedErrors.of(call.ex).causes(error):
         fields["causes"] = causes
     return fields

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from becalm.journal import codec
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Outcome
 from becalm.journal.record import Kind
 from becalm.runtime import journal
 from becalm.runtime.calls import attempts
@@ -22,7 +22,7 @@ def builtin(
     name: str,
     kind: Kind,
     signature: Callable[..., object],
-    perform: Callable[[Call], Awaitable[Entry | None]],
+    perform: Callable[[Call], Awaitable[Outcome | None]],
     *,
     ignore: tuple[str, ...] = (),
     keep: bool = False,
@@ -31,15 +31,15 @@ def builtin(
     return CallSpec(signature, name, kind, builtin=perform, ignore=frozenset(ignore), keep=keep)
 
 
-def returning(call: Call, value: object) -> Entry:
+def returning(call: Call, value: object) -> Outcome:
     return call.entry("outcome", result=attempts.encode_result(call, value), at=call.ex.now())
 
 
-def raising(call: Call, error: Exception) -> Entry:
+def raising(call: Call, error: Exception) -> Outcome:
     return call.entry("outcome", error=codec.encode_error(error), at=call.ex.now())
 
 
-async def taken_over(call: Call) -> Entry | None:
+async def taken_over(call: Call) -> Outcome | None:
     """Return the outcome of an unclaimed call like this one, if there is one."""
     await gate.wait(call)
     while not (call.record and call.record.known):
@@ -50,7 +50,7 @@ async def taken_over(call: Call) -> Entry | None:
     return call.entry("outcome", **call.ex.history.parts.unpack(known))
 
 
-async def decide_outcome(call: Call, action: Callable[[Batch], tuple[T, Entry | None]], *, exclusive: bool) -> T:
+async def decide_outcome(call: Call, action: Callable[[Batch], tuple[T, Outcome | None]], *, exclusive: bool) -> T:
     """Change the store and, in the same commit, record the outcome that the action returns, if it returns one."""
     order.reserve(call)
     result, outcome = await journal.decide(call.ex, action, exclusive=exclusive, calls=1)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from becalm.journal import codec
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Outcome
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
 from becalm.runtime import journal
@@ -66,7 +66,7 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     return await _decoded(call, tree) if type(tree) is dict or type(tree) is list else tree
 
 
-async def _call_and_outcome(frame: Frame, arguments: Arguments) -> tuple[Call, Entry]:
+async def _call_and_outcome(frame: Frame, arguments: Arguments) -> tuple[Call, Outcome]:
     replay = Replay.of(frame.ex)
     try:
         call, record = identify(replay, frame, arguments)
@@ -85,7 +85,7 @@ async def _call_and_outcome(frame: Frame, arguments: Arguments) -> tuple[Call, E
     return call, outcome
 
 
-async def _wait_for_outcome(replay: Replay, call: Call, record: Record | None) -> Entry:
+async def _wait_for_outcome(replay: Replay, call: Call, record: Record | None) -> Outcome:
     ex, frame = call.ex, call.frame
     call.future, call.asker = ex.loop.create_future(), asyncio.current_task(ex.loop)
     frame.calls[call] = None
@@ -164,7 +164,7 @@ async def _perform(call: Call) -> None:
             _close(call)
 
 
-def _record(call: Call, outcome: Entry, write: Write) -> None:
+def _record(call: Call, outcome: Outcome, write: Write) -> None:
     """Send an outcome to the store. The agent gets it only once it is durable."""
     if call.ex.over:
         raise Abandoned
@@ -176,7 +176,7 @@ def _record(call: Call, outcome: Entry, write: Write) -> None:
     journal.send(call.ex, write)
 
 
-def _committed(call: Call, outcome: Entry, result: object) -> None:
+def _committed(call: Call, outcome: Outcome, result: object) -> None:
     if result is LOST:
         call.ex.lose()
         journal.leave_evidence(call, outcome)
@@ -202,7 +202,7 @@ def _close(call: Call) -> None:
     ex.changed()
 
 
-def _receive(call: Call, outcome: Entry) -> Tree:
+def _receive(call: Call, outcome: Outcome) -> Tree:
     """Return the recorded result, or raise the recorded error."""
     ex, unclaimed = call.ex, Unclaimed.of(call.ex)
     if ex.ending is not None and ex.ending.next_input is not None and call.frame.call is None:

@@ -1,11 +1,11 @@
 """Running an effect until it has an outcome, without ever repeating it on a guess."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from becalm.journal import codec
+from becalm.journal import codec, entries
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
-from becalm.journal.record import Record
+from becalm.journal.record import Known, Record
 from becalm.model.errors import BadInput, NotHappened, Rejected, Unstorable, UsageError
 from becalm.model.typed import coerce_result
 from becalm.rules import effects as rules
@@ -58,11 +58,10 @@ async def _advance(call: Call) -> Outcome | None:
         return await _try(call, call.arguments.with_defaults())
     if action is Action.TRY_AGAIN:
         return await _try(call, attempts.first_arguments(call, record))
-    if action is Action.RETURN:
-        return await _known_result(call, record, record.known or {})
-    if action is Action.RAISE:
-        failure = record.failure or {}
-        fields = {name: failure[name] for name in ("error", "trace", "causes") if name in failure}
+    if action is Action.RETURN and record.known:
+        return await _known_result(call, record, record.known)
+    if action is Action.RAISE and record.failure:
+        fields: Any = {name: value for name, value in record.failure.items() if name in ("error", "trace", "causes")}
         return call.entry("outcome", noted=True, **fields), None
     await look_ups.find_out(call, record)
     return None
@@ -99,15 +98,15 @@ async def _try(call: Call, arguments: Mapping[str, Tree]) -> Outcome | None:
     return None
 
 
-def _entry_for(attempt: Attempt) -> Entry:
+def _entry_for(attempt: Attempt) -> entries.Outcome | entries.Failed:
     call, error = attempt.call, attempt.error
     spec, record, now = call.spec, call.record, call.ex.now()
     if error is None:
         try:
-            entry = call.entry("outcome", result=attempts.encode_result(call, attempt.value), at=now)
+            outcome = call.entry("outcome", result=attempts.encode_result(call, attempt.value), at=now)
         except Unstorable as unstorable:
             return call.entry("failed", at=now, unknown=True, happened=True, **attempts.error_fields(call, unstorable))
-        return entry | {"fault": attempt.fault} if attempt.fault else entry
+        return outcome | {"fault": attempt.fault} if attempt.fault else outcome
     # becalm's own timeout proves nothing, even if `not_happened` names a base class of it.
     unknown = attempt.timed_out or not is_among(error, (NotHappened, *spec.not_happened))
     entry = call.entry("failed", at=now, unknown=unknown, **attempts.error_fields(call, error))
@@ -117,7 +116,7 @@ def _entry_for(attempt: Attempt) -> Entry:
     return entry
 
 
-async def _known_result(call: Call, record: Record, known: Entry) -> Outcome | None:
+async def _known_result(call: Call, record: Record, known: Known) -> Outcome | None:
     """Make an outcome of the result that a person, a look-up or an earlier call gave."""
     ex, result = call.ex, known["result"]
     unpack = ex.history.parts.unpack
@@ -128,6 +127,9 @@ async def _known_result(call: Call, record: Record, known: Entry) -> Outcome | N
             why = f"{call.spec.name} happened, but the result given for it does not fit. {error}"
             await doubts.wait_for_a_person(call, record, why)
             return None
-    found = {"found": True} if known["is"] == "looked_up" and restores.finding_repeats_the_past(call) else {}
-    changes = {"changes": unpack(known["changes"])} if "changes" in known else {}
-    return call.entry("outcome", result=unpack(result), at=ex.now(), **found, **changes), None
+    fields: entries.OutcomeFields = {"result": unpack(result), "at": ex.now()}
+    if known["is"] == "looked_up" and restores.finding_repeats_the_past(call):
+        fields["found"] = True
+    if known["is"] == "outcome" and "changes" in known:
+        fields["changes"] = unpack(known["changes"])
+    return call.entry("outcome", **fields), None

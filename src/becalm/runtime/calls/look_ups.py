@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from becalm.journal.entries import FailedFields
 from becalm.journal.record import Record
 from becalm.model.errors import NotHappened, Unstorable
 from becalm.model.names import shell
@@ -23,7 +24,8 @@ LOOK_UPS = Retry(attempts=3)
 
 async def find_out(call: Call, record: Record) -> None:
     """Record what the look-up says, or wait in doubt."""
-    ex, failure, wakeups_seen = call.ex, record.failure or {}, call.ex.wakeups
+    ex, wakeups_seen = call.ex, call.ex.wakeups
+    failure: FailedFields = record.failure or {}
     if (record.presumed or record.other_key) and await _is_cleared(call):
         if record.presumed:
             return await journal.append(ex, call.entry("looked_up"))

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Outcome
 from becalm.runtime.state.execution import Call, Frame
 
-Made = tuple[Call, Entry]
+Made = tuple[Call, Outcome]
 
 rerunning: ContextVar["Reruns | None"] = ContextVar("becalm_reruns", default=None)
 

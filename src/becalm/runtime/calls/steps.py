@@ -1,6 +1,6 @@
 """Running a step until it has an outcome."""
 
-from becalm.journal.entries import Entry
+from becalm.journal import entries
 from becalm.model.errors import Rejected, Unstorable, UsageError
 from becalm.runtime import journal
 from becalm.runtime.calls import attempts
@@ -46,7 +46,7 @@ async def perform(call: Call) -> Outcome:
         call.started_at = None
 
 
-def _entry_for(attempt: Attempt) -> Entry:
+def _entry_for(attempt: Attempt) -> entries.Outcome | entries.Failed:
     call, now = attempt.call, attempt.call.ex.now()
     error = UsageError(attempt.fault) if attempt.fault else attempt.error
     if error is None:

@@ -126,7 +126,7 @@ class Unclaimed(Part):
     def unread_messages(self) -> list[int]:
         """Return the messages that were taken from the inbox for a `receive` that the agent had given up on."""
         results = [record.result for record in self.effects if record.is_deed]
-        return [result["message"] for result in results if result is not None and "message" in result]
+        return [each["message"] for each in results if each and each["is"] == "outcome" and "message" in each]
 
     def _comes_first(self, other: Call, call: Call) -> bool:
         if other.spec.name != call.spec.name or other is call or other in call.frame.enclosing():

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import AboutCall
 from becalm.model.money import picos
 from becalm.rules.budgets import Amounts, Budget, Cost
 from becalm.runtime import journal
@@ -33,7 +33,9 @@ class Budgets(Check):
             return None
         return _reservation(call, budgets, _estimate(attempt), lambda taken: setattr(call.spend, "reservation", taken))
 
-    def release(self, call: Call, how: Ended, write: Write, entry: Entry | None, error: BaseException | None) -> None:
+    def release(
+        self, call: Call, how: Ended, write: Write, entry: AboutCall | None, error: BaseException | None
+    ) -> None:
         spend = call.spend
         if (how == "inner_call" and spend.reservation is None) or (how == "parked" and not spend.reported):
             return
@@ -43,11 +45,11 @@ class Budgets(Check):
         charge = write.charge = _charge(call, how, watched)
         write.exclusive = write.exclusive or charge.exclusive
         if charge.cost.usd or charge.cost.tokens:
-            cost = {"usd": charge.cost.usd, "tokens": charge.cost.tokens}
+            usd, tokens = charge.cost.usd, charge.cost.tokens
             if entry is None:
-                journal.note(call.ex, call.entry("spent") | cost)
+                journal.note(call.ex, call.entry("spent") | {"usd": usd, "tokens": tokens})
             else:
-                entry.update(cost)
+                entry["usd"], entry["tokens"] = usd, tokens
 
 
 def budgets_for(call: Call) -> list[Budget]:
@@ -79,7 +81,7 @@ async def reserve_again(gate: Gate, stand_in: Call) -> None:
         if await gate.take(stand_in, [_reservation(step, budgets, Amounts(left_of_estimate(step), 0, 0), keep)]):
             break
     if not stand_in.future.done():
-        stand_in.future.set_result({})
+        stand_in.future.set_result({"is": "outcome", "call": stand_in.id})
 
 
 def _reservation(call: Call, budgets: Sequence[Budget], amounts: Amounts, keep: Callable[[Reservation], None]) -> Need:

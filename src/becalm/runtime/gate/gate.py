@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import AboutCall, Intent
 from becalm.model.scope import Subject
 from becalm.rules.budgets import Budget
 from becalm.rules.holds import covering
@@ -52,7 +52,9 @@ class Check:
         """Return what the attempt must take, in the same commit as an effect's intent."""
         return None
 
-    def release(self, call: Call, how: Ended, write: Write, entry: Entry | None, error: BaseException | None) -> None:
+    def release(
+        self, call: Call, how: Ended, write: Write, entry: AboutCall | None, error: BaseException | None
+    ) -> None:
         """Give back whatever the attempt took, by adding to the write that carries its entry, if it has one."""
 
 
@@ -93,7 +95,9 @@ class Gate:
             raise Abandoned
         return True
 
-    def release(self, call: Call, how: Ended, entry: Entry | None = None, error: BaseException | None = None) -> Write:
+    def release(
+        self, call: Call, how: Ended, entry: AboutCall | None = None, error: BaseException | None = None
+    ) -> Write:
         """End an attempt. Returns the write for its entry. With no entry, anything to be written is sent at once."""
         write = Write(call.ex.claim)
         for check in self._releasing:
@@ -140,11 +144,11 @@ class Gate:
                 hidden = wait.policy.stay_s == AT_ONCE and (wait.upstream is None or found.policy.woken_by != "time")
                 await waiting.wait(call, found if hidden else wait, timed=not hidden)
 
-    async def take(self, call: Call, needs: Sequence[Need], intent: Entry | None = None) -> bool:
+    async def take(self, call: Call, needs: Sequence[Need], intent: Intent | None = None) -> bool:
         """Take all of these and write the intent, in a commit that checks the rules once more. Or wait, as `admit`."""
         ex, seen = call.ex, call.ex.session.rules
 
-        def action(batch: Batch) -> tuple[tuple[list[object], object], Entry | None]:
+        def action(batch: Batch) -> tuple[tuple[list[object], object], Intent | None]:
             taken: list[object] = []
             if batch.rules.version != seen.version and _concerns(ex.subject, seen, batch.rules):
                 return (taken, LOOK_AGAIN), None
@@ -152,10 +156,10 @@ class Gate:
                 if (got := need.take(batch)) is LOOK_AGAIN or isinstance(got, Wait):
                     return (taken, got), None
                 taken.append(got)
-            return (taken, None), intent and {**intent, "at": batch.tx.now}
+            return (taken, None), intent and intent | {"at": batch.tx.now}
 
         budgets = [budget for need in needs for budget in need.budgets]
-        (taken, refusal), _ = await journal.decide(ex, action, exclusive=bool(needs), budgets=budgets)
+        taken, refusal = (await journal.decide(ex, action, exclusive=bool(needs), budgets=budgets))[0]
         for need, got in zip(needs, taken, strict=False):
             need.keep(got)
         if refusal is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Intent
 from becalm.runtime import journal
 from becalm.runtime.gate.gate import Check, Gate
 from becalm.runtime.scheduler.timers import Timers
@@ -24,10 +24,10 @@ def may_have_run(call: Call) -> bool:
     return restored is not None and (record is None or record.intent_position <= _position(call, restored))
 
 
-async def presume(call: Call, intent: Entry) -> bool:
+async def presume(call: Call, intent: Intent) -> bool:
     """Write the intent that the forgotten attempt would have. Recovery then treats it as one that was cut off."""
     restored = call.ex.restored
-    forgotten = {**intent, "restored": True, "at": restored.since if restored else 0.0}
+    forgotten: Intent = {**intent, "restored": True, "at": restored.since if restored else 0.0}
     await journal.append(call.ex, forgotten if _has_its_forgotten_key(call) else forgotten | {"other_key": True})
     return False
 

@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Awaitable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from becalm.journal import codec
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Decided, Entry
 from becalm.model.actor import SYSTEM
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
@@ -73,12 +73,12 @@ async def open_review(call: Call, request: dict[str, Any]) -> None:
 
     def action(batch: Batch) -> tuple[None, Entry]:
         reviews.open_review(batch.tx, id, ex.run.n, ex.run.id, ex.run.agent, request)
-        return None, {**entry, "at": batch.tx.now}
+        return None, entry | {"at": batch.tx.now}
 
     await journal.decide(ex, action, exclusive=True)
 
 
-async def decided(gate: Gate, call: Call) -> Entry | None:
+async def decided(gate: Gate, call: Call) -> Decided | None:
     """Wait for the call's review. None if it lapsed and must be opened anew. Raises Rejected."""
     ex, record = call.ex, call.record
     if record is None or record.review is None:
@@ -86,7 +86,10 @@ async def decided(gate: Gate, call: Call) -> Entry | None:
     id, asked = record.review["review"], codec.canonical(ex.history.parts.unpack(record.review["sent"]))
     head = call.entry("decided", review=id)
 
-    def action(batch: Batch) -> tuple[Wait | None, Entry | None]:
+    def decision(response: dict[str, Any], approved: bool, at: float) -> Decided:
+        return cast(Decided, {**head, **response, "approved": approved, "at": at})
+
+    def action(batch: Batch) -> tuple[Wait | None, Decided | None]:
         tx = batch.tx
         row = reviews.get(tx, id)
         # What the reviewers saw must be what the journal says that they were asked.
@@ -94,7 +97,7 @@ async def decided(gate: Gate, call: Call) -> Entry | None:
             reviews.withdraw(tx, id)
             return None, None
         if row.status != "open":
-            return None, {**head, **row.response, "approved": row.status in ("approved", "answered"), "at": tx.now}
+            return None, decision(row.response, row.status in ("approved", "answered"), tx.now)
         left_s = reviews.seconds_left(tx, row, ex.subject)
         if left_s is None or left_s > 0:
             why = f"{call.spec.name} waits for {'an answer' if row.request.get('question') else 'approval'}: {id}."
@@ -102,7 +105,7 @@ async def decided(gate: Gate, call: Call) -> Entry | None:
         response = {**row.response, "reason": f"Nobody decided within {human(row.request['timeout_s'])}."}
         reviews.respond(tx, id, "expired", response)
         events.add(tx, SYSTEM, "expire", run=ex.run.id, review=id, name=call.spec.name)
-        return None, {**head, **response, "approved": False, "at": tx.now}
+        return None, decision(response, False, tx.now)
 
     async def look() -> Wait | None:
         return (await journal.decide(ex, action, exclusive=True))[0]

@@ -7,7 +7,7 @@ its place. It is lent the recorded outcome, and the run is refused unless the co
 from typing import Any
 
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Pending
 from becalm.journal.record import Record
 from becalm.model.errors import Refused
 from becalm.model.names import shell
@@ -45,7 +45,7 @@ class EditedRequests(Part):
         if any(self._same(each["args"], arguments) for each in pending):
             return None
         if (record := self._to_lend(unasked, arguments)) is not None:
-            if not record.accepted and "error" not in (record.outcome or {}):
+            if not record.accepted and "error" not in (record.outcome or ()):
                 self._lent.setdefault(frame, {})[record] = arguments
             return record
         if lent and not pending and not (replayed and frame.call is None) and not self._borne_out(frame, lent[-1]):
@@ -72,7 +72,7 @@ class EditedRequests(Part):
                 return self._went_on.add(frame)
         raise Refused(self._passed_over(frame, pending[0]))
 
-    def _pending_after_a_loan(self, frame: Frame) -> list[Entry]:
+    def _pending_after_a_loan(self, frame: Frame) -> list[Pending]:
         """Return the calls that were pending in this code, if only they can show that it was lent the right outcome."""
         ex = self.ex
         if not (lent := self._lent.get(frame)):
@@ -84,17 +84,17 @@ class EditedRequests(Part):
             return []
         return [each for each in ex.pending_only() if each.get("parent", "") == frame.id]
 
-    def _passed_over(self, frame: Frame, pending: Entry) -> str:
+    def _passed_over(self, frame: Frame, pending: Pending) -> str:
         last = max(self._lent[frame], key=lambda record: record.position)
         return self._explain(last, f"the code no longer goes on to the {pending['name']} that was pending")
 
-    def _is_asked_again(self, pending: Entry) -> bool:
+    def _is_asked_again(self, pending: Pending) -> bool:
         top = self.ex.top
         return _digest(pending["call"]) in top.counts or any(
             call.id == pending["call"] or self._is_an_edit_of(pending, top, call.arguments) for call in top.calls
         )
 
-    def _is_an_edit_of(self, pending: Entry, frame: Frame, new: Arguments) -> bool:
+    def _is_an_edit_of(self, pending: Pending, frame: Frame, new: Arguments) -> bool:
         """Whether this is the pending call with another conversation: its instructions stay, or are the edited ones."""
         if (likeness := new.spec.likeness) is None or new.spec.name != pending["name"]:
             return False

@@ -39,7 +39,7 @@ def explain(ex: Execution, missing: Record, new_calls: Sequence[Call]) -> str:
 
 def _code_is_unchanged(ex: Execution) -> bool:
     """Whether this worker's code parked the run. A rehearsal has no worker, and so no digest of its code."""
-    return hasattr(ex, "session") and (ex.history.park or {}).get("code") == ex.session.worker.code
+    return hasattr(ex, "session") and (ex.history.park and ex.history.park.get("code")) == ex.session.worker.code
 
 
 def _instead(ex: Execution) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Patched
 from becalm.model.names import check_id, shell
 from becalm.runtime import journal
 from becalm.runtime.replay.validation import POLL_S, Replay
@@ -25,7 +25,7 @@ def patched(name: str) -> bool:
         passed_before = any(
             r.parent == frame.id and r.required and r.id not in frame.asked for r in ex.history.records.values()
         )
-    entry: Entry = {"is": "patched", "parent": frame.id, "name": name, "nth": nth}
+    entry: Patched = {"is": "patched", "parent": frame.id, "name": name, "nth": nth}
     journal.note(ex, entry | {"answer": False} if passed_before else entry)
     return not passed_before
 
@@ -47,7 +47,7 @@ async def refusal(ex: Execution) -> str | None:
     history, missing = ex.history, lacking(ex)
     last = max((record.position for record in history.records.values()), default=-1) if missing else -1
     for name, position in missing.items():
-        if name in (history.park or {}).get("without", ()) and history.park_position > last:
+        if history.park and name in history.park.get("without", ()) and history.park_position > last:
             continue  # The pending calls are those of code that lacked it too.
         if history.park_position > max(last, position) and ex.was_pending:
             on_the_new_path = not Replay.of(ex).no_longer_pending()

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from becalm.journal.entries import Entry
+from becalm.journal import entries
 from becalm.journal.history import Event
 from becalm.journal.record import Record
 from becalm.runtime import journal
@@ -86,7 +86,7 @@ class Replay(Part):
             call for call in self.ex.top.calls if call.task is not None and not (call.record and call.record.required)
         ]
 
-    def no_longer_pending(self) -> list[Entry]:
+    def no_longer_pending(self) -> list[entries.Pending]:
         """Return the checkpoint's pending calls that this code does not make."""
         asked = {call.id for call in self.ex.top.calls} | self.ex.top.asked
         return [each for each in self.ex.pending_only() if "parent" not in each and each["call"] not in asked]
@@ -111,7 +111,7 @@ class Replay(Part):
         self._events.popleft()
         return True
 
-    def _signal(self, entry: Entry) -> bool:
+    def _signal(self, entry: entries.Timer | entries.Cancel) -> bool:
         ex = self.ex
         if entry["is"] == "cancel":
             Cancellation.of(ex).deliver()

@@ -1,6 +1,6 @@
 """Hands outcomes to a frame's code one at a time, in the journal's order."""
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Outcome
 from becalm.runtime.scheduler.tasks import OwnTasks, until_idle
 from becalm.runtime.state.execution import Call, Deliveries, Event, Frame
 
@@ -11,7 +11,7 @@ def reserve(call: Call) -> None:
     _deliveries(call.frame).new.append(call)
 
 
-def release(call: Call, outcome: Entry | None) -> None:
+def release(call: Call, outcome: Outcome | None) -> None:
     """Let a reserved place have its turn: the outcome is durable, or there is none after all."""
     frame, deliveries = call.frame, _deliveries(call.frame)
     call.outcome, call.ready = outcome, True
@@ -28,7 +28,7 @@ def add(frame: Frame, event: Event) -> None:
     _deliver_soon(frame)
 
 
-def replay(call: Call, outcome: Entry, position: int) -> None:
+def replay(call: Call, outcome: Outcome, position: int) -> None:
     """Deliver a recorded outcome, after any earlier ones that the code is waiting for."""
     call.outcome = outcome
     _deliveries(call.frame).recorded[call] = position

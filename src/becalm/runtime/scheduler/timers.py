@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from typing import Any
 
-from becalm.journal.entries import Entry
+from becalm.journal import entries
 from becalm.runtime import journal
 from becalm.runtime.scheduler import order
 from becalm.runtime.state.clock import real_time
@@ -43,7 +43,7 @@ class Timer(asyncio.TimerHandle):
         self.due = self.counted_from + self.delay
         self.task = asyncio.current_task(loop)
         self.armed: asyncio.TimerHandle | None = None
-        self.entry: Entry = {}
+        self.entry: entries.Timer | None = None
         """The record of its firing."""
         super().__init__(timers.ex.clock.shown + self.delay, callback, args, loop, context)
         self.deadline = self.when() if timers.ex.clock.used else None
@@ -97,7 +97,7 @@ class Timers(Part):
             self._replayed[id] = timer.delay
         return timer
 
-    def replay(self, entry: Entry) -> bool:
+    def replay(self, entry: entries.Timer) -> bool:
         """Fire the timer that this entry records. False if the code has not made it."""
         id, delay = entry["timer"], entry["delay"]
         self.ex.clock.reach(entry)
@@ -115,12 +115,12 @@ class Timers(Part):
     def earliest(self, *, sleep: bool) -> Timer | None:
         return min((t for t in self.pending.values() if t.is_sleep == sleep), key=lambda t: t.due, default=None)
 
-    def go_live(self, park: Entry | None, parked_s: float) -> None:
+    def go_live(self, park: entries.Park | None, parked_s: float) -> None:
         """Start the timers that are left, each with the time that it had when the run parked."""
         self._replayed = None
         self.ex.clock.go_live(park, parked_s)
         now = real_time(self.ex.loop)
-        saved = {id: (delay, left) for id, delay, left in (park or {}).get("timers", ())}
+        saved = {id: (delay, left) for id, delay, left in park.get("timers", ())} if park else {}
         for timer in self.pending.values():
             delay, left = saved.get(timer.id, (-1.0, 0.0))
             same = delay >= 0 and (timer.is_sleep or _alike(delay, timer.delay))
@@ -172,8 +172,9 @@ class Timers(Part):
         if ex.over or ex.void or (self._stopped_at is not None and not self._fires_while_stopped(timer)):
             return
         del self.pending[timer.id]
-        entry: Entry = {"is": "timer", "timer": timer.id, "delay": round(timer.delay, 3)}
-        timer.entry = self.ex.clock.stamp(entry, timer.deadline)
+        timer.entry = {"is": "timer", "timer": timer.id, "delay": round(timer.delay, 3)}
+        if self.ex.clock.used:
+            timer.entry["clock"] = self.ex.clock.ticks(timer.deadline)
         journal.note(ex, timer.entry)
         order.add(ex.top, timer)
 

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 from becalm.journal import codec
 from becalm.journal.codec import Context, Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Start
 from becalm.model import inputs
 from becalm.model.columns import read_row
 from becalm.model.errors import BadInput, UsageError
@@ -95,7 +95,7 @@ def encode_input(agent: Agent[..., Any], args: Sequence[object]) -> Tree:
     return encode_value(by_position(agent.name, agent._schema, args), f"the input of {agent.name}", agent.fn)
 
 
-def decode_input(agent: Agent[..., Any], start: Entry) -> tuple[list[Any], dict[str, Any]]:
+def decode_input(agent: Agent[..., Any], start: Start) -> tuple[list[Any], dict[str, Any]]:
     """What to call the function with. Raises BadInput or Refused."""
     given: Any = codec.decode(start["input"], Context(classes=codec.classes_near(agent.fn)))
     if start["json"]:
@@ -106,7 +106,7 @@ def decode_input(agent: Agent[..., Any], start: Entry) -> tuple[list[Any], dict[
     return inputs.call_arguments(agent.fn, given)
 
 
-def _coerced(agent: Agent[..., Any], start: Entry, named: Mapping[str, object]) -> dict[str, object]:
+def _coerced(agent: Agent[..., Any], start: Start, named: Mapping[str, object]) -> dict[str, object]:
     """A run of format 1 goes on with its input as it was first read."""
     recent = "reading" in start
     if recent and agent._takes_secrets and (name := secret_parameter(agent._schema, named)):

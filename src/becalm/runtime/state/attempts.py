@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Intent
 from becalm.runtime.state.execution import Call
 
 Ended = Literal["done", "failed", "timed_out", "interrupted", "unused", "inner_call", "parked"]
@@ -30,7 +30,7 @@ class Attempt:
     def ended(self) -> Ended:
         return "done" if self.error is None else "timed_out" if isinstance(self.error, TimeoutError) else "failed"
 
-    def intent(self) -> Entry:
+    def intent(self) -> Intent:
         """Return the entry that must be durable before an effect's attempt starts. The first fixes its arguments."""
         call, record = self.call, self.call.record
         intent = call.entry("intent", key=call.key, idempotent_s=call.spec.idempotent_s)

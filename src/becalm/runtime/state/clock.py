@@ -7,7 +7,7 @@ compares it with a deadline, as anyio's timeouts do, decides the same in a repla
 import asyncio
 import math
 
-from becalm.journal.entries import Entry
+from becalm.journal import entries
 
 TICK_S = 2**-20
 """Each reading adds this, so that a loop which only polls the clock ends. Sums of it are exact in a float."""
@@ -41,24 +41,22 @@ class Clock:
     def shown(self) -> float:
         return self._start + self._shown
 
-    def stamp(self, entry: Entry, deadline: float | None = None) -> Entry:
-        """Add the present time to an entry that will reach the agent. A timer's is past its deadline."""
-        if self.used:
-            elapsed = self._elapsed_now() if deadline is None else max(self._elapsed_now(), deadline - self._start)
-            entry["clock"] = math.ceil(elapsed / TICK_S)
-        return entry
+    def ticks(self, deadline: float | None = None) -> int:
+        """Return the present time, for an entry that will reach the agent. A timer's is past its deadline."""
+        elapsed = self._elapsed_now() if deadline is None else max(self._elapsed_now(), deadline - self._start)
+        return math.ceil(elapsed / TICK_S)
 
-    def reach(self, entry: Entry) -> None:
+    def reach(self, entry: entries.Outcome | entries.Timer | None) -> None:
         """The entry is reaching the agent."""
-        self._shown = max(self._shown, entry.get("clock", 0) * TICK_S)
+        self._shown = max(self._shown, entry.get("clock", 0) * TICK_S if entry else 0)
 
     def reach_deadline(self, deadline: float | None) -> None:
         """A timer fires that has no time recorded."""
         if deadline is not None:
             self._shown = max(self._shown, math.ceil((deadline - self._start) / TICK_S) * TICK_S)
 
-    def go_live(self, park: Entry | None, parked_s: float) -> None:
-        self._elapsed = max(self._shown, (park or {}).get("clock", 0) * TICK_S) + parked_s
+    def go_live(self, park: entries.Park | None, parked_s: float) -> None:
+        self._elapsed = max(self._shown, park.get("clock", 0) * TICK_S if park else 0) + parked_s
         self.start()
 
     def skip(self, seconds: float) -> None:

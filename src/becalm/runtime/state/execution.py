@@ -9,10 +9,10 @@ from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from hashlib import sha256
 from types import CodeType
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self, Unpack, overload
 
+from becalm.journal import entries
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Entry
 from becalm.journal.masking import Mask, mask_for
 from becalm.journal.record import Record
 from becalm.model.errors import UsageError
@@ -146,7 +146,7 @@ class Execution:
         """Return the store's time as the journal keeps it: to the millisecond."""
         return int(self.session.now() * 1000) / 1000
 
-    def pending_only(self) -> list[Entry]:
+    def pending_only(self) -> list[entries.Pending]:
         """Return the calls that the checkpoint lists and the journal does not require. A deploy may change those."""
         records = self.history.records
         return [each for each in self.was_pending if each["call"] not in records or not records[each["call"]].required]
@@ -293,7 +293,7 @@ class Call:
     """A call that the code has asked for, from then until its outcome is delivered."""
 
     # Defaults live on the class, because most calls never touch most of them.
-    future: asyncio.Future[Entry]
+    future: asyncio.Future[entries.Outcome]
     context: Context
     """The asker's, while it waits for its turn in a replay: a rewind may yet have it run."""
     asker: "asyncio.Task[Any] | None" = None
@@ -302,7 +302,7 @@ class Call:
     earlier: "Call | None" = None
     """This very call as an earlier attempt of the enclosing step made it, if that has not ended."""
     wakeups_seen = inner_waits = 0
-    outcome: Entry | None = None
+    outcome: entries.Outcome | None = None
     ready = False
     """Its turn can come: it has a durable outcome, or turned out to have none."""
     superseded: "asyncio.Future[None] | None" = None
@@ -360,13 +360,31 @@ class Call:
             )
         )
 
-    def entry(self, kind: str, **fields: object) -> Entry:
+    @overload
+    def entry(self, kind: Literal["outcome"], **fields: Unpack[entries.OutcomeFields]) -> entries.Outcome: ...
+    @overload
+    def entry(self, kind: Literal["failed"], **fields: Unpack[entries.FailedFields]) -> entries.Failed: ...
+    @overload
+    def entry(self, kind: Literal["intent"], *, key: str, idempotent_s: float | None) -> entries.Intent: ...
+    @overload
+    def entry(self, kind: Literal["looked_up"], *, result: object = ...) -> entries.LookedUp: ...
+    @overload
+    def entry(self, kind: Literal["began"], *, at: float = ..., until: float = ...) -> entries.Began: ...
+    @overload
+    def entry(self, kind: Literal["spent"]) -> entries.Spent: ...
+    @overload
+    def entry(self, kind: Literal["took"], *, ref: str) -> entries.Took: ...
+    @overload
+    def entry(self, kind: Literal["review"], *, review: str, sent: object) -> entries.Review: ...
+    @overload
+    def entry(self, kind: Literal["decided"], *, review: str) -> entries.Decided: ...
+    def entry(self, kind: str, **fields: Any) -> Any:
         """Return a journal entry about this call. The first one also says what the call is."""
-        if kind == "outcome" and not self.frame.id:
-            self.ex.clock.stamp(fields)
+        if kind == "outcome" and not self.frame.id and self.ex.clock.used:
+            fields["clock"] = self.ex.clock.ticks()
         if self.id in self.ex.history.records:
             return {"is": kind, "call": self.id, **fields}
-        entry: Entry = {
+        entry = {
             "is": kind,
             "call": self.id,
             "name": self.spec.name,

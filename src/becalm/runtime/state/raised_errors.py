@@ -3,7 +3,7 @@
 from collections import deque
 from contextlib import suppress
 
-from becalm.journal.entries import Entry
+from becalm.journal.entries import Error
 from becalm.runtime.state.execution import Execution, Part
 
 REMEMBERED = 256
@@ -14,10 +14,10 @@ class RaisedErrors(Part):
 
     def __init__(self, ex: Execution) -> None:
         super().__init__(ex)
-        self._raised: deque[tuple[BaseException, str, Entry]] = deque(maxlen=REMEMBERED)
+        self._raised: deque[tuple[BaseException, str, Error]] = deque(maxlen=REMEMBERED)
         self._as_data: tuple[BaseException, int] | None = None
 
-    def note(self, error: BaseException, call: str, outcome: Entry) -> None:
+    def note(self, error: BaseException, call: str, outcome: Error) -> None:
         self._raised.append((error, call, outcome))
 
     def note_as_data(self, error: BaseException) -> None:
@@ -31,7 +31,7 @@ class RaisedErrors(Part):
         """Where inside its call the error was first raised."""
         return next((outcome.get("trace", "") for raised, _, outcome in self._behind(error) if raised is error), "")
 
-    def _behind(self, error: BaseException) -> list[tuple[BaseException, str, Entry]]:
+    def _behind(self, error: BaseException) -> list[tuple[BaseException, str, Error]]:
         seen: set[int] = set()
         as_data = self._as_data[0] if self._as_data and self._as_data[1] == self.ex.received else None
         chain: list[BaseException | None] = [error, as_data]

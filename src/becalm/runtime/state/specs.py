@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from becalm.journal import codec
-from becalm.journal.record import Kind
+from becalm.journal.entries import Kind
 from becalm.model.errors import BadInput
 from becalm.model.money import Usd
 from becalm.model.signatures import signature_of

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from becalm.journal import chain, entries
+from becalm.journal import chain, storage
 from becalm.journal.chain import BrokenChain
-from becalm.journal.entries import Entry
-from becalm.journal.history import KINDS, History, unknown_kind
+from becalm.journal.entries import KINDS, Decision, End
+from becalm.journal.history import History, unknown_kind
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.runs import inbox, journals, restored_runs
@@ -30,7 +30,7 @@ def reading() -> Iterator[None]:
 class Checkpoint:
     run: RunRow
     links: journals.Links
-    decisions: list[tuple[int, Entry]]
+    decisions: list[tuple[int, Decision]]
     """What operators decided since the last execution, with each decision's place in the inbox."""
     parked_s: float = 0.0
     """How long it has been parked, not counting holds."""
@@ -42,7 +42,7 @@ class Checkpoint:
         run = self.run
         bodies = _verify(run, self.links, run.base_seq)
         with reading():
-            parsed = entries.parse(bodies)
+            parsed = storage.from_bytes(bodies)
             history = History(parsed)
         if history.start is not parsed[0]:
             raise BrokenChain("its journal does not begin with the run's latest input")
@@ -56,8 +56,7 @@ class Checkpoint:
         with reading():
             for _, decision in self.decisions:
                 history.apply(decision)
-            pending = history.parts.unpack(history.park["pending"]) if history.park else ()
-            if not all(call.keys() >= _PENDING_FIELDS for call in pending):
+            if not all(call.keys() >= _PENDING_FIELDS for call in history.pending()):
                 raise BrokenChain("its checkpoint does not say what it waits for")
         return history
 
@@ -68,16 +67,16 @@ def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
     restored = restored_runs.among(tx, [run.n for run in runs])
     loaded = [Checkpoint(run, links[run.n], decisions.get(run.n, []), restored=restored.get(run.n)) for run in runs]
     for checkpoint in loaded:
-        if (since := _timers_running_since(checkpoint.links)) is not None:
+        if (since := _timers_running_since(checkpoint)) is not None:
             checkpoint.parked_s = holds.unheld_seconds(tx, checkpoint.run.subject, since)
     return loaded
 
 
-def ending(tx: Tx, run: RunRow) -> Entry | None:
+def ending(tx: Tx, run: RunRow) -> End | None:
     """The entry with which a run ended, checked against the run's head. Raises BrokenChain or NewerRelease."""
     links = journals.links(tx, [(run.n, run.head_seq - 1)])[run.n]
     with reading():
-        (entry,) = entries.parse(_verify(run, links, run.head_seq))
+        (entry,) = storage.from_bytes(_verify(run, links, run.head_seq))
         if entry["is"] not in KINDS:
             raise unknown_kind(entry["is"])
     return entry if entry["is"] == "end" else None
@@ -90,11 +89,12 @@ def _verify(run: RunRow, links: journals.Links, base: int) -> list[bytes]:
     return bodies
 
 
-def _timers_running_since(links: journals.Links) -> float | None:
-    if not links or b'"timers_run"' not in links[-1][1]:
+def _timers_running_since(checkpoint: Checkpoint) -> float | None:
+    run, links = checkpoint.run, checkpoint.links
+    if not links or run.head_seq == run.base_seq:  # It has only its input, which may be large.
         return None
     try:
-        (entry,) = entries.parse([links[-1][1]])
+        (entry,) = storage.from_bytes([links[-1][1]])
         return float(entry["at"]) if entry["is"] == "park" and entry.get("timers_run") else None
     except (ValueError, KeyError, TypeError, RecursionError):
         return None  # Validation will refuse it.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from becalm.journal.history import KINDS
+from becalm.journal.entries import KINDS
 from becalm.model.actor import SYSTEM, Actor
 from becalm.model.status import FINAL, Status
 from becalm.rules.holds import Hold

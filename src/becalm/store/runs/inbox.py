@@ -1,9 +1,10 @@
 """What reaches a run from outside: messages, operators' decisions, and evidence about its effects."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from becalm.journal import codec
-from becalm.journal.entries import Entry
+from becalm.journal import codec, storage
+from becalm.journal.entries import Decision, Evidence
 from becalm.model.names import new_id
 from becalm.store.connection import Tx, columns
 
@@ -21,10 +22,10 @@ def message(tx: Tx, run: int, id: str) -> tuple[str, bytes] | None:
     return None
 
 
-def take_message(tx: Tx, run: int, topic: str) -> tuple[int, Entry] | None:
+def take_message(tx: Tx, run: int, topic: str) -> tuple[int, codec.Tree] | None:
     oldest = "SELECT min(n) FROM inbox WHERE run = ? AND kind = 'message' AND topic = ? AND taken = 0"
     for n, body in tx.run(f"UPDATE inbox SET taken = 1 WHERE n = ({oldest}) RETURNING n, body", run, topic):
-        return n, codec.loads(body)
+        return n, codec.loads(body)["value"]
     return None
 
 
@@ -38,30 +39,30 @@ def mark(tx: Tx, numbers: Sequence[int], *, taken: bool) -> None:
         tx.run("UPDATE inbox SET taken = ? WHERE n IN (?...)", int(taken), list(numbers))
 
 
-def add_decisions(tx: Tx, decisions: Sequence[tuple[int, Entry]]) -> None:
-    tx.bulk(_INSERT, _ROW, [(run, "decision", "", new_id("d"), codec.dumps(entry)) for run, entry in decisions])
+def add_decisions(tx: Tx, decisions: Sequence[tuple[int, Decision]]) -> None:
+    tx.bulk(_INSERT, _ROW, [(run, "decision", "", new_id("d"), storage.to_bytes(entry)) for run, entry in decisions])
 
 
-def decisions(tx: Tx, runs: Sequence[int]) -> dict[int, list[tuple[int, Entry]]]:
-    found: dict[int, list[tuple[int, Entry]]] = {}
+def decisions(tx: Tx, runs: Sequence[int]) -> dict[int, list[tuple[int, Decision]]]:
+    found: dict[int, list[tuple[int, Decision]]] = {}
     sql = "SELECT run, n, body FROM inbox WHERE run IN (?...) AND kind = 'decision' AND taken = 0 ORDER BY n"
     for run, n, body in tx.run(sql, list(runs)):
         found.setdefault(run, []).append((n, _decision(body)))
     return found
 
 
-def _decision(body: bytes) -> Entry:
+def _decision(body: bytes) -> Decision:
     """One that is damaged must fail its own run's validation, and not the reading of many runs'."""
     try:
-        decision: Entry = codec.loads(body)
+        (decision,) = storage.from_bytes([body])
     except (ValueError, TypeError, RecursionError):
-        return {"is": None}
-    return decision
+        return cast(Decision, {"is": None})
+    return cast(Decision, decision)
 
 
-def add_evidence(tx: Tx, run: int, key: str, evidence: Entry) -> None:
+def add_evidence(tx: Tx, run: int, key: str, evidence: Evidence) -> None:
     """What a worker learned of the effect with this key after it had lost the run."""
-    tx.bulk(_INSERT, _ROW, [(run, "evidence", key, new_id("e"), codec.dumps(evidence))])
+    tx.bulk(_INSERT, _ROW, [(run, "evidence", key, new_id("e"), storage.to_bytes(evidence))])
 
 
 def returned(tx: Tx, run: int, key: str | None) -> bool:
@@ -69,6 +70,6 @@ def returned(tx: Tx, run: int, key: str | None) -> bool:
     return any(of == key and ("result" in entry or entry.get("happened")) for of, entry in evidence(tx, run))
 
 
-def evidence(tx: Tx, run: int) -> list[tuple[str, Entry]]:
+def evidence(tx: Tx, run: int) -> list[tuple[str, Evidence]]:
     found = tx.run("SELECT topic, body FROM inbox WHERE run = ? AND kind = 'evidence' ORDER BY n", run)
-    return [(key, codec.loads(body)) for key, body in found]
+    return [(key, cast(Evidence, storage.from_bytes([body])[0])) for key, body in found]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from hashlib import sha256
 
-from becalm.journal import codec
+from becalm.journal import codec, storage
 from becalm.journal.codec import Tree
 from becalm.store.connection import Tx, columns
 from becalm.store.runs import journals
@@ -22,7 +22,7 @@ def remember_pruned(tx: Tx, runs: Sequence[RunRow]) -> None:
 
     def digest(run: RunRow) -> str | None:
         try:
-            return input_digest(run.id, run.agent, codec.loads(firsts[run.n])["input"])
+            return input_digest(run.id, run.agent, storage.start_from_bytes(firsts[run.n])["input"])
         except (LookupError, ValueError, TypeError, RecursionError):  # A damaged run can be pruned too.
             return None
 
