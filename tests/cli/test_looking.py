@@ -171,3 +171,14 @@ def test_every_command_has_help_and_takes_url_and_json(here):
         assert command.help and {"--json", "--url"} <= flags, path
     assert "-- COMMAND" in here("window", "--help").stdout
     assert here("--version").stdout.startswith("becalm 0.")
+
+
+def test_history_lists_who_did_what_a_page_at_a_time(cli, fleet):
+    fleet.start("shopper", id="order")
+    fleet.resume(fleet.pause("order", reason="Deploy.").hold)
+    newest, older = cli.json("history")
+    assert (newest["kind"], older["kind"]) == ("release", "hold")
+    assert cli.json("history", "--before", newest["n"]) == [older]
+    assert [event.kind for event in fleet.history(run="order", everything=True)] == ["hold", "start"]
+    assert "Deploy." in cli("history", "order").stdout
+    assert "number of an event" in cli("history", "--before", 2**63, status=2).stderr

@@ -1,16 +1,14 @@
 """`backup`, `restore` and `recovery`."""
 
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
 from becalm.cli.options import Cli, DryRun, Reason, Runs, argument
 from becalm.cli.runs.repair import report
+from becalm.fleet.backups.recovery import Recovery
+from becalm.fleet.results import utc
 from becalm.model.names import counted, shell
-
-if TYPE_CHECKING:
-    from becalm.fleet.backups.recovery import Recovery
 
 commands = Commands()
 
@@ -49,10 +47,10 @@ def clear(cli: Cli, scope: Runs, reason: Reason = None, dry_run: DryRun = False)
     report(cli, cli.fleet.clear_recovery(*scope.ids, reason=reason, dry_run=dry_run, **scope.where), "clear", "Cleared")
 
 
-def _guide(found: "Recovery") -> None:
+def _guide(found: Recovery) -> None:
     if found.restored_to is None or not (found.hold or found.runs):
         return output.say("There is nothing to recover.")
-    when = f"{datetime.fromtimestamp(found.restored_to, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    when = utc(found.restored_to)
     output.say(f"{found.reason or 'The store went back in time.'}\nIt may have forgotten anything after {when}.")
     if found.runs:
         output.heading(f"{counted(len(found.runs), 'run')} may have gone further")
@@ -65,7 +63,7 @@ def _guide(found: "Recovery") -> None:
     return output.say("\n".join(f"  {number}. {step}" for number, step in enumerate(_steps(found), 1)))
 
 
-def _steps(found: "Recovery") -> list[str]:
+def _steps(found: Recovery) -> list[str]:
     steps = [f"Once you know that it has stopped: becalm workers forget {shell(id)}" for id in found.silent_workers]
     if found.hold:
         steps += [

@@ -1,16 +1,14 @@
 """`budget` and `spend`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, Standing, argument, option
+from becalm.fleet.budgets.caps import BudgetInfo
+from becalm.fleet.budgets.spending import Spend, Spent
 from becalm.model.names import counted, shell
-
-if TYPE_CHECKING:
-    from becalm.fleet.budgets.caps import BudgetInfo
-    from becalm.fleet.budgets.spending import Spend, Spent
 
 commands = Commands()
 
@@ -62,13 +60,13 @@ def remove_budget(cli: Cli, name: Name, reason: Reason = None, dry_run: DryRun =
     _name_holds(found)
 
 
-def _name_holds(found: "BudgetInfo") -> None:
+def _name_holds(found: BudgetInfo) -> None:
     if found.holds:
         cause = shell(f"budget:{found.name}")
         output.note(f"It still has {counted(len(found.holds), 'hold')} in place: becalm resume {cause}")
 
 
-def budgets_table(budgets: Sequence["BudgetInfo"], indent: int = 0) -> None:
+def budgets_table(budgets: Sequence[BudgetInfo], indent: int = 0) -> None:
     rows = [
         [each.name, each.scope, each.summary, each.reserved.usd or None, len(each.holds) or None] for each in budgets
     ]
@@ -87,7 +85,7 @@ def spend(
     cli.emit(found, lambda: spend_table(found, hours) if found.by_hour else output.note("Nothing was spent."))
 
 
-def spend_table(found: "Spend", hours: Mapping[str, "Spent"], indent: int = 0) -> None:
+def spend_table(found: Spend, hours: Mapping[str, Spent], indent: int = 0) -> None:
     parts = {"all": {"": found.total}, "agent": found.by_agent, "call": found.by_call, "run": found.by_run}
     rows = [
         [kind, name, spent.usd, f"{spent.tokens:,}", f"{spent.calls:,}", spent.estimated or None]

@@ -9,7 +9,7 @@
         cli.emit(found, lambda: output.table(["ID"], [[run.id] for run in found]))
 
 `commands.group("budget", "Help.")` returns a `Commands` for subcommands. A command exists once it is
-in `index.py`. Command modules import the rest of becalm inside their functions, so that each loads only its own.
+in `index.py`. What runs agents or serves is slow to load, so a command imports that inside its function.
 """
 
 import inspect
@@ -50,6 +50,8 @@ class Command(TyperCommand):
 
 
 class Commands:
+    """The commands of one module, or the subcommands of one command."""
+
     def __init__(self) -> None:
         self._attachers: dict[str, Callable[[typer.Typer], object]] = {}
 

@@ -4,19 +4,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from becalm.cli import output
 from becalm.cli.command import REFUSED, Commands
 from becalm.cli.options import Cli, OutputFile, Reason, RunId, argument, option
+from becalm.fleet.ledger import LedgerInfo, Verified
+from becalm.ledger.listing import LedgerEntry
 from becalm.model.errors import NotVerified
 from becalm.model.names import counted, shell
-
-if TYPE_CHECKING:
-    from becalm.fleet.ledger import LedgerInfo, Verified
-    from becalm.ledger.listing import LedgerEntry
 
 commands = Commands()
 ledger = commands.group("ledger", "Keep a signed, public log of who paused, approved or changed what.")
@@ -111,7 +109,7 @@ def _failure_as_json(cli: Cli) -> Iterator[None]:
         raise
 
 
-def _show(cli: Cli, info: "LedgerInfo", what: str) -> None:
+def _show(cli: Cli, info: LedgerInfo, what: str) -> None:
     def show() -> None:
         output.say(what)
         output.fields({"Entries": f"{info.size:,}", "Public key": info.public_key, "Private key": info.key_file})
@@ -122,7 +120,7 @@ def _show(cli: Cli, info: "LedgerInfo", what: str) -> None:
     cli.emit(info, show)
 
 
-def _show_verified(found: "Verified", *, of_store: bool) -> None:
+def _show_verified(found: Verified, *, of_store: bool) -> None:
     if found.run is None:
         journals = f" and {counted(found.journals, 'sealed journal' if found.sealed else 'journal')}"
         output.say(f"Verified {_entries(found.size)}{journals if of_store else ''} with {found.public_key}")
@@ -139,7 +137,7 @@ def _show_verified(found: "Verified", *, of_store: bool) -> None:
         output.table(["KIND", "CALL", "STATUS", "RESULT"], rows)
 
 
-def _table(entries: Sequence["LedgerEntry"]) -> None:
+def _table(entries: Sequence[LedgerEntry]) -> None:
     rows = [
         [e.index, e.event, _time(e.at), e.kind, e.actor, e.via, e.run, e.status, _summary(e), (e.reason or "")[:100]]
         for e in entries
@@ -147,7 +145,7 @@ def _table(entries: Sequence["LedgerEntry"]) -> None:
     output.table(["ENTRY", "EVENT", "AT", "KIND", "ACTOR", "VIA", "RUN", "STATUS", "ABOUT", "REASON"], rows)
 
 
-def _summary(entry: "LedgerEntry") -> str:
+def _summary(entry: LedgerEntry) -> str:
     named = ["hold", "budget", "holder", "agent", "name", "owner"]
     if "code" in entry.data:  # Otherwise `version` is a review's.
         named += ["version", "code"]

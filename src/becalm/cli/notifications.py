@@ -2,19 +2,17 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
 from becalm.cli.options import Cli, DryRun, Reason, Scope, argument, option
+from becalm.fleet.notifications import NotifierInfo
 from becalm.model.errors import NotFound
 from becalm.model.names import counted, shell
 from becalm.notify.alerts import TOPICS
-
-if TYPE_CHECKING:
-    from becalm.fleet.notifications import NotifierInfo
 
 commands = Commands()
 
@@ -86,7 +84,7 @@ def try_notifiers(cli: Cli, name: Annotated[str | None, argument("NAME", "By def
     raise typer.Exit(0 if all(each.delivered for each in trials) else ERROR)
 
 
-def troubles(notifiers: Sequence["NotifierInfo"]) -> list[list[str]]:
+def troubles(notifiers: Sequence[NotifierInfo]) -> list[list[str]]:
     """What is wrong with deliveries, each with what to type."""
     return [
         [

@@ -4,16 +4,15 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from becalm.cli import output
+from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BadInput
-
-if TYPE_CHECKING:
-    from becalm.fleet.fleet import Fleet
-    from becalm.model.scope import Where
+from becalm.model.jsontext import MAX_BYTES, parse_json
+from becalm.model.scope import Where
 
 _SCOPE = "Scope (ANDed)"
 
@@ -39,8 +38,6 @@ RunId = Annotated[str, argument("RUN", "The run's id.")]
 
 def json_value(text: str, what: str) -> object:
     """`-` reads standard input, since a command line holds only so much."""
-    from becalm.model.jsontext import MAX_BYTES, parse_json
-
     if text == "-":
         text = sys.stdin.buffer.read(MAX_BYTES + 1).decode(errors="surrogateescape")
     return parse_json(text, what)
@@ -72,9 +69,7 @@ class Cli(Options):
         return self.context.invoked_subcommand is not None
 
     @cached_property
-    def fleet(self) -> "Fleet":
-        from becalm.fleet.fleet import Fleet
-
+    def fleet(self) -> Fleet:
         fleet = Fleet(self.url)
         self.context.call_on_close(fleet._sign_ledger)
         return fleet
@@ -112,7 +107,7 @@ class Scope(Options):
         return self.runs or []
 
     @property
-    def where(self) -> "Where":
+    def where(self) -> Where:
         labels = ",".join(self.selector) if self.selector else None
         return {"all": self.all, "agent": _once("--agent", self.agent), "labels": labels}
 
@@ -125,7 +120,7 @@ class Runs(Scope):
     since: Annotated[str | None, option("--since DURATION", "Runs that changed this recently.", _SCOPE)] = None
 
     @property
-    def where(self) -> "Where":
+    def where(self) -> Where:
         return {**super().where, "status": self.status, "since": self.since}
 
 
@@ -138,5 +133,5 @@ class Standing(Scope):
     )
 
     @property
-    def where(self) -> "Where":
+    def where(self) -> Where:
         return {**super().where, "uses": _once("--uses", self.uses)}

@@ -1,19 +1,17 @@
 """The fleet as a whole: `status` and `history`."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from becalm.cli import budgets, notifications, output
 from becalm.cli.command import Commands
 from becalm.cli.holds.listing import holds_table
 from becalm.cli.options import Cli, argument, option
 from becalm.cli.workers.listing import workers_table
+from becalm.fleet.overview.status import FleetStatus
 from becalm.model.events import describe
 from becalm.model.names import counted, shell
 from becalm.store.runs.restored_runs import LOST_COMMITS
-
-if TYPE_CHECKING:
-    from becalm.fleet.overview.status import FleetStatus
 
 commands = Commands()
 
@@ -43,7 +41,7 @@ def history(
     cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no such events."))
 
 
-def _status(fleet: "FleetStatus") -> None:
+def _status(fleet: FleetStatus) -> None:
     runs = ", ".join(f"{count:,} {status}" for status, count in fleet.runs.items() if count)
     output.fields({"Store": fleet.store, "Runs": runs or "none", "Workers": None if fleet.workers else "none"})
     if fleet.workers:
@@ -64,7 +62,7 @@ def _status(fleet: "FleetStatus") -> None:
         output.table(None, attention, indent=2)
 
 
-def _attention(fleet: "FleetStatus", causes: Counter[str]) -> list[list[str]]:
+def _attention(fleet: FleetStatus, causes: Counter[str]) -> list[list[str]]:
     """What needs a person, each with what to type."""
     attention = [
         [f"{fleet.runs[status]:,} {status}", "becalm reviews" if status == "review" else f"becalm ls --status {status}"]

@@ -1,15 +1,13 @@
 """Reviews: `reviews`, `approve`, `reject` and `answer`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, Reason, Runs, argument, json_value, option
+from becalm.fleet.reviews import ReviewInfo
 from becalm.model.errors import BadInput
 from becalm.model.names import counted, shell, visible
-
-if TYPE_CHECKING:
-    from becalm.fleet.reviews import ReviewInfo
 
 commands = Commands()
 
@@ -73,7 +71,7 @@ def answer(
     cli.emit(done, f"Answered {done.id} in {done.run}.")
 
 
-def _show(review: "ReviewInfo") -> None:
+def _show(review: ReviewInfo) -> None:
     output.heading(review.id)
     asked = (
         {"question": output.value(review.question), "answer as": output.value(review.answer_schema)}
@@ -100,16 +98,16 @@ def _in_full(values: dict[str, object]) -> str:
     return "\n".join(f"{visible(name)} = {output.value(value)}" for name, value in values.items())
 
 
-def _approvals(review: "ReviewInfo") -> str:
+def _approvals(review: ReviewInfo) -> str:
     return f"{len(review.approvals)} of {review.quorum}  {', '.join(review.approvals)}"
 
 
-def _outcome(review: "ReviewInfo") -> dict[str, object]:
+def _outcome(review: ReviewInfo) -> dict[str, object]:
     answer = output.value(review.answer) if review.status == "answered" else None
     return {"status": review.status, "by": review.decided_by, "reason": review.reason, "answer": answer}
 
 
-def _next(review: "ReviewInfo") -> str:
+def _next(review: ReviewInfo) -> str:
     id = shell(review.id)
     consent = f"approve {id} --if-version {review.version}" if review.question is None else f"answer {id} JSON"
     seen = f" --if-version {review.version}" if review.edited else ""

@@ -15,7 +15,7 @@ def kill_story(stage: Stage) -> None:
     stage.say(f"The card is charged, and the reply has not come. SIGKILL to process {pid}.")
     killed = time.monotonic()
     stage.kill_worker(pid)
-    run = stage.rest("order-1")
+    run = stage.wait_for_run("order-1")
     took = human(time.monotonic() - killed)
     stage.say(f"The other worker took over and looked the charge up by its key: {run.status} in {took}, {run.result}.")
     stage.tally("charges after the kill", [(PRICES["lamp"],)], charges_of(stage, SLOW_CUSTOMER))
@@ -24,7 +24,7 @@ def kill_story(stage: Stage) -> None:
 def damage_story(stage: Stage) -> None:
     stage.heading("A damaged checkpoint is refused")
     stage.fleet.start(shopper, "cus_2", "lamp", True, id="order-2")
-    stage.rest("order-2")
+    stage.wait_for_run("order-2")
     stage.say("While order-2 waits to be confirmed, its recorded price is changed from 1999 to 4999 in the store.")
     with Store(stage.url).write() as tx:
         tx.run(
@@ -33,7 +33,7 @@ def damage_story(stage: Stage) -> None:
         )
     stage.typed("send order-2 confirm true")
     stage.fleet.send("order-2", "confirm", True)
-    run = stage.rest("order-2")
+    run = stage.wait_for_run("order-2")
     stage.say(f"It is {run.status}. {run.because}")
     stage.tally("charges from the damaged run", [], charges_of(stage, "cus_2"))
 

@@ -63,7 +63,7 @@ def story(stage: Stage, folder: Path, paths: list[str]) -> None:
     stage.typed("resume deploy")
     resume = fleet.resume("deploy")
     stage.say(f"New workers with new code validated {resume.resumed} checkpoints in {human(resume.seconds)}.")
-    stage.settled("indexer")
+    stage.wait_for_agent("indexer")
     old, new = (stage.app.count("documents WHERE release = ?", release) for release in (1, 2))
     stage.say(f"The old code indexed {old:,} files and the new code {new:,}.")
     expected = [(os.fsencode(path),) for path in paths]

@@ -13,14 +13,14 @@ def story(stage: Stage) -> None:
     stage.app.run("INSERT INTO outages VALUES ('mail')")
     for recipient in recipients[:EARLY]:
         fleet.start(mailer, recipient)
-    stage.settled("mailer")
+    stage.wait_for_agent("mailer")
     stage.say(f"The mail service is down, and {len(fleet.ls(agent='mailer', status='failed'))} runs have failed.")
 
     stage.typed('pause --uses mail --id outage --reason "mail is down"')
     fleet.pause(uses="mail", id="outage", reason="mail is down")
     for recipient in recipients[EARLY:]:
         fleet.start(mailer, recipient)
-    stage.settled("mailer")
+    stage.wait_for_agent("mailer")
     stage.say(f"{len(fleet.ls(agent='mailer', status='paused'))} more wrote their drafts, and parked at the send.")
 
     stage.app.run("DELETE FROM outages")
@@ -28,5 +28,5 @@ def story(stage: Stage) -> None:
     fleet.resume("outage", ramp="1s")
     stage.typed("retry --agent mailer --status failed")
     fleet.retry(agent="mailer", status="failed")
-    stage.settled("mailer")
+    stage.wait_for_agent("mailer")
     stage.tally("mails", [(each,) for each in recipients], stage.app.run("SELECT recipient FROM mails"))

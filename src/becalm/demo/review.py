@@ -10,9 +10,9 @@ APPROVED_CENTS = 199_00
 def story(stage: Stage) -> None:
     stage.heading("A review")
     stage.fleet.start(shopper, "cus_3", "desk", id="order-3")
-    (call,) = stage.rest("order-3").pending
+    (call,) = stage.wait_for_run("order-3").pending
     stage.say(f"order-3 is parked for review at {call.name}({call.args}). A person lowers the price.")
     stage.typed(f"approve {call.ref} --edit '{{\"cents\": {APPROVED_CENTS}}}'")
     stage.fleet.approve(call.ref or "", edit={"cents": APPROVED_CENTS})
-    stage.rest("order-3")
+    stage.wait_for_run("order-3")
     stage.tally("charges at the approved price", [(APPROVED_CENTS,)], charges_of(stage, "cus_3"))

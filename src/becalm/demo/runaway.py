@@ -20,7 +20,7 @@ def story(stage: Stage) -> None:
     stage.heading("A runaway agent")
     with _pager(stage) as pages:
         fleet.start(second.pricer, ["lamp", "Desk ", "chair"], id=RUN)
-        run = stage.rest(RUN)
+        run = stage.wait_for_run(RUN)
         stage.say(f"{RUN} retries a look-up that can never work. It is {run.status}.\n{run.because}")
         if pages is None:
             stage.outcome.left_out.append("the page")
@@ -37,7 +37,7 @@ def story(stage: Stage) -> None:
     fleet.rewind(RUN)
     stage.typed(f"resume {run.holds[0]}")
     fleet.resume(run.holds[0])
-    run = stage.rest(RUN)
+    run = stage.wait_for_run(RUN)
     stage.say(f"It is {run.status}, having spent ${run.usd} in all.")
     stage.tally(
         "items in the quote", [(cents,) for cents in PRICES.values()], stage.app.run("SELECT cents FROM quotes")

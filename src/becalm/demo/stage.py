@@ -28,6 +28,8 @@ class Outcome:
 
 
 class Stage:
+    """The fleet, application and workers on which the demo's stories run."""
+
     def __init__(self, folder: Path, say: Callable[[str, str], None]) -> None:
         """`say` takes a style ("heading", "command" or "text") and a line."""
         self.folder, self._say = folder, say
@@ -94,11 +96,11 @@ class Stage:
             time.sleep(0.02)
         return found
 
-    def settled(self, agent: str) -> None:
+    def wait_for_agent(self, agent: str) -> None:
         """Wait until none of the agent's runs is moving."""
         self.wait_for(lambda: not self.fleet.ls(agent=agent, status=["queued", "running"], limit=1), f"{agent} to rest")
 
-    def rest(self, run: str) -> RunDetail:
+    def wait_for_run(self, run: str) -> RunDetail:
         self.wait_for(lambda: self.fleet.ls(run)[0].status not in ("queued", "running"), f"{run} to rest")
         return self.fleet.show(run)
 

@@ -3,18 +3,19 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from becalm.fleet.operator import Operator
 from becalm.model.actor import Role
 from becalm.model.names import check_text
+from becalm.store.connection import Tx
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Action(Generic[P, R]):
     """One thing that an operator can do. It becomes a method of `Fleet`, a route of the API, and their reference.
 
@@ -36,6 +37,9 @@ class Action(Generic[P, R]):
     """If the API answers with a file: its name, in which parameters stand in braces."""
     why_no_route: str | None = None
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
     @property
     def signature(self) -> inspect.Signature:
         """As callers see it, without the operator."""
@@ -47,6 +51,17 @@ class Action(Generic[P, R]):
     def __get__(self, fleet: object, owner: type) -> "Method[P, R]": ...
     def __get__(self, fleet: Any, owner: type) -> "Self | Method[P, R]":
         return self if fleet is None else Method(self, fleet._transport)
+
+
+def reading(query: Callable[Concatenate[Tx, P], R]) -> Callable[Concatenate[Operator, P], R]:
+    """The function of an action that is one query of the store."""
+
+    @wraps(query)
+    def read(op: Operator, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with op.store.read() as tx:
+            return query(tx, *args, **kwargs)
+
+    return read
 
 
 class Transport(Protocol):
@@ -62,7 +77,8 @@ class LocalTransport:
     operator: Operator
 
     def call(self, action: Action[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if (reason := kwargs.get("reason")) is not None:
+        reason: Any = kwargs.get("reason")
+        if reason is not None:
             check_text(reason, "reason")
         return action.fn(self.operator, *args, **kwargs)
 
@@ -72,7 +88,7 @@ class Method(Generic[P, R]):
 
     def __init__(self, action: Action[P, R], transport: Transport) -> None:
         self._action, self._transport = action, transport
-        self.__name__, self.__doc__ = action.fn.__name__, action.fn.__doc__
+        self.__name__, self.__doc__ = action.name, action.fn.__doc__
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -10,7 +10,7 @@ from becalm.fleet import notifications, typos
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import tokens as access
 from becalm.fleet import workers as team
-from becalm.fleet.actions import Action, LocalTransport, Transport
+from becalm.fleet.actions import Action, LocalTransport, Transport, reading
 from becalm.fleet.backups import copies
 from becalm.fleet.backups import recovery as recovering
 from becalm.fleet.budgets import caps, spending
@@ -24,6 +24,7 @@ from becalm.fleet.overview import status as overview
 from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, messages, starting, starting_files
 from becalm.model.actor import Actor, declared_actor
 from becalm.store.database import Store
+from becalm.store.overview import agent_names, tally
 
 _FILES = "It reads or writes the server's files."
 _TOKENS = "Whoever manages tokens can be any person in any group, and so a whole quorum."
@@ -72,26 +73,26 @@ class Fleet:
     cancel = Action(cancelling.cancel, "POST /cancel")
 
     reviews = Action(reviewing.reviews, "GET /reviews", "viewer", cursor=("after", "id"))
-    review = Action(reviewing.review, "GET /reviews/{review}", "viewer")
+    review = Action(reading(reviewing.review), "GET /reviews/{review}", "viewer")
     approve = Action(reviewing.approve, "POST /reviews/{review}/approve", "reviewer")
     reject = Action(reviewing.reject, "POST /reviews/{review}/reject", "reviewer")
     answer = Action(reviewing.answer, "POST /reviews/{review}/answer", "reviewer")
 
     set_budget = Action(caps.set_budget, "POST /budgets", standing=True)
-    budgets = Action(caps.budgets, "GET /budgets", "viewer")
+    budgets = Action(reading(caps.budget_infos), "GET /budgets", "viewer")
     remove_budget = Action(caps.remove_budget, "POST /budgets/remove")
     spend = Action(spending.spend, "GET /spend", "viewer")
     set_breaker = Action(breaking.set_breaker, "POST /breakers")
-    breakers = Action(breaking.breakers, "GET /breakers", "viewer")
+    breakers = Action(reading(breaking.breakers), "GET /breakers", "viewer")
     remove_breaker = Action(breaking.remove_breaker, "POST /breakers/remove")
 
     set_notifier = Action(notifications.set_notifier, "POST /notifiers")
-    notifiers = Action(notifications.notifiers, "GET /notifiers", "viewer")
+    notifiers = Action(reading(notifications.notifier_infos), "GET /notifiers", "viewer")
     try_notifier = Action(notifications.try_notifier, "POST /notifiers/try")
     remove_notifier = Action(notifications.remove_notifier, "POST /notifiers/remove")
 
     create_token = Action(access.create_token, why_no_route=_TOKENS)
-    tokens = Action(access.tokens, why_no_route=_TOKENS)
+    tokens = Action(reading(access.tokens), why_no_route=_TOKENS)
     revoke_token = Action(access.revoke_token, why_no_route=_TOKENS)
 
     init_ledger = Action(log.init_ledger, why_no_route=_FILES)
@@ -103,7 +104,7 @@ class Fleet:
 
     init = Action(housekeeping.init, why_no_route="There are no tokens until there is a store.")
     doctor = Action(checkup.doctor, "GET /doctor")
-    workers = Action(team.workers, "GET /workers", "viewer")
+    workers = Action(reading(team.worker_infos), "GET /workers", "viewer")
     forget_worker = Action(team.forget_worker, "POST /workers/forget")
     prune = Action(housekeeping.prune, "POST /prune")
     backup = Action(copies.backup, why_no_route=_FILES)
@@ -117,16 +118,15 @@ class Fleet:
     _sign_ledger = Action(log.sign_what_was_done)
     _ledger_entries = Action(log.entries_of)
     _ledger_file = Action(log.public_file)
-    _token_with_secret = Action(access.with_secret)
-    _exact_review = Action(reviewing.exact)
+    _token_with_secret = Action(reading(access.with_secret))
+    _exact_review = Action(reading(reviewing.exact))
     _quick_status = Action(overview.quick_status)
-    _measures = Action(metrics.measures)
-    _tally = Action(dashboard.tally)
-    _agent_names = Action(dashboard.agent_names)
-    _drawn = Action(dashboard.drawn)
-    _scope_picture = Action(dashboard.of_scope)
-    _hold_picture = Action(dashboard.of_hold)
-    _hold_placed_at = Action(dashboard.placed_at)
+    _measures = Action(reading(metrics.measures))
+    _tally = Action(reading(tally))
+    _agent_names = Action(reading(agent_names))
+    _drawn = Action(reading(dashboard.drawn))
+    _scope_picture = Action(reading(dashboard.of_scope))
+    _hold_picture = Action(reading(dashboard.of_hold))
 
 
 ACTIONS: dict[str, Action[..., Any]] = {name: each for name, each in vars(Fleet).items() if not name.startswith("_")}

@@ -86,12 +86,6 @@ def set_notifier(
         return NotifierSet(**vars(_info(tx, notifier)), dry_run=dry_run, secret=None if dry_run else made)
 
 
-def notifiers(op: Operator) -> list[NotifierInfo]:
-    """Every notifier, with how its deliveries are going."""
-    with op.store.read() as tx:
-        return notifier_infos(tx)
-
-
 def remove_notifier(op: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> NotifierInfo:
     """Remove a notifier and its unsent pages, and return it as it stood."""
     with op.changing(dry_run) as tx:
@@ -112,6 +106,7 @@ def try_notifier(op: Operator, name: str) -> Trial:
 
 
 def notifier_infos(tx: Tx) -> list[NotifierInfo]:
+    """Every notifier, with how its deliveries are going."""
     return [_info(tx, notifier) for notifier in rows.all_notifiers(tx)]
 
 

@@ -1,6 +1,7 @@
-"""The JSON form of what actions return, which the commands and the API share."""
+"""What actions return, as JSON and as text. The commands, the console and the API share these forms."""
 
 import dataclasses
+from datetime import UTC, datetime
 from decimal import Decimal
 
 
@@ -11,3 +12,7 @@ def plain(value: object) -> object:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise TypeError(f"{type(value).__name__} has no JSON form.")
+
+
+def utc(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC"

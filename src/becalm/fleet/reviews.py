@@ -86,16 +86,14 @@ def reviews(
     return found[:limit]
 
 
-def review(op: Operator, review: str) -> ReviewInfo:
+def review(tx: Tx, review: str) -> ReviewInfo:
     """One review, open or closed."""
-    with op.store.read() as tx:
-        return _info(tx, _get(tx, review))
+    return _info(tx, _get(tx, review))
 
 
-def exact(op: Operator, review: str) -> dict[str, Any]:
+def exact(tx: Tx, review: str) -> dict[str, Any]:
     """What was asked as it is recorded, with every type named, and the edit as it was given."""
-    with op.store.read() as tx:
-        row = _get(tx, review)
+    row = _get(tx, review)
     return {name: row.request[name] for name in ("name", "args", "state")} | {"edit": row.response.get("edit", {})}
 
 

@@ -18,6 +18,8 @@ MAX_LIMIT = 10**9
 
 @dataclass(frozen=True)
 class Run:
+    """A run, as a list shows it."""
+
     id: str
     agent: str
     status: Status

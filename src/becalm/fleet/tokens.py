@@ -11,6 +11,7 @@ from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell
 from becalm.store import events
 from becalm.store import tokens as rows
+from becalm.store.connection import Tx
 from becalm.store.tokens import Token
 
 PREFIX = "becalm_"
@@ -40,10 +41,9 @@ def create_token(op: Operator, actor: str, *, role: Role, groups: Sequence[str] 
     return new
 
 
-def tokens(op: Operator) -> list[Token]:
+def tokens(tx: Tx) -> list[Token]:
     """Every token that was issued, revoked ones included, without their secrets."""
-    with op.store.read() as tx:
-        return rows.all_tokens(tx)
+    return rows.all_tokens(tx)
 
 
 def revoke_token(op: Operator, id: str, *, reason: str | None = None) -> Token:
@@ -60,9 +60,8 @@ def revoke_token(op: Operator, id: str, *, reason: str | None = None) -> Token:
         return replace(token, revoked_at=tx.now)
 
 
-def with_secret(op: Operator, secret: str) -> Token | None:
-    with op.store.read() as tx:
-        return rows.valid(tx, _digest(secret))
+def with_secret(tx: Tx, secret: str) -> Token | None:
+    return rows.valid(tx, _digest(secret))
 
 
 def new_secret() -> str:

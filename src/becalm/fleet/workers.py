@@ -34,12 +34,6 @@ class WorkerInfo:
     """What is wrong with it, if more is known than its state."""
 
 
-def workers(op: Operator) -> list[WorkerInfo]:
-    """The workers that the store knows."""
-    with op.store.read() as tx:
-        return worker_infos(tx)
-
-
 def forget_worker(op: Operator, worker: str, *, reason: str | None = None) -> None:
     """Declare a silent worker dead. Be sure that it is: an effect still in flight on it could be repeated."""
     with op.store.write() as tx:
@@ -58,6 +52,7 @@ def forget_worker(op: Operator, worker: str, *, reason: str | None = None) -> No
 
 
 def worker_infos(tx: Tx) -> list[WorkerInfo]:
+    """The workers that the store knows."""
     load = rows.load_by_worker(tx, scopes.TRUE)
     return [
         WorkerInfo(

@@ -31,6 +31,8 @@ _FIELDS = {
 
 @dataclass(frozen=True)
 class Alert:
+    """An event that needs a person."""
+
     topic: str
     cause: str
     """Alerts with the same topic and cause share a page."""

@@ -5,7 +5,6 @@ import os
 import threading
 from contextlib import suppress
 from contextvars import Context
-from types import TracebackType
 from typing import Self
 
 from becalm.model.errors import StoreError, StoreUnavailable
@@ -25,7 +24,7 @@ FINISH_S = 2.0
 
 
 class Dispatcher:
-    """Use `with Dispatcher(url):`. Each attempt has a thread of its own, so a slow receiver holds up no other."""
+    """Sends pages while it is entered. Each attempt has a thread of its own, so a slow receiver holds up no other."""
 
     def __init__(self, url: str | os.PathLike[str] | None = None) -> None:
         self._store = Store(url, patience_s=LOCK_PATIENCE_S)
@@ -53,9 +52,7 @@ class Dispatcher:
         self.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.finish()
 
     def _run(self) -> None:

@@ -31,6 +31,8 @@ EVENTS_AT_ONCE = 2000
 
 @dataclass(frozen=True)
 class Delivery:
+    """One attempt at sending a page."""
+
     notifier: Notifier
     message: Message
     attempt: int

@@ -141,7 +141,7 @@ def _park(ex: Execution, *, over: bool) -> Release:
         ready_now=ready,
         needs=None if ex.stop else next((wait.upstream for wait in waits if wait.upstream), None),
         unsure=bool(doubts or ex.history.unsure()),
-        pokes_seen=min(seen, default=ex.wakeups),
+        wakeups_seen=min(seen, default=ex.wakeups),
         reviews_kept=None if ready or ex.stop else reviews,
         event="parked" if all(_was_announced(ex, ref) for ref in doubts) else "in_doubt",
         data={**_identity(ex), "names": sorted({call.spec.name for call, _ in waiting})},

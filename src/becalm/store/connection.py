@@ -93,6 +93,9 @@ class Tx(ABC):
         self.rules = self.value("UPDATE fleet SET rules = rules + 1 RETURNING rules")
         return int(self.rules)
 
+    def insert(self, table: str, /, **values: object) -> None:
+        self.run(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})", *values.values())
+
     def value(self, sql: str, *params: object) -> Any:
         found = self.run(sql, *params)
         return found[0][0] if found else None
@@ -134,6 +137,8 @@ class Tx(ABC):
 
 
 class Dialect(ABC):
+    """A database of one kind, and how to connect to it."""
+
     name: ClassVar[str]
     poll_s: ClassVar[float]
     """How often a worker looks for changes when no wake-up comes."""

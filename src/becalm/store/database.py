@@ -25,7 +25,7 @@ _inherited: list[Tx] = []
 
 
 class Store:
-    """Nothing is opened or created until it is used."""
+    """A pool of connections to one database. Nothing is opened or created until it is used."""
 
     def __init__(self, url: str | os.PathLike[str] | None = None, *, patience_s: float = PATIENCE_S) -> None:
         given = os.environ.get("BECALM_URL") or DEFAULT_PATH if url is None else os.fspath(url)

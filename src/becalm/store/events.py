@@ -50,11 +50,6 @@ def between(tx: Tx, after: int, upto: int, kinds: Sequence[str]) -> list[Event]:
     return _select(tx, "WHERE n > ? AND n <= ? AND kind IN (?...) ORDER BY n", after, upto, list(kinds))
 
 
-def of_run(tx: Tx, run_id: str, limit: int) -> list[Event]:
-    """The run's latest events, oldest first."""
-    return _select(tx, "WHERE run = ? ORDER BY n DESC LIMIT ?", run_id, limit)[::-1]
-
-
 def latest(tx: Tx, where: Sql, limit: int) -> list[Event]:
     """Newest first."""
     return _select(tx, f"WHERE {where.text} ORDER BY n DESC LIMIT ?", *where.params, limit)

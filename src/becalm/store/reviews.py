@@ -32,14 +32,7 @@ class ReviewRow:
 
 
 def open_review(tx: Tx, id: str, run: int, run_id: str, agent: str, request: dict[str, Any]) -> None:
-    tx.run(
-        "INSERT INTO reviews (id, run, status, request, response, opened_at) VALUES (?, ?, 'open', ?, ?, ?)",
-        id,
-        run,
-        codec.dumps(request),
-        b"{}",
-        tx.now,
-    )
+    tx.insert("reviews", id=id, run=run, status="open", request=codec.dumps(request), response=b"{}", opened_at=tx.now)
     question = bool(request.get("question"))
     events.add(tx, SYSTEM, "review", run=run_id, review=id, agent=agent, name=request["name"], question=question)
     tx.wake_workers()

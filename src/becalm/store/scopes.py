@@ -9,13 +9,15 @@ from becalm.rules.holds import Hold
 
 
 class Sql(NamedTuple):
+    """A condition or an expression, with its parameters."""
+
     text: str
     params: tuple[object, ...] = ()
 
 
 TRUE, FALSE = Sql("1 = 1"), Sql("1 = 0")
 _TAG = "EXISTS (SELECT 1 FROM tags t WHERE t.run = r.n AND t.key = ?"
-_GHOST = Sql("EXISTS (SELECT 1 FROM ghosts g WHERE g.run = r.n)")
+_HAS_STALE_CLAIM = Sql("EXISTS (SELECT 1 FROM ghosts g WHERE g.run = r.n)")
 _GROUP = 50
 
 
@@ -104,7 +106,7 @@ def status(holds: Iterable[Hold], now: float) -> Sql:
         f"""CASE WHEN r.status NOT IN ('queued', 'waiting') OR r.ready_at IS NULL THEN r.status
                  WHEN r.status = 'waiting' AND r.ready_at > ? THEN 'waiting'
                  WHEN NOT ({stopped.text}) THEN 'queued'
-                 WHEN {_GHOST.text} THEN 'running' ELSE 'paused' END""",
+                 WHEN {_HAS_STALE_CLAIM.text} THEN 'running' ELSE 'paused' END""",
         (now, *stopped.params),
     )
 

@@ -19,16 +19,8 @@ class Token:
 
 
 def add(tx: Tx, token: Token, digest: str) -> None:
-    tx.run(
-        "INSERT INTO tokens (id, digest, actor, role, member_of, created_at, created_by) VALUES (?, ?, ?, ?, ?, ?, ?)",
-        token.id,
-        digest,
-        token.actor,
-        token.role,
-        json.dumps(token.groups),
-        token.created_at,
-        token.created_by,
-    )
+    row = vars(token) | {"digest": digest}
+    tx.insert("tokens", member_of=json.dumps(row.pop("groups")), **row)
 
 
 def revoke(tx: Tx, id: str) -> None:

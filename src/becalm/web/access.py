@@ -22,6 +22,8 @@ class Person:
 
 @dataclass(frozen=True)
 class Keys:
+    """Tells from a secret who is asking."""
+
     fleet: Fleet
     local: str | None = None
     """The secret in the link that `serve` prints. It stands for whoever started the server, and ends with it."""

@@ -15,18 +15,7 @@ from becalm.web.api import routes
 from becalm.web.console import budgets, holds, ledger, overview, reviews, runs, sign_in, workers
 from becalm.web.guard import OPEN, Guard, allowed_hosts
 
-ROUTERS = (
-    routes.router,
-    metrics.router,
-    sign_in.router,
-    overview.router,
-    holds.router,
-    budgets.router,
-    workers.router,
-    runs.router,
-    reviews.router,
-    ledger.router,
-)
+ROUTERS = [each.router for each in (routes, metrics, sign_in, overview, holds, budgets, workers, runs, reviews, ledger)]
 
 
 def build(

@@ -46,6 +46,8 @@ def allowed_hosts(given: Sequence[str]) -> frozenset[str]:
 
 
 class Guard:
+    """The middleware that turns a request away before any route sees it."""
+
     def __init__(self, app: ASGIApp, hosts: frozenset[str], open_paths: Sequence[str]) -> None:
         self._app, self._hosts, self._open = app, hosts, open_paths
 

@@ -168,7 +168,7 @@ class Host:
             left = None if await self.session.submit(write) is LOST else write.release
         if left is None:
             log.warning("Run %s was taken over by another worker.", visible(run.id))
-            await self.session.transact(lambda batch: workers.lay_ghost(batch.tx, *key))
+            await self.session.transact(lambda batch: workers.end_stale_claim(batch.tx, *key))
         elif left.event in ("failed", "refused", "in_doubt"):
             log.warning(
                 "Run %s is %s: %s",
@@ -184,7 +184,7 @@ class Host:
             while ex.has_leftover_threads:
                 await asyncio.sleep(THREAD_POLL_S)
             with suppress(BecalmError):  # The session has failed, and the worker stops for that.
-                await self.session.transact(lambda batch: workers.lay_ghost(batch.tx, ex.run.n, ex.run.fence))
+                await self.session.transact(lambda batch: workers.end_stale_claim(batch.tx, ex.run.n, ex.run.fence))
         finally:
             del self._outlived[ex]
 

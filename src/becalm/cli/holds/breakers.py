@@ -1,15 +1,13 @@
 """`breaker`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, argument, option
+from becalm.fleet.holds.breakers import BreakerInfo
 from becalm.model.duration import human
 from becalm.model.names import counted, shell
-
-if TYPE_CHECKING:
-    from becalm.fleet.holds.breakers import BreakerInfo
 
 commands = Commands()
 
@@ -54,6 +52,6 @@ def remove_breaker(cli: Cli, upstream: Upstream, reason: Reason = None, dry_run:
         output.note(f"Its hold is still in place: becalm resume {shell(found.hold)}")
 
 
-def _rule(found: "BreakerInfo") -> str:
+def _rule(found: BreakerInfo) -> str:
     within = human(found.within_seconds)
     return f"{found.percent}% of calls fail within {within}, in {counted(found.runs, 'run')}"

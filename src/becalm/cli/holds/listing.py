@@ -1,14 +1,12 @@
 """`holds`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, option
-
-if TYPE_CHECKING:
-    from becalm.fleet.holds.listing import HoldInfo
+from becalm.fleet.holds.listing import HoldInfo
 
 commands = Commands()
 
@@ -20,7 +18,7 @@ def holds(cli: Cli, lifted: Annotated[int, option("--lifted N", "How many lifted
     cli.emit(found, lambda: holds_table(found) if found else output.note("There are no holds."))
 
 
-def holds_table(holds: Sequence["HoldInfo"], indent: int = 0) -> None:
+def holds_table(holds: Sequence[HoldInfo], indent: int = 0) -> None:
     rows = [
         [
             hold.id,

@@ -1,20 +1,18 @@
 """`pause` and `resume`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, TIMED_OUT, Commands
 from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, argument, option
+from becalm.fleet.holds.pausing import InFlight, Pause
+from becalm.fleet.holds.resuming import Resume
 from becalm.model.duration import human
 from becalm.model.errors import StoreUnavailable
 from becalm.model.names import counted, shell
-
-if TYPE_CHECKING:
-    from becalm.fleet.holds.pausing import InFlight, Pause
-    from becalm.fleet.holds.resuming import Resume
 
 commands = Commands()
 
@@ -26,6 +24,8 @@ Ramp = Annotated[str, option("--ramp DURATION", "Let the runs go evenly over thi
 
 @dataclass
 class Request(Options):
+    """The options with which `pause` and `window` place a hold."""
+
     reason: Annotated[str, option("--reason TEXT", "Why. Whoever meets the hold sees this.")]
     id: Annotated[str | None, option("--id HOLD", "The hold's id. The same id is the same hold.")] = None
     timeout: Annotated[str, option("--timeout DURATION", "How long to wait for quiet. The hold stays either way.")] = (
@@ -38,7 +38,7 @@ class Request(Options):
 
 
 class _Interrupted(Exception):
-    def __init__(self, state: "Pause") -> None:
+    def __init__(self, state: Pause) -> None:
         self.state = state
 
 
@@ -59,13 +59,13 @@ def pause(
     raise typer.Exit(status)
 
 
-def place_hold(cli: Cli, scope: Standing, request: Request, *, wait: bool = True) -> tuple["Pause", int]:
+def place_hold(cli: Cli, scope: Standing, request: Request, *, wait: bool = True) -> tuple[Pause, int]:
     """How it went, and the exit status for that. Whatever stands in the way has been named on stderr."""
     received: list[int] = []
     named: set[str] = set()
     announced = False
 
-    def tell(state: "Pause") -> None:
+    def tell(state: Pause) -> None:
         nonlocal announced
         if received:
             raise _Interrupted(state)
@@ -92,7 +92,7 @@ def place_hold(cli: Cli, scope: Standing, request: Request, *, wait: bool = True
     return state, 0 if state.quiet or state.dry_run or not wait else REFUSED if state.silent_workers else TIMED_OUT
 
 
-def summary(state: "Pause") -> str:
+def summary(state: Pause) -> str:
     if state.hold is None:
         return f"Would hold {counted(state.covered, 'run')}, {state.covered - state.parked:,} of them running."
     parked, resume = f"{state.parked:,} of {state.covered:,} parked", f"becalm resume {shell(state.hold)}"
@@ -101,18 +101,18 @@ def summary(state: "Pause") -> str:
     return f"Not quiet yet: {parked}. Hold {state.hold} stays in place.\nTo lift it: {resume}"
 
 
-def _progress(state: "Pause") -> str:
+def _progress(state: Pause) -> str:
     names = [f"{each.run} ({each.name})" if each.name else each.run for each in state.in_flight[:3]]
     more = f" and {len(state.in_flight) - 3:,} more" if len(state.in_flight) > 3 else ""
     return f"{state.parked:,} of {state.covered:,} parked" + (f", waiting for {', '.join(names)}{more}" * bool(names))
 
 
-def _straggler(each: "InFlight") -> str:
+def _straggler(each: InFlight) -> str:
     call = f"{each.kind} {each.name}" if each.name else "no call reported"
     return f"  {each.run}: {call}{f' for {human(each.seconds)}' if each.seconds else ''}, on {each.worker}"
 
 
-def _name_stragglers(state: "Pause") -> None:
+def _name_stragglers(state: Pause) -> None:
     if state.in_flight:
         output.note("Still in flight:\n" + "\n".join(map(_straggler, state.in_flight[:NAMED])))
     if len(state.in_flight) > NAMED:
@@ -167,11 +167,11 @@ def resume(
     raise typer.Exit(report_resume(cli, state, waited=not no_wait and not dry_run))
 
 
-def resume_progress(state: "Resume") -> str:
+def resume_progress(state: Resume) -> str:
     return f"{state.resumed:,} of {state.resumed + state.queued + len(state.refused):,} resumed"
 
 
-def report_resume(cli: Cli, state: "Resume", *, waited: bool = True) -> int:
+def report_resume(cli: Cli, state: Resume, *, waited: bool = True) -> int:
     """Say on stderr what did not resume, and return the exit status."""
     for other in state.holds:
         output.note(f"Hold {other} still applies: becalm resume {shell(other)}")

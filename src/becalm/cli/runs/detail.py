@@ -1,21 +1,18 @@
 """One run, for people: why is it not moving, what will it do next, and what is there to type?"""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from becalm.cli import output
+from becalm.fleet.budgets.spending import Spent
+from becalm.fleet.runs.details import RunDetail
+from becalm.fleet.runs.timeline import PendingCall, RecordedCall
 from becalm.model.names import counted, shell
 from becalm.model.status import in_words
-
-if TYPE_CHECKING:
-    from becalm.fleet.budgets.spending import Spent
-    from becalm.fleet.runs.details import RunDetail
-    from becalm.fleet.runs.timeline import PendingCall, RecordedCall
 
 LONG, SHORT = 2000, 60
 
 
-def describe(run: "RunDetail") -> None:
+def describe(run: RunDetail) -> None:
     output.fields(
         {
             "Run": run.id,
@@ -55,20 +52,20 @@ def describe(run: "RunDetail") -> None:
         output.table(None, [[command] for command in run.next], indent=2)
 
 
-def call_row(call: "RecordedCall") -> list[object]:
+def call_row(call: RecordedCall) -> list[object]:
     outcome = output.value(call.result, SHORT) if call.status == "done" or not call.error else call.error[: 2 * SHORT]
     nested = "↳ " if call.parent else ""
     known = call.status == "done" or call.error or call.result is not None
     return [call.number, call.status, nested + output.call(call.name, call.args, SHORT), outcome if known else None]
 
 
-def spend(by_name: Mapping[str, "Spent"]) -> None:
+def spend(by_name: Mapping[str, Spent]) -> None:
     output.heading("Spend")
     rows = [[name, each.calls, each.usd, each.tokens, each.estimated or None] for name, each in by_name.items()]
     output.table(["CALL", "ATTEMPTS", "USD", "TOKENS", "ESTIMATED"], rows, indent=2)
 
 
-def pending(calls: Sequence["PendingCall"], limit: int | None) -> None:
+def pending(calls: Sequence[PendingCall], limit: int | None) -> None:
     if calls:
         output.heading("Next")
     for call in calls:
@@ -78,7 +75,7 @@ def pending(calls: Sequence["PendingCall"], limit: int | None) -> None:
         output.table(None, [[line] for line in lines], indent=2)
 
 
-def outcome(run: "RunDetail") -> None:
+def outcome(run: RunDetail) -> None:
     """The result on stdout, or on stderr why there is none."""
     if run.status == "done":
         return output.say(output.value(run.result))

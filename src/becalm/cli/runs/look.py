@@ -2,18 +2,16 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, RunId, Runs, argument, option
 from becalm.cli.runs import detail
+from becalm.fleet.runs.details import RunDetail
 from becalm.model.errors import StoreUnavailable
 from becalm.model.names import shell
 from becalm.model.status import FINAL, in_words
-
-if TYPE_CHECKING:
-    from becalm.fleet.runs.details import RunDetail
 
 commands = Commands()
 
@@ -56,7 +54,7 @@ def show(
     cli.emit(found, lambda: detail.describe(found))
 
 
-def _follow(cli: Cli, run: "RunDetail", last: int) -> None:
+def _follow(cli: Cli, run: RunDetail, last: int) -> None:
     tell = output.note if cli.json else output.say
     told = {(call.id, call.status, call.at) for call in run.timeline[: max(0, len(run.timeline) - last)]}
     standing = None
@@ -75,7 +73,7 @@ def _follow(cli: Cli, run: "RunDetail", last: int) -> None:
         run = _look_again(cli, run)
 
 
-def _look_again(cli: Cli, run: "RunDetail") -> "RunDetail":
+def _look_again(cli: Cli, run: RunDetail) -> RunDetail:
     began = time.monotonic()
     try:
         return cli.fleet.show(run.id, last=FOLLOWED_CALLS)

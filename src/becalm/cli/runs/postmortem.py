@@ -13,11 +13,11 @@ from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, Commands, reading_files
 from becalm.cli.options import Cli, OutputFile, RunId, Runs, argument, option
 from becalm.cli.runs import detail
+from becalm.fleet.runs import bundles
 from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
 from becalm.model.names import counted
 
 if TYPE_CHECKING:
-    from becalm.fleet.runs.bundles import Bundle
     from becalm.worker.checking import Checked
     from becalm.worker.postmortem import Replayed
 
@@ -104,9 +104,7 @@ def replay(
     _finish(work())
 
 
-def _bundle(cli: Cli, name: str) -> "Bundle":
-    from becalm.fleet.runs import bundles
-
+def _bundle(cli: Cli, name: str) -> bundles.Bundle:
     if not os.path.exists(name):
         try:
             return cli.fleet._bundle(name)

@@ -1,15 +1,13 @@
 """Decisions about runs that cannot go on by themselves."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, RunId, Runs, json_value, option
+from becalm.fleet.selection import Changed
 from becalm.model.errors import BadInput
 from becalm.model.names import counted
-
-if TYPE_CHECKING:
-    from becalm.fleet.selection import Changed
 
 commands = Commands()
 
@@ -86,7 +84,7 @@ def rewind(
     report(cli, changed, "rewind", "Rewound")
 
 
-def report(cli: Cli, changed: "Changed", verb: str, past: str) -> None:
+def report(cli: Cli, changed: Changed, verb: str, past: str) -> None:
     """The ids on stdout, and the rest on stderr."""
     cli.emit(changed, lambda: output.table(None, [[run] for run in changed.runs]))
     for run, why in changed.skipped.items():

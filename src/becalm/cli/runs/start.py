@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
 from becalm.cli.options import Cli, RunId, argument, json_value, option
-from becalm.fleet.runs.starting_files import when
+from becalm.fleet.results import utc
 from becalm.model.errors import BadInput
 from becalm.model.names import brief, counted, parse_labels
 
@@ -62,7 +62,7 @@ def start(
             f"No worker has published the parameters of {agent}. Columns that it does not take will be left out."
         )
     if done.first_started_at is not None:
-        output.note(f"This file was first started {when(done.first_started_at)}.")
+        output.note(f"This file was first started {utc(done.first_started_at)}.")
     already = f" {len(done.existing):,} had been started already." if done.existing else ""
     return output.note(f"{'Would start' if dry_run else 'Started'} {counted(len(done.started), 'run')}.{already}")
 

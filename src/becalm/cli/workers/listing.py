@@ -1,14 +1,12 @@
 """`workers`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, Reason, argument
-
-if TYPE_CHECKING:
-    from becalm.fleet.workers import WorkerInfo
+from becalm.fleet.workers import WorkerInfo
 
 commands = Commands()
 
@@ -29,7 +27,7 @@ def forget(cli: Cli, worker: Annotated[str, argument("ID", "As `workers` lists i
     cli.emit({"forgotten": worker}, f"Forgot worker {worker}. Others can take its runs.")
 
 
-def workers_table(workers: Sequence["WorkerInfo"], indent: int = 0) -> None:
+def workers_table(workers: Sequence[WorkerInfo], indent: int = 0) -> None:
     rows = [
         [w.id, w.state, f"{w.runs}/{w.concurrency}", w.host, w.pid, output.ago(w.seen_at), w.code, ",".join(w.agents)]
         for w in workers

@@ -4,8 +4,8 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -176,10 +176,8 @@ def _end_soon(status: int) -> None:
     raise typer.Exit(status)
 
 
-@contextmanager
-def _agents_printing(cli: Cli) -> Iterator[None]:
-    with redirect_stdout(sys.stderr if cli.json else sys.stdout):
-        yield
+def _agents_printing(cli: Cli) -> AbstractContextManager[object]:
+    return redirect_stdout(sys.stderr if cli.json else sys.stdout)
 
 
 def _log_to_stderr(level: int) -> None:

@@ -96,12 +96,6 @@ def set_budget(
         return BudgetSet(**vars(_info(tx, budget)), covered=covered, dry_run=dry_run)
 
 
-def budgets(op: Operator) -> list[BudgetInfo]:
-    """Every budget, with what it has spent and reserved."""
-    with op.store.read() as tx:
-        return budget_infos(tx)
-
-
 def remove_budget(op: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> BudgetInfo:
     """Remove a budget and what it has counted, and return it as it stood. Its holds stay until they are lifted."""
     name = check_id(name, "budget name")
@@ -117,6 +111,7 @@ def remove_budget(op: Operator, name: str, *, reason: str | None = None, dry_run
 
 
 def budget_infos(tx: Tx) -> list[BudgetInfo]:
+    """Every budget, with what it has spent and reserved."""
     return [_info(tx, budget) for budget in rows.all_budgets(tx)]
 
 

@@ -52,10 +52,9 @@ def set_breaker(
         return _info(tx, breaker)
 
 
-def breakers(op: Operator) -> list[BreakerInfo]:
+def breakers(tx: Tx) -> list[BreakerInfo]:
     """Every breaker, with how its upstream's latest calls went."""
-    with op.store.read() as tx:
-        return [_info(tx, breaker) for breaker in rows.all_breakers(tx).values()]
+    return [_info(tx, breaker) for breaker in rows.all_breakers(tx).values()]
 
 
 def remove_breaker(op: Operator, upstream: str, *, reason: str | None = None, dry_run: bool = False) -> BreakerInfo:

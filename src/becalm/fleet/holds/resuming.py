@@ -112,7 +112,7 @@ def _wait(
 
 
 def _survey(tx: Tx, state: Resume, fences: dict[int, int]) -> tuple[Resume, bool]:
-    """Drop the settled runs from `fences`. Also returns whether a worker can be expected to settle more."""
+    """Keep in `fences` only the runs yet to be validated. Also returns whether a worker can be expected to do so."""
     load = workers.load_by_worker(tx, scopes.TRUE)
     live = [worker for worker in workers.all_workers(tx) if not worker.lease_ran_out(tx.now) and not worker.is_gone()]
     free = [

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from becalm.fleet.holds import pausing
 from becalm.fleet.holds.listing import HoldInfo, hold_infos, named_hold
 from becalm.fleet.holds.pausing import InFlight
-from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Run
 from becalm.model.scope import Scope
 from becalm.model.status import FINAL, STATUSES
 from becalm.store import overview, scopes
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
-from becalm.store.overview import Tally
 from becalm.store.runs import runs
 
 MAX_DRAWN = 320
@@ -35,47 +33,21 @@ class HoldPicture:
     silent_workers: list[str]
 
 
-def tally(op: Operator) -> Tally:
-    with op.store.read() as tx:
-        return overview.tally(tx)
+def of_hold(tx: Tx, id: str) -> HoldPicture:
+    hold = named_hold(tx, id)
+    in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
+    in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
+    in_flight.sort(key=lambda call: -(call.seconds or 0))
+    return HoldPicture(hold_infos(tx, [hold])[0], of_scope(tx, hold.scope), in_flight, silent)
 
 
-def agent_names(op: Operator) -> list[str]:
-    with op.store.read() as tx:
-        return overview.agent_names(tx)
-
-
-def drawn(op: Operator) -> list[Run]:
-    with op.store.read() as tx:
-        return _drawn(tx, scopes.TRUE)
-
-
-def of_scope(op: Operator, scope: Scope) -> Picture:
+def of_scope(tx: Tx, scope: Scope) -> Picture:
     """The runs that a hold on this scope would cover."""
-    with op.store.read() as tx:
-        return _picture(tx, scope)
-
-
-def of_hold(op: Operator, id: str) -> HoldPicture:
-    with op.store.read() as tx:
-        hold = named_hold(tx, id)
-        in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
-        in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
-        in_flight.sort(key=lambda call: -(call.seconds or 0))
-        return HoldPicture(hold_infos(tx, [hold])[0], _picture(tx, hold.scope), in_flight, silent)
-
-
-def placed_at(op: Operator, id: str) -> float:
-    with op.store.read() as tx:
-        return named_hold(tx, id).placed_at
-
-
-def _picture(tx: Tx, scope: Scope) -> Picture:
     covered = scopes.covered(scope)
     counts = runs.count_by_status(tx, scopes.both(runs.UNFINISHED, covered), holds.in_force(tx))
-    return Picture({status: counts.get(status, 0) for status in STATUSES if status not in FINAL}, _drawn(tx, covered))
+    return Picture({status: counts.get(status, 0) for status in STATUSES if status not in FINAL}, drawn(tx, covered))
 
 
-def _drawn(tx: Tx, where: scopes.Sql) -> list[Run]:
+def drawn(tx: Tx, where: scopes.Sql = scopes.TRUE) -> list[Run]:
     numbers = overview.first_unfinished(tx, where, MAX_DRAWN)[:MAX_DRAWN]
     return [Run.of(row) for row in runs.with_numbers(tx, numbers, holds.in_force(tx))[::-1]]

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from becalm.fleet.budgets.caps import BudgetInfo, Usage, budget_infos
-from becalm.fleet.operator import Operator
 from becalm.fleet.workers import WorkerInfo, worker_infos
 from becalm.model.status import STATUSES
 from becalm.rules.holds import Hold
 from becalm.store import overview, scopes
 from becalm.store.budgets import spend
+from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.overview import Tally
 from becalm.store.runs import runs
@@ -25,16 +25,15 @@ class Measures:
     budgets: list[BudgetInfo]
 
 
-def measures(op: Operator) -> Measures:
-    with op.store.read() as tx:
-        in_force = holds.in_force(tx)
-        counts = runs.count_by_status(tx, scopes.TRUE, in_force)
-        return Measures(
-            {status: counts.get(status, 0) for status in STATUSES},
-            overview.tally(tx),
-            [hold for hold in in_force if hold.lifted_at is None],
-            overview.hold_durations(tx),
-            worker_infos(tx),
-            {str(agent): Usage.of(total.cost) for agent, total in spend.totals(tx, "agent").items()},
-            budget_infos(tx),
-        )
+def measures(tx: Tx) -> Measures:
+    in_force = holds.in_force(tx)
+    counts = runs.count_by_status(tx, scopes.TRUE, in_force)
+    return Measures(
+        {status: counts.get(status, 0) for status in STATUSES},
+        overview.tally(tx),
+        [hold for hold in in_force if hold.lifted_at is None],
+        overview.hold_durations(tx),
+        worker_infos(tx),
+        {str(agent): Usage.of(total.cost) for agent, total in spend.totals(tx, "agent").items()},
+        budget_infos(tx),
+    )

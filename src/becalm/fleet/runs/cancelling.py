@@ -51,7 +51,7 @@ def cancel(
 
 
 def end_as_cancelled(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> None:
-    _leave(actor, tx, [(run, _CANCELLED) for run in parked])
+    _release(actor, tx, [(run, _CANCELLED) for run in parked])
 
 
 def end_parked(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> dict[str, str]:
@@ -67,13 +67,13 @@ def end_parked(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> dict[str, str]
         except NewerRelease as error:
             left[run.id] = f"It may have an effect in doubt, so a newer worker will finish cancelling it. {error}"
             runs.requeue(tx, [run.n])
-    _leave(actor, tx, [(run, _CANCELLED) for run in parked if run.n not in doubts and run.id not in left])
+    _release(actor, tx, [(run, _CANCELLED) for run in parked if run.n not in doubts and run.id not in left])
     for run in (run for run in parked if run.n in doubts):
         because = f"{doubts[run.n]} may have happened, and the run cannot end until that is known."
         event = None if run.status == "in_doubt" else "in_doubt"
         data = {"names": [doubts[run.n]]}
-        in_doubt = Release("in_doubt", because, unsure=True, pokes_seen=sys.maxsize, event=event, data=data)
-        _leave(actor, tx, [(run, in_doubt)])
+        in_doubt = Release("in_doubt", because, unsure=True, wakeups_seen=sys.maxsize, event=event, data=data)
+        _release(actor, tx, [(run, in_doubt)])
     return left
 
 
@@ -84,6 +84,6 @@ def _open_effect(tx: Tx, run: RunRow) -> str | None:
         return None  # Nothing can be learned from it, and cancelling is the only way to be rid of it.
 
 
-def _leave(actor: Actor, tx: Tx, leaving: Sequence[tuple[RunRow, Release]]) -> None:
-    if leaving:
-        claims.release(tx, [(run, run.head_seq, run.head_hash, how) for run, how in leaving], actor)
+def _release(actor: Actor, tx: Tx, ended: Sequence[tuple[RunRow, Release]]) -> None:
+    if ended:
+        claims.release(tx, [(run, run.head_seq, run.head_hash, how) for run, how in ended], actor)

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +10,7 @@ from becalm.fleet.budgets.spending import Spent
 from becalm.fleet.operator import Operator
 from becalm.fleet.runs import remedies, seal_checks, timeline
 from becalm.fleet.runs.timeline import PendingCall, RecordedCall
-from becalm.fleet.selection import check_limit
+from becalm.fleet.selection import Run, check_limit
 from becalm.fleet.workers import served_agents, worker_infos
 from becalm.journal import codec
 from becalm.journal.chain import BrokenChain, NewerRelease
@@ -22,7 +22,7 @@ from becalm.model.errors import BadInput, NotFound, Refused, RunFailed, StoreUna
 from becalm.model.names import HIDDEN, check_id, shell
 from becalm.model.parameters import by_position
 from becalm.model.secret_inputs import takes_secrets, without_secrets
-from becalm.model.status import FINAL, Status, in_words
+from becalm.model.status import FINAL, in_words
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.state.agents import Agent
 from becalm.store.budgets import spend
@@ -54,19 +54,11 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class RunDetail:
-    """Values are as JSON shows them."""
+class RunDetail(Run):
+    """Everything about a run. Values are as JSON shows them."""
 
-    id: str
-    agent: str
-    status: Status
-    because: str | None
-    labels: dict[str, str]
     parent: str | None
     worker: str | None
-    created_at: float
-    updated_at: float
-    calls: int
     usd: Decimal
     tokens: int
     holds: list[str]
@@ -97,7 +89,7 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
         (checkpoint,) = checkpoints.load(tx, seal_checks.checked(tx, keys, [row]))
         held = [] if row.status in FINAL else covering(in_force, row.subject)
         schema, _ = runs.published_agent(tx, row.agent)
-        ghosts, served = workers.stale_claimants(tx, row.n), row.agent in served_agents(worker_infos(tx))
+        stale, served = workers.stale_claimants(tx, row.n), row.agent in served_agents(worker_infos(tx))
         stored = _stored(tx, row)
     mending = []
     try:
@@ -105,24 +97,17 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
             history = checkpoint.decided_history()
             journal = _journal(history, row, schema, last, before)
             mending = remedies.for_failure(row.id, history) if row.status == "failed" else []
-        because = _because(row, held, ghosts, served)
+        because = _because(row, held, stale, served)
     except NewerRelease as error:
         journal, because = {}, str(error)
     except BrokenChain as error:
         journal, because = ({}, row.because if row.status == "refused" else f"Its checkpoint is damaged: {error}.")
     return RunDetail(
-        row.id,
-        row.agent,
-        row.status,
-        because,
-        row.labels,
-        row.ancestors[0][0] if row.ancestors else None,
-        row.worker,
-        row.created_at,
-        row.updated_at,
-        row.calls,
+        **vars(Run.of(replace(row, because=because))),
+        parent=row.ancestors[0][0] if row.ancestors else None,
+        worker=row.worker,
         holds=[hold.id for hold in held],
-        next=mending or _next(row, held, ghosts, served, journal.get("pending", [])),
+        next=mending or _next(row, held, stale, served, journal.get("pending", [])),
         **stored,
         **journal,
     )
@@ -221,7 +206,7 @@ def _without_secrets(agent: str, schema: dict[str, Any], given: object) -> objec
         return HIDDEN
 
 
-def _because(row: RunRow, held: list[Hold], ghosts: list[str], served: bool) -> str | None:
+def _because(row: RunRow, held: list[Hold], stale: list[str], served: bool) -> str | None:
     if row.status in FINAL:
         return row.because
     reasons = [row.because] if row.because and row.status not in ("paused", "running") else []
@@ -230,7 +215,7 @@ def _because(row: RunRow, held: list[Hold], ghosts: list[str], served: bool) -> 
     reasons += [f"Held by {hold.id}: {hold.reason}" for hold in held if hold.scope.uses in (None, row.needs)]
     if row.status == "paused" and not reasons:
         reasons.append("Its hold is lifted, and it waits for its turn in the ramp.")
-    reasons += [f"Worker {worker} lost it, and may still have a call in flight." for worker in ghosts]
+    reasons += [f"Worker {worker} lost it, and may still have a call in flight." for worker in stale]
     if not served and row.worker is None:
         reasons.append(f"No live worker knows the agent {row.agent}.")
     elif row.status == "queued":
@@ -238,11 +223,11 @@ def _because(row: RunRow, held: list[Hold], ghosts: list[str], served: bool) -> 
     return "\n".join(reasons) or None
 
 
-def _next(row: RunRow, held: list[Hold], ghosts: list[str], served: bool, pending: list[PendingCall]) -> list[str]:
+def _next(row: RunRow, held: list[Hold], stale: list[str], served: bool, pending: list[PendingCall]) -> list[str]:
     run = shell(row.id)
     if row.status in FINAL:
         return [f"becalm retry {run}"] if row.status == "failed" else []
-    commands = [f"becalm workers forget {shell(worker)}" for worker in ghosts]
+    commands = [f"becalm workers forget {shell(worker)}" for worker in stale]
     for call in pending if row.status not in ("running", "queued", "refused") else ():
         ref = shell(call.ref or "")
         if call.waits == "doubt" and row.status == "in_doubt":

@@ -1,4 +1,4 @@
-"""Checking seals where no worker does, so that nothing is shown or rehearsed that a worker would refuse."""
+"""Checking journals' seals where no worker does, so that nothing is shown or rehearsed that a worker would refuse."""
 
 import logging
 from collections.abc import Sequence

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from becalm.fleet.operator import Operator
+from becalm.fleet.results import utc
 from becalm.fleet.runs import starting
 from becalm.fleet.runs.starting import Target
 from becalm.journal import codec
@@ -110,14 +110,10 @@ def _shares_rows(file: object, shared: "list[Row]", total: int, at: float) -> Co
     return Conflict(
         visible(f"No run was started from {file}: {len(shared):,} of its {total:,} rows ")
         + f"{'is' if len(shared) == 1 else 'are'} also in a file that was started earlier, such as line "
-        f"{shared[0].line}, started {when(at)}. Without ids, a repeat cannot be told from the same work.\n"
+        f"{shared[0].line}, started {utc(at)}. Without ids, a repeat cannot be told from the same work.\n"
         "If they are new work, such as repeat orders: --shared-rows start\n"
         "If they were done already, as in a file that has grown: --shared-rows skip"
     )
-
-
-def when(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 def _with_repeats(

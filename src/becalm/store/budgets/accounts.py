@@ -57,7 +57,7 @@ def _as_text(name: str, amount: Cost, places: tuple[tuple[Bucket, str | None], .
 
 
 class Accounts:
-    """Anything that touches a budget needs an exclusive transaction."""
+    """The budgets' accounts as one transaction changes them. To touch a budget, it must be exclusive."""
 
     def __init__(self, tx: Tx) -> None:
         self._tx = tx

@@ -28,14 +28,8 @@ def save(tx: Tx, budget: Budget) -> None:
     """A budget that is set again keeps what it has counted."""
     tx.change_rules()
     tx.run("DELETE FROM budgets WHERE name = ?", budget.name)
-    tx.run(
-        "INSERT INTO budgets (name, scope, cap, each_run, per) VALUES (?, ?, ?, ?, ?)",
-        budget.name,
-        json.dumps(budget.scope.to_json()),
-        json.dumps(budget.cap),
-        int(budget.each_run),
-        budget.per,
-    )
+    scope, cap = json.dumps(budget.scope.to_json()), json.dumps(budget.cap)
+    tx.insert("budgets", name=budget.name, scope=scope, cap=cap, each_run=int(budget.each_run), per=budget.per)
 
 
 def remove(tx: Tx, name: str) -> None:

@@ -1,9 +1,7 @@
 """Whether the database under a store can keep the promises."""
 
-import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,12 +64,10 @@ def file_system(path: Path, mounts: dict[str, str]) -> Finding:
 
 def _mounts() -> dict[str, str]:
     """The type of each mount point."""
+    import psutil
+
     with suppress(OSError):
-        rows = (line.split() for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines())
-        return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[1]): row[2] for row in rows}
-    with suppress(OSError, subprocess.TimeoutExpired):
-        listed = subprocess.run(["/sbin/mount"], capture_output=True, text=True, errors="replace", timeout=5).stdout
-        return dict(re.findall(r" on (.+) \((\w+)[,)]", listed))
+        return {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
     return {}
 
 

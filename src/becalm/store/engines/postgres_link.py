@@ -16,7 +16,7 @@ _TICK_S = 0.1
 
 
 class Link(psycopg.Connection[Any]):
-    """TCP keepalives miss a proxy, a pooler or a server that takes bytes and never answers."""
+    """A connection that gives up on silence. TCP keepalives miss a proxy that takes bytes and never answers."""
 
     options: Mapping[str, Any]
     silence_s = SILENCE_S

@@ -79,6 +79,8 @@ Action = Callable[["Batch"], tuple[Any, Sequence[bytes]]]
 
 @dataclass(slots=True, eq=False)
 class Write:
+    """What one run, or the worker itself, wants in the next commit."""
+
     claim: Claim | None
     entries: Sequence[bytes] = ()
     calls: int = 0
@@ -120,6 +122,8 @@ def lost_claims(writes: Sequence[Write]) -> Query:
 
 
 class Batch:
+    """Applies the writes of one commit inside its transaction."""
+
     def __init__(self, tx: Tx, rules: Rules) -> None:
         self.tx = tx
         self.accounts = Accounts(tx)

@@ -25,7 +25,7 @@ BUSY_WRITES, GIVE_WAY_S = 16, 0.003
 
 
 class Session:
-    """Writes gather while a commit is under way and go together in the next one."""
+    """Hands a worker's writes to its writer. Those that gather during one commit go together in the next."""
 
     def __init__(
         self, url: str, worker: WorkerRow, *, on_news: Callable[[News], None], report: Callable[[], dict[str, Any]]
@@ -148,7 +148,7 @@ class Session:
             self.failed.set_exception(error)
 
     def _tell(self, news: News) -> None:
-        self._on_loop(self._hear, news)
+        self._on_loop(self._receive, news)
 
     def _on_loop(self, callback: Callable[[T], None], value: T) -> None:
         try:
@@ -156,7 +156,7 @@ class Session:
         except RuntimeError:  # The loop has closed.
             self._writer.stopped = True
 
-    def _hear(self, news: News) -> None:
+    def _receive(self, news: News) -> None:
         if self._writer.stopped:
             return
         self.rules, self._clock = news.rules, news.clock

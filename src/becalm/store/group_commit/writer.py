@@ -47,6 +47,8 @@ class _Unchecked(Exception):
 
 
 class Writer:
+    """Commits each batch exactly once, and tells the session what it learned."""
+
     def __init__(
         self, store: Store, worker: WorkerRow, tell: Callable[[News], None], report: Callable[[], dict[str, Any]]
     ) -> None:

@@ -18,13 +18,7 @@ def all_breakers(tx: Tx) -> dict[str, Breaker]:
 
 def save(tx: Tx, breaker: Breaker) -> None:
     remove(tx, breaker.upstream)
-    tx.run(
-        "INSERT INTO breakers (upstream, runs, within_s, percent, tally) VALUES (?, ?, ?, ?, '{}')",
-        breaker.upstream,
-        breaker.runs,
-        breaker.within_s,
-        breaker.percent,
-    )
+    tx.insert("breakers", **vars(breaker), tally="{}")
 
 
 def remove(tx: Tx, upstream: str) -> None:

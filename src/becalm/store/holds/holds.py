@@ -24,17 +24,8 @@ def place(
 ) -> Hold:
     id = id or new_id("hold")
     number = tx.change_rules()
-    tx.run(
-        "INSERT INTO holds (number, id, scope, kind, reason, actor, detail, placed_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        number,
-        id,
-        json.dumps(scope.to_json()),
-        kind,
-        reason,
-        actor.name,
-        json.dumps(detail or {}),
-        tx.now,
-    )
+    as_json = {"scope": json.dumps(scope.to_json()), "detail": json.dumps(detail or {})}
+    tx.insert("holds", number=number, id=id, kind=kind, reason=reason, actor=actor.name, placed_at=tx.now, **as_json)
     run = scope.ids[0] if len(scope.ids) == 1 else None
     events.add(
         tx, actor, "hold", run=run, reason=reason, hold=id, cause=kind, scope=scope.to_json(), detail=detail or {}

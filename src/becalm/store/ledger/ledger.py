@@ -45,7 +45,7 @@ class JournalHead(NamedTuple):
 
 
 def create(tx: Tx, pepper: bytes) -> None:
-    tx.run("INSERT INTO ledger (pepper, sealed_by) VALUES (?, '')", pepper)
+    tx.insert("ledger", pepper=pepper, sealed_by="")
 
 
 def pepper(tx: Tx) -> bytes | None:
@@ -65,7 +65,7 @@ def keys(tx: Tx) -> list[dict[str, object]]:
 
 def add_key(tx: Tx, public: str, handover: str | None) -> None:
     n = tx.value("SELECT coalesce(max(n), 0) + 1 FROM ledger_keys")
-    tx.run("INSERT INTO ledger_keys (n, public, handover) VALUES (?, ?, ?)", n, public, handover)
+    tx.insert("ledger_keys", n=n, public=public, handover=handover)
 
 
 def head(tx: Tx, at_most: int = _LAST) -> bytes | None:
@@ -85,7 +85,7 @@ def append(tx: Tx, entries: Sequence[EntryRow], tiles: Sequence[tuple[int, int, 
     upsert = """INSERT INTO ledger_tiles (level, number, hashes) SELECT * FROM given WHERE true
                 ON CONFLICT (level, number) DO UPDATE SET hashes = excluded.hashes"""
     tx.bulk(upsert, _TILE, tiles)
-    tx.run("INSERT INTO ledger_heads (size, note) VALUES (?, ?)", entries[-1].place + 1, note)
+    tx.insert("ledger_heads", size=entries[-1].place + 1, note=note)
 
 
 def tile(tx: Tx, level: int, number: int) -> bytes:

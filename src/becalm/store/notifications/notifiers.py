@@ -38,18 +38,8 @@ def named(tx: Tx, name: str) -> Notifier | None:
 
 def save(tx: Tx, notifier: Notifier) -> None:
     tx.run("DELETE FROM notifiers WHERE name = ?", notifier.name)
-    tx.run(
-        """INSERT INTO notifiers (name, url, secret, service, topics, scope, console, read_to)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
-        notifier.name,
-        notifier.url,
-        notifier.secret,
-        notifier.service,
-        json.dumps(notifier.topics),
-        json.dumps(notifier.scope.to_json()),
-        notifier.console,
-        notifier.read_to,
-    )
+    as_json = {"topics": json.dumps(notifier.topics), "scope": json.dumps(notifier.scope.to_json())}
+    tx.insert("notifiers", **vars(notifier) | as_json)
 
 
 def remove(tx: Tx, name: str) -> None:

@@ -32,6 +32,8 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Page:
+    """One notification, about all the runs that stopped for one cause."""
+
     id: str
     notifier: str
     topic: str
@@ -55,18 +57,8 @@ class Backlog(NamedTuple):
 
 
 def add(tx: Tx, page: Page) -> None:
-    tx.run(
-        """INSERT INTO pages (id, notifier, topic, cause, facts, follows, opened_at, due_at)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
-        page.id,
-        page.notifier,
-        page.topic,
-        page.cause,
-        json.dumps(page.facts),
-        page.follows,
-        page.opened_at,
-        page.due_at,
-    )
+    """Add a page that has had no attempt yet."""
+    tx.insert("pages", **vars(page) | {"facts": json.dumps(page.facts), "reached": json.dumps(page.reached)})
 
 
 def add_items(tx: Tx, id: str, items: Sequence[Item]) -> None:

@@ -15,6 +15,8 @@ from becalm.store.workers import workers
 
 
 class Standing(NamedTuple):
+    """Which fleet and database the store last knew itself as, and its latest restore."""
+
     fleet: str
     identity: str
     restored_at: float

@@ -28,6 +28,8 @@ def reading() -> Iterator[None]:
 
 @dataclass(slots=True)
 class Checkpoint:
+    """A run's stored journal, and what else its next execution needs."""
+
     run: RunRow
     links: journals.Links
     decisions: list[tuple[int, Decision]]
@@ -40,9 +42,9 @@ class Checkpoint:
     def history(self) -> History:
         """The journal without the waiting decisions. Raises BrokenChain or NewerRelease."""
         run = self.run
-        bodies = _verify(run, self.links, run.base_seq)
+        encoded = _verify(run, self.links, run.base_seq)
         with reading():
-            parsed = storage.from_bytes(bodies)
+            parsed = storage.from_bytes(encoded)
             history = History(parsed)
         if history.start is not parsed[0]:
             raise BrokenChain("its journal does not begin with the run's latest input")
@@ -83,10 +85,10 @@ def ending(tx: Tx, run: RunRow) -> End | None:
 
 
 def _verify(run: RunRow, links: journals.Links, base: int) -> list[bytes]:
-    bodies = chain.verify(run.id, links, base, run.head_seq, run.head_hash)
+    encoded = chain.verify(run.id, links, base, run.head_seq, run.head_hash)
     if run.forged:
         raise BrokenChain("its journal is not sealed with the ledger's key")
-    return bodies
+    return encoded
 
 
 def _timers_running_since(checkpoint: Checkpoint) -> float | None:

@@ -16,7 +16,7 @@ from becalm.store.runs import runs
 from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
 
-_LEAVE = columns(
+_RELEASE = columns(
     "n int, status text, because text, ready_at float, needs text, unsure int, pokes int, refused_by text, base_seq int"
 )
 _READABLE = Sql("r.needs_kind IS NULL OR r.needs_kind IN (?...)", (KINDS,))
@@ -32,7 +32,8 @@ class Release:
     ready_now: bool = False
     needs: str | None = None
     unsure: bool = False
-    pokes_seen: int = 0
+    wakeups_seen: int = 0
+    """If more wake-ups than this have come (the column `pokes` counts them), the run is ready again at once."""
     refused_by: str = ""
     continued: bool = False
     """The last entry written is a new start."""
@@ -102,7 +103,7 @@ def leave_to_newer_workers(tx: Tx, run: int, kind: str) -> None:
 
 
 def woken(tx: Tx, worker: str) -> list[tuple[int, int, int, str | None]]:
-    """(run, fence, pokes, cancel) for each of the worker's runs that has had news."""
+    """(run, fence, wake-ups, cancel) for each of the worker's runs that has had news."""
     return tx.run("SELECT n, fence, pokes, cancel FROM runs WHERE worker = ? AND pokes > 0", worker)
 
 
@@ -113,17 +114,17 @@ def release(tx: Tx, released: Sequence[tuple[RunRow, int, bytes, Release]], acto
             run.n,
             how.status,
             how.because,
-            _ready_at(tx, how),
+            tx.now if how.ready_now else how.ready_at,
             how.needs,
             int(how.unsure),
-            how.pokes_seen,
+            how.wakeups_seen,
             how.refused_by,
             head if how.continued else run.base_seq,
         )
         for run, head, _, how in released
     ]
     if stale := [run.n for run, _, _, how in released if how.in_flight]:
-        tx.run("INSERT INTO ghosts (run, fence, worker) SELECT n, fence, worker FROM runs WHERE n IN (?...)", stale)
+        keep_as_stale(tx, runs.numbered(stale))
     tx.bulk(
         """UPDATE runs SET status = given.status, because = given.because, unsure = given.unsure,
                refused_by = given.refused_by, base_seq = given.base_seq, worker = NULL, crashes = 0, updated_at = ?,
@@ -131,7 +132,7 @@ def release(tx: Tx, released: Sequence[tuple[RunRow, int, bytes, Release]], acto
                ready_at = CASE WHEN runs.pokes > given.pokes AND given.status IN ('waiting', 'review', 'in_doubt')
                                THEN ? ELSE given.ready_at END
            FROM given WHERE runs.n = given.n""",
-        _LEAVE,
+        _RELEASE,
         rows,
         tx.now,
         tx.now,
@@ -153,5 +154,7 @@ def release(tx: Tx, released: Sequence[tuple[RunRow, int, bytes, Release]], acto
     tx.wake_workers()
 
 
-def _ready_at(tx: Tx, how: Release) -> float | None:
-    return tx.now if how.ready_now else how.ready_at
+def keep_as_stale(tx: Tx, these: Sql) -> None:
+    """Note, in the table `ghosts`, that these runs' workers may have calls in flight after losing their claims."""
+    sql = f"INSERT INTO ghosts (run, fence, worker) SELECT n, fence, worker FROM runs AS r WHERE {these.text}"
+    tx.run(sql, *these.params)

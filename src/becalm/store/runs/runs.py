@@ -26,6 +26,8 @@ _TAG = columns("run int, key text, value text")
 
 @dataclass(frozen=True, slots=True)
 class RunRow:
+    """A run as the store has it. `n` is its number there, and `fence` counts its claims."""
+
     n: int
     id: str
     agent: str
@@ -154,7 +156,7 @@ def numbered(numbers: Sequence[int]) -> Sql:
 def prunable(before_time: float, gone: Sequence[int] = ()) -> Sql:
     """Finished long enough ago, with no run above it that may still ask for the result, as a failed one may.
 
-    The runs in `gone` count as pruned. A run with a ghost stays, because that must stand in the way of quiet.
+    The runs in `gone` count as pruned. A run with a stale claim stays, because that stands in the way of quiet.
     """
     wanted = """SELECT 1 FROM tags t JOIN runs p ON p.id = t.value
                 WHERE t.run = r.n AND t.key = '@run' AND p.n < r.n AND NOT p.n IN (?...)

@@ -41,7 +41,7 @@ def file_started_at(tx: Tx, digest: str) -> float | None:
 
 
 def remember_file(tx: Tx, digest: str, at: float) -> None:
-    tx.run("INSERT INTO started_files (digest, at) VALUES (?, ?)", digest, at)
+    tx.insert("started_files", digest=digest, at=at)
 
 
 def starts(tx: Tx, ids: Sequence[str]) -> dict[str, tuple[int, float]]:

@@ -15,7 +15,7 @@ from becalm.store import events, scopes
 from becalm.store.budgets.accounts import Accounts
 from becalm.store.connection import Query, Tx
 from becalm.store.holds import holds
-from becalm.store.runs import runs
+from becalm.store.runs import claims, runs
 from becalm.store.scopes import Sql
 from becalm.store.workers import process
 
@@ -27,6 +27,8 @@ EXPIRED, ANNOUNCED = 1, 2
 
 @dataclass(frozen=True)
 class WorkerRow:
+    """A worker as the store has it. The defaults describe this process."""
+
     agents: list[str]
     code: str
     concurrency: int
@@ -63,25 +65,10 @@ class WorkerRow:
 
 def register(tx: Tx, worker: WorkerRow, batch: int) -> bool:
     """False if an earlier try at this commit has landed meanwhile."""
-    added = tx.run(
-        """INSERT INTO workers (id, host, machine, pid, process_start, agents, code, concurrency, lease_s,
-               dead_after_s, started_at, seen_at, batch) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-           ON CONFLICT (id) DO NOTHING RETURNING 1""",
-        worker.id,
-        worker.host,
-        worker.machine,
-        worker.pid,
-        worker.process_start,
-        json.dumps(worker.agents),
-        worker.code,
-        worker.concurrency,
-        worker.lease_s,
-        worker.dead_after_s,
-        tx.now,
-        tx.now,
-        batch,
-    )
-    return bool(added)
+    row = vars(worker) | {"agents": json.dumps(worker.agents), "report": json.dumps(worker.report)}
+    row |= {"started_at": tx.now, "seen_at": tx.now, "batch": batch}
+    sql = f"INSERT INTO workers ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+    return bool(tx.run(f"{sql} ON CONFLICT (id) DO NOTHING RETURNING 1", *row.values()))
 
 
 def standing(id: str) -> Query:
@@ -143,7 +130,7 @@ def stale_claimants(tx: Tx, run: int) -> list[str]:
     return tx.column("SELECT worker FROM ghosts WHERE run = ?", run)
 
 
-def lay_ghost(tx: Tx, run: int, fence: int) -> None:
+def end_stale_claim(tx: Tx, run: int, fence: int) -> None:
     """The worker that lost this claim has nothing of it in flight any more."""
     runs.wake(tx, tx.column("DELETE FROM ghosts WHERE run = ? AND fence = ? RETURNING run", run, fence))
 
@@ -191,7 +178,7 @@ def sweep(tx: Tx, watched_s: float) -> None:
 
 def expire(tx: Tx, id: str) -> None:
     """Let others take the worker's runs, without assuming that it has stopped."""
-    tx.run("INSERT INTO ghosts (run, fence, worker) SELECT n, fence, worker FROM runs WHERE worker = ?", id)
+    claims.keep_as_stale(tx, held_by(id))
     tx.run("UPDATE workers SET expired = ? WHERE id = ?", EXPIRED, id)
     _free_runs(tx, held_by(id))
 
@@ -199,8 +186,7 @@ def expire(tx: Tx, id: str) -> None:
 def give_up(tx: Tx, id: str, numbers: Sequence[int]) -> None:
     """As `expire`, for some runs of a worker that is alive. It counts as a crash of none of them."""
     these = scopes.both(held_by(id), runs.numbered(numbers))
-    ghost = f"INSERT INTO ghosts (run, fence, worker) SELECT n, fence, worker FROM runs AS r WHERE {these.text}"
-    tx.run(ghost, *these.params)
+    claims.keep_as_stale(tx, these)
     _free_runs(tx, these, crashed=False)
 
 

@@ -84,7 +84,7 @@ def of_body(action: Action[..., Any], parameters: Mapping[str, Parameter]) -> Fi
     fields: Fields = {"ids": (_Texts, Field([], description="Run ids."))} if "ids" in parameters else {}
     for name, kind, default in _by_name(action, parameters):
         fields[name] = (Annotated[kind, AfterValidator(_short)] if name == "timeout" else kind, default)
-    return fields | _OF_ONE_ACTION.get(action.fn.__name__, {})
+    return fields | _OF_ONE_ACTION.get(action.name, {})
 
 
 def of_query(action: Action[..., Any], parameters: Mapping[str, Parameter]) -> Fields:

@@ -50,10 +50,10 @@ class _StrictRoute(APIRoute):
 class _Endpoint:
     """Answers the requests for one action."""
 
-    def __init__(self, name: str, action: Action[..., Any]) -> None:
-        self.name, self.action = name, action
+    def __init__(self, action: Action[..., Any]) -> None:
+        self.name, self.action = action.name, action
         self.method, self.path = str(action.route).split()
-        signature = inspect.signature(VARIANTS.get(name, action.fn))
+        signature = inspect.signature(VARIANTS.get(action.name, action.fn))
         self.parameters: Mapping[str, Parameter] = dict(list(signature.parameters.items())[1:])
         self.returns = signature.return_annotation
         self.paged = self.method == "GET" and get_origin(self.returns) is list
@@ -74,10 +74,10 @@ class _Endpoint:
             ]
         )
         model = Page[get_args(self.returns)[0]] if self.paged else self.returns  # type: ignore[misc]
-        options: dict[str, Any] = _DOWNLOAD if self.action.download else {"response_model": model}
-        about = {"name": self.name, "operation_id": self.name, "description": inspect.getdoc(self.action.fn)}
+        options: dict[str, Any] = dict(_DOWNLOAD) if self.action.download else {"response_model": model}
+        options |= {"name": self.name, "operation_id": self.name, "description": inspect.getdoc(self.action.fn)}
         tag = "Look" if self.method == "GET" else "Act"
-        router.add_api_route(self.path, endpoint, methods=[self.method], tags=[tag], **about | options)
+        router.add_api_route(self.path, endpoint, methods=[self.method], tags=[tag], **options)
 
     def _fields(self) -> fields.Fields:
         if self.method == "POST":
@@ -123,6 +123,6 @@ router = APIRouter(
         503: {"model": Problem, "description": "The store cannot be reached."},
     },
 )
-for _name, _action in ACTIONS.items():
+for _action in ACTIONS.values():
     if _action.route:
-        _Endpoint(_name, _action).add_to(router)
+        _Endpoint(_action).add_to(router)

@@ -49,7 +49,7 @@ def pause(
 
 @router.post("/resume")
 def resume(request: Request, fleet: AsOperator, form: Form, hold: str, placed: float) -> Response:
-    if fleet._hold_placed_at(hold) != placed:
+    if fleet._hold_picture(hold).hold.placed_at != placed:
         raise Conflict(f"Hold {hold} was lifted and placed anew since you saw it, so it stays. Look at it again.")
     fleet.resume(hold, ramp=form.get("ramp") or 0, grant=form.get("grant") or None, wait=False)
     return go_to(request, "/holds", hold)

@@ -1,6 +1,5 @@
 """Turning templates into pages."""
 
-from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
@@ -10,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from becalm.fleet.fleet import Fleet
+from becalm.fleet.results import utc
 from becalm.model.duration import human
 from becalm.model.events import describe
 from becalm.model.names import counted, visible
@@ -47,10 +47,6 @@ def _shown(value: object) -> object:
     return visible(value, lines=True) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _utc(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-
-
 def _roughly(seconds: float) -> str:
     return next((f"{int(seconds // size)} {unit}" for size, unit in _UNITS if seconds >= size), "0 s")
 
@@ -75,7 +71,7 @@ _templates.filters.update(
     marked=values.marked,
     one_line=values.one_line,
     arguments=values.arguments_line,
-    utc=_utc,
+    utc=utc,
     roughly=_roughly,
     human=human,
     describe=describe,

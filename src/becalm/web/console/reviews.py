@@ -25,7 +25,7 @@ def inbox(request: Request, fleet: AsViewer, closed: bool = False, cursor: str |
 
 @router.get("/reviews/{id}")
 def review(request: Request, fleet: AsViewer, id: str, edit: bool = False) -> Response:
-    return _page(request, fleet, id, 200, editing=edit)
+    return _page(request, fleet, id, 200, editing=edit, error=None, typed={})
 
 
 @router.get("/reviews/{id}/exact")
@@ -54,35 +54,22 @@ def answer(request: Request, fleet: AsReviewer, id: str, form: Form) -> Response
 
 
 def _deciding(
-    request: Request,
-    fleet: Fleet,
-    id: str,
-    form: dict[str, str],
-    decide: Callable[[], object],
-    *,
-    editing: bool = False,
+    request: Request, fleet: Fleet, id: str, form: Form, decide: Callable[[], object], editing: bool = False
 ) -> Response:
     try:
         decide()
     except Conflict as error:
-        return _page(request, fleet, id, 409, error=str(error).partition(" Look at")[0])
+        return _page(request, fleet, id, 409, editing=False, error=str(error).partition(" Look at")[0], typed={})
     except BadInput as error:
-        return _page(request, fleet, id, 400, error=str(error), editing=editing, typed=form)
+        return _page(request, fleet, id, 400, editing=editing, error=str(error), typed=form)
     return go_to(request, "/reviews", id)
 
 
 def _page(
-    request: Request,
-    fleet: Fleet,
-    id: str,
-    status: int,
-    *,
-    editing: bool = False,
-    error: str | None = None,
-    typed: dict[str, str] | None = None,
+    request: Request, fleet: Fleet, id: str, status: int, editing: bool, error: str | None, typed: Form
 ) -> Response:
     review, actor = fleet.review(id), fleet._actor
-    if typed is None or typed.get("version") != review.version:
+    if typed.get("version") != review.version:
         typed = {}  # What was typed over other arguments must not be offered as an edit of these.
     return console_page(
         request,
