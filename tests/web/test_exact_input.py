@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime as dt
+import inspect
 import json
 from decimal import Decimal
 from typing import Any
@@ -164,8 +165,9 @@ def test_a_pruned_id_is_a_conflict(fleet, url, site, world):
     ids=["keys", "ids", "labels"],
 )
 def test_a_body_with_many_faults_is_refused_for_its_first_few(body):
-    from becalm.web.bodies import Runs
+    from becalm.web.api.routes import router
 
+    (cancel,) = (route for route in router.routes if route.operation_id == "cancel")
     with pytest.raises(pydantic.ValidationError) as caught:
-        Runs.model_validate(body)
+        inspect.signature(cancel.endpoint).parameters["body"].annotation.model_validate(body)
     assert caught.value.error_count() <= 5
