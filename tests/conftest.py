@@ -50,11 +50,17 @@ def postgres_server():
         yield server
 
 
+@pytest.fixture(scope="session")
+def reused_store(postgres_server):
+    with closing(postgres.ReusedStore(postgres_server)) as store:
+        yield store
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def url(request, tmp_path):
-    """A new, initialised store."""
+    """An empty, initialised store."""
     if request.param == "postgres":
-        with request.getfixturevalue("postgres_server").new_store() as url:
+        with request.getfixturevalue("reused_store").lend() as url:
             yield url
     else:
         url = f"sqlite:///{tmp_path}/fleet.db"

@@ -1,8 +1,7 @@
-from contextlib import ExitStack, closing
-from functools import cache
+from contextlib import closing
 
 import pytest
-from support.llm.forks import QUIET, fork_server
+from support.llm.forks import QUIET
 from support.llm.requests import Asker
 from support.llm.rig import Rig
 from support.llm.server import serving
@@ -43,18 +42,12 @@ def server():
         yield server
 
 
-@pytest.fixture(scope="session")
-def forks():
-    with ExitStack() as stack:
-        yield cache(lambda adapter: stack.enter_context(fork_server(adapter)))
-
-
 @pytest.fixture
-def rig(request, forks, url, fleet, server, world, tmp_path):
+def rig(request, url, fleet, server, world, tmp_path):
     adapter, wire = request.param
     log = tmp_path / "workers.log"
     log.touch()
-    yield Rig(fleet, server, world, forks(adapter), log, {"store": url, "server": server.url, "wire": wire})
+    yield Rig(fleet, server, world, adapter, log, {"store": url, "server": server.url, "wire": wire})
     print(log.read_text())
     assert "outside any call" not in log.read_text()
     assert "never retrieved" not in log.read_text()

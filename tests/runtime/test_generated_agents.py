@@ -10,6 +10,7 @@ import os
 import pytest
 from support.generated.programs import program
 from support.generated.storm import Storm
+from support.marks import sqlite_only
 
 from becalm.journal.record import Record
 from becalm.runtime.replay import validation
@@ -18,7 +19,6 @@ from becalm.runtime.state import execution
 BATCH = 100
 SEEDS = range(*map(int, os.environ.get("GENERATED_AGENTS", "200").split(":")))
 BATCHES = [SEEDS[at : at + BATCH] for at in range(0, len(SEEDS), BATCH)]
-sqlite_only = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 
 @pytest.mark.timeout(600)

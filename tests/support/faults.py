@@ -1,7 +1,8 @@
 """Doing harm to worker processes, and watching what the store makes of it."""
 
-import os
 import signal
+
+import psutil
 
 from becalm.store.holds import holds
 from becalm.store.workers import workers
@@ -23,7 +24,7 @@ def freeze(fleet, process):
     # A process that stopped in the middle of a transaction would block every other writer.
     with fleet._store.write():
         process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
+        eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, "the process to stop")
 
 
 def thaw(process):

@@ -14,6 +14,21 @@ import psycopg
 import pytest
 
 import becalm
+from becalm.store.migrations import FORMAT
+
+END_OTHERS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                WHERE datname = current_database() AND pid <> pg_backend_pid()"""
+DEFINITIONS = """SELECT count(*), max(xmin::text::int8) FROM (
+    SELECT xmin FROM pg_class UNION ALL SELECT xmin FROM pg_attribute UNION ALL SELECT xmin FROM pg_constraint
+    UNION ALL SELECT xmin FROM pg_trigger UNION ALL SELECT xmin FROM pg_namespace) AS definitions"""
+"""Its answer changes when a table does."""
+EMPTY = f"""DO $$ DECLARE name regclass; BEGIN
+    FOR name IN SELECT oid FROM pg_class WHERE relnamespace = 'becalm'::regnamespace AND relkind = 'r' LOOP
+        EXECUTE format('LOCK %1$s; DELETE FROM %1$s', name);
+    END LOOP;
+    PERFORM setval(seqrelid, 1, false) FROM pg_sequence;
+    INSERT INTO becalm.fleet (id, format) VALUES (left(md5(random()::text), 16), {FORMAT});
+END $$"""
 
 
 def missing(what, how):
@@ -74,7 +89,7 @@ class Server:
 
     @contextmanager
     def new_store(self):
-        # Emptying a database is much quicker than making one.
+        # Dropping the tables is much quicker than making a database.
         database = self._idle.pop() if self._idle else self.new_database()
         becalm.Fleet(self.url(database)).init()
         yield self.url(database)
@@ -85,6 +100,26 @@ class Server:
     def _run(self, program, *args):
         user = {"user": self.user.pw_uid, "group": self.user.pw_gid} if self.user else {}
         subprocess.run([self.bin / program, *args], check=True, stdout=subprocess.DEVNULL, cwd=self.folder, **user)
+
+
+class ReusedStore:
+    """One store for test after test. Emptying its tables is several times quicker than making them."""
+
+    def __init__(self, server):
+        self._url = server.url(server.new_database())
+        self._admin = psycopg.connect(self._url, autocommit=True)
+
+    @contextmanager
+    def lend(self):
+        becalm.Fleet(self._url).init()
+        as_made = self._admin.execute(DEFINITIONS).fetchone()
+        yield self._url
+        self._admin.execute(END_OTHERS)
+        unchanged = self._admin.execute(DEFINITIONS).fetchone() == as_made
+        self._admin.execute(EMPTY if unchanged else "DROP SCHEMA IF EXISTS becalm CASCADE")
+
+    def close(self):
+        self._admin.close()
 
 
 @contextmanager

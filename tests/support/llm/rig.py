@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.llm.adapters import ADAPTERS
+from support.llm.forks import work_in_a_process
 from support.llm.jobs import MODELS
 from support.llm.server import script
 
@@ -29,7 +30,7 @@ class Rig:
     fleet: object
     server: object
     world: object
-    fork: object
+    adapter: str
     log: Path
     job: dict
 
@@ -41,7 +42,7 @@ class Rig:
     def work(self, status=None, *, killed=False, **job):
         """Work in a new process until the fleet is idle. Returns the run, after checking its status."""
         job = {"model": MODELS[self.job["wire"]]} | self.job | job
-        exit_status = self.fork(job, self.world.folder, self.log)
+        exit_status = work_in_a_process(self.adapter, job, self.log)
         assert exit_status == (-signal.SIGKILL if killed else 0), self.log.read_text()
         run = self.fleet.show(RUN)
         assert status in (None, run.status), f"{run.status}: {run.because}\n{run.error}\n{run.trace}"
