@@ -7,7 +7,7 @@ from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.journal.entries import KINDS, Entry
 from becalm.journal.parts import Parts
 from becalm.journal.record import Record
-from becalm.journal.streaks import Streaks
+from becalm.journal.repeats import RepeatCounter
 
 Event = Record | entries.Timer | entries.Cancel
 """What reached the agent. A record stands for its outcome, at the top level."""
@@ -29,7 +29,7 @@ class History:
         """By frame and name, the last round in which it said False."""
         self.parked_in_format_1 = False
         self.parts = Parts()
-        self.streaks = Streaks()
+        self.repeats = RepeatCounter()
         self.park: entries.Park | None = None
         self.park_position = self.resolved_position = -1
         self.news_position = -1
@@ -52,11 +52,11 @@ class History:
             raise unknown_kind(entry["is"])
         handler(self, entry)
 
-    def deeds(self) -> Iterator[Record]:
-        return (record for record in (*self.records.values(), *self.aside) if record.is_deed)
+    def effects(self) -> Iterator[Record]:
+        return (record for record in (*self.records.values(), *self.aside) if record.may_have_happened)
 
     def unsure(self) -> list[Record]:
-        return [record for record in self.deeds() if record.unsure]
+        return [record for record in self.effects() if record.unsure]
 
     def find(self, ref: str) -> Record | None:
         record = self.records.get(ref.partition("/")[0])
@@ -107,7 +107,7 @@ class History:
         record.outcome = entry
         if "found" not in entry and (record.kind, record.name) != ("wait", "sleep"):
             self.news_position = self.position
-        self.streaks.note(record, entry)
+        self.repeats.note(record, entry)
         if self.events is not None and not record.parent:
             self.events.append((self.position, record))
 
@@ -131,7 +131,7 @@ class History:
         record.failure = entry
         record.attempting = False
         record.unknown = record.unknown or entry.get("unknown", False)
-        self.streaks.note(record, entry)
+        self.repeats.note(record, entry)
 
     def _spent(self, entry: entries.Spent) -> None:
         self._record(entry)
@@ -152,10 +152,10 @@ class History:
             record.apart += (entry["apart"],)
             return
         if entry.get("reworded"):
-            record.same_deed = entry["happened"]
+            record.same_effect = entry["happened"]
         elif not entry["happened"]:  # A doubt inside an effect cannot park, so this is the only answer that it gets.
             for inner in self.under({record.id}):
-                inner.same_deed = False
+                inner.same_effect = False
         if record.unsure or (record.outcome is None and not entry.get("reworded")):
             record.attempting = record.unknown = False
             record.failure = None
@@ -204,7 +204,7 @@ class History:
         self.patches.pop((entry["parent"], entry["name"], entry["nth"]), None)
 
     def _tripped(self, entry: entries.Tripped) -> None:
-        self.streaks.reset(entry["name"])
+        self.repeats.reset(entry["name"])
 
     def _park(self, entry: entries.Park) -> None:
         self.park, self.park_position = entry, self.position
@@ -232,7 +232,7 @@ class History:
             record.optional = record.optional or (record.position > cut and not record.parent and not record.unsure)
         self._drop_events({record.id for record in errors}, cut)
         for record in errors:
-            self.streaks.reset(record.name)
+            self.repeats.reset(record.name)
             record.outcome = record.failure = None
             record.failures = 0
             if record.kind != "step":
@@ -246,11 +246,11 @@ class History:
         for record in dict.fromkeys([*self.under(ids), *named]):  # An inner call may be named too.
             del self.records[record.id]
             self.generations[record.id] = self.generations.get(record.id, 0) + 1
-            if record.is_deed:
+            if record.may_have_happened:
                 record.unclaimed = True
                 self.aside.append(record)
         self._drop_events(ids, entry["from"])
-        self.streaks = Streaks()
+        self.repeats = RepeatCounter()
         self.end, self.news_position = None, self.position
 
     def _drop_events(self, ids: set[str], timers_from: int) -> None:

@@ -39,10 +39,10 @@ class Record:
     taken: bool = False
     took_from: "Record | None" = None
     unclaimed: bool = False
-    same_deed: bool | None = None
+    same_effect: bool | None = None
     """A person's word on whether a later call with other arguments is this effect in new words."""
     apart: tuple[str, ...] = ()
-    """The ids of later calls that a person saw, and said are other deeds."""
+    """The ids of later calls that a person saw, and said are other actions."""
     optional: bool = False
     """The code need not ask for it: it came after an error that `retry` set aside."""
     accepted: bool = False
@@ -77,7 +77,7 @@ class Record:
 
     @property
     def first(self) -> "Record":
-        """The call that began the deed, which this one may have taken over."""
+        """The call that began the effect, which this one may have taken over."""
         return self.took_from or self
 
     @property
@@ -92,7 +92,7 @@ class Record:
         return found if found is not None and "result" in found else None
 
     @property
-    def is_deed(self) -> bool:
+    def may_have_happened(self) -> bool:
         """It changed the world, or may have, and no later call has taken it over."""
         changes = self.kind in ("effect", "handover")
         return changes and not self.taken and (self.unsure or self.result is not None)

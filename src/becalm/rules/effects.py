@@ -52,7 +52,7 @@ def key_holds(record: Record | None, idempotent_s: float | None, now: float) -> 
 
 def may_take_over(record: Record | None) -> bool:
     """Whether an unclaimed effect could be this one. In a step that is entered again, it can after a failure."""
-    return record is None or record.intent is None or not (record.is_deed or _has_failed_for_good(record))
+    return record is None or record.intent is None or not (record.may_have_happened or _has_failed_for_good(record))
 
 
 def _has_failed_for_good(record: Record) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from becalm.journal.streaks import Streak
+from becalm.journal.repeats import Repeats
 from becalm.model.money import show_usd
 
 MAX_FAILURES = 20
@@ -19,16 +19,16 @@ class Tripwires:
     max_family: int | None = MAX_FAMILY
     max_depth: int | None = MAX_DEPTH
 
-    def trips(self, call_id: str, streak: Streak) -> bool:
-        """Whether this call must not run, after this streak of calls of its name."""
-        if streak.digest is None:
-            return bool(self.max_failures and streak.count >= self.max_failures)
-        return bool(self.max_repeats and streak.count >= self.max_repeats and call_id.startswith(streak.digest))
+    def trips(self, call_id: str, repeats: Repeats) -> bool:
+        """Whether this call must not run, after these calls of its name."""
+        if repeats.digest is None:
+            return bool(self.max_failures and repeats.count >= self.max_failures)
+        return bool(self.max_repeats and repeats.count >= self.max_repeats and call_id.startswith(repeats.digest))
 
 
-def describe(name: str, streak: Streak, usd: int) -> str:
+def describe(name: str, repeats: Repeats, usd: int) -> str:
     """The text holds no arguments."""
-    if streak.digest is None:
-        error = streak.last["error"].get("class", "an error")
-        return f"{name} failed {streak.count} times in a row, last with {error}, at a cost of {show_usd(usd)}"
-    return f"{name} ran {streak.count} times in a row with the same arguments, at a cost of {show_usd(usd)}"
+    if repeats.digest is None:
+        error = repeats.last["error"].get("class", "an error")
+        return f"{name} failed {repeats.count} times in a row, last with {error}, at a cost of {show_usd(usd)}"
+    return f"{name} ran {repeats.count} times in a row with the same arguments, at a cost of {show_usd(usd)}"

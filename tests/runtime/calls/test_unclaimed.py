@@ -145,8 +145,8 @@ def test_a_run_does_not_end_before_the_effect_that_it_gave_up(fleet, url, world)
     assert [call.result for call in run.timeline if call.name == "charge"] == ["paid 5"]
 
 
-@pytest.mark.parametrize(("same_deed", "charges"), [(True, [5]), (False, [5, 6])])
-def test_other_arguments_after_giving_up_wait_for_a_person(fleet, url, world, same_deed, charges):
+@pytest.mark.parametrize(("same_effect", "charges"), [(True, [5]), (False, [5, 6])])
+def test_other_arguments_after_giving_up_wait_for_a_person(fleet, url, world, same_effect, charges):
     @becalm.agent
     async def haggler():
         await give_up_on(shop.reconciled(5, "before-charge"))
@@ -159,7 +159,7 @@ def test_other_arguments_after_giving_up_wait_for_a_person(fleet, url, world, sa
         fleet.send("r", "unrelated", None)  # News must not be taken for an answer, however often it is looked at.
         world.open("before-charge")
         assert "with other arguments" in reaches(fleet, "r", "in_doubt").because
-    fleet.resolve("r", happened=same_deed)
+    fleet.resolve("r", happened=same_effect)
     work(url, haggler)
     assert (fleet.result("r", timeout=0), shop.charges()) == (f"paid {charges[-1]}", charges)
 

@@ -241,12 +241,12 @@ def test_rewind_repeats_the_steps_from_the_first_difference_and_never_an_effect(
     assert (world.lines("looks"), world.lines("sends")) == (["first", "wrong", "fixed"], ["hello"])
 
 
-@pytest.mark.parametrize(("same_deed", "sends"), [(True, ["hello"]), (False, ["hello", "hi"])])
-def test_an_effect_that_changes_after_a_rewind_waits_for_a_person(harness, world, same_deed, sends):
+@pytest.mark.parametrize(("same_effect", "sends"), [(True, ["hello"]), (False, ["hello", "hi"])])
+def test_an_effect_that_changes_after_a_rewind_waits_for_a_person(harness, world, same_effect, sends):
     deploy(harness, campaign("fixed", "hi"), campaign("wrong", "hello"))
     harness.fleet.rewind("r")
     assert (harness.work("r").status, world.lines("sends")) == ("in_doubt", ["hello"])
-    harness.fleet.resolve("r", happened=same_deed)
+    harness.fleet.resolve("r", happened=same_effect)
     assert (harness.work("r").result, world.lines("sends")) == (f"sent {sends[-1]}", sends)
 
 
@@ -261,9 +261,9 @@ def test_of_parallel_reworded_effects_the_one_in_the_same_place_takes_the_outcom
 
     deploy(harness, version("Hi"), version("Hello"))
     harness.fleet.rewind("r")
-    for same_deed in (False, True):
+    for same_effect in (False, True):
         assert harness.work("r").status == "in_doubt"
-        harness.fleet.resolve("r", happened=same_deed, if_version=harness.fleet.show("r").pending[0].version)
+        harness.fleet.resolve("r", happened=same_effect, if_version=harness.fleet.show("r").pending[0].version)
     assert harness.work("r").result == ["sent Hi Ann", "sent Hello Bo"]
 
 

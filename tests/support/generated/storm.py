@@ -152,10 +152,10 @@ class Storm:
         if detail.status != "in_doubt" or call not in detail.pending:
             return
         earlier = next(each for each in detail.timeline if each.id == call.ref)
-        same_deed = _site(earlier) == _site(call)
+        same_effect = _site(earlier) == _site(call)
         receipt = self.world.by_key.get(earlier.key)
         if earlier.status != "unknown":
-            answer = {"happened": same_deed}
+            answer = {"happened": same_effect}
         else:
             answer = {"happened": False} if receipt is None else {"happened": True, "result": receipt}
         self.counts["doubt"] += 1

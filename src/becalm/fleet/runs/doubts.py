@@ -110,7 +110,7 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
         if each["waits"] != "doubt" or (record := history.find(each["ref"])) is None:
             continue
         if history.records.get(each["call"]) is not record:
-            if record.is_deed and record.same_deed is None and each["call"] not in record.apart:
+            if record.may_have_happened and record.same_effect is None and each["call"] not in record.apart:
                 doubts.setdefault(record, []).append(each["call"])
         elif run.status == "in_doubt" and record.known is not None:  # The result that was given did not fit.
             doubts.setdefault(record, [])

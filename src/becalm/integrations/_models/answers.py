@@ -12,6 +12,8 @@ class StreamError(ConnectionError):
 
 
 class Answer:
+    """Reads an answer's usage, length and error, from its whole body or event by event."""
+
     def __init__(self, provider: str) -> None:
         self._provider = provider
         self._message: dict[str, Any] = {}

@@ -20,6 +20,8 @@ _ENCODED_FILE = re.compile(r"(data:[^,]{0,200},)?[A-Za-z0-9+/=_-]{4096,}")
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """A request to a model, in terms that every provider and framework shares."""
+
     provider: str
     """genai-prices' id for it, which is also the upstream that a hold can name."""
     model: str

@@ -136,7 +136,7 @@ class RecordingClient(httpx2.AsyncClient):
         if not body.get("stream"):
             return _response(request, await self._models.call(asked, partial(_whole, send)))
         chunks = self._models.stream(asked, partial(_streamed, send, _AS_ASKED in request.extensions))
-        if (head := await anext(chunks, None)) is None:  # A person settled a doubt with the response.
+        if (head := await anext(chunks, None)) is None:  # A person resolved a doubt with the response.
             event = f"data: {json.dumps({'type': 'response.completed', 'response': chunks.result})}\n\n"
             return _response(request, {"status": 200, "headers": {"content-type": "text/event-stream"}, "body": event})
         return httpx2.Response(head["status"], headers=head["headers"], stream=_Body(chunks, request), request=request)
@@ -238,7 +238,7 @@ def _head(response: httpx2.Response) -> dict[str, Any]:
 
 
 def _response(request: httpx2.Request, answer: Any) -> httpx2.Response:
-    # A person who settles a doubt gives the object that the API would have returned.
+    # A person who resolves a doubt gives the object that the API would have returned.
     if not (isinstance(answer, Mapping) and answer.keys() == {"status", "headers", "body"}):
         answer = {"status": 200, "headers": {"content-type": "application/json"}, "body": json.dumps(answer)}
     stream = httpx2.ByteStream(_bytes(answer["body"]))

@@ -18,7 +18,7 @@ metering: ContextVar["Meter | None"] = ContextVar("becalm_meter", default=None)
 
 
 class Meter:
-    """An adapter tells it what arrives. With no word from the adapter, an attempt costs nothing.
+    """Adds up what an attempt uses, as an adapter reports it. With no word from the adapter, it costs nothing.
 
     The provider's own answers come before a framework's account of them, which leaves out much that is billed.
     """

@@ -86,6 +86,8 @@ class Cost(NamedTuple):
 
 
 class Prices:
+    """Prices usage: by the user's prices, else by genai-prices', else by stand-ins."""
+
     def __init__(self, own: Mapping[str, Price] | None) -> None:
         self._own = dict(own or {})
         for model, price in self._own.items():

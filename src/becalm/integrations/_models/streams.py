@@ -82,7 +82,7 @@ class Stream:
             self._chunks = vars(error).pop("becalm_chunks", None) or self._chunks
         else:
             if not (isinstance(recorded, dict) and recorded.keys() == {"chunks", "result"}):
-                recorded = {"chunks": [], "result": recorded}  # A person gave it, to settle a doubt.
+                recorded = {"chunks": [], "result": recorded}  # A person gave it, to resolve a doubt.
             self._chunks, self.result = recorded["chunks"], recorded["result"]
         if self._preview is None:
             self._rereading.setdefault(self._frame, set()).add(self)
@@ -98,7 +98,7 @@ class Stream:
                 result = await self._until_closed(producer)
         except Exception as error:
             vars(error)["becalm_chunks"] = self._chunks
-            if call.spec.kind == "effect":  # It is in doubt, and whatever settles that will bring other chunks.
+            if call.spec.kind == "effect":  # It is in doubt, and whatever resolves that will bring other chunks.
                 preview.spoil()
             raise
         finally:

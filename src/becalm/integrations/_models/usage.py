@@ -57,14 +57,14 @@ def items_in(answer: Mapping[str, Any], provider: str) -> list[Item]:
         counts["output_tokens"] = _chat_output(usage, counts, provider)
     model = _name(answer.get("model"))
     terms = terms_in(answer) | terms_in(usage)
-    passes = objects(usage.get("iterations"))
-    if any(each.get("type") == "fallback_message" for each in passes):
+    rounds = objects(usage.get("iterations"))
+    if any(each.get("type") == "fallback_message" for each in rounds):
         # Several models took part, each at its own price. Nothing says whether one that declined is billed.
         items = [Item({"web_searches": counts.get("web_searches", 0)}, model, estimated=True)]
     else:
         # Compaction and advice are outside the totals.
-        items, passes = [Item(counts, model, terms)], [each for each in passes if each.get("type") != "message"]
-    for each in passes:
+        items, rounds = [Item(counts, model, terms)], [each for each in rounds if each.get("type") != "message"]
+    for each in rounds:
         by = _name(each.get("model")) or model
         items.append(Item(_counts(each), by, terms, other_model=by != model))
     return [*items, *hosted_items(answer)]

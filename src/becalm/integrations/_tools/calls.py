@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from becalm.integrations._models.calls import Models
 from becalm.integrations._tools.failures import undisguised
 from becalm.integrations._tools.nesting import declared, hook_libraries, to_gate, within
 from becalm.integrations._tools.signatures import signature_for
@@ -16,9 +17,6 @@ from becalm.model import numbers
 from becalm.model.errors import BadInput, Rejected, UsageError
 from becalm.model.names import suggestion
 from becalm.runtime.adapters import CallSpec, Review, current, edit_listener, effect, make_call, spec_of, step
-
-if TYPE_CHECKING:
-    from becalm.integrations._models.calls import Models
 
 ToolOptions = Mapping[str, Callable[[Any], Any]]
 """By tool name, the decorator that it would have: `becalm.step`, `becalm.effect(review=True)` and so on."""
@@ -44,6 +42,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a tool call ended: with a result, or rejected by a reviewer."""
+
     result: Any = None
     rejection: str | None = None
     """What to tell the model in place of a result, if the tool did not run."""
@@ -61,11 +61,11 @@ class Outcome:
 class Tools:
     """Makes the tool calls of one wrapped object."""
 
-    def __init__(self, options: ToolOptions | None, *, uses: str | None = None, models: "Models | None" = None) -> None:
+    def __init__(self, options: ToolOptions | None, *, uses: str | None = None, models: Models | None = None) -> None:
         """`uses` is the upstream of each tool that names none. `models` is for agents that the tools run."""
         hook_libraries()
         self._options, self._uses, self.models = dict(options or {}), uses, models
-        self.unchecked = sorted(self._options)
+        self._unchecked = sorted(self._options)
         """The names in the options, until tools have been seen to check them against."""
         for name, declare in self._options.items():
             if not callable(declare) or spec_of(declare) is not None:
@@ -84,7 +84,15 @@ class Tools:
                 if spec_of(tool.fn) is not None:
                     raise BadInput(f"The tool {tool.name} is already a becalm call. Set its options on its decorator.")
                 self._spec(tool, _do_nothing)
-        self.unchecked = []
+        self._unchecked = []
+
+    def refuse_unchecked(self, runner: str) -> None:
+        """Raise if the options name tools that the SDK's tool runner, called `runner`, has not been given."""
+        if self._unchecked:
+            raise UsageError(
+                f"tools names {self._unchecked[0]!r}, but those options apply only to {runner}. "
+                "In a loop of your own, put the decorator on the function."
+            )
 
     def applied(self) -> AbstractContextManager[None]:
         """Goes around the wrapped agent's own code."""

@@ -13,12 +13,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from becalm.integrations._models.calls import Models
 from becalm.runtime.adapters import CallSpec, Frame, current, patched
-
-if TYPE_CHECKING:
-    from becalm.integrations._models.calls import Models
 
 log = logging.getLogger("becalm")
 
@@ -38,7 +36,7 @@ class Scope:
     """The code of a wrapped agent or of one of its tools, and the options that apply there."""
 
     frame: Frame | None
-    models: "Models | None" = None
+    models: Models = field(default_factory=lambda: Models({}))
     declared: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     in_tool: bool = False
     own: CallSpec | None = None
@@ -56,7 +54,7 @@ _scope: ContextVar[Scope] = ContextVar("becalm_scope", default=_NOWHERE)
 
 @contextmanager
 def within(
-    models: "Models | None",
+    models: Models | None,
     declared: Mapping[str, Callable[[Any], Any]],
     *,
     in_tool: bool = False,

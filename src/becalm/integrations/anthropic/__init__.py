@@ -15,7 +15,7 @@ with needs("anthropic"):
     from becalm.integrations._models.routes import ANTHROPIC, Route
     from becalm.integrations._models.usage import terms_in
     from becalm.integrations._tools.calls import ToolOptions, Tools
-    from becalm.integrations.anthropic.runners import Runner, gate_runners
+    from becalm.integrations.anthropic.runners import gate_runners
 
 __all__ = ["wrap"]
 
@@ -36,13 +36,11 @@ def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[
     return _wrapped(client, Models(options), tools)
 
 
-def _wrapped(client: Client, models: Models | None, tools: ToolOptions | None = None) -> Client:
-    models = models or Models({})
+def _wrapped(client: Client, models: Models, tools: ToolOptions | None = None) -> Client:
     gate = Tools(tools, models=models)
-    runner = Runner(gate, tools or ())
-    http = _Client(client, _Wire(runner), models)
+    http = _Client(client, _Wire(gate), models)
     vars(http)["becalm_tools"] = gate
-    return runner.attach(http.serving(client))
+    return http.serving(client)
 
 
 gate_runners(_wrapped)
@@ -64,16 +62,13 @@ class _Wire:
     provider = "anthropic"
     routes = ANTHROPIC
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, tools: Tools) -> None:
+        self._tools = tools
 
     def request(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
         counting = route.name == "count tokens"
-        if self._runner.unused and body.get("tools") and not counting:
-            raise UsageError(
-                f"tools names {self._runner.unused[0]!r}, but those options apply only to "
-                "client.beta.messages.tool_runner. In a loop of your own, put the decorator on the function."
-            )
+        if body.get("tools") and not counting:
+            self._tools.refuse_unchecked("client.beta.messages.tool_runner")
         kinds = [tool.get("type") or "custom" for tool in body.get("tools") or ()]
         warn_of_hosted_tools(kind for kind in kinds if not kind.startswith(_RUN_BY_THE_CALLER))
         messages = [_without_cache_marks(message) for message in body.get("messages") or ()]

@@ -1,10 +1,8 @@
 """The tools that Anthropic's SDK runs for a model, as becalm calls."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-import anthropic
 from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaAsyncFunctionTool, ToolError
 from anthropic.lib.tools._beta_runner import BaseAsyncToolRunner
 from anthropic.lib.tools._beta_session_runner import SessionToolRunner
@@ -16,15 +14,15 @@ from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError
 from becalm.runtime.adapters import fail, frame_for
 
-Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
-
 
 def gate_runners(wrap: Callable[..., Any]) -> None:
     """`wrap` takes a client that nobody wrapped, and the models of the wrap around it."""
 
     @hook(AsyncMessages, "tool_runner", "thread")
     def _start(start: Callable[..., Any], messages: Any, /, **options: Any) -> Any:
-        if tools_of(messages._client) is not None:
+        if (tools := tools_of(messages._client)) is not None:
+            gated = options["tools"] = _gated(options.get("tools") or (), tools)
+            tools.check([tool.described for tool in gated if isinstance(tool, _GatedTool)])
             return start(messages, **options)
         if options.get("tools"):
             options["tools"] = list(options["tools"])
@@ -67,26 +65,6 @@ def _can_gate(tool: object) -> bool:
 def _describe(tool: Any) -> Tool:
     schema, fn = getattr(tool, "input_schema", {}), getattr(tool, "func", None)
     return Tool(name=tool.name, schema=schema, fn=fn, tells_model=(ToolError,))
-
-
-class Runner:
-    """Puts the gate before the tools of the SDK's tool runner, which has no hook for that."""
-
-    def __init__(self, tools: Tools, names: Iterable[str]) -> None:
-        self._tools, self.unused = tools, sorted(names)
-
-    def attach(self, client: Client) -> Client:
-        messages, copy = client.beta.messages, client.copy
-        for name in ("tool_runner", "thread"):
-            vars(messages)[name] = partial(self._start, getattr(messages, name))
-        vars(client)["copy"] = vars(client)["with_options"] = lambda **options: self.attach(copy(**options))
-        return client
-
-    def _start(self, start: Callable[..., Any], *, tools: Iterable[Any] = (), **options: Any) -> Any:
-        gated = _gated(tools or (), self._tools)
-        self._tools.check([tool.described for tool in gated if isinstance(tool, _GatedTool)])
-        self.unused = []
-        return start(tools=gated, **options)
 
 
 class _GatedTool(BetaAsyncBuiltinFunctionTool):

@@ -69,7 +69,7 @@ def _wrap_nested(astream: Callable[..., Any], graph: Pregel[Any, Any, Any, Any],
     reviewed = any_reviewed(describe(tool) for tool in _tools_of(graph) if declared(tool.name))
     if (reviewed or in_force() is not None) and (scope := to_gate(reviewed=reviewed)) is not None:
         try:
-            graph = _graph(graph, scope.models or Models({}), Tools(None))
+            graph = _graph(graph, scope.models, Tools(None))
         except BadInput:
             if scope.own is None or reviewed:
                 raise

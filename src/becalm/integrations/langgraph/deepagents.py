@@ -66,8 +66,8 @@ def _record_backend(kind: type) -> None:
 async def _backend_call(method: Callable[..., Any], backend: Any, /, *args: Any, **kwargs: Any) -> Any:
     backends, scope = sys.modules["deepagents.backends"], in_force()
     # A replay builds the state anew, and a composite only passes the call on.
-    passes = isinstance(backend, backends.StateBackend | backends.CompositeBackend)
-    if passes or scope is None or scope.in_tool or to_gate() is None:
+    unrecorded = isinstance(backend, backends.StateBackend | backends.CompositeBackend)
+    if unrecorded or scope is None or scope.in_tool or to_gate() is None:
         return await method(backend, *args, **kwargs)
     name, first = method.__name__, next(iter((*args, *kwargs.values())), None)
     # The path alone identifies the call, because what is written holds the time.

@@ -8,7 +8,6 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
-from becalm.integrations._models.calls import Models
 from becalm.integrations._tools.calls import Tools, any_reviewed
 from becalm.integrations._tools.nesting import Scope, declared, has_asked_a_model, hook, in_force, to_gate
 from becalm.integrations.langgraph.models import is_recorded, recorded
@@ -33,7 +32,7 @@ def _model_scope(model: Any) -> Scope | None:
 @hook(BaseChatModel, "agenerate", "astream", "_achat_model_stream_v3")
 def _record(call: Callable[..., Any], model: BaseChatModel, /, *args: Any, **kwargs: Any) -> Any:
     if (scope := _model_scope(model)) is not None:
-        model = recorded(model, scope.models or Models({}))
+        model = recorded(model, scope.models)
     return call(model, *args, **kwargs)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
-from becalm.model.errors import BadInput, UsageError
+from becalm.model.errors import BadInput
 
 with needs("openai"):
     import openai
@@ -14,7 +14,7 @@ with needs("openai"):
     from becalm.integrations._models.http import RecordingClient
     from becalm.integrations._models.prices import Item
     from becalm.integrations._models.routes import OPENAI, Route
-    from becalm.integrations._models.usage import terms_in
+    from becalm.integrations._models.usage import objects, terms_in
     from becalm.integrations._tools.calls import ToolOptions, Tools
     from becalm.integrations.openai.runners import gate_runners
 
@@ -43,8 +43,7 @@ def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[
     return _wrapped(client, Models(options), tools)
 
 
-def _wrapped(client: Client, models: Models | None, tools: ToolOptions | None = None) -> Client:
-    models = models or Models({})
+def _wrapped(client: Client, models: Models, tools: ToolOptions | None = None) -> Client:
     gate = Tools(tools, models=models)
     http = RecordingClient(client, _Wire(gate), models)
     vars(http)["becalm_tools"] = gate
@@ -63,14 +62,11 @@ class _Wire:
 
     def request(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
         fields, counting = route.conversation, route.name == "count tokens"
-        if self._tools.unchecked and body.get("tools") and not counting:
-            raise UsageError(
-                f"tools names {self._tools.unchecked[0]!r}, but those options apply only to "
-                "AsyncResponsesToolRunner. In a loop of your own, put the decorator on the function."
-            )
+        if body.get("tools") and not counting:
+            self._tools.refuse_unchecked("AsyncResponsesToolRunner")
         conversation = {name: _without_instructions(body[name]) for name in fields if name in body}
-        instructions = [item for name in fields for item in _items(body.get(name)) if _instructs(item)]
-        kinds = (tool.get("type", "function") for tool in _items(body.get("tools")) if isinstance(tool, dict))
+        instructions = [item for name in fields for item in objects(body.get(name)) if _instructs(item)]
+        kinds = (tool.get("type", "function") for tool in objects(body.get("tools")))
         warn_of_hosted_tools(kind for kind in kinds if kind not in _RUN_BY_THE_CALLER)
         request = Request(
             provider=provider,
@@ -96,10 +92,6 @@ class _Wire:
         # A chat stream reports its usage only if asked to. `include_usage=False` is for servers that refuse that.
         unasked = is_chat and body.get("stream") and "include_usage" not in given
         return body | {"stream_options": given | {"include_usage": True}} if unasked else None
-
-
-def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def _instructs(item: Any) -> bool:

@@ -42,9 +42,8 @@ def gate_runners(wrap: Callable[..., Any]) -> None:
         if scope is None and not (tools is not None and any(map(tools.declares, runner._functions))):
             return iterate(runner, client, *args, **kwargs)
         require_pausable("runs an agent")
-        if tools is None:
-            client = wrap(client, scope and scope.models)
-            tools = cast(Tools, tools_of(client))
+        client = wrap(client, scope.models) if scope and tools is None else client
+        tools = cast(Tools, tools_of(client))
         runner = copy.copy(runner)
         tools.check([_describe(function) for function in runner._functions.values()])
         runner._functions = {name: _gated(function, tools) for name, function in runner._functions.items()}

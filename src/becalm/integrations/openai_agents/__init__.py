@@ -66,7 +66,7 @@ def _to_run(agent: Agent[Any], input: Any, config: Any) -> Agent[Any]:
     reviewed = any_reviewed(describe(tool) for tool in its_tools if isinstance(tool, FunctionTool))
     if (scope := to_gate(recorded_model=of_client is not None, reviewed=reviewed)) is None:
         return agent
-    models = (of_client and of_client.models) or scope.models or Models({})
+    models = (of_client and of_client.models) or scope.models
     try:
         if isinstance(input, RunState):
             raise BadInput(f"A RunState would resume {agent.name} unwrapped. Pass its items as the input instead.")

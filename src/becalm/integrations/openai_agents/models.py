@@ -1,5 +1,6 @@
 """The Agents SDK's model calls as steps."""
 
+import inspect
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -7,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import openai
-from agents import FunctionTool, Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelSettings, Usage
+from agents import FunctionTool, Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
 from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
@@ -24,6 +25,7 @@ model_provider: ContextVar[ModelProvider] = ContextVar("becalm_model_provider")
 """The present run's, for an agent that only names its model."""
 
 _USAGE = TypeAdapter(Usage)
+_REQUEST = inspect.signature(Model.get_response)
 
 
 class _Loaded(openai.BaseModel):
@@ -41,45 +43,30 @@ class RecordedModel(Model):
     def _inner(self) -> Any:
         return self._model if isinstance(self._model, Model) else model_provider.get().get_model(self._model)
 
-    async def get_response(
-        self,
-        system_instructions: str | None,
-        input: Any,
-        model_settings: ModelSettings,
-        tools: Any,
-        *rest: Any,
-        **more: Any,
-    ) -> ModelResponse:
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         model = self._inner
 
         async def send(meter: Meter) -> dict[str, Any]:
-            response = await model.get_response(system_instructions, input, model_settings, tools, *rest, **more)
+            response = await model.get_response(*args, **kwargs)
             output, usage = [_plain(item) for item in response.output], to_jsonable_python(response.usage)
             meter.output(chars_in(output))
             meter.report(items_in({"usage": usage, "output": output}, meter.request.provider))
             ids = {"response_id": response.response_id, "request_id": response.request_id}
             return {"output": output, "usage": usage, "raw_usage": response.raw_usage, **ids}
 
-        request = _describe(model, system_instructions, input, model_settings, tools, rest, more)
+        request = _describe(model, _REQUEST.bind_partial(self, *args, **kwargs).arguments)
         answer = await self._models.call(request, send)
         output = _Loaded.construct(output=answer.pop("output")).output
         return ModelResponse(output=output, usage=_USAGE.validate_python(answer.pop("usage")), **answer)
 
-    async def stream_response(
-        self,
-        system_instructions: str | None,
-        input: Any,
-        model_settings: ModelSettings,
-        tools: Any,
-        *rest: Any,
-        **more: Any,
-    ) -> AsyncIterator[ResponseStreamEvent]:
-        model = self._inner
-        if model_settings.include_usage is None:  # The SDK asks only OpenAI's own servers for a stream's usage.
-            model_settings = replace(model_settings, include_usage=True)
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[ResponseStreamEvent]:
+        model, asked = self._inner, _REQUEST.bind_partial(self, *args, **kwargs)
+        # The SDK asks only OpenAI's own servers for a stream's usage.
+        if (settings := asked.arguments["model_settings"]).include_usage is None:
+            asked.arguments["model_settings"] = replace(settings, include_usage=True)
 
         async def send(meter: Meter, emit: Emit) -> None:
-            live = model.stream_response(system_instructions, input, model_settings, tools, *rest, **more)
+            live = model.stream_response(*asked.args[1:], **asked.kwargs)
             async with aclosing(live):
                 async for event in live:
                     data = _plain(event)
@@ -92,8 +79,7 @@ class RecordedModel(Model):
                         raise ModelBehaviorError(f"The model's stream failed: {(response or data).get('error', data)}")
                     emit(data)
 
-        request = _describe(model, system_instructions, input, model_settings, tools, rest, more)
-        async with aclosing(self._models.stream(request, send)) as events:
+        async with aclosing(self._models.stream(_describe(model, asked.arguments), send)) as events:
             async for data in events:
                 yield _Loaded.construct(event=data).event
 
@@ -113,23 +99,16 @@ class RecordedModel(Model):
         return bool(supports and supports())
 
 
-def _describe(
-    model: Any,
-    instructions: str | None,
-    input: Any,
-    settings: ModelSettings,
-    tools: Any,
-    rest: Any,
-    more: dict[str, Any],
-) -> Request:
+def _describe(model: Any, asked: dict[str, Any]) -> Request:
+    instructions, input, settings = asked["system_instructions"], asked["input"], asked["model_settings"]
     client = getattr(model, "_client", None)
     gate_retries(client)
     items = [{"role": "user", "content": input}] if isinstance(input, str) else to_jsonable_python(input, fallback=repr)
     system = [item for item in items if item.get("role") in ("system", "developer")]
     said = [{name: value for name, value in item.items() if name != "id"} for item in items if item not in system]
-    earlier = [{name: more[name]} for name in ("previous_response_id", "conversation_id") if more.get(name)]
-    functions = [(t.name, t.description, t.params_json_schema) for t in tools if isinstance(t, FunctionTool)]
-    output, extra = rest[0] if rest else more.get("output_schema"), settings.extra_args or {}
+    earlier = [{name: asked[name]} for name in ("previous_response_id", "conversation_id") if asked.get(name)]
+    functions = [(t.name, t.description, t.params_json_schema) for t in asked["tools"] if isinstance(t, FunctionTool)]
+    output, extra = asked.get("output_schema"), settings.extra_args or {}
     name = str(getattr(model, "model", type(model).__name__))
     # Models that are reached through LiteLLM or any-llm have no client, and names such as "anthropic/claude".
     maker, _, name = name.partition("/") if client is None and "/" in name else ("openai", "", name)
@@ -137,11 +116,11 @@ def _describe(
         provider=provider_at(str(getattr(client, "base_url", "")), maker),
         model=name,
         conversation=earlier + said,
-        setup=[instructions, system, functions, more.get("prompt")],
-        instructions=[instructions, system, more.get("prompt"), output and output.name()],
+        setup=[instructions, system, functions, asked.get("prompt")],
+        instructions=[instructions, system, asked.get("prompt"), output and output.name()],
         max_tokens=settings.max_tokens,
         terms=terms_in(extra),
-        changes_state=bool(more.get("conversation_id") or extra.get("conversation") or extra.get("background")),
+        changes_state=bool(asked.get("conversation_id") or extra.get("conversation") or extra.get("background")),
     )
 
 

@@ -75,7 +75,7 @@ def _wrap_nested(start: Callable[..., Any], agent: Agent[Any, Any], /, *args: An
         of_client = tools_of(getattr(kwargs.get("model") or agent.model, "client", None))
         reviewed = any_reviewed(_functions_in([*agent.toolsets, *(kwargs.get("toolsets") or ())]))
         if (scope := to_gate(recorded_model=of_client is not None, reviewed=reviewed)) is not None:
-            models = (of_client and of_client.models) or scope.models or Models({})
+            models = (of_client and of_client.models) or scope.models
             tools = Tools(None, models=models)
             return getattr(_Wrapped(agent, Durability(models, tools), tools), start.__name__)(*args, **kwargs)
     return start(agent, *args, **kwargs)
@@ -87,4 +87,4 @@ def _record_direct_request(prepare: Callable[..., Any], /, *args: Any, **kwargs:
     # A step or an effect of the user's own may call a model, and say itself what that cost.
     if scope is None or scope.own is not None or isinstance(model, RecordedModel):
         return model
-    return RecordedModel(model, scope.models or Models({}))
+    return RecordedModel(model, scope.models)

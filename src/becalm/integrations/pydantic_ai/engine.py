@@ -32,6 +32,8 @@ from becalm.runtime.adapters import CallSpec, make_call
 
 
 class Durability(BaseDurabilityCapability[Any]):
+    """The capability that sends an agent's model requests, tools and approvals through becalm."""
+
     engine_spec = DurabilityEngineSpec(
         engine_name="becalm",
         durable_unit_noun="call",
@@ -78,10 +80,7 @@ class Durability(BaseDurabilityCapability[Any]):
     ) -> ModelRequestContext:
         return self._recorded(request_context)
 
-    async def prepare_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        return self._recorded(request_context)
+    prepare_model_request = before_model_request
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         listed = toolset.visit_and_replace(lambda leaf: (leaf.id and self._wrap_leaf_toolset(leaf)) or leaf)

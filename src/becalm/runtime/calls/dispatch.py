@@ -141,7 +141,7 @@ async def _perform(call: Call) -> None:
             return order.replay(call, record.outcome, record.position)
         if spec.builtin is not None:
             outcome, write = await spec.builtin(call), None
-        elif spec.kind == "effect" or (record is not None and record.is_deed):
+        elif spec.kind == "effect" or (record is not None and record.may_have_happened):
             outcome, write = await effects.perform(call)
         else:
             outcome, write = await steps.perform(call)

@@ -33,7 +33,7 @@ class Unclaimed(Part):
 
     def rescan(self) -> None:
         history = self.ex.history
-        for record in history.deeds():
+        for record in history.effects():
             if record.unclaimed or record.optional:
                 self.effects[record] = True
             elif record.parent and all(
@@ -48,7 +48,7 @@ class Unclaimed(Part):
             if call not in self.ex.open:
                 self.ended(call)
         elif record is not None and record.began is not None:
-            self.effects |= {inner: True for inner in self.ex.history.under({call.id}) if inner.is_deed}
+            self.effects |= {inner: True for inner in self.ex.history.under({call.id}) if inner.may_have_happened}
 
     def running_as(self, id: str) -> Call | None:
         """Return the latest abandoned call with this id that has not ended."""
@@ -56,7 +56,7 @@ class Unclaimed(Part):
 
     def ended(self, call: Call) -> None:
         if self._running.pop(call, True) is None:
-            if (record := call.record) is not None and record.is_deed:
+            if (record := call.record) is not None and record.may_have_happened:
                 self.effects[record] = True
             Waiting.of(self.ex).wake_all(EARLIER_CALL)
 
@@ -70,7 +70,7 @@ class Unclaimed(Part):
             and call.inner.counts
         ):
             for inner in self.ex.history.under({call.id}):
-                if inner.is_deed:
+                if inner.may_have_happened:
                     self.effects.setdefault(inner, False)
 
     def before_outcome(self, call: Call) -> None:
@@ -115,7 +115,7 @@ class Unclaimed(Part):
             await journal.append(ex, call.entry("took", ref=same[0].ref))
             return True
         for record in candidates:
-            if record.same_deed is None and call.id not in record.apart and self._may_doubt(record, call):
+            if record.same_effect is None and call.id not in record.apart and self._may_doubt(record, call):
                 earlier = ex.history.describe(record)
                 why = f"This {name} may repeat, with other arguments, one that already began: {earlier}"
                 await doubts.wait_for_a_person(call, record, why, matters=partial(self._stands_between, record, call))
@@ -125,7 +125,7 @@ class Unclaimed(Part):
 
     def unread_messages(self) -> list[int]:
         """Return the messages that were taken from the inbox for a `receive` that the agent had given up on."""
-        results = [record.result for record in self.effects if record.is_deed]
+        results = [record.result for record in self.effects if record.may_have_happened]
         return [each["message"] for each in results if each and each["is"] == "outcome" and "message" in each]
 
     def _comes_first(self, other: Call, call: Call) -> bool:
@@ -149,9 +149,9 @@ class Unclaimed(Part):
             for other in self.ex.open
             if (other.frame.id, other.spec.name, other.nth) == (record.parent, record.name, record.nth)
             and not other.abandoned
-            and not (other.record and other.record.is_deed)
+            and not (other.record and other.record.may_have_happened)
         )
-        return bool(record.same_deed) and call.id not in record.apart and next(in_its_place, call) is call
+        return bool(record.same_effect) and call.id not in record.apart and next(in_its_place, call) is call
 
     def _claim(self, record: Record) -> None:
         del self.effects[record]
@@ -179,7 +179,7 @@ class Unclaimed(Part):
         found = []
         for record, sure in self.effects.items():
             in_use = record.id in waited_for and self.ex.history.records.get(record.id) is record
-            if record.name == call.spec.name and record.is_deed and not in_use:
+            if record.name == call.spec.name and record.may_have_happened and not in_use:
                 line = (record, *self.ex.history.ancestors(record))
                 if sure or any(
                     each.parent in frames and each.parent and each.id not in frames[each.parent].asked for each in line

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 
 from becalm.journal.entries import Entry
-from becalm.journal.streaks import Streak
+from becalm.journal.repeats import Repeats
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
 from becalm.rules import tripwires
@@ -21,17 +21,17 @@ class Tripwires(Check):
 
     def prepare(self, gate: Gate, attempt: Attempt) -> Awaitable[bool] | None:
         call = attempt.call
-        streak = call.ex.history.streaks.latest.get(call.spec.name)
-        if streak and not call.frame.in_effect and call.ex.tripwires.trips(call.id, streak) and not gate.blocks(call):
-            return _trip(call, streak)
+        repeats = call.ex.history.repeats.latest.get(call.spec.name)
+        if repeats and not call.frame.in_effect and call.ex.tripwires.trips(call.id, repeats) and not gate.blocks(call):
+            return _trip(call, repeats)
         return None
 
 
-async def _trip(call: Call, streak: Streak) -> bool:
+async def _trip(call: Call, repeats: Repeats) -> bool:
     ex, name = call.ex, call.spec.name
-    usd = ex.history.streaks.spent_during(streak)
-    what = tripwires.describe(name, streak, usd)
-    detail = {"agent": ex.run.agent, "name": name, "count": streak.count, "usd": usd}
+    usd = ex.history.repeats.spent_during(repeats)
+    what = tripwires.describe(name, repeats, usd)
+    detail = {"agent": ex.run.agent, "name": name, "count": repeats.count, "usd": usd}
 
     def action(batch: Batch) -> tuple[None, Entry | None]:
         if any(hold.kind == "tripwire" for hold in covering(batch.rules.holds, ex.subject)):

@@ -1,4 +1,4 @@
-"""Runs of failures and of identical calls, which the loop tripwires watch."""
+"""Counts failures in a row and identical calls in a row, which the tripwires watch."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,21 @@ from becalm.journal.record import Record
 
 
 @dataclass(slots=True)
-class Streak:
+class Repeats:
+    """Calls of one name in a row that all failed, or all had the same arguments."""
+
     digest: str | None
-    """What the repeated calls have in common, or None for a run of failures."""
+    """What the repeated calls have in common, or None if they failed."""
     usd_before: int
     last: Outcome | Failed
     count: int = 1
 
 
-class Streaks:
+class RepeatCounter:
+    """The latest repeats of each call name in a run."""
+
     def __init__(self) -> None:
-        self.latest: dict[str, Streak] = {}
+        self.latest: dict[str, Repeats] = {}
         """By the calls' name."""
         self._usd = 0
 
@@ -25,17 +29,17 @@ class Streaks:
         if record.kind not in ("step", "effect") or "noted" in entry:
             return
         digest = None if "error" in entry else record.id.partition("-")[0]
-        streak = self.latest.get(record.name)
-        if streak is None or streak.digest != digest:
-            self.latest[record.name] = Streak(digest, self._usd, entry)
+        repeats = self.latest.get(record.name)
+        if repeats is None or repeats.digest != digest:
+            self.latest[record.name] = Repeats(digest, self._usd, entry)
         else:
-            streak.count, streak.last = streak.count + 1, entry
+            repeats.count, repeats.last = repeats.count + 1, entry
         if "usd" in entry:
             self._usd += entry["usd"]
 
-    def spent_during(self, streak: Streak) -> int:
+    def spent_during(self, repeats: Repeats) -> int:
         """By the whole run. In a loop, the costly call is often not the one that fails."""
-        return self._usd - streak.usd_before
+        return self._usd - repeats.usd_before
 
     def reset(self, name: str) -> None:
         self.latest.pop(name, None)
