@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import logging
 import re
 import signal
 import socket
@@ -15,6 +16,7 @@ from support.till import buyer
 import becalm
 from becalm.errors import BadInput, BecalmError
 from becalm.worker import health
+from becalm.worker.logs import JsonFormatter
 
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
@@ -118,3 +120,10 @@ def test_json_logs_name_the_run_and_the_call(cli, fleet, set_up):
     assert [(line["run"], line["replaying"]) for line in second if line["message"] == "begun"] == [("a", True)]
     assert [line["run"] for line in second if "no stock" in line["message"]] == ["a"]
     assert "replaying" not in next(line for line in first if line["message"] == "begun")
+
+
+def test_neither_a_dict_message_nor_an_extra_replaces_a_field_of_the_line():
+    error = (ValueError, ValueError("no stock"), None)
+    fields = {"name": "shop", "levelname": "ERROR", "msg": {"name": "x"}, "exc_info": error, "exception": "forged"}
+    line = json.loads(JsonFormatter().format(logging.makeLogRecord(fields)))
+    assert (line["logger"], line["message"], line["exception"]) == ("shop", "{'name': 'x'}", "ValueError: no stock")

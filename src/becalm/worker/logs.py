@@ -15,8 +15,7 @@ from becalm.runtime.replay.validation import Replay
 from becalm.runtime.state.execution import current
 
 _OWN = ("run", "agent", "call", "call_id", "replaying")
-_FIELDS = ["created", "levelname", "name", "message"]
-_RENAMED = {"exc_info": "exception", "stack_info": "stack"}
+_TRACES = {"exception": "exc_info", "stack": "stack_info"}
 
 
 @cache
@@ -54,15 +53,18 @@ def _mask(record: logging.LogRecord, mask: Mask) -> None:
 class JsonFormatter(pythonjsonlogger.json.JsonFormatter):
     """Puts becalm's fields first, and lets no field of `extra=` replace one."""
 
-    def process_log_record(self, log_data: dict[str, Any]) -> dict[str, Any]:
-        line = {
-            "time": datetime.fromtimestamp(log_data.pop("created"), UTC).isoformat(timespec="milliseconds"),
-            "level": log_data.pop("levelname").lower(),
-            "logger": log_data.pop("name"),
-            "message": log_data.pop("message"),
-            **{name: value for name in _OWN if (value := log_data.pop(f"becalm_{name}", None))},
-        }
-        return line | {name: _plain(value) for name, value in log_data.items() if name not in line}
+    def add_fields(self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any]) -> None:
+        extra: dict[str, Any] = {}
+        super().add_fields(extra, record, {})
+        log_data.update(
+            time=datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            level=record.levelname.lower(),
+            logger=record.name,
+            message=record.getMessage(),
+            **{name: value for name in _OWN if (value := extra.pop(f"becalm_{name}", None))},
+            **{name: str(message_dict[given]) for name, given in _TRACES.items() if given in message_dict},
+        )
+        log_data.update({name: _plain(value) for name, value in extra.items() if name not in log_data})
 
 
 def log_as_json() -> None:
@@ -78,7 +80,7 @@ def log_as_json() -> None:
         if isinstance(handler, logging.StreamHandler) and handler.stream in (sys.stderr, sys.stdout)
     ]
     for handler in consoles or [logging.StreamHandler()]:
-        handler.setFormatter(JsonFormatter(_FIELDS, rename_fields=_RENAMED))
+        handler.setFormatter(JsonFormatter())
         root.addHandler(handler)
 
 
