@@ -147,8 +147,9 @@ class Desk(Person):
 
     def _resolve(self, run):
         for call in self.insist(self.fleet.show, run, last=0).pending:
-            # Effects with a look-up must resolve their own doubts, unless a restore may have changed their keys.
-            if call.waits == "doubt" and (call.name not in ("reconciled", "threaded") or "another key" in call.why):
+            # A look-up must resolve its own doubts, but it knows nothing of another key or of other arguments.
+            beyond_a_look_up = "another key" in call.why or "may repeat" in call.why
+            if call.waits == "doubt" and (call.name not in ("reconciled", "threaded") or beyond_a_look_up):
                 with suppress(Conflict, Refused, StoreUnavailable):
                     self._tell_the_truth(run, call)
 
