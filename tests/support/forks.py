@@ -103,12 +103,13 @@ def _report_on(child, test):
 
 def _fork_for_each_request():
     """Returns the request's file descriptors, in a new process."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No zombies are left.
     with socket.socket(fileno=os.dup(0)) as channel:
         while descriptors := socket.recv_fds(channel, 1, 4)[1]:
             if os.fork() == 0:
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 return descriptors
             for descriptor in descriptors:
                 os.close(descriptor)
+            with suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:  # Those that have ended.
+                    pass
     os._exit(0)
