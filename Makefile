@@ -7,11 +7,15 @@ PYTHON ?= $(or $(USABLE),$(error becalm needs Python 3.11 or later. Install it, 
 # Many tests wait for processes, so twice as many run at once as there are cores, up to 8.
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PYTEST = pytest --numprocesses $(JOBS) --dist worksteal -rfEs
+CORE = $(addprefix tests/,model journal rules store runtime fleet worker testing)
 
-.PHONY: demo test lint simulate soak bench fuzz matrix docs reference
+.PHONY: demo check test lint simulate soak bench fuzz matrix docs reference
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
+
+check: lint
+	.venv/bin/$(PYTEST) $(CORE) -m 'not server'
 
 test: .venv/ready
 	.venv/bin/$(PYTEST) $(TESTS)
@@ -25,8 +29,7 @@ lint: .venv/ready
 # The core suite in other environments. `make matrix-3.14` runs one leg.
 matrix: $(addprefix matrix-,$(SUPPORTED) uvloop lowest lowest-integrations)
 
-CORE = $(addprefix tests/,fleet journal model runtime store testing worker)
-LEG = $(CORE) -k 'not postgres'
+LEG = $(CORE) -m 'not server'
 matrix-lowest: LEG = $(CORE) $(addprefix tests/,cli ledger notify web) -k 'not postgres or engines'
 matrix-lowest-integrations: LEG = tests/integrations
 matrix-%: .venv-%/ready

@@ -36,6 +36,15 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that use the shared PostgreSQL server. A test that starts another server has its own mark."""
+    for item in items:
+        params = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "postgres_server" in item.fixturenames or any(type(each) is str and each == "postgres" for each in params):
+            item.add_marker("server")
+
+
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))  # A ledger on PostgreSQL keeps its key there.

@@ -30,7 +30,7 @@ from becalm.testing import Harness
 # By how the block begins. test_manual.py still checks the commands and flags in these.
 NOT_RUN = {
     "README.md": {"pip install .": "It installs packages, and runs these tests. tests/demo runs the demo."},
-    "CONTRIBUTING.md": {"make test": "It runs these tests."},
+    "CONTRIBUTING.md": {"make check": "It runs these tests."},
     "docs/guides/access.md": {"becalm serve --host 0.0.0.0": "It listens beyond loopback."},
     "docs/guides/deploying.md": {
         "[Unit]": "It needs systemd.",

@@ -77,5 +77,5 @@ def test_python_names_that_are_only_mentioned_exist(page):
 def test_make_targets_exist(page):
     rules = re.findall(r"^([a-z%-]+):", pages.read("Makefile"), re.MULTILINE)
     for line in mentions(page):
-        if found := re.match(r"(?:\$ )?make ([a-z-]+)", line):
+        if found := re.match(r"(?:\$ )?make ([a-z][\w.-]*)", line):
             assert any(re.fullmatch(rule.replace("%", ".+"), found[1]) for rule in rules), line

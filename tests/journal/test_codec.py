@@ -17,9 +17,9 @@ from becalm.journal.codec import Context, canonical, classes_near, decode, displ
 from becalm.model.errors import Refused, Unstorable
 
 KINDS = {
-    "dataclass": "import dataclasses\n@dataclasses.dataclass(frozen=True, slots=True)\nclass Parcel:\n",
-    "model": "import pydantic\nclass Parcel(pydantic.BaseModel, frozen=True):\n",
-    "namedtuple": "import typing\nclass Parcel(typing.NamedTuple):\n",
+    "dataclass": "import dataclasses\n@dataclasses.dataclass(frozen=True, slots=True)\nclass Packet:\n",
+    "model": "import pydantic\nclass Packet(pydantic.BaseModel, frozen=True):\n",
+    "namedtuple": "import typing\nclass Packet(typing.NamedTuple):\n",
 }
 each_kind = pytest.mark.parametrize("head", KINDS.values(), ids=KINDS)
 
@@ -129,15 +129,15 @@ def test_a_local_class_needs_a_context_that_knows_it():
 @each_kind
 def test_a_moved_class_is_found_and_compares_the_same(deploy, head):
     def trees(module):
-        return [encode(value, "it") for value in (module.Parcel(grams=1), {module.Parcel(grams=1): 2})]
+        return [encode(value, "it") for value in (module.Packet(grams=1), {module.Packet(grams=1): 2})]
 
     before = trees(deploy(head + " grams: int"))
     deploy("")
     moved = deploy(head + " grams: int", "warehouse")
-    assert type(decode(before[0])) is moved.Parcel
+    assert type(decode(before[0])) is moved.Packet
     assert list(map(canonical, trees(moved))) == list(map(canonical, before))
     again = deploy(head + " grams: int", "warehouse")
-    assert type(decode(before[0])) is again.Parcel
+    assert type(decode(before[0])) is again.Packet
 
 
 def test_a_moved_error_of_becalm_is_not_taken_for_a_users_with_the_same_name(deploy):
@@ -151,7 +151,7 @@ def test_a_moved_error_of_becalm_is_not_taken_for_a_users_with_the_same_name(dep
 
 @each_kind
 def test_a_new_field_needs_a_default(deploy, head):
-    head = head.replace("Parcel", "Crate")  # Other tests' parcels can be found until they are collected.
+    head = head.replace("Packet", "Crate")  # Other tests' parcels can be found until they are collected.
     tree = encode(deploy(head + " grams: int").Crate(grams=1), "it")
     deploy(head + " grams: int\n fragile: bool = True")
     assert decode(tree).fragile is True

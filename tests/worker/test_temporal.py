@@ -24,6 +24,8 @@ from becalm.store.workers import workers
 from becalm.worker import temporal_activities, temporal_waker, temporal_workflow
 from becalm.worker.temporal import TemporalWorker
 
+pytestmark = pytest.mark.server
+
 on_postgres = pytest.mark.parametrize("url", ["postgres"], indirect=True)
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 

@@ -17,7 +17,8 @@ def test_the_shopper_runs_as_a_script(tmp_path):
 def test_the_shoppers_own_tests_pass_with_nothing_but_the_plugin(tmp_path):
     for name in ("shopper.py", "test_shopper.py"):
         (tmp_path / name).write_bytes((EXAMPLES / name).read_bytes())
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "becalm", "--assert=plain"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout
 
 

@@ -66,8 +66,9 @@ becalm.step(idempotent_for="24h")  # type: ignore[call-overload]
 """
 
 
-def test_types_pass_through_the_decorators_and_the_async_forms(tmp_path):
+def test_types_pass_through_the_decorators_and_the_async_forms(tmp_path, cache):
     (tmp_path / "program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    command += ["--cache-dir", cache.mkdir("mypy")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -11,6 +11,8 @@ from support.till import patient, served_once
 
 import becalm
 
+pytestmark = pytest.mark.server
+
 HELD = ["lost-commits"]
 
 

@@ -13,6 +13,8 @@ from support.till import buyer, patient, served_once
 import becalm
 from becalm.errors import StoreError
 
+pytestmark = pytest.mark.server
+
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"], ids=["restart", "crash"])
 def test_outcomes_wait_for_a_server_that_is_down(server, world, mode):

@@ -10,6 +10,8 @@ from support.world import did, lines, wait_at
 
 import becalm
 
+pytestmark = pytest.mark.server
+
 
 @becalm.step
 async def browse() -> None:
