@@ -38,6 +38,7 @@ def load(agent: Agent[..., Any], stored: Checkpoint) -> Execution:
     for _, decision in stored.decisions:
         journal.note(ex, decision)
     Replay(ex), Unclaimed(ex)  # They start from the journal as it now stands.
+    nondeterminism.Drawn(ex)  # Made on first use, each of the agent's threads could get its own, and the same ids.
     return ex
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from support.errands import go_on, look, send
 
 import becalm
+from becalm.runtime.replay import nondeterminism
 
 
 class Order(BaseModel):
@@ -112,3 +113,19 @@ def test_a_refusal_of_unchanged_code_does_not_say_to_roll_it_back(harness, world
     because = go_on(harness, harness.run(stamper)).because
     assert cause in because and "becalm accept" in because and "Roll" not in because
     assert len(world.lines("sends")) == 1
+
+
+def test_threads_that_make_the_runs_first_ids_at_once_each_get_their_own(harness, monkeypatch):
+    set_up = nondeterminism.Drawn.__init__
+
+    def slowly(drawn, ex):
+        time.sleep(0.05)  # Long enough for any other thread to arrive.
+        set_up(drawn, ex)
+
+    monkeypatch.setattr(nondeterminism.Drawn, "__init__", slowly)
+
+    @becalm.agent
+    async def maker():
+        return len(set(await asyncio.gather(*(asyncio.to_thread(lambda: uuid4()) for _ in range(3)))))
+
+    assert harness.run(maker).result == 3

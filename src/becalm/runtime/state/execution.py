@@ -201,7 +201,7 @@ class Part:
 
     @classmethod
     def of(cls, ex: Execution) -> Self:
-        """Return the execution's one instance, which is made when first asked for."""
+        """Return the one instance, made when first asked for. One that threads use is made beforehand."""
         return ex.parts.get(cls) or cls(ex)
 
 
