@@ -238,7 +238,7 @@ def _begin_inner_call(frame: Frame, outer: Call, spec: CallSpec) -> None:
     if outer.spec.kind == "step" and not frame.counts and (outer.record is None or outer.record.began is None):
         journal.note(frame.ex, outer.entry("began"))
     if spec.builtin is None or spec.kind != "step":  # `now` and `uuid` need no room, and wait only for a hold.
-        gate.set_aside(frame)
+        gate.release_step(frame)
 
 
 async def _return_to_step(replay: Replay, step: Call, inner: Call) -> None:

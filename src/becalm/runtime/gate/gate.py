@@ -38,7 +38,7 @@ class Need(NamedTuple):
 
 
 class Check:
-    """One reason why a call may not go. Override what applies. State for one run goes in a Part."""
+    """One reason why a call may not go. Override what applies. One check serves every run."""
 
     def prepare(self, gate: Gate, attempt: Attempt) -> Awaitable[bool] | None:
         """Return any work that must come before the attempt. If that gives False, the caller starts over."""
@@ -106,13 +106,14 @@ class Gate:
             journal.send(call.ex, write)
         return write
 
-    def set_aside(self, frame: Frame) -> None:
+    def release_step(self, frame: Frame) -> None:
         """Release what a step has taken. Its inner calls may need that, and it must not be held while they wait."""
         if frame.call is not None and not frame.in_effect:
             self.release(frame.call, "inner_call")
 
     def blocks(self, call: Call) -> Wait | None:
         """Return what stops the call just now. Raises Abandoned if it is never to go."""
+        # An abandoned effect that may have happened goes on, so that its outcome is found out.
         if call.ex.lost or call.superseded or (call.abandoned and not (call.record and call.record.unsure)):
             raise Abandoned
         for check in self._blocking:
@@ -124,7 +125,7 @@ class Gate:
         """Wait until nothing blocks the call."""
         while (wait := self.blocks(call)) is not None:
             if wait.policy.is_pause:
-                self.set_aside(call.frame)
+                self.release_step(call.frame)
             await Waiting.of(call.ex).wait(call, wait)
 
     async def wait_for(self, call: Call, look: Callable[[], Awaitable[T | Wait]]) -> T:
