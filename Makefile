@@ -15,7 +15,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
 
 check: lint
-	.venv/bin/$(PYTEST) $(CORE) -m 'not server'
+	.venv/bin/$(PYTEST) $(CORE) -m 'not server and not slow'
 
 test: .venv/ready
 	.venv/bin/$(PYTEST) $(TESTS)

@@ -16,6 +16,8 @@ from becalm.journal.record import Record
 from becalm.runtime.replay import validation
 from becalm.runtime.state import execution
 
+pytestmark = pytest.mark.slow
+
 BATCH = 100
 SEEDS = range(*map(int, os.environ.get("GENERATED_AGENTS", "200").split(":")))
 BATCHES = [SEEDS[at : at + BATCH] for at in range(0, len(SEEDS), BATCH)]

@@ -7,6 +7,8 @@ import becalm
 from becalm.errors import BadInput, NotHappened
 from becalm.testing import Unsafe
 
+pytestmark = pytest.mark.slow
+
 
 def findings(harness, agent, **options):
     with pytest.raises(Unsafe) as caught:

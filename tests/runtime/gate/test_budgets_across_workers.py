@@ -3,8 +3,11 @@
 import random
 from decimal import Decimal
 
+import pytest
 from support.marks import sqlite_only
 from support.processes import eventually
+
+pytestmark = pytest.mark.slow
 
 AGENTS = """
     @becalm.step({options})
