@@ -61,8 +61,7 @@ def postgres_server():
 
 @pytest.fixture(scope="session")
 def reused_store(postgres_server):
-    with closing(postgres.ReusedStore(postgres_server)) as store:
-        yield store
+    return postgres.ReusedStore(postgres_server)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -107,19 +107,25 @@ class ReusedStore:
 
     def __init__(self, server):
         self._url = server.url(server.new_database())
-        self._admin = psycopg.connect(self._url, autocommit=True)
+        self._make_tables()
 
     @contextmanager
     def lend(self):
         becalm.Fleet(self._url).init()
-        as_made = self._admin.execute(DEFINITIONS).fetchone()
         yield self._url
-        self._admin.execute(END_OTHERS)
-        unchanged = self._admin.execute(DEFINITIONS).fetchone() == as_made
-        self._admin.execute(EMPTY if unchanged else "DROP SCHEMA IF EXISTS becalm CASCADE")
+        with psycopg.connect(self._url, autocommit=True) as admin:
+            admin.execute(END_OTHERS)
+            if admin.execute(DEFINITIONS).fetchone() == self._as_made:
+                admin.execute(EMPTY)
+            else:
+                admin.execute("DROP SCHEMA IF EXISTS becalm CASCADE")
+                self._make_tables()
 
-    def close(self):
-        self._admin.close()
+    def _make_tables(self):
+        becalm.Fleet(self._url).init()
+        with psycopg.connect(self._url, autocommit=True) as admin:
+            self._as_made = admin.execute(DEFINITIONS).fetchone()
+            admin.execute(EMPTY)
 
 
 @contextmanager
