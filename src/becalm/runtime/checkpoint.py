@@ -113,6 +113,8 @@ def _park(ex: Execution, *, over: bool) -> Release:
         unsure = ex.history.unsure()[0]
         why = f"{unsure.name} may have happened, and the run cannot end until that is known."
         waits = [Wait(DOUBT, why, ref=unsure.ref)]
+    # Before the new checkpoint is in the history, where it would stand after every change.
+    announced = all(_was_announced(ex, wait.ref or "") for wait in waits if wait.policy.status == "in_doubt")
     timers_run = bool(waits) and not any(wait.stops_time for wait in waits)
     now, timers = ex.session.now(), Timers.of(ex).left()
     if ex.validated.done():
@@ -143,7 +145,7 @@ def _park(ex: Execution, *, over: bool) -> Release:
         unsure=bool(doubts or ex.history.unsure()),
         wakeups_seen=min(seen, default=ex.wakeups),
         reviews_kept=None if ready or ex.stop else reviews,
-        event="parked" if all(_was_announced(ex, ref) for ref in doubts) else "in_doubt",
+        event="parked" if announced else "in_doubt",
         data={**_identity(ex), "names": sorted({call.spec.name for call, _ in waiting})},
     )
 

@@ -9,7 +9,7 @@ from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from hashlib import sha256
 from types import CodeType
-from typing import Any, Literal, Protocol, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, Unpack, overload
 
 from becalm.journal import entries
 from becalm.journal.codec import Tree
@@ -28,8 +28,10 @@ from becalm.runtime.state.specs import CallSpec
 from becalm.runtime.state.spend import Spend
 from becalm.runtime.state.waits import Wait
 from becalm.store.group_commit.batch import Claim, Write
-from becalm.store.group_commit.session import Session
 from becalm.store.runs.checkpoints import Checkpoint
+
+if TYPE_CHECKING:
+    from becalm.store.group_commit.session import Session  # It loads the database driver.
 
 current: ContextVar["Frame | None"] = ContextVar("becalm_frame", default=None)
 
@@ -53,7 +55,7 @@ class Ending:
 class Execution:
     """What all the parts of an execution share. Making one raises BrokenChain if the hash chain is not whole."""
 
-    session: Session
+    session: "Session"
     """Set by the worker that hosts it. A rehearsal has none, so it cannot write or run a call."""
     substitute: Callable[[CallSpec], CallSpec] | None = None
     """How the test harness swaps a call's function. The call passes the gate all the same."""
