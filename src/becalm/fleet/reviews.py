@@ -116,8 +116,8 @@ def approve(
         complete = len(response["approvals"]) >= row.request["quorum"]
         if complete:
             response |= {"by": op.actor.name, "reason": reason}
-        data = {"edited": sorted(response["edit"]), "complete": complete}
-        return _respond(op, tx, row, "approve", "approved" if complete else "open", response, reason, data)
+        told = {"reason": reason, "edited": sorted(response["edit"]), "complete": complete}
+        return _respond(op, tx, row, "approve", "approved" if complete else "open", response, **told)
 
 
 def reject(op: Operator, review: str, *, reason: str, if_version: str | None = None) -> ReviewInfo:
@@ -126,7 +126,7 @@ def reject(op: Operator, review: str, *, reason: str, if_version: str | None = N
     with op.store.write() as tx:
         row = _decidable(op, tx, review, if_version)
         response = {**row.response, "by": op.actor.name, "reason": reason}
-        return _respond(op, tx, row, "reject", "rejected", response, reason, {})
+        return _respond(op, tx, row, "reject", "rejected", response, reason=reason)
 
 
 def answer(op: Operator, review: str, value: object) -> ReviewInfo:
@@ -134,7 +134,7 @@ def answer(op: Operator, review: str, value: object) -> ReviewInfo:
     with op.store.write() as tx:
         row = _decidable(op, tx, review, None)
         response = {"by": op.actor.name, "answer": rules.checked_answer(row.id, row.request, value)}
-        return _respond(op, tx, row, "answer", "answered", response, None, {})
+        return _respond(op, tx, row, "answer", "answered", response)
 
 
 def _get(tx: Tx, id: str) -> ReviewRow:
@@ -173,19 +173,13 @@ def _how_it_closed(info: ReviewInfo) -> str:
 
 
 def _respond(
-    op: Operator,
-    tx: Tx,
-    row: ReviewRow,
-    kind: str,
-    status: ReviewStatus,
-    response: dict[str, Any],
-    reason: str | None,
-    data: dict[str, Any],
+    op: Operator, tx: Tx, row: ReviewRow, kind: str, status: ReviewStatus, response: dict[str, Any], **told: Any
 ) -> ReviewInfo:
+    """Store the response, with an event that also has `told`."""
     rows.respond(tx, row.id, status, response)
     info = _info(tx, _get(tx, row.id))
     about = {"review": row.id, "agent": row.agent, "name": info.name, "version": info.version}
-    events.add(tx, op.actor, kind, run=row.run_id, reason=reason, **about, **data)
+    events.add(tx, op.actor, kind, run=row.run_id, **about, **told)
     if status != "open":
         runs.requeue(tx, [row.run])
     return info

@@ -23,42 +23,6 @@ from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.specs import CallSpec
 from becalm.store.group_commit.batch import Write
 
-__all__ = [
-    "MAX_SPEND_USD",
-    "MAX_TOKENS",
-    "Call",
-    "CallSpec",
-    "Frame",
-    "Preview",
-    "Reruns",
-    "Review",
-    "ask",
-    "blame",
-    "builtin",
-    "current",
-    "edit_listener",
-    "effect",
-    "enclosing_call",
-    "fail",
-    "frame_for",
-    "has_dollar_cap",
-    "idempotency_key",
-    "is_library",
-    "make_call",
-    "now",
-    "outside",
-    "pass_gate_again",
-    "patched",
-    "rereading",
-    "returning",
-    "sleep",
-    "spec_of",
-    "spend",
-    "step",
-    "tracking",
-    "was_recorded",
-]
-
 
 def has_dollar_cap(call: Call) -> bool:
     return any(budget.cap.usd is not None for budget in budgets.budgets_for(call))

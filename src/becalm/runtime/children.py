@@ -73,27 +73,18 @@ async def _spawn(call: Call) -> Outcome | None:
     ex = call.ex
     given: Any = call.arguments.ignored["given"]
     id = call.arguments.trees.get("id") or f"{ex.run.id[:200]}.{call.key[-10:]}"
-    child = runs.NewRun(
-        id,
-        given["agent"],
-        given["labels"],
-        storage.to_bytes(start_entry(id, given["agent"], given["input"], from_json=False)),
-        ex.run,
-    )
+    start = storage.to_bytes(start_entry(id, given["agent"], given["input"], from_json=False))
+    child = runs.NewRun(id, given["agent"], given["labels"], start, ex.run)
     head = journal.packed(ex, call.entry("outcome"))
 
     def action(batch: Batch) -> tuple[bool, Outcome | None]:
         tx = batch.tx
         if runs.get(tx, ex.run.id).cancel != ex.cancel:
             return (False, None)  # A cancel has already gone through this run's children, and would miss this one.
-        if runs.with_ids(tx, [id]):
-            return True, {
-                **head,
-                "error": codec.encode_error(Conflict(f"There is already a run {id}. Give the child another id.")),
-            }
-        if started.pruned(tx, [id]):
-            gone = Conflict(f"Run {id} has already run and was pruned. Give the child another id.")
-            return True, {**head, "error": codec.encode_error(gone)}
+        exists = runs.with_ids(tx, [id])
+        if exists or started.pruned(tx, [id]):
+            why = f"There is already a run {id}" if exists else f"Run {id} has already run and was pruned"
+            return True, {**head, "error": codec.encode_error(Conflict(f"{why}. Give the child another id."))}
         if not families.admit(tx, ex.run, child.agent, ex.tripwires, batch.rules.holds):
             return False, None
         runs.create(tx, [child])

@@ -93,8 +93,19 @@ class Tx(ABC):
         self.rules = self.value("UPDATE fleet SET rules = rules + 1 RETURNING rules")
         return int(self.rules)
 
-    def insert(self, table: str, /, **values: object) -> None:
-        self.run(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})", *values.values())
+    def insert(self, table: str, clause: str = "", /, **values: object) -> Rows:
+        names, marks = ", ".join(values), ", ".join("?" * len(values))
+        return self.run(f"INSERT INTO {table} ({names}) VALUES ({marks}) {clause}", *values.values())
+
+    def upsert(self, table: str, key: str, /, **values: object) -> None:
+        """Insert a row or, if one has the same `key` columns, set these values in it."""
+        changes = ", ".join(f"{name} = excluded.{name}" for name in values)
+        self.insert(table, f"ON CONFLICT ({key}) DO UPDATE SET {changes}", **values)
+
+    def update(self, table: str, key: str, value: object, /, **values: object) -> None:
+        """Set these values in the rows whose column `key` has this value."""
+        changes = ", ".join(f"{name} = ?" for name in values)
+        self.run(f"UPDATE {table} SET {changes} WHERE {key} = ?", *values.values(), value)
 
     def value(self, sql: str, *params: object) -> Any:
         found = self.run(sql, *params)
@@ -132,8 +143,8 @@ class Tx(ABC):
     @abstractmethod
     def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]: ...
 
-    @abstractmethod
-    def _notify(self) -> None: ...
+    def _notify(self) -> None:  # noqa: B027
+        """Wake the workers, where they do more than poll."""
 
 
 class Dialect(ABC):
@@ -155,6 +166,6 @@ class Dialect(ABC):
     def connect(self, *, create: bool, patience_s: float) -> Tx:
         """Open a connection that waits up to `patience_s` for a lock."""
 
-    @abstractmethod
     def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
         """Call `wake`, from any thread, when the store may have changed. Returns a function that stops it."""
+        return lambda: None  # Where a poll costs microseconds, polling is all there is.

@@ -5,7 +5,7 @@ import re
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
@@ -143,11 +143,8 @@ class Store:
         return tx
 
     def _migrate(self, *, upgrade: bool) -> int:
-        tx = self.dialect.connect(create=True, patience_s=self._patience_s)
-        try:
+        with closing(self.dialect.connect(create=True, patience_s=self._patience_s)) as tx:
             return migrations.migrate(tx, self.dialect.shown, upgrade=upgrade)
-        finally:
-            tx.close()
 
 
 def dialect_for(url: str) -> Dialect:

@@ -56,8 +56,5 @@ def latest(tx: Tx, where: Sql, limit: int) -> list[Event]:
 
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Event]:
-    found = tx.run(f"SELECT n, at, kind, actor, via, run, reason, data FROM events {clause}", *params)
-    return [
-        Event(n, at, kind, actor, via, run, reason, json.loads(data))
-        for n, at, kind, actor, via, run, reason, data in found
-    ]
+    found = tx.rows(f"SELECT n, at, kind, actor, via, run, reason, data FROM events {clause}", *params)
+    return [Event(**row | {"data": json.loads(row["data"])}) for row in found]

@@ -40,13 +40,7 @@ def open_review(tx: Tx, id: str, run: int, run_id: str, agent: str, request: dic
 
 def respond(tx: Tx, id: str, status: ReviewStatus, response: dict[str, Any]) -> None:
     closed_at = None if status == "open" else tx.now
-    tx.run(
-        "UPDATE reviews SET status = ?, response = ?, closed_at = ? WHERE id = ?",
-        status,
-        codec.dumps(response),
-        closed_at,
-        id,
-    )
+    tx.update("reviews", "id", id, status=status, response=codec.dumps(response), closed_at=closed_at)
 
 
 def withdraw(tx: Tx, id: str) -> None:

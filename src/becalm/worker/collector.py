@@ -2,35 +2,21 @@
 
 import asyncio
 import gc
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
+from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.state.execution import outside
 
 YOUNG_OBJECTS = 20_000
 """A group commit keeps thousands of objects alive for milliseconds. By default each would be examined many times."""
 WORTH_RUNS, CALM_S = 100, 1.0
 
-_lock = threading.Lock()
-_saved: list[tuple[int, int, int]] = []
 
-
-@contextmanager
-def relaxed() -> Iterator[None]:
-    """The last worker in the process to stop puts the thresholds back."""
-    with _lock:
-        young, *older = before = gc.get_threshold()
-        _saved.append(before)
-        if 0 < young < YOUNG_OBJECTS:
-            gc.set_threshold(YOUNG_OBJECTS, *older)
-    try:
-        yield
-    finally:
-        with _lock:
-            before = _saved.pop()
-            if not _saved:
-                gc.set_threshold(*before)
+def relax(patches: Patches) -> None:
+    """Raise the first threshold until the last worker in the process stops."""
+    young, *older = before = gc.get_threshold()
+    patches.on_restore(lambda: gc.set_threshold(*before))
+    if 0 < young < YOUNG_OBJECTS:
+        gc.set_threshold(YOUNG_OBJECTS, *older)
 
 
 class Leftovers:

@@ -61,7 +61,7 @@ class Host:
         self._wakeups: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
         self._leftovers = Leftovers()
-        self.session = session(url, worker, on_news=self._hear, report=self._report)
+        self.session = session(url, worker, on_news=self._hear, report=self.report)
         self._sealing = Sealing(url, self.session)
 
     async def register(self) -> None:
@@ -139,10 +139,6 @@ class Host:
             await asyncio.wait(tasks, timeout=0.5)
         self._leftovers.cancel()
 
-    def in_flight(self) -> list[dict[str, Any]]:
-        calls: list[dict[str, Any]] = self._report()["in_flight"]
-        return calls
-
     async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int) -> Release | None:
         checkpoint = (await asyncio.shield(loading))[place]
         del loading
@@ -170,13 +166,8 @@ class Host:
             log.warning("Run %s was taken over by another worker.", visible(run.id))
             await self.session.transact(lambda batch: workers.end_stale_claim(batch.tx, *key))
         elif left.event in ("failed", "refused", "in_doubt"):
-            log.warning(
-                "Run %s is %s: %s",
-                visible(run.id),
-                left.status,
-                visible(left.because or "", lines=True),
-                extra={"run": run.id},
-            )
+            because = visible(left.because or "", lines=True)
+            log.warning("Run %s is %s: %s", visible(run.id), left.status, because, extra={"run": run.id})
         return left
 
     async def _await_threads(self, ex: Execution) -> None:
@@ -212,7 +203,7 @@ class Host:
                     execution.hear_wakeup(self.executions[key], *wakeup)
             self._on_change()
 
-    def _report(self) -> dict[str, Any]:
+    def report(self) -> dict[str, Any]:
         """Say what is in flight. This runs in the writer's thread, so that it works while the event loop is blocked."""
         rules = self._rules  # Read first: a call that starts later has passed a gate that knew these.
         delays: set[int] = set()

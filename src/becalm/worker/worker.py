@@ -117,7 +117,7 @@ class Worker:
         """Work until the host has drained. `place_runs` starts its executions."""
         self._loop = asyncio.get_running_loop()
         await asyncio.to_thread(self._open_store)
-        with execution.hooked(subprocesses.tag_new_processes):
+        with execution.hooked(subprocesses.tag_new_processes, collector.relax):
             await self._host_runs(self._loop, place_runs)
 
     async def _host_runs(
@@ -137,7 +137,7 @@ class Worker:
         dispatcher = Dispatcher(self._store.url)
         dispatcher.start()
         try:
-            with watchdog.watching(loop, blocked.hear), collector.relaxed():
+            with watchdog.watching(loop, blocked.hear):
                 try:
                     await asyncio.wait([working, stopping, host.session.failed], return_when=asyncio.FIRST_COMPLETED)
                 finally:
@@ -185,12 +185,10 @@ class Worker:
             return failed.result()
         if working.done():
             return working.result()
-        calls = (
-            ", ".join(f"{call['name']} in {call['run']}" for call in host.in_flight()[:5]) or "the store did not answer"
-        )
+        calls = ", ".join(f"{call['name']} in {call['run']}" for call in host.report()["in_flight"][:5])
         raise TimedOut(
-            f"The drain took longer than {human(self._drain_s)} ({calls}), which counts as a crash. "
-            "Allow more time with --drain."
+            f"The drain took longer than {human(self._drain_s)} ({calls or 'the store did not answer'}), "
+            "which counts as a crash. Allow more time with --drain."
         )
 
     async def _claim_runs(self, host: Host, until_idle: bool) -> None:
@@ -226,10 +224,8 @@ class Worker:
         return await host.session.transact(claim, exclusive=False)
 
     def _room_for_suspects(self, host: Host) -> int:
-        suspects = (run for run in host.tasks.values() if run.crashes >= SUSPECT_CRASHES)
-        return int(not any(self._unproven(host, run) for run in suspects))
-
-    @staticmethod
-    def _unproven(host: Host, run: RunRow) -> bool:
-        execution = host.executions.get((run.n, run.fence))
-        return execution is None or execution.claim.calls == run.calls
+        for run in host.tasks.values():
+            ex = host.executions.get((run.n, run.fence))
+            if run.crashes >= SUSPECT_CRASHES and (ex is None or ex.claim.calls == run.calls):
+                return 0  # It has yet to finish a call.
+        return 1

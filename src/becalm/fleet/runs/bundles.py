@@ -118,21 +118,7 @@ def _read(path: Path) -> bytes:
 
 def _bundle(content: dict[str, Any]) -> Bundle:
     given = content["run"]
-    row = RunRow(
-        **{name: given[name] for name in _ROW},
-        head_hash=bytes.fromhex(given["head_hash"]),
-        n=0,
-        parent=None,
-        created_at=0.0,
-        updated_at=0.0,
-        ready_at=None,
-        needs=None,
-        worker=None,
-        fence=0,
-        unsure=0,
-        crashes=0,
-        refused_by="",
-    )
+    row = RunRow(**{name: given[name] for name in _ROW}, head_hash=bytes.fromhex(given["head_hash"]))
     links = [
         (each["seq"], each["entry"].encode(errors="surrogateescape"), bytes.fromhex(each["hash"]))
         for each in content["journal"]

@@ -40,18 +40,11 @@ def cancel(
         skipped = {run.id: f"It is {run.status}." for run in named if run.status in FINAL}
         if chosen and not dry_run:
             runs.ask_to_cancel(tx, [run.n for run in chosen], "clean_up" if clean_up else "now")
-            events.add_all(
-                tx,
-                op.actor,
-                [NewEvent("cancel", run.id, reason, {"agent": run.agent, "clean_up": clean_up}) for run in chosen],
-            )
+            told = [NewEvent("cancel", run.id, reason, {"agent": run.agent, "clean_up": clean_up}) for run in chosen]
+            events.add_all(tx, op.actor, told)
             parked = [run for run in chosen if run.worker is None and not (clean_up and run.fence)]
             skipped |= end_parked(op.actor, tx, parked)
     return Changed([run.id for run in chosen if run.id not in skipped], skipped, dry_run)
-
-
-def end_as_cancelled(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> None:
-    _release(actor, tx, [(run, _CANCELLED) for run in parked])
 
 
 def end_parked(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> dict[str, str]:
@@ -59,22 +52,24 @@ def end_parked(actor: Actor, tx: Tx, parked: Sequence[RunRow]) -> dict[str, str]
 
     Returns the runs that are left to a newer worker, which alone can tell that, with the reason.
     """
-    doubts, left = {}, {}
-    for run in (run for run in parked if run.unsure):
+    ended, left = [], {}
+    for run in parked:
         try:
-            if name := _open_effect(tx, run):
-                doubts[run.n] = name
+            name = _open_effect(tx, run) if run.unsure else None
         except NewerRelease as error:
             left[run.id] = f"It may have an effect in doubt, so a newer worker will finish cancelling it. {error}"
             runs.requeue(tx, [run.n])
-    _release(actor, tx, [(run, _CANCELLED) for run in parked if run.n not in doubts and run.id not in left])
-    for run in (run for run in parked if run.n in doubts):
-        because = f"{doubts[run.n]} may have happened, and the run cannot end until that is known."
-        event = None if run.status == "in_doubt" else "in_doubt"
-        data = {"names": [doubts[run.n]]}
-        in_doubt = Release("in_doubt", because, unsure=True, wakeups_seen=sys.maxsize, event=event, data=data)
-        _release(actor, tx, [(run, in_doubt)])
+        else:
+            ended.append((run, run.head_seq, run.head_hash, _CANCELLED if name is None else _in_doubt(run, name)))
+    if ended:
+        claims.release(tx, ended, actor)
     return left
+
+
+def _in_doubt(run: RunRow, name: str) -> Release:
+    because = f"{name} may have happened, and the run cannot end until that is known."
+    event = None if run.status == "in_doubt" else "in_doubt"
+    return Release("in_doubt", because, unsure=True, wakeups_seen=sys.maxsize, event=event, data={"names": [name]})
 
 
 def _open_effect(tx: Tx, run: RunRow) -> str | None:
@@ -82,8 +77,3 @@ def _open_effect(tx: Tx, run: RunRow) -> str | None:
         return next((record.name for record in checkpoints.load(tx, [run])[0].decided_history().unsure()), None)
     except BrokenChain:
         return None  # Nothing can be learned from it, and cancelling is the only way to be rid of it.
-
-
-def _release(actor: Actor, tx: Tx, ended: Sequence[tuple[RunRow, Release]]) -> None:
-    if ended:
-        claims.release(tx, [(run, run.head_seq, run.head_hash, how) for run, how in ended], actor)

@@ -1,6 +1,6 @@
 """Decisions about a run's journal. Each is stored, and the run's next execution applies it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
@@ -119,6 +119,7 @@ def _decide(
     changed: list[str] = []
     skipped: dict[str, str] = {}
     damaged = False
+    stuck = ("refused",) if kind == "accept" else ("refused", "failed", "in_doubt", "waiting", "review")
     for at in range(0, len(numbers), _AT_ONCE):  # In parts, so that workers can commit in between.
         with op.changing(dry_run) as tx:
             made: list[tuple[RunRow, Decision | None]] = []
@@ -129,29 +130,17 @@ def _decide(
                     decision, damaged = str(error), True
                 if isinstance(decision, str):
                     skipped[run.id] = decision
-                else:
-                    made.append((run, decision))
+                    continue
+                if decision is not None:
+                    decision["by"] = op.actor.name
+                made.append((run, decision))
             changed += [run.id for run, _ in made]
             if made and not dry_run:
-                _store(op, tx, kind, made, reason, data)
+                inbox.add_decisions(tx, [(run.n, entry) for run, entry in made if entry is not None])
+                runs.requeue(tx, [run.n for run, _ in made if run.status in stuck])
+                told = [NewEvent(kind, run.id, reason, {"agent": run.agent, **data}) for run, _ in made]
+                events.add_all(tx, op.actor, told)
     if scope.ids and skipped and not changed:
         id, why = next(iter(skipped.items()))
         raise (Refused if damaged else Conflict)(f"Cannot {kind} {id}. {why}")
     return Changed(changed, skipped, dry_run)
-
-
-def _store(
-    op: Operator,
-    tx: Tx,
-    kind: str,
-    made: Sequence[tuple[RunRow, Decision | None]],
-    reason: str | None,
-    data: dict[str, Any],
-) -> None:
-    decisions = [(run.n, entry) for run, entry in made if entry is not None]
-    for _, entry in decisions:
-        entry["by"] = op.actor.name
-    inbox.add_decisions(tx, decisions)
-    stuck = ("refused",) if kind == "accept" else ("refused", "failed", "in_doubt", "waiting", "review")
-    runs.requeue(tx, [run.n for run, _ in made if run.status in stuck])
-    events.add_all(tx, op.actor, [NewEvent(kind, run.id, reason, {"agent": run.agent, **data}) for run, _ in made])

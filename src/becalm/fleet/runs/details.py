@@ -212,7 +212,7 @@ def _because(row: RunRow, held: list[Hold], stale: list[str], served: bool) -> s
     reasons = [row.because] if row.because and row.status not in ("paused", "running") else []
     if row.cancel:
         reasons.append("It is being cancelled.")
-    reasons += [f"Held by {hold.id}: {hold.reason}" for hold in held if hold.scope.uses in (None, row.needs)]
+    reasons += [hold.describe() for hold in held if hold.scope.uses in (None, row.needs)]
     if row.status == "paused" and not reasons:
         reasons.append("Its hold is lifted, and it waits for its turn in the ramp.")
     reasons += [f"Worker {worker} lost it, and may still have a call in flight." for worker in stale]

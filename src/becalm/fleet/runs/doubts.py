@@ -82,20 +82,11 @@ def resolve(
             entry["result"] = given["result"]
         if not dry_run:
             inbox.add_decisions(tx, [(row.n, entry)])
-            events.add(
-                tx,
-                op.actor,
-                "resolve",
-                run=row.id,
-                reason=reason,
-                call=meant,
-                name=record.name,
-                happened=happened,
-                **given,
-            )
+            about = {"call": meant, "name": record.name, "happened": happened, **given}
+            events.add(tx, op.actor, "resolve", run=row.id, reason=reason, **about)
             history.apply(entry)
             if row.cancel == "now" and not history.unsure():
-                cancelling.end_as_cancelled(op.actor, tx, [row])
+                cancelling.end_parked(op.actor, tx, [row])
             else:
                 runs.requeue(tx, [row.n])
         return Resolved(row.id, meant, record.name, happened, dry_run)

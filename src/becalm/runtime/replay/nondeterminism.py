@@ -139,25 +139,20 @@ class _OsForUuid:
         return getattr(os, name)
 
     def urandom(self, size: int) -> bytes:
-        if (frame := current.get()) is None or frame.call is not None:
-            return os.urandom(size)
-        maker = sys._getframe(1)
-        if maker.f_code.co_name != "uuid4" or maker.f_back is None or libraries.is_allowed(maker.f_back):
-            return Drawn.of(frame.ex).remember(os.urandom(size))
-        caller = maker.f_back
+        frame, maker = current.get(), sys._getframe(1)
+        caller = maker.f_back if maker.f_code.co_name == "uuid4" else None
+        if frame is None or frame.call is not None or caller is None or libraries.is_allowed(caller):
+            return _urandom(size)
         library = caller.f_globals.get("__name__", "") if stacks.is_library(caller.f_code.co_filename) else ""
         return Drawn.of(frame.ex).next_id(library.partition(".")[0])
 
 
+def _urandom(size: int) -> bytes:
+    """Return the system's random bytes, and remember those that the agent's own code asked for."""
+    frame, data = current.get(), os.urandom(size)
+    return data if frame is None or frame.call is not None else Drawn.of(frame.ex).remember(data)
+
+
 def watch_random_bytes(patches: Patches) -> None:
     patches.replace(import_module("uuid"), "os", _OsForUuid())
-
-    def urandom(size: int) -> bytes:
-        frame = current.get()
-        return (
-            os.urandom(size)
-            if frame is None or frame.call is not None
-            else Drawn.of(frame.ex).remember(os.urandom(size))
-        )
-
-    patches.replace(random, "_urandom", urandom)  # Where `secrets` gets its bytes. They are the system's, as before.
+    patches.replace(random, "_urandom", _urandom)  # Where `secrets` gets its bytes.

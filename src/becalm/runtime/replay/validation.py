@@ -176,15 +176,14 @@ class Replay(Part):
 
     async def _moves_within(self, grace_s: float) -> bool:
         ex = self.ex
-        asked, deadline = (
-            (len(ex.top.asked), len(ex.top.calls), ex.ending, len(Timers.of(ex).pending)),
-            ex.loop.time() + grace_s,
-        )
-        while ex.loop.time() < deadline:
+
+        def standing() -> object:
+            return len(ex.top.asked), len(ex.top.calls), ex.ending, len(Timers.of(ex).pending)
+
+        before, deadline = standing(), ex.loop.time() + grace_s
+        while standing() == before and ex.loop.time() < deadline:
             await asyncio.sleep(POLL_S)
-            if asked != (len(ex.top.asked), len(ex.top.calls), ex.ending, len(Timers.of(ex).pending)):
-                return True
-        return False
+        return standing() != before
 
     def _missing(self) -> Record:
         recorded = (event for _, event in self._events if isinstance(event, Record) and event.id in self.unasked)

@@ -27,9 +27,8 @@ def named(tx: Tx, name: str) -> Budget | None:
 def save(tx: Tx, budget: Budget) -> None:
     """A budget that is set again keeps what it has counted."""
     tx.change_rules()
-    tx.run("DELETE FROM budgets WHERE name = ?", budget.name)
     scope, cap = json.dumps(budget.scope.to_json()), json.dumps(budget.cap)
-    tx.insert("budgets", name=budget.name, scope=scope, cap=cap, each_run=int(budget.each_run), per=budget.per)
+    tx.upsert("budgets", "name", name=budget.name, scope=scope, cap=cap, each_run=int(budget.each_run), per=budget.per)
 
 
 def remove(tx: Tx, name: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -58,9 +58,6 @@ class SQLite(Dialect):
             raise StoreError(
                 f"Cannot open the store at {self.path}: {error}. Check the path and its permissions."
             ) from None
-
-    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
-        return lambda: None  # A poll costs microseconds here, so polling is all there is.
 
 
 def keep_private(path: Path) -> None:
@@ -191,9 +188,6 @@ class _Connection(Tx):
 
     def close(self) -> None:
         self._db.close(force=True)
-
-    def _notify(self) -> None:
-        """Workers poll."""
 
 
 def _lists(sql: str, params: Sequence[Any]) -> tuple[str, Sequence[Any]]:

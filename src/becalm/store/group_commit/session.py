@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from becalm.model.errors import StoreUnavailable
@@ -38,7 +39,7 @@ class Session:
         self._store = Store(url, patience_s=LOCK_PATIENCE_S)
         self._on_news = on_news
         self._context = contextvars.Context()
-        self._writer = Writer(self._store, worker, self._tell, report)
+        self._writer = Writer(self._store, worker, partial(self._on_loop, self._receive), report)
         self._reader = ThreadPoolExecutor(1, "becalm-read")
         self._gathered: list[Write] = []
         self._committing: list[Write] | None = None
@@ -146,9 +147,6 @@ class Session:
     def _fail(self, error: Exception) -> None:
         if not self.failed.done() and not self._writer.stopped:
             self.failed.set_exception(error)
-
-    def _tell(self, news: News) -> None:
-        self._on_loop(self._receive, news)
 
     def _on_loop(self, callback: Callable[[T], None], value: T) -> None:
         try:

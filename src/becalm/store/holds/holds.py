@@ -35,14 +35,8 @@ def place(
 
 def lift(tx: Tx, actor: Actor, hold: Hold, ramp_s: float, reason: str | None) -> None:
     tx.change_rules()
-    tx.run(
-        "UPDATE holds SET lifted_at = ?, lifted_by = ?, ramp_s = ?, ends_at = ? WHERE number = ?",
-        tx.now,
-        actor.name,
-        ramp_s,
-        tx.now + ramp_s,
-        hold.number,
-    )
+    ends_at = tx.now + ramp_s
+    tx.update("holds", "number", hold.number, lifted_at=tx.now, lifted_by=actor.name, ramp_s=ramp_s, ends_at=ends_at)
     events.add(tx, actor, "release", reason=reason, hold=hold.id, cause=hold.kind, ramp_s=ramp_s)
 
 

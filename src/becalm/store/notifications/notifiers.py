@@ -37,9 +37,8 @@ def named(tx: Tx, name: str) -> Notifier | None:
 
 
 def save(tx: Tx, notifier: Notifier) -> None:
-    tx.run("DELETE FROM notifiers WHERE name = ?", notifier.name)
     as_json = {"topics": json.dumps(notifier.topics), "scope": json.dumps(notifier.scope.to_json())}
-    tx.insert("notifiers", **vars(notifier) | as_json)
+    tx.upsert("notifiers", "name", **vars(notifier) | as_json)
 
 
 def remove(tx: Tx, name: str) -> None:

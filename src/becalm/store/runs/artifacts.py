@@ -4,14 +4,7 @@ from becalm.store.connection import Row, Tx
 
 
 def save(tx: Tx, run: int, name: str, data: bytes) -> None:
-    tx.run(
-        """INSERT INTO artifacts (run, name, data, saved_at) VALUES (?, ?, ?, ?)
-           ON CONFLICT (run, name) DO UPDATE SET data = excluded.data, saved_at = excluded.saved_at""",
-        run,
-        name,
-        data,
-        tx.now,
-    )
+    tx.upsert("artifacts", "run, name", run=run, name=name, data=data, saved_at=tx.now)
 
 
 def get(tx: Tx, run: int, name: str) -> bytes | None:

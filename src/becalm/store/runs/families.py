@@ -10,9 +10,6 @@ from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.runs.runs import RunRow
 
-_SAVE = """INSERT INTO families (run, spawned, depth) VALUES (?, ?, ?)
-           ON CONFLICT (run) DO UPDATE SET spawned = excluded.spawned, depth = excluded.depth"""
-
 
 def admit(tx: Tx, parent: RunRow, agent: str, tripwires: Tripwires, in_force: Sequence[Hold]) -> bool:
     """Count a child of this agent, or return False because its family is held. Needs an exclusive transaction.
@@ -32,9 +29,9 @@ def admit(tx: Tx, parent: RunRow, agent: str, tripwires: Tripwires, in_force: Se
     elif tripwires.max_depth and depth > tripped_at + tripwires.max_depth:
         what, tripped_at = f"{depth - 1:,} levels deep", depth - 1
     else:
-        tx.run(_SAVE, first, spawned + 1, tripped_at)
+        tx.upsert("families", "run", run=first, spawned=spawned + 1, depth=tripped_at)
         return True
-    tx.run(_SAVE, first, 0, tripped_at)
+    tx.upsert("families", "run", run=first, spawned=0, depth=tripped_at)
     reason, detail = f"Tripwire: {agent} spawned itself {what} under run {first}.", {"agent": agent, "name": "spawn"}
     holds.place(tx, SYSTEM, Scope(ids=(first,)), reason, kind="tripwire", detail=detail)
     return False

@@ -24,29 +24,29 @@ _NEW = columns("place int, id text, agent text, labels text, ancestors text, par
 _TAG = columns("run int, key text, value text")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class RunRow:
-    """A run as the store has it. `n` is its number there, and `fence` counts its claims."""
+    """A run as the store has it. `n` is its number there, and `fence` counts its claims. A bundle keeps less."""
 
-    n: int
+    n: int = 0
     id: str
     agent: str
     labels: dict[str, str]
     ancestors: list[list[str]]
-    parent: int | None
+    parent: int | None = None
     status: Status
     because: str | None
-    created_at: float
-    updated_at: float
-    ready_at: float | None
-    needs: str | None
-    worker: str | None
-    fence: int
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    ready_at: float | None = None
+    needs: str | None = None
+    worker: str | None = None
+    fence: int = 0
     cancel: str | None
-    unsure: int
-    crashes: int
+    unsure: int = 0
+    crashes: int = 0
     calls: int
-    refused_by: str
+    refused_by: str = ""
     base_seq: int
     head_seq: int
     head_hash: bytes
@@ -244,13 +244,7 @@ def delete(tx: Tx, numbers: Sequence[int]) -> None:
 
 
 def publish_agent(tx: Tx, name: str, schema: dict[str, Any], labels: Mapping[str, str]) -> None:
-    tx.run(
-        """INSERT INTO agents (name, input_schema, labels) VALUES (?, ?, ?)
-           ON CONFLICT (name) DO UPDATE SET input_schema = excluded.input_schema, labels = excluded.labels""",
-        name,
-        json.dumps(schema),
-        json.dumps(labels),
-    )
+    tx.upsert("agents", "name", name=name, input_schema=json.dumps(schema), labels=json.dumps(labels))
 
 
 def published_agent(tx: Tx, name: str) -> tuple[dict[str, Any] | None, dict[str, str]]:

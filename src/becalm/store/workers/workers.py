@@ -67,8 +67,7 @@ def register(tx: Tx, worker: WorkerRow, batch: int) -> bool:
     """False if an earlier try at this commit has landed meanwhile."""
     row = vars(worker) | {"agents": json.dumps(worker.agents), "report": json.dumps(worker.report)}
     row |= {"started_at": tx.now, "seen_at": tx.now, "batch": batch}
-    sql = f"INSERT INTO workers ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-    return bool(tx.run(f"{sql} ON CONFLICT (id) DO NOTHING RETURNING 1", *row.values()))
+    return bool(tx.insert("workers", "ON CONFLICT (id) DO NOTHING RETURNING 1", **row))
 
 
 def standing(id: str) -> Query:
