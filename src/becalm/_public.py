@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import becalm.errors as errors
 from becalm.journal.added import register_type
 from becalm.model.errors import Rejected
-from becalm.runtime.api.artifacts import save_artifact
-from becalm.runtime.api.current_run import continue_as_new, idempotency_key, replaying, spend, state
+from becalm.runtime.api.current_run import continue_as_new, idempotency_key, replaying, save_artifact, spend, state
 from becalm.runtime.api.decorators import agent, effect, step
 from becalm.runtime.api.waits import ask, now, receive, sleep, uuid
 from becalm.runtime.children import Child, spawn

@@ -6,7 +6,7 @@ from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
 from becalm.cli.options import Cli, DryRun, Reason, Runs, argument
 from becalm.cli.runs.repair import report
-from becalm.fleet.backups.recovery import Recovery
+from becalm.fleet.backups import Recovery
 from becalm.fleet.results import utc
 from becalm.model.names import counted, shell
 

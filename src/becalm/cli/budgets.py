@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, Standing, argument, option
-from becalm.fleet.budgets.caps import BudgetInfo
-from becalm.fleet.budgets.spending import Spend, Spent
+from becalm.fleet.budgets import BudgetInfo, Spend, Spent
 from becalm.model.names import counted, shell
 
 commands = Commands()

@@ -12,7 +12,7 @@ SECTIONS = {
         ("status", "overview", "Runs by status, holds, workers, and what needs a person."),
         ("ls", "runs.look", "List runs, newest first."),
         ("show", "runs.look", "Why a run is not moving, what it will do next, and what to type."),
-        ("holds", "holds.listing", "List holds, with how long each took."),
+        ("holds", "holds.pause", "List holds, with how long each took."),
         ("history", "overview", "List who did what, newest first."),
         ("artifact", "runs.look", "Print a draft or a file that a run saved."),
     ],
@@ -52,7 +52,7 @@ SECTIONS = {
         ("restore", "backups", "Put a backup in the store's place, with the whole fleet held."),
         ("recovery", "backups", "After a restore: the runs that may have gone further, and what to do."),
         ("serve", "serve", "Serve the console, the HTTP API and Prometheus metrics."),
-        ("token", "tokens", "Issue, list and revoke tokens for the console and the API."),
+        ("token", "serve", "Issue, list and revoke tokens for the console and the API."),
         ("ledger", "ledger", "Keep a signed, public log of who did what."),
     ],
 }

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from becalm.cli import budgets, notifications, output
 from becalm.cli.command import Commands
-from becalm.cli.holds.listing import holds_table
+from becalm.cli.holds.pause import holds_table
 from becalm.cli.options import Cli, argument, option
 from becalm.cli.workers.listing import workers_table
-from becalm.fleet.overview.status import FleetStatus
+from becalm.fleet.overview import FleetStatus
 from becalm.model.events import describe
 from becalm.model.names import counted, shell
 from becalm.store.runs.restored_runs import LOST_COMMITS

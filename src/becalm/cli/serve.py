@@ -1,13 +1,15 @@
-"""`serve`."""
+"""`serve`, and `token` for those who sign in to it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from becalm.cli import output
 from becalm.cli.command import Commands
-from becalm.cli.options import Cli, option
+from becalm.cli.options import Cli, Reason, argument, option
 
 commands = Commands()
+token = commands.group("token", "Issue, list and revoke tokens for the console and the API.")
 
 
 @commands.add()
@@ -36,3 +38,43 @@ def serve(
     )
     cli.emit({"url": server.url, "sign_in": server.sign_in}, f"The console is at {server.url}\n{way_in}")
     server.run()
+
+
+@token.add()
+def create(
+    cli: Cli,
+    actor: Annotated[str, argument("ACTOR", "Whose token it is. The record names them.")],
+    role: Annotated[Any, typer.Option("--role", metavar="ROLE", parser=str, help="viewer, reviewer or operator.")],
+    group: Annotated[list[str] | None, option("--group GROUP", "A group whose reviews they may decide.")] = None,
+) -> None:
+    """Issue a token, and print it once. Only its hash is stored."""
+    new = cli.fleet.create_token(actor, role=role, groups=group or ())
+    cli.emit(new, new.token)
+    output.note(f"This is the only time that it is shown. To revoke it: becalm token revoke {new.id}")
+
+
+@token.add()
+def ls(cli: Cli) -> None:
+    """List the tokens, without their secrets."""
+    found = cli.fleet.tokens()
+    header = ["ID", "ACTOR", "ROLE", "GROUPS", "CREATED", "REVOKED"]
+    rows = [
+        [
+            each.id,
+            each.actor,
+            each.role,
+            ",".join(each.groups),
+            output.ago(each.created_at),
+            output.ago(each.revoked_at),
+        ]
+        for each in found
+    ]
+    none = "There are no tokens. Make one: becalm token create NAME --role reviewer"
+    cli.emit(found, lambda: output.table(header, rows) if found else output.note(none))
+
+
+@token.add()
+def revoke(cli: Cli, id: Annotated[str, argument("ID", "As `token ls` lists it.")], reason: Reason = None) -> None:
+    """Refuse a token from now on, in browsers that are signed in with it too."""
+    revoked = cli.fleet.revoke_token(id, reason=reason)
+    cli.emit(revoked, f"Revoked {revoked.id}, a token of {revoked.actor}.")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from becalm.demo import accidents, deploy, outage, review, runaway
+from becalm.demo import deploy, orders, outage, runaway
 from becalm.demo.releases import shop
 from becalm.demo.stage import Outcome, Stage
 
@@ -22,11 +22,11 @@ def run(
         stage = Stage(Path(scratch), say)
         try:
             deploy.story(stage, folder, paths)
-            accidents.kill_story(stage)
-            accidents.damage_story(stage)
+            orders.kill_story(stage)
+            orders.damage_story(stage)
             runaway.story(stage)
             outage.story(stage)
-            review.story(stage)
+            orders.review_story(stage)
             outcome = stage.outcome
             outcome.seconds = round(time.monotonic() - began, 1)
             stage.heading(f"In all: {outcome.duplicated} duplicated, {outcome.lost} lost, in {outcome.seconds} s.")

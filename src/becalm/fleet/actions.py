@@ -2,17 +2,32 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
-from becalm.fleet.operator import Operator
-from becalm.model.actor import Role
+from becalm.model.actor import Actor, Role
 from becalm.model.names import check_text
 from becalm.store.connection import Tx
+from becalm.store.database import Store
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+@dataclass
+class Operator:
+    """A store, and who acts on it."""
+
+    store: Store
+    actor: Actor
+    doubts_shown: set[str | None] = field(default_factory=set)
+    """The versions of the doubts that a stress test has just put before its stand-in for a person."""
+
+    def changing(self, dry_run: bool) -> AbstractContextManager[Tx]:
+        """A transaction for a change. A dry run only reads, so it takes no lock and cannot change anything."""
+        return self.store.read() if dry_run else self.store.write()
 
 
 @dataclass

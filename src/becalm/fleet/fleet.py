@@ -5,22 +5,15 @@ import os
 from dataclasses import replace
 from typing import Any, Self
 
+from becalm.fleet import backups, maintenance, notifications, overview, selection
+from becalm.fleet import budgets as caps
 from becalm.fleet import ledger as log
-from becalm.fleet import notifications, typos
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import tokens as access
 from becalm.fleet import workers as team
-from becalm.fleet.actions import Action, LocalTransport, Transport, reading
-from becalm.fleet.backups import copies
-from becalm.fleet.backups import recovery as recovering
-from becalm.fleet.budgets import caps, spending
+from becalm.fleet.actions import Action, LocalTransport, Operator, Transport, reading
 from becalm.fleet.holds import breakers as breaking
 from becalm.fleet.holds import listing, pausing, resuming
-from becalm.fleet.maintenance import doctor as checkup
-from becalm.fleet.maintenance import housekeeping
-from becalm.fleet.operator import Operator
-from becalm.fleet.overview import dashboard, metrics
-from becalm.fleet.overview import status as overview
 from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, messages, starting, starting_files
 from becalm.model.actor import Actor, declared_actor
 from becalm.store.database import Store
@@ -82,7 +75,7 @@ class Fleet:
     set_budget = Action(caps.set_budget, "POST /budgets", standing=True)
     budgets = Action(reading(caps.budget_infos), "GET /budgets", "viewer")
     remove_budget = Action(caps.remove_budget, "POST /budgets/remove")
-    spend = Action(spending.spend, "GET /spend", "viewer")
+    spend = Action(caps.spend, "GET /spend", "viewer")
     set_breaker = Action(breaking.set_breaker, "POST /breakers")
     breakers = Action(reading(breaking.breakers), "GET /breakers", "viewer")
     remove_breaker = Action(breaking.remove_breaker, "POST /breakers/remove")
@@ -103,31 +96,31 @@ class Fleet:
     receipt = Action(log.receipt, "GET /receipt", "viewer", download="{run}.receipt.json")
     rotate_ledger_key = Action(log.rotate_ledger_key, why_no_route=_FILES)
 
-    init = Action(housekeeping.init, why_no_route="There are no tokens until there is a store.")
-    doctor = Action(checkup.doctor, "GET /doctor")
+    init = Action(maintenance.init, why_no_route="There are no tokens until there is a store.")
+    doctor = Action(maintenance.doctor, "GET /doctor")
     workers = Action(reading(team.worker_infos), "GET /workers", "viewer")
     forget_worker = Action(team.forget_worker, "POST /workers/forget")
-    prune = Action(housekeeping.prune, "POST /prune")
-    backup = Action(copies.backup, why_no_route=_FILES)
-    restore = Action(copies.restore, why_no_route=_FILES)
-    recovery = Action(recovering.recovery, why_no_route=_RESTORED)
-    clear_recovery = Action(recovering.clear_recovery, why_no_route=_RESTORED)
+    prune = Action(maintenance.prune, "POST /prune")
+    backup = Action(backups.backup, why_no_route=_FILES)
+    restore = Action(backups.restore, why_no_route=_FILES)
+    recovery = Action(backups.recovery, why_no_route=_RESTORED)
+    clear_recovery = Action(backups.clear_recovery, why_no_route=_RESTORED)
 
     # Only for becalm's own commands and console, so they have no route and no reference.
     _bundle = Action(bundles.from_store)
-    _unknown_name = Action(typos.unknown_name)
+    _unknown_name = Action(reading(selection.unknown_name))
     _sign_ledger = Action(log.sign_what_was_done)
     _ledger_entries = Action(log.entries_of)
     _ledger_file = Action(log.public_file)
     _token_with_secret = Action(reading(access.with_secret))
     _exact_review = Action(reading(reviewing.exact))
     _quick_status = Action(overview.quick_status)
-    _measures = Action(reading(metrics.measures))
+    _measures = Action(reading(overview.measures))
     _tally = Action(reading(tally))
     _agent_names = Action(reading(agent_names))
-    _drawn = Action(reading(dashboard.drawn))
-    _scope_picture = Action(reading(dashboard.of_scope))
-    _hold_picture = Action(reading(dashboard.of_hold))
+    _drawn = Action(reading(overview.drawn))
+    _scope_picture = Action(reading(overview.of_scope))
+    _hold_picture = Action(reading(overview.of_hold))
 
 
 ACTIONS: dict[str, Action[..., Any]] = {name: each for name, each in vars(Fleet).items() if not name.startswith("_")}

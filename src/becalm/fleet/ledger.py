@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.fleet.runs import timeline
 from becalm.fleet.runs.timeline import RecordedCall
 from becalm.journal import storage

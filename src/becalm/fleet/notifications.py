@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell, suggestion
 from becalm.model.scope import passing_scope

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from becalm.model.errors import BadInput
-from becalm.model.names import brief
+from becalm.model.names import brief, shell, suggestion
 from becalm.model.scope import Scope
 from becalm.model.status import Status
 from becalm.store import scopes
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
-from becalm.store.runs import runs
+from becalm.store.runs import known, runs
 from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
 
@@ -56,3 +56,19 @@ def select(tx: Tx, scope: Scope, also: Sql = scopes.TRUE, *, limit: int | None =
         runs.get(tx, id)
     where = scopes.both(scopes.selected(scope, in_force, tx.now), scopes.TRUE if scope.ids else also)
     return runs.find(tx, where, in_force, limit=limit)
+
+
+def unknown_name(tx: Tx, scope: Scope) -> str | None:
+    """What the scope names that no run or agent has, if it also leaves out some run."""
+    if not runs.exists(tx, scopes.negate(scopes.covered(scope))):
+        return None
+    for id in sorted(set(scope.ids) - {run.id for run in runs.with_ids(tx, scope.ids)}):
+        return f"There is no run {shell(id)}."
+    if scope.agent is not None and scope.agent not in (agents := known.agents(tx)):
+        return f"No run or worker has the agent {shell(scope.agent)}.{suggestion(scope.agent, agents)}"
+    for term in (term for term in scope.terms if not term.negated):
+        for value in term.values or [None]:
+            if not known.has_label(tx, term.key, value):
+                label = term.key if value is None else f"{term.key}={value}"
+                return f"No run or agent has the label {shell(label)}.{suggestion(label, known.recent_labels(tx))}"
+    return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.model.actor import ROLES, SYSTEM, Role
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.model.duration import human
 from becalm.model.errors import NotFound, Refused
 from becalm.model.names import check_id, shell

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import time
 import weakref
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
-from becalm.store import commits, migrations
+from becalm.store import migrations
 from becalm.store.connection import Dialect, Mode, Query, Tx
 from becalm.store.engines.sqlite import SQLite, keep_private
 from becalm.store.restores import restores, watermarks
@@ -22,6 +23,9 @@ RETRY_S = 0.1
 
 _inherited: list[Tx] = []
 """A forked child may neither use nor close its parent's connections."""
+STAMP_KEPT_S = 3600.0
+
+Stamp = tuple[float, str]
 
 
 class Store:
@@ -76,7 +80,7 @@ class Store:
                 restores.check(tx, self.dialect.shown, outside)
                 yield tx
                 mark = restores.mark_of_events(tx, self.dialect.shown)
-                stamp = commits.leave_stamp(tx) if self.dialect.remote else None
+                stamp = _leave_stamp(tx) if self.dialect.remote else None
         except StoreUnavailable:
             if stamp is None or not self._landed(stamp):
                 raise
@@ -109,12 +113,13 @@ class Store:
         self._pid = os.getpid()
         weakref.finalize(self, _close_all, self._idle, self._pid)
 
-    def _landed(self, stamp: commits.Stamp) -> bool:
+    def _landed(self, stamp: Stamp) -> bool:
+        """Whether a transaction committed. Asked under the store's lock, so that the transaction is over."""
         deadline = time.monotonic() + self._patience_s
         while True:
             try:
                 with self.transaction("shared") as tx:
-                    return commits.landed(tx, stamp)
+                    return bool(tx.run("SELECT 1 FROM commits WHERE at = ? AND token = ?", *stamp))
             except StoreUnavailable as error:
                 if time.monotonic() > deadline:
                     raise StoreUnavailable(
@@ -167,3 +172,11 @@ def dialect_for(url: str) -> Dialect:
 def _close_all(idle: list[Tx], pid: int) -> None:
     while idle and os.getpid() == pid:
         idle.pop().close()
+
+
+def _leave_stamp(tx: Tx) -> Stamp:
+    # Not the server's transaction id: after a crash, another transaction may be given the same one.
+    stamp = (tx.now, secrets.token_hex(8))
+    tx.run("DELETE FROM commits WHERE at < ?", tx.now - STAMP_KEPT_S)
+    tx.run("INSERT INTO commits (at, token) VALUES (?, ?)", *stamp)
+    return stamp

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamil
 from prometheus_client.registry import Collector
 
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.overview.metrics import Measures
+from becalm.fleet.overview import Measures
 from becalm.fleet.workers import State
 from becalm.rules.holds import HoldKind
 from becalm.web.access import AsViewer

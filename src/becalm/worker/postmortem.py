@@ -10,7 +10,7 @@ from decimal import Decimal
 from types import FrameType, TracebackType
 from typing import Any, Literal
 
-from becalm.fleet.budgets.spending import Spent
+from becalm.fleet.budgets import Spent
 from becalm.fleet.runs import timeline
 from becalm.fleet.runs.bundles import Bundle
 from becalm.fleet.runs.timeline import PendingCall

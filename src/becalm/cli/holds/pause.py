@@ -1,5 +1,6 @@
-"""`pause` and `resume`."""
+"""`pause`, `resume` and `holds`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, TIMED_OUT, Commands
 from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, argument, option
+from becalm.fleet.holds.listing import HoldInfo
 from becalm.fleet.holds.pausing import InFlight, Pause
 from becalm.fleet.holds.resuming import Resume
 from becalm.model.duration import human
@@ -196,3 +198,25 @@ def _no_live_worker(cli: Cli) -> bool:
         return not any(worker.state == "live" for worker in cli.fleet.workers())
     except StoreUnavailable:  # The hold is lifted, so this must not turn into an error.
         return False
+
+
+@commands.add()
+def holds(cli: Cli, lifted: Annotated[int, option("--lifted N", "How many lifted ones to list.")] = 20) -> None:
+    """List holds, with each one's time to quiet, time held and time to resume."""
+    found = cli.fleet.holds(lifted=lifted)
+    cli.emit(found, lambda: holds_table(found) if found else output.note("There are no holds."))
+
+
+def holds_table(holds: Sequence[HoldInfo], indent: int = 0) -> None:
+    rows = [
+        [
+            hold.id,
+            "lifted" if not hold.active else "quiet" if hold.quiet else "pausing",
+            hold.scope,
+            *map(output.span, (hold.seconds_to_quiet, hold.seconds_held, hold.seconds_to_resume)),
+            hold.actor,
+            hold.reason,
+        ]
+        for hold in holds
+    ]
+    output.table(["HOLD", "STATE", "SCOPE", "TO QUIET", "HELD", "TO RESUME", "BY", "REASON"], rows, indent=indent)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from becalm.cli import output
-from becalm.fleet.budgets.spending import Spent
+from becalm.fleet.budgets import Spent
 from becalm.fleet.runs.details import RunDetail
 from becalm.fleet.runs.timeline import PendingCall, RecordedCall
 from becalm.model.names import counted, shell

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, shell, suggestion

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from becalm.fleet.actions import Operator
 from becalm.fleet.holds.pausing import obstacles
-from becalm.fleet.operator import Operator
 from becalm.fleet.selection import check_limit
 from becalm.model.errors import NotFound
 from becalm.model.names import check_id, shell

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.fleet.workers import trouble
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import Conflict, StoreUnavailable

@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.fleet.runs import seal_checks
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import BadInput, Refused

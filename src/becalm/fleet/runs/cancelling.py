@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Unpack
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.fleet.selection import Changed, select
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.actor import Actor

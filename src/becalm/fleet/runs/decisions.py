@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Unpack
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.fleet.selection import Changed, select
 from becalm.journal.chain import BrokenChain
 from becalm.journal.entries import Decision

@@ -6,16 +6,17 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from becalm.fleet.budgets.spending import Spent
-from becalm.fleet.operator import Operator
-from becalm.fleet.runs import remedies, seal_checks, timeline
+from becalm.fleet.actions import Operator
+from becalm.fleet.budgets import Spent
+from becalm.fleet.runs import seal_checks, timeline
 from becalm.fleet.runs.timeline import PendingCall, RecordedCall
 from becalm.fleet.selection import Run, check_limit
 from becalm.fleet.workers import served_agents, worker_infos
 from becalm.journal import codec
 from becalm.journal.chain import BrokenChain, NewerRelease
-from becalm.journal.entries import End
+from becalm.journal.entries import End, Error
 from becalm.journal.history import History
+from becalm.journal.record import Record
 from becalm.model import inputs
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound, Refused, RunFailed, StoreUnavailable, TimedOut
@@ -96,7 +97,7 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
         with checkpoints.reading():
             history = checkpoint.decided_history()
             journal = _journal(history, row, schema, last, before)
-            mending = remedies.for_failure(row.id, history) if row.status == "failed" else []
+            mending = _after_failure(row.id, history) if row.status == "failed" else []
         because = _because(row, held, stale, served)
     except NewerRelease as error:
         journal, because = {}, str(error)
@@ -247,3 +248,29 @@ def _next(row: RunRow, held: list[Hold], stale: list[str], served: bool, pending
         commands.append(f"becalm cancel {run}" if row.refused_by == "*" else f"becalm check FILE {run}")
     commands += [f"becalm resume {shell(hold.id)}" for hold in held]
     return commands if served or row.worker else [*commands, "becalm worker FILE"]
+
+
+def _after_failure(run: str, history: History) -> list[str]:
+    """The commands to offer, the likeliest first. `retry` sets aside only an error, so it cannot mend a bad answer."""
+    end: Error = history.end or {}
+    retry = f"becalm retry {shell(run)}"
+    causes = [history.records[id] for id in end.get("causes", ()) if id in history.records]
+    if causes:
+        # A step that raised on what its inner calls gave it would be given the same again.
+        step = causes[0]
+        inner = [] if causes[1:] or step.kind != "step" else history.under({step.id})
+        return [retry, _rewind(run, step)] if not step.parent and any(map(_is_an_answer, inner)) else [retry]
+    answers = [record for record in history.records.values() if not record.parent and _is_an_answer(record)]
+    if not answers or ("error" in end and end["error"]["class"].endswith(("UsageError", "Unstorable"))):
+        return [retry]  # Only other code can help, and then nothing need be set aside.
+    # If asking again has not helped, an earlier answer may be the bad one.
+    asked_once = [record for record in answers if not record.generation]
+    return [_rewind(run, asked_once[-1] if asked_once else answers[0])]
+
+
+def _is_an_answer(record: Record) -> bool:
+    return record.kind == "step" and record.result is not None
+
+
+def _rewind(run: str, before: Record) -> str:
+    return f"becalm rewind {shell(run)} --to {before.number - 1}"

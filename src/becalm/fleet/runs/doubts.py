@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.fleet.runs import cancelling, timeline
 from becalm.fleet.runs.decisions import decided_history
 from becalm.fleet.runs.starting import NOTHING

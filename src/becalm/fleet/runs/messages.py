@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.journal import codec
 from becalm.model import numbers
 from becalm.model.errors import Conflict

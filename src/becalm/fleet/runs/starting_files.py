@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from becalm.fleet.operator import Operator
+from becalm.fleet.actions import Operator
 from becalm.fleet.results import utc
 from becalm.fleet.runs import starting
 from becalm.fleet.runs.starting import Target

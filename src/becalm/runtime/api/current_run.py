@@ -2,19 +2,25 @@
 
 import asyncio
 import threading
+from collections.abc import Awaitable, Generator
 from typing import Any, NoReturn
 
 from becalm.model.errors import BadInput, UsageError
 from becalm.model.money import Usd, picos
+from becalm.model.names import check_id
+from becalm.runtime import journal
 from becalm.runtime.calls import abandon, unawaited
 from becalm.runtime.replay.validation import Replay
 from becalm.runtime.state.agents import encode_input
 from becalm.runtime.state.execution import Ending, enclosing_call, frame_for
+from becalm.store.group_commit.batch import Write
+from becalm.store.runs import artifacts
 
 MAX_SPEND_USD = 1_000_000
 MAX_TOKENS = 10**12
 _MAX_SPEND = picos(MAX_SPEND_USD)
 _spending = threading.Lock()
+MAX_ARTIFACT_BYTES = 64 * 2**20
 
 
 def state() -> dict[str, Any]:
@@ -65,3 +71,42 @@ def continue_as_new(*args: object) -> NoReturn:
         abandon.fail(frame.ex, forgotten)
     frame.ex.end(Ending(next_input=encode_input(frame.ex.agent, args), at_once=True))
     raise asyncio.CancelledError
+
+
+class _Saved:
+    """What `save_artifact` returns, so that it may be awaited."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        # It does not suspend: that would order the agent's branches by something that is not recorded.
+        yield from ()
+
+
+def save_artifact(name: str, data: str | bytes) -> Awaitable[None]:
+    """Keep a draft or a file with the run, replacing any of that name. Awaiting the result is optional.
+
+    It is durable by the time the run's next call is recorded or the run parks. A replay saves nothing.
+    """
+    ex = frame_for("becalm.save_artifact()").ex
+    check_id(name, "artifact name")
+    if not isinstance(data, str | bytes | bytearray):
+        raise BadInput(f"An artifact is text or bytes, and {name} is a {type(data).__name__}. Try json.dumps.")
+    content = data.encode(errors="backslashreplace") if isinstance(data, str) else bytes(data)
+    if len(content) > MAX_ARTIFACT_BYTES:
+        raise BadInput(
+            f"Artifact {name} has {len(content):,} bytes, and the limit is {MAX_ARTIFACT_BYTES:,}. "
+            "Store it elsewhere and keep a link."
+        )
+
+    def submit() -> None:
+        write = Write.doing(ex.claim, lambda tx: artifacts.save(tx, ex.run.n, name, content))
+        if ex.live and not ex.void:
+            journal.send(ex, write)
+        elif not ex.void:
+            ex.early_writes.append(write)
+
+    if not Replay.of(ex).replaying:
+        if threading.get_ident() == ex.thread:
+            submit()
+        else:
+            ex.loop.call_soon_threadsafe(submit)
+    return _Saved()

@@ -1,7 +1,9 @@
 """The SQLite dialect."""
 
+import ctypes
 import json
 import os
+import struct
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +16,6 @@ import apsw
 
 from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.store.connection import Columns, Dialect, FleetRow, Identity, Mode, Query, Row, Rows, Tx
-from becalm.store.engines import file_identity
 
 APPLICATION_ID = 0x42434C4D  # "BCLM"
 BULK_ROWS = 256
@@ -30,6 +31,7 @@ _PASSING = (
     apsw.NoMemError,
 )
 _LASTING = (apsw.NotADBError, apsw.CorruptError, apsw.ReadOnlyError, apsw.PermissionsError)
+_AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_AT = -100, 0x800, 256, 80
 
 
 class SQLite(Dialect):
@@ -87,7 +89,7 @@ class _Connection(Tx):
         self._db.set_busy_handler(self._wait_for_lock)
         try:
             self._check_file(create)
-            self.identity = Identity(file_identity.of(path))
+            self.identity = Identity(_file_identity(path))
             self.script("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
         except BaseException:
             self.close()
@@ -201,3 +203,17 @@ def _lists(sql: str, params: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 def _with_given(sql: str, shape: Columns, count: int) -> str:
     row = f"({','.join('?' * len(shape))})"
     return f"WITH given({','.join(name for name, _ in shape)}) AS (VALUES {','.join([row] * count)}) {sql}"
+
+
+def _file_identity(path: Path) -> str:
+    """Stays the same while the file is written, renamed or mounted again, and differs for any copy.
+
+    The time of birth comes first, because a new file often gets the inode of the one that was just removed.
+    """
+    buffer = ctypes.create_string_buffer(_STATX_SIZE)
+    statx = getattr(ctypes.CDLL(None), "statx", None)  # On Linux, os.stat leaves that time out.
+    found = statx is not None and statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, buffer) == 0
+    if found and struct.unpack_from("I", buffer)[0] & _STATX_BTIME:
+        return "{}.{:09}".format(*struct.unpack_from("qI", buffer, _BTIME_AT))
+    status = path.stat()
+    return f"{status.st_ino}-{getattr(status, 'st_birthtime', '')}"

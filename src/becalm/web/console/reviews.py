@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BadInput, Conflict
 from becalm.web.access import AsReviewer, AsViewer
-from becalm.web.console import inputs
+from becalm.web.console import forms
 from becalm.web.console.forms import Form
 from becalm.web.console.rendering import PER_PAGE, console_page
 from becalm.web.links import go_to
@@ -36,7 +36,7 @@ def exact(fleet: AsViewer, id: str) -> Response:
 @router.post("/reviews/{id}/approve")
 def approve(request: Request, fleet: AsReviewer, id: str, form: Form, edit: bool = False) -> Response:
     def decide() -> None:
-        changes = inputs.edit_from(fleet.review(id), form) if edit else None
+        changes = forms.edit_from(fleet.review(id), form) if edit else None
         fleet.approve(id, changes or None, if_version=form.get("version", ""))
 
     return _deciding(request, fleet, id, form, decide, editing=edit)
@@ -50,7 +50,7 @@ def reject(request: Request, fleet: AsReviewer, id: str, form: Form) -> Response
 
 @router.post("/reviews/{id}/answer")
 def answer(request: Request, fleet: AsReviewer, id: str, form: Form) -> Response:
-    return _deciding(request, fleet, id, form, lambda: fleet.answer(id, inputs.answer_from(fleet.review(id), form)))
+    return _deciding(request, fleet, id, form, lambda: fleet.answer(id, forms.answer_from(fleet.review(id), form)))
 
 
 def _deciding(
@@ -78,7 +78,7 @@ def _page(
         status,
         review=review,
         editing=editing and review.status == "open" and bool(review.editable),
-        inputs=inputs.for_edit(review) if review.question is None else inputs.for_answer(review),
+        inputs=forms.for_edit(review) if review.question is None else forms.for_answer(review),
         in_group=actor.may_decide_for(review.by),
         approved=actor.name in review.approvals,
         error=error,

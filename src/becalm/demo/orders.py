@@ -1,4 +1,4 @@
-"""A worker killed in the middle of a charge, and a checkpoint that someone has changed."""
+"""Three orders: a worker killed in the middle of a charge, a checkpoint that someone has changed, and a review."""
 
 import time
 
@@ -6,6 +6,8 @@ from becalm.demo.releases.shop import PRICES, SLOW_CUSTOMER, shopper
 from becalm.demo.stage import Stage
 from becalm.model.duration import human
 from becalm.store.database import Store
+
+APPROVED_CENTS = 199_00
 
 
 def kill_story(stage: Stage) -> None:
@@ -40,3 +42,14 @@ def damage_story(stage: Stage) -> None:
 
 def charges_of(stage: Stage, customer: str) -> list[tuple[int]]:
     return stage.app.run("SELECT cents FROM charges WHERE customer = ?", customer)
+
+
+def review_story(stage: Stage) -> None:
+    stage.heading("A review")
+    stage.fleet.start(shopper, "cus_3", "desk", id="order-3")
+    (call,) = stage.wait_for_run("order-3").pending
+    stage.say(f"order-3 is parked for review at {call.name}({call.args}). A person lowers the price.")
+    stage.typed(f"approve {call.ref} --edit '{{\"cents\": {APPROVED_CENTS}}}'")
+    stage.fleet.approve(call.ref or "", edit={"cents": APPROVED_CENTS})
+    stage.wait_for_run("order-3")
+    stage.tally("charges at the approved price", [(APPROVED_CENTS,)], charges_of(stage, "cus_3"))

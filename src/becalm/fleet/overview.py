@@ -1,25 +1,31 @@
-"""Looking at the whole fleet."""
+"""Looking at the whole fleet: as commands list it, as the console draws it, and in numbers for monitoring."""
 
 from dataclasses import dataclass
 from typing import Unpack
 
-from becalm.fleet.budgets.caps import BudgetInfo, budget_infos
-from becalm.fleet.budgets.spending import Spend, calls_without_cost, spend_within
-from becalm.fleet.holds.listing import HoldInfo, hold_infos
+from becalm.fleet.actions import Operator
+from becalm.fleet.budgets import BudgetInfo, Spend, Usage, budget_infos, calls_without_cost, spend_within
+from becalm.fleet.holds import pausing
+from becalm.fleet.holds.listing import HoldInfo, hold_infos, named_hold
+from becalm.fleet.holds.pausing import InFlight
 from becalm.fleet.notifications import NotifierInfo, notifier_infos
-from becalm.fleet.operator import Operator
 from becalm.fleet.selection import Run, check_limit, select
 from becalm.fleet.workers import WorkerInfo, served_agents, worker_infos
 from becalm.model.errors import BadInput
 from becalm.model.events import Event
 from becalm.model.names import brief, check_id
-from becalm.model.scope import Where, passing_scope
-from becalm.model.status import STATUSES
+from becalm.model.scope import Scope, Where, passing_scope
+from becalm.model.status import FINAL, STATUSES
+from becalm.rules.holds import Hold
 from becalm.store import events, overview, scopes
+from becalm.store.budgets import spend
+from becalm.store.connection import Tx
 from becalm.store.holds import holds
+from becalm.store.overview import Tally
 from becalm.store.runs import runs
 
 SPEND_WITHIN_S, COSTLIEST = 86_400, 5
+MAX_DRAWN = 320
 
 
 @dataclass(frozen=True)
@@ -96,3 +102,65 @@ def ls(
     with op.store.read() as tx:
         older = runs.before(None if before is None else runs.get(tx, check_id(before, "run id")).n)
         return [Run.of(row) for row in select(tx, scope, older, limit=limit)]
+
+
+@dataclass(frozen=True)
+class Picture:
+    counts: dict[str, int]
+    """Unfinished runs by status."""
+    drawn: list[Run]
+    """All of them, or as many as can be drawn, oldest first."""
+
+
+@dataclass(frozen=True)
+class HoldPicture:
+    hold: HoldInfo
+    runs: Picture
+    in_flight: list[InFlight]
+    """The longest first."""
+    silent_workers: list[str]
+
+
+def of_hold(tx: Tx, id: str) -> HoldPicture:
+    hold = named_hold(tx, id)
+    in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
+    in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
+    in_flight.sort(key=lambda call: -(call.seconds or 0))
+    return HoldPicture(hold_infos(tx, [hold])[0], of_scope(tx, hold.scope), in_flight, silent)
+
+
+def of_scope(tx: Tx, scope: Scope) -> Picture:
+    """The runs that a hold on this scope would cover."""
+    covered = scopes.covered(scope)
+    counts = runs.count_by_status(tx, scopes.both(runs.UNFINISHED, covered), holds.in_force(tx))
+    return Picture({status: counts.get(status, 0) for status in STATUSES if status not in FINAL}, drawn(tx, covered))
+
+
+def drawn(tx: Tx, where: scopes.Sql = scopes.TRUE) -> list[Run]:
+    numbers = overview.first_unfinished(tx, where, MAX_DRAWN)[:MAX_DRAWN]
+    return [Run.of(row) for row in runs.with_numbers(tx, numbers, holds.in_force(tx))[::-1]]
+
+
+@dataclass(frozen=True)
+class Measures:
+    runs: dict[str, int]
+    tally: Tally
+    holds: list[Hold]
+    hold_durations: dict[str, tuple[int, float]]
+    workers: list[WorkerInfo]
+    spend_by_agent: dict[str, Usage]
+    budgets: list[BudgetInfo]
+
+
+def measures(tx: Tx) -> Measures:
+    in_force = holds.in_force(tx)
+    counts = runs.count_by_status(tx, scopes.TRUE, in_force)
+    return Measures(
+        {status: counts.get(status, 0) for status in STATUSES},
+        overview.tally(tx),
+        [hold for hold in in_force if hold.lifted_at is None],
+        overview.hold_durations(tx),
+        worker_infos(tx),
+        {str(agent): Usage.of(total.cost) for agent, total in spend.totals(tx, "agent").items()},
+        budget_infos(tx),
+    )

@@ -1,1 +1,0 @@
-"""Backing up and restoring the store, and getting the fleet going again afterwards."""

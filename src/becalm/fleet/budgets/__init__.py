@@ -1,1 +1,0 @@
-"""Caps on what runs may spend, and where the money went."""

@@ -1,1 +1,0 @@
-"""The fleet as a whole: its status, its history and its metrics."""
