@@ -14,7 +14,7 @@ from becalm.fleet import workers as team
 from becalm.fleet.actions import Action, LocalTransport, Operator, Transport, reading
 from becalm.fleet.holds import breakers as breaking
 from becalm.fleet.holds import listing, pausing, resuming
-from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, messages, starting, starting_files
+from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, starting, starting_files
 from becalm.model.actor import Actor, declared_actor
 from becalm.store.database import Store
 from becalm.store.overview import agent_names, tally
@@ -48,7 +48,7 @@ class Fleet:
     start = Action(starting.start, "POST /runs")
     start_from = Action(starting_files.start_from, why_no_route=_FILES)
     result = Action(details.result, why_no_route="It loads the agent's classes. `show` has the result as JSON.")
-    send = Action(messages.send, "POST /send")
+    send = Action(starting.send, "POST /send")
     status = Action(overview.status, "GET /status", "viewer")
     ls = Action(overview.ls, "GET /runs", "viewer", cursor=("before", "id"))
     show = Action(details.show, "GET /runs/{run:path}", "viewer")

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from becalm.fleet.actions import Operator
+from becalm.fleet.results import from_row
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell, suggestion
 from becalm.model.scope import passing_scope
@@ -111,16 +112,9 @@ def notifier_infos(tx: Tx) -> list[NotifierInfo]:
 
 
 def _info(tx: Tx, notifier: Notifier) -> NotifierInfo:
-    return NotifierInfo(
-        notifier.name,
-        notifier.service,
-        senders.shown(notifier),
-        list(notifier.topics),
-        str(notifier.scope),
-        notifier.console,
-        stopped=bool(notifier.stopped),
-        **pages.backlog(tx, notifier.name)._asdict(),
-    )
+    shown = {"url": senders.shown(notifier), "on": list(notifier.topics), "scope": str(notifier.scope)}
+    backlog = pages.backlog(tx, notifier.name)._asdict()
+    return from_row(NotifierInfo, notifier, stopped=bool(notifier.stopped), **shown, **backlog)
 
 
 def _name(name: str) -> str:

@@ -3,6 +3,14 @@
 import dataclasses
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def from_row(result: type[T], row: object, /, **given: Any) -> T:
+    """Make a result whose fields, apart from those given, are the row's attributes of the same names."""
+    return result(**{name: getattr(row, name) for name in result.__annotations__ if name not in given}, **given)
 
 
 def plain(value: object) -> object:

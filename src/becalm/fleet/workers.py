@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from becalm.fleet.actions import Operator
+from becalm.fleet.results import from_row
 from becalm.model.duration import human
 from becalm.model.errors import NotFound, Refused
 from becalm.model.names import check_id, shell
@@ -55,19 +56,7 @@ def worker_infos(tx: Tx) -> list[WorkerInfo]:
     """The workers that the store knows."""
     load = rows.load_by_worker(tx, scopes.TRUE)
     return [
-        WorkerInfo(
-            each.id,
-            _state(each, tx.now),
-            each.host,
-            each.pid,
-            each.agents,
-            each.code,
-            load.get(each.id, 0),
-            each.concurrency,
-            each.started_at,
-            each.seen_at,
-            trouble(each, tx.now),
-        )
+        from_row(WorkerInfo, each, state=_state(each, tx.now), runs=load.get(each.id, 0), because=trouble(each, tx.now))
         for each in rows.all_workers(tx)
     ]
 

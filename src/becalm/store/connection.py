@@ -153,7 +153,6 @@ class Dialect(ABC):
     name: ClassVar[str]
     poll_s: ClassVar[float]
     """How often a worker looks for changes when no wake-up comes."""
-    creates_on_use: ClassVar[bool]
     remote: ClassVar[bool]
     """Whether a connection can be cut, and a commit's reply lost with it."""
 

@@ -20,10 +20,10 @@ DEFAULT_PATH = ".becalm/fleet.db"
 PATIENCE_S = 30.0
 MAX_IDLE = 4
 RETRY_S = 0.1
+STAMP_KEPT_S = 3600.0
 
 _inherited: list[Tx] = []
 """A forked child may neither use nor close its parent's connections."""
-STAMP_KEPT_S = 3600.0
 
 Stamp = tuple[float, str]
 
@@ -56,7 +56,7 @@ class Store:
         return Watermarks(() if self.dialect.shown in watermarks.temporary_stores else self._mark_folders)
 
     def create_if_embedded(self) -> None:
-        if self.dialect.creates_on_use and not self._exists:
+        if isinstance(self.dialect, SQLite) and not self._exists:
             try:
                 with self.read():
                     pass

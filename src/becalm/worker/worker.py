@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any, Self
 
 from becalm.model.duration import Duration, human, seconds
@@ -106,9 +106,7 @@ class Worker:
             await self._task
         return self
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self.stop()
         if self._task is not None:
             await self._task

@@ -12,7 +12,7 @@ import typer
 from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, Commands, reading_files
 from becalm.cli.options import Cli, OutputFile, RunId, Runs, argument, option
-from becalm.cli.runs import detail
+from becalm.cli.runs import look
 from becalm.fleet.runs import bundles
 from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
 from becalm.model.names import counted
@@ -142,8 +142,8 @@ def _describe_replay(report: "Replayed") -> None:
         }
     )
     if report.usd or report.tokens:
-        detail.spend(report.spend)
-    detail.pending(report.pending, None)
+        look.spend(report.spend)
+    look.pending(report.pending, None)
     if report.no_longer_pending:
         output.heading("Pending in the checkpoint, but not in this code")
         output.table(None, [[output.call(call.name, call.args)] for call in report.no_longer_pending], indent=2)

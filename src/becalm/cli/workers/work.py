@@ -4,9 +4,10 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,11 +15,10 @@ import typer
 from becalm.cli import output, signals
 from becalm.cli.command import ERROR, REFUSED, TIMED_OUT, Commands, exit_status, reading_files
 from becalm.cli.options import Cli, Options, argument, option
-from becalm.cli.runs import detail
+from becalm.cli.runs import look
 from becalm.cli.runs.start import Input, Labels, NewId, given_input
-from becalm.cli.workers.hosting import Hosting
 from becalm.model.duration import human, seconds
-from becalm.model.errors import BecalmError
+from becalm.model.errors import BadInput, BecalmError
 from becalm.model.names import parse_labels
 
 if TYPE_CHECKING:
@@ -29,6 +29,71 @@ commands = Commands()
 log = logging.getLogger("becalm")
 
 GRACE_S = 3.0
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+@dataclass
+class Hosting(Options):
+    health: Annotated[str | None, option("--health HOST:PORT", "Serve /livez and /readyz here.")] = None
+    log_format: Annotated[
+        LogFormat, option("--log-format", "With json, each log record is a line that names its run and call.")
+    ] = LogFormat.text
+    temporal: Annotated[
+        str | None,
+        option(
+            "--temporal ADDRESS",
+            "Let Temporal place the runs. TLS and the API key come from its TEMPORAL_* variables or its config file.",
+            "Temporal",
+        ),
+    ] = None
+    namespace: Annotated[
+        str | None, option("--namespace NAME", "By default TEMPORAL_NAMESPACE, else default.", "Temporal")
+    ] = None
+    task_queue: Annotated[
+        str | None, option("--task-queue NAME", "By default TEMPORAL_TASK_QUEUE, else becalm.", "Temporal")
+    ] = None
+
+    def worker(self, agents: "Agents", **settings: Any) -> "Worker":
+        if self.temporal is not None:
+            from becalm.worker.temporal import TemporalWorker
+
+            return TemporalWorker(
+                agents.values(), address=self.temporal, namespace=self.namespace, task_queue=self.task_queue, **settings
+            )
+        if self.namespace is not None or self.task_queue is not None:
+            raise BadInput("--namespace and --task-queue belong to Temporal. Add --temporal ADDRESS.")
+        from becalm.worker.worker import Worker
+
+        return Worker(agents.values(), **settings)
+
+    def format_logs(self) -> None:
+        from becalm.worker import logs
+
+        logs.stamp_records()
+        if self.log_format is LogFormat.json:
+            logs.log_as_json()
+
+    def report(self, error: str) -> None:
+        """Say why the worker is about to exit."""
+        if self.log_format is LogFormat.json:
+            log.error("%s", error)
+        else:
+            output.error(error)
+
+    @contextmanager
+    def probes(self, worker: "Worker") -> Iterator[None]:
+        if self.health is None:
+            yield
+            return
+        from becalm.worker import health
+
+        with health.serving(self.health, worker) as url:
+            log.info("Probes are answered at %s/livez and %s/readyz.", url, url)
+            yield
 
 
 @dataclass
@@ -123,7 +188,7 @@ def run(
     with _agents_printing(cli):
         _work(work_only(built, id), seconds(settings.drain), output.error, until_idle=True)
     found = cli.fleet.show(id)
-    cli.emit(found, lambda: detail.outcome(found))
+    cli.emit(found, lambda: look.outcome(found))
     _end_soon({"failed": ERROR, "cancelled": ERROR, "refused": REFUSED}.get(found.status, 0))
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from becalm.fleet.actions import Operator
 from becalm.fleet.holds.pausing import obstacles
+from becalm.fleet.results import from_row
 from becalm.fleet.selection import check_limit
 from becalm.model.errors import NotFound
 from becalm.model.names import check_id, shell
@@ -78,21 +79,15 @@ def _quiet_at_for_named_runs(tx: Tx, found: list[Hold]) -> dict[int, float | Non
 
 
 def _hold_info(tx: Tx, hold: Hold, quiet: float | None) -> HoldInfo:
-    return HoldInfo(
-        hold.id,
-        hold.lifted_at is None,
-        str(hold.scope),
-        hold.kind,
-        hold.reason,
-        hold.actor,
-        hold.placed_at,
-        hold.lifted_at,
-        hold.lifted_by,
+    return from_row(
+        HoldInfo,
+        hold,
+        active=hold.lifted_at is None,
+        scope=str(hold.scope),
         quiet=quiet is not None and hold.lifted_at is None,
         seconds_to_quiet=_between(hold.placed_at, quiet),
         seconds_held=round((hold.lifted_at or tx.now) - hold.placed_at, 3),
         seconds_to_resume=_between(hold.lifted_at, hold.resumed_at),
-        cause=hold.cause,
     )
 
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 from hashlib import sha256
 from typing import Any, Literal
 
+from becalm.fleet.results import from_row
 from becalm.journal import codec
 from becalm.journal.entries import Pending
 from becalm.journal.history import History
@@ -115,22 +116,17 @@ def _recorded(history: History, record: Record) -> RecordedCall:
         status = "unknown"
     elif history.records.get(record.id) is not record:
         status = "set_aside"
-    result = shown(history, record.result["result"]) if record.result else None
-    return RecordedCall(
-        record.number,
-        record.ref,
-        record.parent or None,
-        record.name,
-        record.kind,
-        status,
-        _args(history, record),
-        result,
-        error_text(last),
-        record.failures,
-        dollars(record.usd),
-        record.tokens,
-        last.get("at") if last else None,
-        record.key,
+    return from_row(
+        RecordedCall,
+        record,
+        id=record.ref,
+        parent=record.parent or None,
+        status=status,
+        args=_args(history, record),
+        result=shown(history, record.result["result"]) if record.result else None,
+        error=error_text(last),
+        usd=dollars(record.usd),
+        at=last.get("at") if last else None,
     )
 
 

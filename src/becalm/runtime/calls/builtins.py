@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from becalm.journal import codec
-from becalm.journal.entries import Outcome
-from becalm.journal.record import Kind
+from becalm.journal.entries import Kind, Outcome
 from becalm.runtime import journal
 from becalm.runtime.calls import attempts
 from becalm.runtime.calls.unclaimed import Unclaimed

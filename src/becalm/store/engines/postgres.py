@@ -70,7 +70,6 @@ _IDENTITY = Query(
 class Postgres(Dialect):
     name = "postgresql"
     poll_s = 0.1
-    creates_on_use = False
     remote = True
 
     def __init__(self, url: str) -> None:

@@ -37,7 +37,6 @@ _AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_AT = -100, 0x800, 256, 80
 class SQLite(Dialect):
     name = "sqlite"
     poll_s = 0.01
-    creates_on_use = True
     remote = False
 
     def __init__(self, path: Path) -> None:
