@@ -18,7 +18,6 @@ from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, s
 from becalm.model.actor import Actor, declared_actor
 from becalm.store.database import Store
 from becalm.store.overview import agent_names, tally
-from becalm.store.tokens import all_tokens
 
 _FILES = "It reads or writes the server's files."
 _TOKENS = "Whoever manages tokens can be any person in any group, and so a whole quorum."
@@ -86,7 +85,7 @@ class Fleet:
     remove_notifier = Action(notifications.remove_notifier, "POST /notifiers/remove")
 
     create_token = Action(access.create_token, why_no_route=_TOKENS)
-    tokens = Action(reading(all_tokens), why_no_route=_TOKENS)
+    tokens = Action(reading(access.tokens), why_no_route=_TOKENS)
     revoke_token = Action(access.revoke_token, why_no_route=_TOKENS)
 
     init_ledger = Action(log.init_ledger, why_no_route=_FILES)

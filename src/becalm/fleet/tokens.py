@@ -41,6 +41,11 @@ def create_token(op: Operator, actor: str, *, role: Role, groups: Sequence[str] 
     return new
 
 
+def tokens(tx: Tx) -> list[Token]:
+    """Every token that was issued, revoked ones included, without their secrets."""
+    return rows.all_tokens(tx)
+
+
 def revoke_token(op: Operator, id: str, *, reason: str | None = None) -> Token:
     """Refuse a token from its next request on, in browsers too. Revoking it again changes nothing."""
     if check_id(id, "token id").startswith(PREFIX):

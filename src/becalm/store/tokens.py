@@ -28,7 +28,6 @@ def revoke(tx: Tx, id: str) -> None:
 
 
 def all_tokens(tx: Tx) -> list[Token]:
-    """Every token that was issued, revoked ones included, without their secrets."""
     return _select(tx, "ORDER BY created_at, id")
 
 

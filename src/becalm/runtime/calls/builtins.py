@@ -52,6 +52,6 @@ async def taken_over(call: Call) -> Outcome | None:
 async def decide_outcome(call: Call, action: Callable[[Batch], tuple[T, Outcome | None]], *, exclusive: bool) -> T:
     """Change the store and, in the same commit, record the outcome that the action returns, if it returns one."""
     order.reserve(call)
-    result, outcome = await journal.decide(call.ex, action, exclusive=exclusive, calls=1)
-    order.release(call, outcome)
-    return result
+    decided = await journal.decide(call.ex, action, exclusive=exclusive, calls=1)
+    order.release(call, decided[1])
+    return decided[0]
