@@ -34,8 +34,10 @@ _LOOP_METHODS = {
 }
 """uvloop does these in C, where there is no audit event."""
 
-_submitter: ContextVar[tuple[Frame, str] | None] = ContextVar("becalm_submitter", default=None)
-"""In a thread, which is given no context: the agent code that gave it its job, and the line."""
+_submitter: ContextVar[Frame | None] = ContextVar("becalm_submitter", default=None)
+"""In a thread, which is given no context: the agent code that gave it its job."""
+_job = threading.local()
+"""Its `line` is the one that did so. A context would lose it, since `asyncio.to_thread` runs the job in its own."""
 
 
 def watch_loop(patches: Patches) -> None:
@@ -68,7 +70,7 @@ def watch_process(patches: Patches) -> None:
             # The job is part of the call, as with `asyncio.to_thread`, and so meets the same guards.
             return submit(pool, copy_context().run, partial(fn, *args, **kwargs))
         if frame is not None and not is_allowed(sys._getframe()):
-            return submit(pool, _run_for, (frame, _line(frame)), partial(fn, *args, **kwargs))
+            return submit(pool, _run_for, frame, _line(frame), partial(fn, *args, **kwargs))
         return submit(pool, fn, *args, **kwargs)
 
     patches.replace(ThreadPoolExecutor, "submit", submit_as_agent)
@@ -80,18 +82,19 @@ def watch_process(patches: Patches) -> None:
         frame, caller = current.get(), sys._getframe(1)
         users = frame is not None and frame.call is None and not stacks.is_library(caller.f_code.co_filename)
         if frame is not None and users and not is_allowed(caller):
-            vars(thread)["run"] = partial(_run_for, (frame, _line(frame)), thread.run)
+            vars(thread)["run"] = partial(_run_for, frame, _line(frame), thread.run)
         start(thread)
 
     patches.replace(threading.Thread, "start", start_as_agent)
 
 
-def _run_for(submitter: tuple[Frame, str], job: Callable[[], Any]) -> Any:
-    token = _submitter.set(submitter)
+def _run_for(submitter: Frame, line: str, job: Callable[[], Any]) -> Any:
+    token, _job.line = _submitter.set(submitter), line
     try:
         return job()
     finally:
         _submitter.reset(token)
+        del _job.line
 
 
 def _audit(event: str, arguments: tuple[object, ...]) -> None:
@@ -106,7 +109,7 @@ def _checked(act: str, method: Callable[..., Any], *args: Any, **options: Any) -
 
 
 def _check(act: str) -> None:
-    frame, line = _submitter.get() or (current.get(), None)
+    frame, line = _submitter.get() or current.get(), getattr(_job, "line", None)
     if frame is None or frame.call is not None or is_allowed(sys._getframe()):
         return
     ex = frame.ex

@@ -10,6 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from contextvars import copy_context
 
 import httpx
 import psycopg
@@ -72,6 +73,10 @@ async def a_pool(outside):
     ThreadPoolExecutor().submit(socket.create_connection, outside.address).result().close()
 
 
+async def a_pool_in_context(outside):
+    ThreadPoolExecutor().submit(copy_context().run, socket.create_connection, outside.address).result().close()
+
+
 async def a_bare_thread(outside):
     (thread := threading.Thread(target=os.system, args=[outside.command])).start()
     thread.join()
@@ -106,7 +111,7 @@ WAYS = [a_socket, a_stream, a_thread, a_pool, a_bare_thread, a_process, a_shell,
 
 @on_both_loops
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-@pytest.mark.parametrize("reach", [*WAYS, a_client_that_retries, a_database, a_database_of_the_loop])
+@pytest.mark.parametrize("reach", [*WAYS, a_pool_in_context, a_client_that_retries, a_database, a_database_of_the_loop])
 def test_reaching_outside_fails_the_run_with_its_line_even_if_the_error_is_caught(harness, world, outside, run, reach):
     @becalm.agent
     async def leaky():
