@@ -6,6 +6,7 @@ import sys
 
 import psutil
 import pytest
+import uvloop
 from support.embedded import working
 from support.faults import kill
 from support.processes import eventually, reaches
@@ -126,7 +127,9 @@ def is_running(pid):
         return False
 
 
-def test_a_step_that_is_interrupted_takes_its_processes_with_it(fleet, url, world, monkeypatch):
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_step_that_is_interrupted_takes_its_processes_with_it(fleet, url, world, monkeypatch, run):
+    monkeypatch.setattr(asyncio, "run", run)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
 
     @becalm.step

@@ -17,7 +17,7 @@ from becalm.runtime.gate.cancels import Cancellation
 from becalm.runtime.parking import Parking
 from becalm.runtime.replay import nondeterminism, patches
 from becalm.runtime.replay.validation import Replay
-from becalm.runtime.scheduler import hooks
+from becalm.runtime.scheduler import hooks, subprocesses
 from becalm.runtime.scheduler.exits import EXITS
 from becalm.runtime.scheduler.patching import Installer
 from becalm.runtime.scheduler.tasks import OwnTasks
@@ -82,7 +82,7 @@ def hooked(*more: Installer) -> AbstractContextManager[None]:
     in_process = [outside_io.watch_process, nondeterminism.watch_random_bytes, unawaited.watch_coroutines, *more]
     if "psycopg" in sys.modules:
         in_process.append(outside_io.watch_psycopg)
-    return hooks.installed(in_process, [outside_io.watch_loop])
+    return hooks.installed(in_process, [outside_io.watch_loop, subprocesses.tag_loop_processes])
 
 
 def hear_rules(ex: Execution) -> None:
