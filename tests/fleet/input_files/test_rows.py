@@ -211,6 +211,7 @@ BAD = {
     "line 3 repeats the header": "price\n1\nPrice\n2\n",
     "line 3 looks like a total": "id,price\na,1\nTotal,1\n",
     "line 2 is binary data, or text in an encoding": "price\nЖизнь\n".encode("cp1251"),
+    "line 3 is binary data": b"\xef\xbb\xbfprice\n1\n\xa35\n",
     "line 1 is binary": b"\x00\x00\x00\x18ftypmp42",
     "workbook": b"PK\x03\x04\x14\x00",
     "no rows": "price\n",

@@ -58,7 +58,7 @@ def _decode(data: bytes) -> str:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         if encoding != "utf-8" or b"\x00" in data or _NOT_WESTERN.search(data):
-            raise _not_text(data[: error.start].decode(encoding, errors="replace")) from None
+            raise _not_text(error.object[: error.start].decode(encoding, errors="replace")) from None
     return data.decode("cp1252")
 
 
