@@ -15,7 +15,7 @@ from support.processes import TESTS
 
 import becalm
 from becalm.errors import BadInput
-from becalm.integrations._models.calls import _warn_of_hosted_tool
+from becalm.integrations._models.meter import warn_once
 from becalm.integrations.openai_agents import wrap
 
 CHARGE = ("charge", {"cents": 50})
@@ -107,7 +107,7 @@ def test_a_model_set_for_the_whole_run_is_refused_before_it_is_called(run, serve
 
 
 def test_what_could_not_be_gated_is_refused_or_named_when_wrapping(caplog):
-    _warn_of_hosted_tool.cache_clear()  # It warns once in a process.
+    warn_once.cache_clear()  # It warns once in a process.
     with pytest.raises(BadInput, match="cannot gate a ShellTool"):
         wrap(Agent("a", tools=[agents.ShellTool(executor=lambda request: "")]))
     wrap(Agent("a", tools=[agents.FileSearchTool(["store"])]))

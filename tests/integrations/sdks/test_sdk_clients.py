@@ -16,7 +16,7 @@ from support.processes import eventually
 import becalm
 from becalm.errors import BadInput, UsageError
 from becalm.integrations import Price
-from becalm.integrations._models.calls import _warn_of_hosted_tool
+from becalm.integrations._models.meter import warn_once
 from becalm.integrations.anthropic import wrap as wrap_anthropic
 from becalm.integrations.openai import wrap
 
@@ -169,7 +169,7 @@ def test_an_image_is_neither_stored_nor_reserved_for_as_text(client, twice, flee
 
 
 def test_a_tool_that_the_provider_runs_is_named_in_a_warning(client, twice, caplog):
-    _warn_of_hosted_tool.cache_clear()  # It warns once in a process.
+    warn_once.cache_clear()  # It warns once in a process.
 
     async def code():
         await client().responses.create(model="gpt-4o", input=script(), tools=[{"type": "file_search"}])

@@ -1,22 +1,19 @@
 """A model call as a step: it reserves an estimate, and is charged what it really used."""
 
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypedDict, TypeVar
 
 from becalm.integrations._models.answers import StreamError
 from becalm.integrations._models.conversations import Request, likeness, without_files
-from becalm.integrations._models.meter import Meter, metering
+from becalm.integrations._models.meter import Meter, metering, warn_once
 from becalm.integrations._models.prices import Item, Price, Prices
 from becalm.integrations._models.streams import Emit, Stream
 from becalm.model.errors import NotHappened
 from becalm.model.money import Usd, picos
 from becalm.model.names import check_id
 from becalm.runtime.adapters import CallSpec, enclosing_call, make_call
-
-log = logging.getLogger("becalm")
 
 T = TypeVar("T")
 
@@ -74,10 +71,9 @@ class Models:
             metering.reset(token)
 
     def estimate_usd(self, request: Request) -> Decimal:
-        tokens = Item(
-            {"input_tokens": request.input_tokens, "output_tokens": request.output_tokens}, None, request.terms
-        )
-        costs = (self._prices.cost(item, request.model, request.provider) for item in request.expected or [tokens])
+        tokens = {"input_tokens": request.input_tokens, "output_tokens": request.output_tokens}
+        items = request.expected or [Item(tokens, None, request.terms)]
+        costs = (self._prices.cost(item, request.model, request.provider) for item in items)
         return sum((cost.usd for cost in costs), Decimal(0))
 
     def _spec(self, request: Request) -> CallSpec:
@@ -121,13 +117,8 @@ def _refusals() -> tuple[type[Exception], ...]:
 
 def warn_of_hosted_tools(names: Iterable[str]) -> None:
     for name in names:
-        _warn_of_hosted_tool(name)
-
-
-@cache
-def _warn_of_hosted_tool(name: str) -> None:
-    log.warning(
-        "The provider runs the tool %r itself, inside a model call. becalm cannot hold or review it, and a crash "
-        "during that call runs it again. If it changes anything, give the agent a tool of your own instead.",
-        name,
-    )
+        warn_once(
+            "The provider runs the tool %r itself, inside a model call. becalm cannot hold or review it, and a crash "
+            "during that call runs it again. If it changes anything, give the agent a tool of your own instead.",
+            name,
+        )

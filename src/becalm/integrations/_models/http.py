@@ -2,11 +2,12 @@
 
 import json
 import platform
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from copy import copy as shallow_copy
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import httpx2
 
@@ -19,6 +20,7 @@ from becalm.integrations._models.prices import provider_at
 from becalm.integrations._models.routes import Route, below, find
 from becalm.integrations._models.sdk_hooks import RECORDED, gate_retries, without_keys
 from becalm.integrations._models.streams import Emit, Stream
+from becalm.integrations._tools.calls import ToolOptions, Tools
 from becalm.model.errors import NotHappened
 from becalm.runtime.adapters import blame
 
@@ -36,19 +38,6 @@ _AS_ASKED = "becalm_as_asked"
 platform.platform()
 
 
-class Wire(Protocol):
-    """One provider's format."""
-
-    provider: str
-    routes: dict[str, Route]
-
-    def request(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
-        """What this POST asks of a model."""
-
-    def asking_for_usage(self, route: Route, body: dict[str, Any]) -> dict[str, Any] | None:
-        """The body to send instead, if the answer to this one would not say what it used."""
-
-
 class BadStatus(Exception):
     """Recorded as an error, so that tripwires count it and `retry` sends the request again."""
 
@@ -62,14 +51,26 @@ class Refusal(BadStatus, NotHappened):
 
 
 class RecordingClient(httpx2.AsyncClient):
-    """Sends through the SDK's own client, which keeps its proxy, certificates and pool."""
+    """Sends through the SDK's own client, which keeps its proxy, certificates and pool. Each SDK has a subclass."""
 
-    def __init__(self, sdk: Any, wire: Wire, models: Models) -> None:
+    provider: ClassVar[str]
+    routes: ClassVar[dict[str, Route]]
+    runner: ClassVar[str]
+    """What users call the SDK's tool runner."""
+
+    def __init__(self, sdk: Any, models: Models, tools: ToolOptions | None = None) -> None:
         self._inner: Any = sdk._client._inner if isinstance(sdk._client, RecordingClient) else sdk._client
-        self._sdk, self._wire, self._models = sdk, wire, models
-        self._others = OtherRequests(wire.provider, models)
+        self._sdk, self._models, self.becalm_tools = sdk, models, Tools(tools, models=models)
+        self._others = OtherRequests(self.provider, models)
         gate_retries(sdk)
         super().__init__(timeout=sdk._client.timeout, transport=httpx2.AsyncBaseTransport(), trust_env=False)
+
+    @abstractmethod
+    def describe(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
+        """What this POST asks of a model."""
+
+    def asking_for_usage(self, route: Route, body: dict[str, Any]) -> dict[str, Any] | None:
+        """The body to send instead, if the answer to this one would not say what it used."""
 
     def serving(self, sdk: Client) -> Client:
         """A copy of the SDK's client that sends through this one. Its copies are recorded too."""
@@ -83,8 +84,7 @@ class RecordingClient(httpx2.AsyncClient):
             return twin.serving(changed)
 
         vars(served)["copy"] = vars(served)["with_options"] = with_options
-        result: Client = served
-        return result
+        return cast(Client, served)
 
     def build_request(self, *args: Any, **kwargs: Any) -> httpx2.Request:
         """The only place where a request may change: the SDK signs it afterwards."""
@@ -93,7 +93,7 @@ class RecordingClient(httpx2.AsyncClient):
         if route.kind != "model" or metering.get() is not None or not isinstance(request.stream, httpx2.ByteStream):
             return request
         asked = json_object(request.read()) or {}
-        if (body := self._wire.asking_for_usage(route, asked)) is None:
+        if (body := self.asking_for_usage(route, asked)) is None:
             return request
         headers = [(name, value) for name, value in request.headers.multi_items() if name != "content-length"]
         extensions = {**request.extensions, _AS_ASKED: asked}
@@ -125,14 +125,16 @@ class RecordingClient(httpx2.AsyncClient):
 
     def _route(self, request: httpx2.Request) -> Route:
         route = below(self._sdk.base_url.path, request.url.path)
-        return find(self._wire.routes, request.method, route)
+        return find(self.routes, request.method, route)
 
     async def _record(self, request: httpx2.Request, send: Send) -> httpx2.Response:
-        route, provider = self._route(request), provider_at(str(request.url), self._wire.provider)
+        route, provider = self._route(request), provider_at(str(request.url), self.provider)
         body = request.extensions.get(_AS_ASKED) or json_object(request.content)
         if route.kind != "model" or not body:
             return _response(request, await self._others.call(request, route, provider, partial(_whole, send)))
-        asked = self._wire.request(provider, route, body)
+        if body.get("tools") and route.name != "count tokens":
+            self.becalm_tools.refuse_unchecked(self.runner)
+        asked = self.describe(provider, route, body)
         if not body.get("stream"):
             return _response(request, await self._models.call(asked, partial(_whole, send)))
         chunks = self._models.stream(asked, partial(_streamed, send, _AS_ASKED in request.extensions))

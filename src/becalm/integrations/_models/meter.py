@@ -13,6 +13,11 @@ from becalm.runtime.adapters import MAX_SPEND_USD, MAX_TOKENS, Call, has_dollar_
 
 log = logging.getLogger("becalm")
 
+_NO_PRICE = (
+    "The model %r has no known price, so dollar budgets charge it an estimate of $%s a million tokens in and $%s "
+    "out. Set its price: wrap(..., prices={%r: becalm.integrations.Price(input=..., output=...)})"
+)
+
 metering: ContextVar["Meter | None"] = ContextVar("becalm_meter", default=None)
 """Set while a model call is being made, so that a wrapped client inside a wrapped framework is not counted twice."""
 
@@ -64,7 +69,8 @@ class Meter:
                 for item in (item for item, cost in zip(items, priced, strict=True) if cost.unpriced):
                     call.spend.unpriced = True
                     if item.tokens:
-                        _warn_of_no_price(item.model if item.other_model else request.model)
+                        model = item.model if item.other_model else request.model
+                        warn_once(_NO_PRICE, model, STAND_IN.input, STAND_IN.output, model)
             else:
                 priced = [cost for cost in priced if not cost.unpriced]
             call.spend.estimated = call.spend.estimated or any(item.estimated for item in items)
@@ -108,12 +114,5 @@ class Meter:
 
 
 @cache
-def _warn_of_no_price(model: str) -> None:
-    log.warning(
-        "The model %r has no known price, so dollar budgets charge it an estimate of $%s a million tokens in and $%s "
-        "out. Set its price: wrap(..., prices={%r: becalm.integrations.Price(input=..., output=...)})",
-        model,
-        STAND_IN.input,
-        STAND_IN.output,
-        model,
-    )
+def warn_once(message: str, *args: object) -> None:
+    log.warning(message, *args)

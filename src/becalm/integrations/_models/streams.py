@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, Self
 
 from becalm.runtime.adapters import Preview, enclosing_call, frame_for, rereading
@@ -35,15 +34,6 @@ class Stream:
         return self
 
     async def __anext__(self) -> Any:
-        if not await self.more():
-            raise StopAsyncIteration
-        if self._preview is not None and not self._task.done():
-            self._preview.read()
-        self._read += 1
-        return self._chunks[self._read - 1]
-
-    async def more(self) -> bool:
-        """Wait for the next chunk or the end. Raises the stream's error once every chunk before it is read."""
         while self._read >= len(self._chunks) and not self._task.done():
             self._news.clear()
             try:
@@ -51,12 +41,15 @@ class Stream:
             except asyncio.CancelledError:
                 self._task.cancel()
                 raise
-        if self._closed or self._read < len(self._chunks):
-            return not self._closed
-        self._task.result()
-        if self._error is not None:
-            raise self._error
-        return False
+        if self._closed:
+            raise StopAsyncIteration
+        if self._read >= len(self._chunks):
+            self._task.result()
+            raise StopAsyncIteration if self._error is None else self._error
+        if self._preview is not None and not self._task.done():
+            self._preview.read()
+        self._read += 1
+        return self._chunks[self._read - 1]
 
     async def aclose(self) -> None:
         """Stop the provider's work, and record what has arrived."""
@@ -90,12 +83,11 @@ class Stream:
     async def _produce(self, producer: Producer) -> dict[str, Any]:
         """The step's body."""
         call = enclosing_call("A stream")
-        self._chunks, result = [], None
+        self._chunks = []
         preview = self._preview = Preview(call)
         self._rereading.pop(self._frame, None)
         try:
-            with suppress(_Closed):
-                result = await self._until_closed(producer)
+            result = await self._until_closed(producer)
         except Exception as error:
             vars(error)["becalm_chunks"] = self._chunks
             if call.spec.kind == "effect":  # It is in doubt, and whatever resolves that will bring other chunks.
@@ -114,7 +106,7 @@ class Stream:
                 return await producer(self._emit)
         except TimeoutError:
             if stopper.expired():
-                raise _Closed from None
+                return None
             raise
         finally:
             self._stopper = None
@@ -127,7 +119,3 @@ class Stream:
         self._news.set()
         if self._preview is not None:
             self._preview.end()
-
-
-class _Closed(Exception):
-    pass

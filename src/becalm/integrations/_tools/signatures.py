@@ -25,11 +25,8 @@ _BOUNDS = {
 _ROUNDED_UP = ("ge", "lt", "min_length")
 
 
-class _Absent:
-    """The default of an argument that has none in the schema. It cannot be stored, so it is never recorded."""
-
-
-ABSENT = _Absent()
+ABSENT = object()
+"""The default of an argument that has none in the schema. It cannot be stored, so it is never recorded."""
 
 
 def signature_for(schema: Mapping[str, Any]) -> Signature:

@@ -14,7 +14,7 @@ with needs("anthropic"):
     from becalm.integrations._models.http import RecordingClient
     from becalm.integrations._models.routes import ANTHROPIC, Route
     from becalm.integrations._models.usage import terms_in
-    from becalm.integrations._tools.calls import ToolOptions, Tools
+    from becalm.integrations._tools.calls import ToolOptions
     from becalm.integrations.anthropic.runners import gate_runners
 
 __all__ = ["wrap"]
@@ -33,17 +33,7 @@ def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[
         raise BadInput(
             f"wrap takes an anthropic.AsyncAnthropic, because calls are awaited, not {type(client).__name__}."
         )
-    return _wrapped(client, Models(options), tools)
-
-
-def _wrapped(client: Client, models: Models, tools: ToolOptions | None = None) -> Client:
-    gate = Tools(tools, models=models)
-    http = _Client(client, _Wire(gate), models)
-    vars(http)["becalm_tools"] = gate
-    return http.serving(client)
-
-
-gate_runners(_wrapped)
+    return _Client(client, Models(options), tools).serving(client)
 
 
 class _Misuse(UsageError, anthropic.AnthropicError):
@@ -51,24 +41,11 @@ class _Misuse(UsageError, anthropic.AnthropicError):
 
 
 class _Client(RecordingClient):
-    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
-        try:
-            return await super().send(request, stream=stream, **options)
-        except UsageError as error:
-            raise _Misuse(str(error)) from error
-
-
-class _Wire:
     provider = "anthropic"
     routes = ANTHROPIC
+    runner = "client.beta.messages.tool_runner"
 
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-
-    def request(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
-        counting = route.name == "count tokens"
-        if body.get("tools") and not counting:
-            self._tools.refuse_unchecked("client.beta.messages.tool_runner")
+    def describe(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
         kinds = [tool.get("type") or "custom" for tool in body.get("tools") or ()]
         warn_of_hosted_tools(kind for kind in kinds if not kind.startswith(_RUN_BY_THE_CALLER))
         messages = [_without_cache_marks(message) for message in body.get("messages") or ()]
@@ -82,13 +59,16 @@ class _Wire:
             setup=[system, {name: value for name, value in body.items() if name != "messages"}],
             instructions=[system, body.get("system"), body.get("output_config")],
             max_tokens=body.get("max_tokens"),
-            billed=not counting,
+            billed=route.name != "count tokens",
             name=route.name,
             terms=terms_in(body),
         )
 
-    def asking_for_usage(self, route: Route, body: dict[str, Any]) -> None:
-        """Every answer has it."""
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        try:
+            return await super().send(request, stream=stream, **options)
+        except UsageError as error:
+            raise _Misuse(str(error)) from error
 
 
 def _without_cache_marks(message: Any) -> Any:
@@ -96,3 +76,6 @@ def _without_cache_marks(message: Any) -> Any:
     if not isinstance(content, list):
         return message
     return message | {"content": [{k: v for k, v in block.items() if k != "cache_control"} for block in content]}
+
+
+gate_runners(_Client)

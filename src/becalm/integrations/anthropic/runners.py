@@ -9,14 +9,15 @@ from anthropic.lib.tools._beta_session_runner import SessionToolRunner
 from anthropic.resources.beta.messages import AsyncMessages, Messages
 from pydantic import ValidationError
 
+from becalm.integrations._models.http import RecordingClient
 from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
 from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError
 from becalm.runtime.adapters import fail, frame_for
 
 
-def gate_runners(wrap: Callable[..., Any]) -> None:
-    """`wrap` takes a client that nobody wrapped, and the models of the wrap around it."""
+def gate_runners(recording: type[RecordingClient]) -> None:
+    """`recording` serves a client that nobody wrapped, with the models of the wrap around it."""
 
     @hook(AsyncMessages, "tool_runner", "thread")
     def _start(start: Callable[..., Any], messages: Any, /, **options: Any) -> Any:
@@ -33,7 +34,8 @@ def gate_runners(wrap: Callable[..., Any]) -> None:
         if not runnable or (scope.own is not None and not reviewed and not all(map(_can_gate, runnable))):
             return start(messages, **options)
         require_pausable("runs an agent")
-        return getattr(wrap(messages._client, scope.models).beta.messages, start.__name__)(**options)
+        client = recording(messages._client, scope.models).serving(messages._client)
+        return getattr(client.beta.messages, start.__name__)(**options)
 
 
 @hook(BaseAsyncToolRunner, "add_tools")

@@ -1,7 +1,7 @@
 """LangGraph, by replay: model calls are steps, tools are effects, and interrupts arrive in the review inbox."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
 from becalm.integrations._extras import needs
 from becalm.model.errors import BadInput
@@ -35,7 +35,6 @@ def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpa
     Each tool is an effect, unless the graph's `tools` has another decorator for its name.
     The other options are the model's.
     """
-    wrapped: Any
     if not isinstance(target, Pregel | BaseChatModel):
         raise BadInput(
             f"wrap takes a compiled graph or a chat model, not {type(target).__name__}. "
@@ -46,19 +45,14 @@ def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpa
     if isinstance(target, BaseChatModel):
         if tools is not None:
             raise BadInput("tools is an option for the graph, not for its model: wrap(graph, tools=...).")
-        wrapped = recorded(target, Models(options))
-    else:
-        models, shown = (
-            Models(options),
-            [model for node in _nodes_of(target) if (model := model_in(node)) is not None],
-        )
-        if options and shown and all(map(is_recorded, shown)):
-            raise BadInput(f"This graph's model is wrapped already. Give {min(options)} to wrap(model, ...).")
-        gate = Tools(tools, models=models)
-        gate.check([describe(tool) for tool in _tools_of(target)])
-        wrapped = _graph(target, models, gate)
-    result: Wrappable = wrapped
-    return result
+        return cast(Wrappable, recorded(target, Models(options)))
+    models = Models(options)
+    shown = [model for node in _nodes_of(target) if (model := model_in(node)) is not None]
+    if options and shown and all(map(is_recorded, shown)):
+        raise BadInput(f"This graph's model is wrapped already. Give {min(options)} to wrap(model, ...).")
+    gate = Tools(tools, models=models)
+    gate.check([describe(tool) for tool in _tools_of(target)])
+    return cast(Wrappable, _graph(target, models, gate))
 
 
 @hook(Pregel, "astream")

@@ -4,7 +4,7 @@ import copy
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage, messages_from_dict
@@ -70,6 +70,8 @@ def _cells(fn: FunctionType) -> dict[str, CellType]:
 class _Recorded:
     """Comes before a chat model's class. Inside a model call it stands aside, as these methods call each other."""
 
+    _becalm_models: ClassVar[Models]
+
     def _inner(self, method: str) -> Callable[..., Any]:
         inner: Callable[..., Any] = getattr(super(), method)
         return inner
@@ -94,7 +96,7 @@ class _Recorded:
             _report(meter, message.usage_metadata, output | message.response_metadata, final=True)
             return {"generations": [_dumped(each) for each in result.generations], "llm_output": _plain(output)}
 
-        answer = await _models(self).call(_describe(self, messages, kwargs), send)
+        answer = await type(self)._becalm_models.call(_describe(self, messages, kwargs), send)
         generations = [ChatGeneration(**_loaded(each)) for each in answer["generations"]]
         return ChatResult(generations=generations, llm_output=answer["llm_output"])
 
@@ -121,14 +123,9 @@ class _Recorded:
                     emit(_dumped(chunk))
             _report(meter, usage, details, final=True)
 
-        async with aclosing(_models(self).stream(_describe(self, messages, kwargs), send)) as chunks:
+        async with aclosing(type(self)._becalm_models.stream(_describe(self, messages, kwargs), send)) as chunks:
             async for data in chunks:
                 yield ChatGenerationChunk(**_loaded(data))
-
-
-def _models(model: Any) -> Models:
-    models: Models = type(model)._becalm_models
-    return models
 
 
 def _require_model_call() -> None:

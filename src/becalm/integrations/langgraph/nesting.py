@@ -65,7 +65,9 @@ def _gate(execute: Callable[..., Any], node: ToolNode, request: Any, /, *rest: A
 
 @hook(BaseTool, "run", "arun")
 def _refuse_ungated(run: Callable[..., Any], tool: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
-    reviewed = _skips_its_review(tool)
+    if running.get() is tool or spec_of(getattr(tool, "coroutine", None)) is not None:
+        return run(tool, *args, **kwargs)
+    reviewed = declared(tool.name) is not None and any_reviewed([describe(tool)])
     if (reviewed or _needs_the_gate(tool)) and to_gate(recorded_model=True, reviewed=reviewed) is not None:
         call, or_else = frame_for(tool.name).call, "" if reviewed else ", or inside a @becalm.effect"
         raise UsageError(
@@ -75,15 +77,9 @@ def _refuse_ungated(run: Callable[..., Any], tool: BaseTool, /, *args: Any, **kw
     return run(tool, *args, **kwargs)
 
 
-def _skips_its_review(tool: BaseTool) -> bool:
-    if running.get() is tool or declared(tool.name) is None or spec_of(getattr(tool, "coroutine", None)) is not None:
-        return False
-    return any_reviewed([describe(tool)])
-
-
 def _needs_the_gate(tool: BaseTool) -> bool:
     frame, scope = current.get(), in_force()
-    if frame is None or running.get() is tool or spec_of(getattr(tool, "coroutine", None)) is not None:
+    if frame is None:
         return False
     if scope is not None and (frame.call is None or declared(tool.name) is not None):
         return True

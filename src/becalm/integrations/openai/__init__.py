@@ -15,7 +15,7 @@ with needs("openai"):
     from becalm.integrations._models.prices import Item
     from becalm.integrations._models.routes import OPENAI, Route
     from becalm.integrations._models.usage import objects, terms_in
-    from becalm.integrations._tools.calls import ToolOptions, Tools
+    from becalm.integrations._tools.calls import ToolOptions
     from becalm.integrations.openai.runners import gate_runners
 
 __all__ = ["wrap"]
@@ -40,30 +40,16 @@ def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[
     """
     if not isinstance(client, openai.AsyncOpenAI):
         raise BadInput(f"wrap takes an openai.AsyncOpenAI, because calls are awaited, not {type(client).__name__}.")
-    return _wrapped(client, Models(options), tools)
+    return _Client(client, Models(options), tools).serving(client)
 
 
-def _wrapped(client: Client, models: Models, tools: ToolOptions | None = None) -> Client:
-    gate = Tools(tools, models=models)
-    http = RecordingClient(client, _Wire(gate), models)
-    vars(http)["becalm_tools"] = gate
-    return http.serving(client)
-
-
-gate_runners(_wrapped)
-
-
-class _Wire:
+class _Client(RecordingClient):
     provider = "openai"
     routes = OPENAI
+    runner = "AsyncResponsesToolRunner"
 
-    def __init__(self, tools: Tools) -> None:
-        self._tools = tools
-
-    def request(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
-        fields, counting = route.conversation, route.name == "count tokens"
-        if body.get("tools") and not counting:
-            self._tools.refuse_unchecked("AsyncResponsesToolRunner")
+    def describe(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
+        fields = route.conversation
         conversation = {name: _without_instructions(body[name]) for name in fields if name in body}
         instructions = [item for name in fields for item in objects(body.get(name)) if _instructs(item)]
         kinds = (tool.get("type", "function") for tool in objects(body.get("tools")))
@@ -75,7 +61,7 @@ class _Wire:
             setup=[instructions, {name: value for name, value in body.items() if name not in fields}],
             instructions=[instructions, *(body.get(name) for name in ("instructions", "response_format", "text"))],
             max_tokens=0 if route.name == "embedding" else output_limit(body),
-            billed=not counting,
+            billed=route.name != "count tokens",
             name=route.name,
             terms=terms_in(body),
             changes_state=route is self.routes["/responses"]
@@ -102,3 +88,6 @@ def _without_instructions(value: Any) -> Any:
     if isinstance(value, dict) and "id" in value:  # A new version of a stored prompt is an edited instruction.
         return {name: part for name, part in value.items() if name != "version"}
     return [item for item in value if not _instructs(item)] if isinstance(value, list) else value
+
+
+gate_runners(_Client)

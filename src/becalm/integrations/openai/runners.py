@@ -21,14 +21,15 @@ from openai.lib.responses_tool_runner import (
 )
 from pydantic import BaseModel
 
+from becalm.integrations._models.http import RecordingClient
 from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
 from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError
 from becalm.runtime.adapters import spec_of
 
 
-def gate_runners(wrap: Callable[..., Any]) -> None:
-    """`wrap` takes a client that nobody wrapped, and the models of the wrap around it."""
+def gate_runners(recording: type[RecordingClient]) -> None:
+    """`recording` serves a client that nobody wrapped, with the models of the wrap around it."""
 
     @hook(AsyncResponsesToolRunner, "iterate")
     def _iterate(iterate: Callable[..., Any], runner: Any, /, client: Any, *args: Any, **kwargs: Any) -> Any:
@@ -42,7 +43,7 @@ def gate_runners(wrap: Callable[..., Any]) -> None:
         if scope is None and not (tools is not None and any(map(tools.declares, runner._functions))):
             return iterate(runner, client, *args, **kwargs)
         require_pausable("runs an agent")
-        client = wrap(client, scope.models) if scope and tools is None else client
+        client = recording(client, scope.models).serving(client) if scope and tools is None else client
         tools = cast(Tools, tools_of(client))
         runner = copy.copy(runner)
         tools.check([_describe(function) for function in runner._functions.values()])

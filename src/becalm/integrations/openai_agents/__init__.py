@@ -17,7 +17,7 @@ with needs("openai-agents"):
     from becalm.integrations._tools.calls import ToolOptions, Tools, any_reviewed, require_pausable, tools_of
     from becalm.integrations._tools.nesting import hook, leave_alone, to_gate
     from becalm.integrations.openai_agents.models import RecordedModel, model_provider
-    from becalm.integrations.openai_agents.tools import check_other, describe, gated, sub_agent
+    from becalm.integrations.openai_agents.tools import check_others, functions_in, gated
 
 __all__ = ["wrap"]
 
@@ -35,8 +35,7 @@ def wrap(agent: Agent[Context], *, tools: ToolOptions | None = None, **options: 
         raise BadInput(f"wrap takes an agents.Agent, not {type(agent).__name__}.")
     if isinstance(agent, _Wrapped):
         raise BadInput("This agent is wrapped already. Wrap the original, with all its options at once.")
-    models = Models(options)
-    return _Team(agent, models, Tools(tools, models=models)).member(agent)
+    return _Team(agent, Models(options), tools).member(agent)
 
 
 @hook(AgentRunner, "run")
@@ -63,7 +62,7 @@ def _to_run(agent: Agent[Any], input: Any, config: Any) -> Agent[Any]:
         return agent
     of_client = tools_of(getattr(agent.model, "_client", None))
     its_tools = (tool for each in _reachable(agent, through_tools=True) for tool in each.tools)
-    reviewed = any_reviewed(describe(tool) for tool in its_tools if isinstance(tool, FunctionTool))
+    reviewed = any_reviewed(functions_in(its_tools))
     if (scope := to_gate(recorded_model=of_client is not None, reviewed=reviewed)) is None:
         return agent
     models = (of_client and of_client.models) or scope.models
@@ -72,7 +71,7 @@ def _to_run(agent: Agent[Any], input: Any, config: Any) -> Agent[Any]:
             raise BadInput(f"A RunState would resume {agent.name} unwrapped. Pass its items as the input instead.")
         if getattr(config, "model", None) is not None:
             raise BadInput(_MODEL_IN_CONFIG)
-        return _Team(agent, models, Tools(None, models=models)).member(agent)
+        return _Team(agent, models, None).member(agent)
     except BadInput:
         if scope.own is None or reviewed:
             raise
@@ -83,17 +82,17 @@ def _to_run(agent: Agent[Any], input: Any, config: Any) -> Agent[Any]:
 class _Team:
     """An agent and all that it can hand off to, which share one set of options."""
 
-    def __init__(self, first: Agent[Any], models: Models, tools: Tools) -> None:
-        self.models, self.tools = models, tools
-        agents = _reachable(first)
-        own = [tool for agent in _reachable(first, through_tools=True) for tool in agent.tools]
-        _check(own)
-        self.known = [describe(tool) for tool in own if isinstance(tool, FunctionTool)]
+    def __init__(self, first: Agent[Any], models: Models, tools: ToolOptions | None) -> None:
+        self.models, self.tools = models, Tools(tools, models=models)
+        everyone = _reachable(first, through_tools=True)
+        own = [tool for agent in everyone for tool in agent.tools]
+        check_others(own)
+        self.known = list(functions_in(own))
         # An MCP server names its tools only in a run.
-        self.with_servers = [agent.name for agent in _reachable(first, through_tools=True) if agent.mcp_servers]
-        tools.check(self.known, complete=not self.with_servers)
+        self.with_servers = [agent.name for agent in everyone if agent.mcp_servers]
+        self.tools.check(self.known, complete=not self.with_servers)
         # The originals are kept so that their ids stay theirs.
-        self._members = {id(agent): (agent, self._clone(agent)) for agent in agents}
+        self._members = {id(agent): (agent, self._clone(agent)) for agent in _reachable(first)}
 
     def member(self, agent: Agent[Any]) -> Agent[Any]:
         if isinstance(agent, _Wrapped):
@@ -130,9 +129,9 @@ class _Wrapped(Agent[Any]):
             self.model = RecordedModel(self.model, team.models)
         self.handoffs = [team.handoff(target) for target in self.handoffs]
         tools = await super().get_all_tools(run_context)
-        _check(tools)
+        check_others(tools)
         if team.with_servers == [self.name]:
-            team.tools.check([*team.known, *(describe(tool) for tool in tools if isinstance(tool, FunctionTool))])
+            team.tools.check([*team.known, *functions_in(tools)])
         return [gated(tool, team.tools) if isinstance(tool, FunctionTool) else tool for tool in tools]
 
 
@@ -144,16 +143,10 @@ class _Transfer:
         return self._team.member(await self._choose(context, arguments))
 
 
-def _check(tools: list[Any]) -> None:
-    for tool in tools:
-        if not isinstance(tool, FunctionTool):
-            check_other(tool)
-
-
 def _reachable(first: Agent[Any], *, through_tools: bool = False) -> list[Agent[Any]]:
     found = [first]
     for agent in found:
-        used = [sub_agent(tool) for tool in agent.tools if through_tools and isinstance(tool, FunctionTool)]
+        used = [tool._agent_instance for tool in agent.tools if through_tools and isinstance(tool, FunctionTool)]
         for each in [*agent.handoffs, *used]:
             target = (each._agent_ref and each._agent_ref()) if isinstance(each, Handoff) else each
             if isinstance(target, Agent) and not isinstance(target, _Wrapped) and all(target is not a for a in found):

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -37,27 +37,29 @@ class BadArguments(ModelBehaviorError, NotHappened):
     """The SDK turned the arguments down, so the function never began."""
 
 
-def sub_agent(tool: FunctionTool) -> object:
-    return tool._agent_instance
-
-
 def describe(tool: FunctionTool) -> Tool:
     return Tool(
         name=tool.qualified_name,
         schema=tool.params_json_schema,
         fn=getattr(tool, "__wrapped__", None),
-        default=None if sub_agent(tool) is None else step,
+        default=None if tool._agent_instance is None else step,
     )
 
 
-def check_other(tool: Any) -> None:
-    """For a tool that is no function."""
-    if not isinstance(tool, _HOSTED) and not (isinstance(tool, agents.ShellTool) and tool.executor is None):
-        raise BadInput(
-            f"becalm cannot gate a {type(tool).__name__}, so every resume would run it again. "
-            "Give the agent a @function_tool that does the same."
-        )
-    warn_of_hosted_tools([tool.name])
+def functions_in(tools: Iterable[Any]) -> Iterator[Tool]:
+    return (describe(tool) for tool in tools if isinstance(tool, FunctionTool))
+
+
+def check_others(tools: Iterable[Any]) -> None:
+    """Refuse each tool that is no function, unless the provider runs it."""
+    for tool in tools:
+        if isinstance(tool, _HOSTED) or (isinstance(tool, agents.ShellTool) and tool.executor is None):
+            warn_of_hosted_tools([tool.name])
+        elif not isinstance(tool, FunctionTool):
+            raise BadInput(
+                f"becalm cannot gate a {type(tool).__name__}, so every resume would run it again. "
+                "Give the agent a @function_tool that does the same."
+            )
 
 
 def gated(tool: FunctionTool, tools: Tools) -> FunctionTool:

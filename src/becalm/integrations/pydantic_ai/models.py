@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from genai_prices import Usage
 from pydantic_ai import RunContext
@@ -30,6 +30,7 @@ from becalm.integrations._models.sdk_hooks import gate_retries
 from becalm.integrations._models.streams import Emit, Stream
 from becalm.integrations._models.usage import chars_in, terms_in
 
+T = TypeVar("T")
 _SAID = ("part_kind", "tool_name", "args", "content")
 
 
@@ -45,7 +46,7 @@ class RecordedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         arguments = (messages, model_settings, model_request_parameters)
-        return await self._respond(self._describe(*arguments), lambda: self.wrapped.request(*arguments))
+        return await self._call(self._describe(*arguments), ModelResponse, lambda: self.wrapped.request(*arguments))
 
     @asynccontextmanager
     async def request_stream(
@@ -72,9 +73,9 @@ class RecordedModel(WrapperModel):
     ) -> ModelResponse:
         context = request_context
         request = self._describe(context.messages, context.model_settings, context.model_request_parameters)
-        return await self._respond(
-            replace(request, name="compaction", changes_state=False),
-            lambda: self.wrapped.compact_messages(context, instructions=instructions),
+        request = replace(request, name="compaction", changes_state=False)
+        return await self._call(
+            request, ModelResponse, lambda: self.wrapped.compact_messages(context, instructions=instructions)
         )
 
     async def count_tokens(
@@ -84,14 +85,13 @@ class RecordedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> RequestUsage:
         arguments = (messages, model_settings, model_request_parameters)
-        usage: RequestUsage = await self._free(
-            "count tokens", self._describe(*arguments), RequestUsage, lambda: self.wrapped.count_tokens(*arguments)
-        )
-        return usage
+        request = replace(self._describe(*arguments), name="count tokens", billed=False, changes_state=False)
+        return await self._call(request, RequestUsage, lambda: self.wrapped.count_tokens(*arguments))
 
     async def cancel_suspended_response(self, response: ModelResponse) -> None:
         request = self._describe([response], None, ModelRequestParameters())
-        await self._free("cancel response", request, None, lambda: self.wrapped.cancel_suspended_response(response))
+        request = replace(request, name="cancel response", billed=False, changes_state=False)
+        await self._call(request, None, lambda: self.wrapped.cancel_suspended_response(response))
 
     def _with_serving_wrapper(self, wrap: Callable[[Model], Model]) -> Model:
         # Such a wrapper may send the request itself, as the one for batches does, so it belongs inside the step.
@@ -101,26 +101,18 @@ class RecordedModel(WrapperModel):
     def _start_request_deadline(self, model_settings: ModelSettings | None, *, stream: bool) -> Any:
         return super()._start_request_deadline(model_settings, stream=False)
 
-    async def _respond(self, request: Request, ask: Callable[[], Awaitable[ModelResponse]]) -> ModelResponse:
+    async def _call(self, request: Request, returns: Any, ask: Callable[[], Awaitable[T]]) -> T:
         async def send(meter: Meter) -> Any:
             with durable_unit_scope():
-                response = await ask()
-            dumped = JSON_CODEC.dump(ModelResponse, response)
-            meter.output(chars_in([_said(part) for part in dumped["parts"]]))
-            meter.report(_used(response))
+                answer = await ask()
+            dumped = JSON_CODEC.dump(returns, answer)
+            if isinstance(answer, ModelResponse):
+                meter.output(chars_in([_said(part) for part in dumped["parts"]]))
+                meter.report(_used(answer))
             return dumped
 
-        response: ModelResponse = JSON_CODEC.load(ModelResponse, await self._models.call(request, send))
-        return response
-
-    async def _free(self, name: str, request: Request, returns: Any, ask: Callable[[], Awaitable[Any]]) -> Any:
-        async def send(meter: Meter) -> Any:
-            with durable_unit_scope():
-                return JSON_CODEC.dump(returns, await ask())
-
-        return JSON_CODEC.load(
-            returns, await self._models.call(replace(request, name=name, billed=False, changes_state=False), send)
-        )
+        loaded: T = JSON_CODEC.load(returns, await self._models.call(request, send))
+        return loaded
 
     def _describe(
         self, messages: list[ModelMessage], settings: ModelSettings | None, parameters: ModelRequestParameters
@@ -230,12 +222,8 @@ class _Streamed(StreamedResponse):
 
 
 def _used(response: ModelResponse) -> list[Item]:
-    counts = vars(Usage.from_raw(response.usage))
-    return [
-        Item(
-            {unit: n for unit, n in counts.items() if n}, response.model_name, terms_in(response.provider_details or {})
-        )
-    ]
+    counts = {unit: n for unit, n in vars(Usage.from_raw(response.usage)).items() if n}
+    return [Item(counts, response.model_name, terms_in(response.provider_details or {}))]
 
 
 def _said(part: dict[str, Any]) -> dict[str, Any]:
