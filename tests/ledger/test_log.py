@@ -143,16 +143,16 @@ def test_many_workers_and_operators_leave_no_gap_and_no_fork(fleet, url, cli, tm
 def test_a_signer_that_loses_the_race_writes_nothing_and_tries_again(fleet, monkeypatch):
     fleet.init_ledger()
     add_events(fleet, 5)
-    prepare = signing.Addition.of
+    prepare = signing._signed
 
     def overtaken(*args):
-        monkeypatch.setattr(signing.Addition, "of", prepare)
+        monkeypatch.setattr(signing, "_signed", prepare)
         with monkeypatch.context() as patch:
             patch.setattr(signing, "AT_ONCE", 2)
             signing.sign_some(fleet._store, args[-1])
         return prepare(*args)
 
-    monkeypatch.setattr(signing.Addition, "of", overtaken)
+    monkeypatch.setattr(signing, "_signed", overtaken)
     assert fleet.verify_ledger().size == 6
     assert sql(fleet, "SELECT size FROM ledger_heads ORDER BY size") == [(1,), (3,), (6,)]
 

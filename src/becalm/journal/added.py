@@ -23,6 +23,10 @@ class Added(NamedTuple):
     """Changes the fields, given the call's mask and whether they are part of an error."""
 
 
+def by_tag(*types: Added) -> dict[str, Added]:
+    return {added.tag: added for added in types}
+
+
 class Unsupported(Exception):
     """This value of a known type cannot be stored. The text completes the sentence "It …"."""
 

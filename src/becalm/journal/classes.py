@@ -27,25 +27,21 @@ RECORDED_AS = "__becalm_recorded_as__"
 _moved_to: dict[str, str] = {}
 
 
+@dataclasses.dataclass(slots=True, eq=False, repr=False)
 class Context:
     """What an encode and a decode share and the store never sees: live classes and secrets."""
 
-    __slots__ = ("added_types", "classes", "code", "mask", "secrets")
-
-    def __init__(self, classes: dict[str, type] | None = None, secrets: list[object] | None = None) -> None:
-        self.classes = {} if classes is None else classes
-        self.secrets = secrets
-        self.added_types = True
-        """Whether to store libraries' types and registered ones."""
-        self.mask: Callable[[str], str] | None = None
-        """Takes secrets out of errors and URLs."""
-        self.code: Callable[..., object] | None = None
-        """The function that made the value. What its body imports may be imported to find a class."""
+    classes: dict[str, type] = dataclasses.field(default_factory=dict)
+    secrets: list[object] | None = None
+    added_types: bool = True
+    """Whether to store libraries' types and registered ones."""
+    mask: Callable[[str], str] | None = None
+    """Takes secrets out of errors and URLs."""
+    code: Callable[..., object] | None = None
+    """The function that made the value. What its body imports may be imported to find a class."""
 
     def without_secrets(self) -> "Context":
-        context = Context(self.classes)
-        context.added_types, context.mask, context.code = self.added_types, self.mask, self.code
-        return context
+        return dataclasses.replace(self, secrets=None)
 
 
 def key_of(cls: type) -> str:

@@ -83,18 +83,17 @@ class _Writer:
     def piece(self, value: object, depth: int) -> Tree:
         """Return the value's tree, or None if it cannot be stored or does not fit."""
         room = self.room
-        try:
+        with contextlib.suppress(Exception):
             # Errors within errors take more stack than other values, so they count for more depth.
             encoder = Encoder(self.context, True, self.error)
             encoder.in_error = True
             tree = encoder.tree(value, min(depth + 1, MAX_DEPTH))
             size = len(dumps(tree))
-        except Exception:
-            tree, size = None, 0
-        if size > room:
-            tree, size = None, 0
-        self.room = room - size
-        return tree
+            if size <= room:
+                self.room = room - size
+                return tree
+        self.room = room
+        return None
 
 
 def _text(show: Callable[[object], str], value: object, mask: Mask | None = None) -> str:

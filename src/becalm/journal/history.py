@@ -133,9 +133,6 @@ class History:
         record.unknown = record.unknown or entry.get("unknown", False)
         self.repeats.note(record, entry)
 
-    def _spent(self, entry: entries.Spent) -> None:
-        self._record(entry)
-
     def _looked_up(self, entry: entries.LookedUp) -> None:
         record = self._record(entry)
         record.attempting = record.unknown = False
@@ -264,6 +261,7 @@ class History:
     def _note(self, entry: Entry) -> None:
         """An entry for people to read, which changes nothing in a replay."""
 
+    _spent = _record
     _timer = _cancel = _event
     _rewind = _changed = _note
 

@@ -11,7 +11,6 @@ class SealKey:
 
     def __init__(self, secret: bytes) -> None:
         self.secret = secret
-        self._keyed = blake2b(key=secret, digest_size=SEAL_BYTES)
         self.id = self._mac(b"id").hex()
 
     def seal(self, run_id: str, head: bytes) -> bytes:
@@ -31,6 +30,4 @@ class SealKey:
         return compare_digest(seal, self.seal(run_id, head)) or compare_digest(seal, self.open_seal(run_id))
 
     def _mac(self, message: bytes) -> bytes:
-        mac = self._keyed.copy()
-        mac.update(message)
-        return mac.digest()
+        return blake2b(message, key=self.secret, digest_size=SEAL_BYTES).digest()

@@ -18,12 +18,11 @@ _MODULE = re.compile(r',"\$module":"[^"\\]*"')
 
 
 def _writer(*, sort_keys: bool) -> Callable[[Tree], str]:
-    encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
-    make = getattr(json.encoder, "c_make_encoder", None)
-    if make is None:
-        return encoder.encode
+    make = vars(json.encoder)["c_make_encoder"]
     # JSONEncoder.encode builds one of these at each call, which costs more than writing a small tree.
-    write = make(None, encoder.default, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, True)
+    write = make(
+        None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, True
+    )
     return lambda tree: "".join(write(tree, 0))
 
 

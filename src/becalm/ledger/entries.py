@@ -37,7 +37,7 @@ class Salts:
     """Every salt comes from one secret, and none gives it away."""
 
     def __init__(self, pepper: bytes) -> None:
-        self._keyed = blake2b(key=sha256(pepper).digest(), digest_size=SALT_BYTES)
+        self._key = sha256(pepper).digest()
 
     def of_event(self, n: int) -> bytes:
         return self._derive(f"event {n}")
@@ -46,9 +46,7 @@ class Salts:
         return self._derive(f"{field} {value!a}").hex()
 
     def _derive(self, text: str) -> bytes:
-        keyed = self._keyed.copy()
-        keyed.update(text.encode())
-        return keyed.digest()
+        return blake2b(text.encode(), key=self._key, digest_size=SALT_BYTES).digest()
 
 
 def event_text(event: EventRow) -> str:

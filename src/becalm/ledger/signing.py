@@ -1,7 +1,6 @@
 """Turning events into entries. They are written only together with the signed head that covers them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from becalm.ledger import entries, keyfile, tree
 from becalm.ledger.entries import Salts
@@ -22,22 +21,11 @@ Earlier = Mapping[str, Head]
 """Heads that the ledger must have grown from, by what to call them."""
 
 
-@dataclass(frozen=True)
-class Addition:
+def _signed(events: Sequence[EventRow], edge: Edge, salts: Salts, key: Key) -> tuple[list[EntryRow], list[Tile], Head]:
     """New entries, the tiles that they change, and the signed head that covers them."""
-
-    entries: list[EntryRow]
-    tiles: list[Tile]
-    head: Head
-
-    @classmethod
-    def of(cls, events: Sequence[EventRow], edge: Edge, salts: Salts, key: Key) -> "Addition":
-        rows = [EntryRow(place, each.n, entries.entry_for(each, salts)) for place, each in enumerate(events, edge.size)]
-        full = edge.extend(b"".join(tree.leaf_hash(row.body) for row in rows))
-        return cls(rows, full + edge.unfinished(), Head.sign(key.private, edge.size, edge.root()))
-
-    def write(self, tx: Tx) -> None:
-        ledger.append(tx, self.entries, self.tiles, self.head.note)
+    rows = [EntryRow(place, each.n, entries.entry_for(each, salts)) for place, each in enumerate(events, edge.size)]
+    full = edge.extend(b"".join(tree.leaf_hash(row.body) for row in rows))
+    return rows, full + edge.unfinished(), Head.sign(key.private, edge.size, edge.root())
 
 
 def catch_up(store: Store, key: Key, earlier: Earlier | None = None) -> None:
@@ -57,13 +45,13 @@ def sign_some(store: Store, key: Key, earlier: Earlier | None = None) -> bool:
         if all(head.size < stored.head.size for head in earlier.values()):
             key.remember(stored.head)
         return False
-    addition = Addition.of(events, edge, stored.salts, key)
+    rows, tiles, head = _signed(events, edge, stored.salts, key)
     with store.write() as tx:
         if ledger.head(tx) != stored.head.note:
             # Another signer was first. This signature is dropped unseen, so there is no fork.
             return ledger.end(tx)[1] < events[-1].n or len(events) == AT_ONCE
-        addition.write(tx)
-    key.remember(addition.head)
+        ledger.append(tx, rows, tiles, head.note)
+    key.remember(head)
     return len(events) == AT_ONCE
 
 
@@ -72,9 +60,9 @@ def sign_now(tx: Tx, edge: Edge, salts: Salts, key: Key) -> Head | None:
     events = ledger.events_after(tx, ledger.end(tx)[1], AT_ONCE)
     if not events:
         return None
-    addition = Addition.of(events, edge, salts, key)
-    addition.write(tx)
-    return addition.head
+    rows, tiles, head = _signed(events, edge, salts, key)
+    ledger.append(tx, rows, tiles, head.note)
+    return head
 
 
 def remembered(key: Key | None) -> dict[str, Head]:

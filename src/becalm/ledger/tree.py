@@ -51,20 +51,12 @@ class Tree:
         return self._hash(0, self.size if size is None else size)
 
     def inclusion(self, index: int) -> list[bytes]:
-        proof, low, high = [], 0, self.size
-        while high - low > 1:
-            middle = _split(low, high)
-            proof.append(self._hash(middle, high) if index < middle else self._hash(low, middle))
-            low, high = (low, middle) if index < middle else (middle, high)
-        return proof[::-1]
+        return [self._hash(*span) for span in _siblings(self.size, index, index + 1)]
 
     def consistency(self, old: int) -> list[bytes]:
-        proof, low, high = [], 0, self.size
-        while high != old:
-            middle = _split(low, high)
-            proof.append(self._hash(middle, high) if old <= middle else self._hash(low, middle))
-            low, high = (low, middle) if old <= middle else (middle, high)
-        return (proof if low == 0 else [*proof, self._hash(low, high)])[::-1]
+        start = _last_subtree(self.size, old)
+        proof = [self._hash(*span) for span in _siblings(self.size, start, old)]
+        return [self._hash(start, old), *proof] if start else proof
 
     def _hash(self, low: int, high: int) -> bytes:
         if (low, high) not in self._known:
@@ -111,34 +103,39 @@ class Edge:
 
 
 def includes(root: bytes, size: int, index: int, leaf: bytes, proof: Sequence[bytes]) -> bool:
-    lefts, low, high = [], 0, size
-    while high - low > 1:
-        middle = _split(low, high)
-        lefts.append(index < middle)
-        low, high = (low, middle) if index < middle else (middle, high)
-    if not 0 <= index < size or len(proof) != len(lefts):
+    siblings = _siblings(size, index, index + 1)
+    if not 0 <= index < size or len(proof) != len(siblings):
         return False
-    for left, other in zip(reversed(lefts), proof, strict=True):
-        leaf = node_hash(leaf, other) if left else node_hash(other, leaf)
+    for (low, _), other in zip(siblings, proof, strict=True):
+        leaf = node_hash(leaf, other) if low > index else node_hash(other, leaf)
     return leaf == root
 
 
 def extends(root: bytes, size: int, old_root: bytes, old: int, proof: Sequence[bytes]) -> bool:
-    if not 0 < old <= size:
-        return False
-    lefts, low, high = [], 0, size
-    while high != old:
-        middle = _split(low, high)
-        lefts.append(old <= middle)
-        low, high = (low, middle) if old <= middle else (middle, high)
-    hashes = [old_root, *proof] if low == 0 else list(proof)
-    if len(hashes) != len(lefts) + 1:
+    start = _last_subtree(size, old)
+    siblings, hashes = _siblings(size, start, old), proof if start else [old_root, *proof]
+    if not 0 < old <= size or len(hashes) != len(siblings) + 1:
         return False
     before = after = hashes[0]
-    for left, other in zip(reversed(lefts), hashes[1:], strict=True):
-        before = before if left else node_hash(other, before)
-        after = node_hash(after, other) if left else node_hash(other, after)
+    for (low, _), other in zip(siblings, hashes[1:], strict=True):
+        before = before if low >= old else node_hash(other, before)
+        after = node_hash(after, other) if low >= old else node_hash(other, after)
     return (before, after) == (old_root, root)
+
+
+def _siblings(size: int, start: int, stop: int) -> list[tuple[int, int]]:
+    """The ranges of entries whose hashes lead from the subtree of this range up to the root."""
+    found, low, high = [], 0, size
+    while high - low > 1 and (low, high) != (start, stop):
+        middle = _split(low, high)
+        found.append((middle, high) if start < middle else (low, middle))
+        low, high = (low, middle) if start < middle else (middle, high)
+    return found[::-1]
+
+
+def _last_subtree(size: int, old: int) -> int:
+    """Where the largest subtree begins that ends with the first `old` entries."""
+    return 0 if old == size else old & (old - 1)
 
 
 def _split(low: int, high: int) -> int:

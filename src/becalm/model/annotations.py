@@ -22,13 +22,13 @@ _LOOSENING = ("custom_init", "missing", "on_error", "strip_whitespace", "coerce_
 _LOOSENING_CONFIG = ("validate_by_name", "populate_by_name", "str_strip_whitespace", "coerce_numbers_to_str")
 
 
-def adapter_for(fn: Callable[..., object], parameter: inspect.Parameter) -> TypeAdapter[Any]:
-    """Return a validator for the parameter, or one for Any if pydantic cannot read its annotation."""
-    if parameter.annotation is parameter.empty:
+def adapter_for(annotation: object, fn: Callable[..., object] = lambda: None) -> TypeAdapter[Any]:
+    """Return a validator, or one for Any if pydantic cannot read the annotation. Its names are those of `fn`."""
+    if annotation is inspect.Parameter.empty:
         return TypeAdapter(Any)
     try:
         # One at a time, so that a name imported only for type checkers spoils just its own parameter.
-        holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+        holder = SimpleNamespace(__annotations__={"it": annotation})
         names = getattr(inspect.unwrap(fn), "__globals__", {})
         annotation = typing.get_type_hints(holder, names, include_extras=True)["it"]
         with warnings.catch_warnings(action="ignore"):

@@ -1,14 +1,18 @@
-"""Converts one value to an annotation's type, without guessing at text that can be read two ways."""
+"""Converts an input, an answer or an edit to an annotation's type, without guessing at ambiguous text."""
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from becalm.model import numbers
-from becalm.model.names import brief
-from becalm.model.schemas import Misfit
+from becalm.model.errors import BadInput
+from becalm.model.names import brief, visible
+from becalm.model.schemas import Misfit, Schema, check
+from becalm.model.signatures import signature_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -61,3 +65,42 @@ def ambiguous_date(text: str) -> Misfit:
 def ambiguous_number(text: str) -> Misfit:
     small, large = text.partition(".")[0], text.replace(".", "")
     return Ambiguous(f"{brief(text)} can be read two ways. Write {small} or {large}.")
+
+
+def coerce(annotation: object, value: object, what: str, scope: Callable[..., object] = lambda: None) -> object:
+    """Convert the value to the annotation's type, or raise BadInput. Names are looked up in `scope`'s module."""
+    from becalm.model.annotations import adapter_for
+
+    return _fit(partial(convert, adapter_for(annotation, scope)), value, what)
+
+
+def coerce_result(fn: Callable[..., object], value: object) -> object:
+    return coerce(signature_of(fn).return_annotation, value, "the result", fn)
+
+
+def coerce_parameter(fn: Callable[..., object], name: str, value: object) -> object:
+    return coerce(signature_of(fn).parameters[name].annotation, value, name, fn)
+
+
+def schema_for(annotation: object) -> Schema:
+    from becalm.model.annotations import adapter_for, json_schema
+
+    return json_schema(adapter_for(annotation))
+
+
+def takes_a_secret(annotation: object) -> bool:
+    from becalm.model.annotations import adapter_for, names_a_secret
+
+    return names_a_secret(adapter_for(annotation))
+
+
+def check_against(schema: Schema, value: object, what: str) -> None:
+    """For when only the stored schema is at hand. Whatever `coerce` accepts passes."""
+    _fit(partial(check, schema=schema, root=schema), value, what)
+
+
+def _fit(validate: Callable[[Any], object], value: object, what: str) -> object:
+    try:
+        return validate(numbers.unpacked(value))
+    except Misfit as misfit:
+        raise BadInput(visible(f"That does not fit {what}{misfit.path}: {misfit.cause}")) from None

@@ -54,7 +54,7 @@ def _parameters(fn: Callable[..., object]) -> tuple[inspect.Parameter, ...]:
 def _adapters(fn: Callable[..., object]) -> "dict[str, TypeAdapter[Any]]":
     from becalm.model.annotations import adapter_for
 
-    return {parameter.name: adapter_for(fn, parameter) for parameter in _parameters(fn)}
+    return {parameter.name: adapter_for(parameter.annotation, fn) for parameter in _parameters(fn)}
 
 
 def name_input(agent: str, schema: Schema, given: object) -> dict[str, object]:

@@ -42,9 +42,8 @@ def without_secrets(schema: Schema, named: Mapping[str, object]) -> dict[str, ob
 def _masked(value: Any, schema: object, root: Schema) -> Any:
     if value is None or not isinstance(schema, dict):
         return value
-    for shape in (resolve(schema, root), *branches(schema, root)):
-        if SECRET in shape:
-            return HIDDEN
+    if any(SECRET in shape for shape in (resolve(schema, root), *branches(schema, root))):
+        return HIDDEN
     for shape in branches(schema, root):
         value = _masked_inside(value, shape, root)
     return value

@@ -8,11 +8,11 @@ from typing import Any
 from becalm.journal import codec
 from becalm.model import numbers
 from becalm.model.actor import Actor
+from becalm.model.conversion import check_against
 from becalm.model.errors import BadInput, Conflict, Refused, Unstorable
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, shell, suggestion
 from becalm.model.schemas import branches, exacting
-from becalm.model.typed import check_against
 
 Json = Mapping[str, Any]
 

@@ -21,13 +21,9 @@ class CrashableWorker(Worker):
     async def run_until_crash(self, *, until_idle: bool) -> None:
         """As `run`, but it also returns after `crash`. Call `declare_dead` then."""
 
-        async def place_runs(host: Host) -> None:
-            self.host = host
-            await self._place_runs(host, until_idle)
-
         self.crashed = False
         try:
-            await self._serve(place_runs)
+            await self._serve(lambda host: self._place_runs(host, until_idle))
         except _Crashed:
             self.crashed = True
 
@@ -52,4 +48,5 @@ class CrashableWorker(Worker):
         await asyncio.to_thread(remove)
 
     async def _place_runs(self, host: Host, until_idle: bool) -> None:
+        self.host = host
         await self._claim_runs(host, until_idle)

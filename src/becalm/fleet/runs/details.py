@@ -123,7 +123,7 @@ def result(op: Operator, run: str, *, timeout: Duration | None = None, agent: Ag
     row, end = _standing(op, run)
     while True:
         if end is not None and "result" in end:
-            return codec.decode(end["result"], codec.Context(classes=codec.classes_near(agent.fn) if agent else None))
+            return codec.decode(end["result"], codec.Context(classes=codec.classes_near(agent.fn) if agent else {}))
         if row.status in FINAL:
             cause = codec.decode_error(end["error"]) if end else None
             raise RunFailed(f"Run {row.id} failed: {row.because}" if end else f"Run {row.id} was cancelled.") from cause

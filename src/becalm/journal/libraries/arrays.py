@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from becalm.journal.added import Added, Fields, Unsupported
+from becalm.journal.added import Added, Fields, Unsupported, by_tag
 from becalm.journal.trees import MAX_BYTES, over_the_limit
 
 np: Any = importlib.import_module("numpy")
@@ -47,10 +47,7 @@ def _load(kept: Fields) -> Any:
     return (np.fromiter(value, dtype) if dtype.kind == "O" else np.array(value, dtype)).reshape(shape)
 
 
-TYPES = {
-    added.tag: added
-    for added in (
-        Added("numpy.ndarray", _dump, _load),
-        Added("numpy.scalar", lambda scalar: _dump(np.asarray(scalar)), lambda kept: _load(kept)[()]),
-    )
-}
+TYPES = by_tag(
+    Added("numpy.ndarray", _dump, _load),
+    Added("numpy.scalar", lambda scalar: _dump(np.asarray(scalar)), lambda kept: _load(kept)[()]),
+)

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from becalm.journal.added import Added, Fields, Unsupported
+from becalm.journal.added import Added, Fields, Unsupported, by_tag
 
 pd: Any = importlib.import_module("pandas")
 
@@ -107,50 +107,47 @@ def _load_timestamp(kept: Fields) -> Any:
     return moment if kept["zone"] is None else moment.tz_convert(kept["zone"])
 
 
-TYPES = {
-    added.tag: added
-    for added in (
-        Added("pandas.DataFrame", _dump_frame, _load_frame),
-        Added("pandas.Series", _dump_series, _load_series),
-        Added("pandas.Index", _dump_index, _load_index),
-        Added(
-            "pandas.RangeIndex",
-            lambda index: {"value": range(index.start, index.stop, index.step), "name": index.name},
-            lambda kept: pd.RangeIndex.from_range(kept["value"], name=kept["name"]),
-        ),
-        Added(
-            "pandas.MultiIndex",
-            lambda index: {"value": [index.get_level_values(level) for level in range(index.nlevels)]},
-            lambda kept: pd.MultiIndex.from_arrays(kept["value"]),
-        ),
-        Added("pandas.array", _dump_array, lambda kept: pd.array(kept["value"], dtype=kept["dtype"])),
-        Added("pandas.DatetimeArray", _dump_moments, _load_moments),
-        Added(
-            "pandas.Categorical",
-            lambda array: {"value": {"categories": array.categories, "codes": array.codes}, "ordered": array.ordered},
-            lambda kept: pd.Categorical.from_codes(**kept["value"], ordered=kept["ordered"]),
-        ),
-        Added(
-            "pandas.Timestamp",
-            lambda moment: {"value": moment.isoformat(), "unit": moment.unit, "zone": _zone(moment.tz)},
-            _load_timestamp,
-        ),
-        Added(
-            "pandas.Timedelta",
-            lambda span: {"value": str(span), "exact": span.to_timedelta64()},
-            lambda kept: pd.Timedelta(kept["exact"]),
-        ),
-        Added(
-            "pandas.Period",
-            lambda period: {"value": str(period), "ordinal": period.ordinal, "freq": period.freqstr},
-            lambda kept: pd.Period(ordinal=kept["ordinal"], freq=kept["freq"]),
-        ),
-        Added(
-            "pandas.Interval",
-            lambda interval: {"value": [interval.left, interval.right], "closed": interval.closed},
-            lambda kept: pd.Interval(*kept["value"], closed=kept["closed"]),
-        ),
-        Added("pandas.NaT", lambda _: {"value": None}, lambda _: pd.NaT),
-        Added("pandas.NA", lambda _: {"value": None}, lambda _: pd.NA),
-    )
-}
+TYPES = by_tag(
+    Added("pandas.DataFrame", _dump_frame, _load_frame),
+    Added("pandas.Series", _dump_series, _load_series),
+    Added("pandas.Index", _dump_index, _load_index),
+    Added(
+        "pandas.RangeIndex",
+        lambda index: {"value": range(index.start, index.stop, index.step), "name": index.name},
+        lambda kept: pd.RangeIndex.from_range(kept["value"], name=kept["name"]),
+    ),
+    Added(
+        "pandas.MultiIndex",
+        lambda index: {"value": [index.get_level_values(level) for level in range(index.nlevels)]},
+        lambda kept: pd.MultiIndex.from_arrays(kept["value"]),
+    ),
+    Added("pandas.array", _dump_array, lambda kept: pd.array(kept["value"], dtype=kept["dtype"])),
+    Added("pandas.DatetimeArray", _dump_moments, _load_moments),
+    Added(
+        "pandas.Categorical",
+        lambda array: {"value": {"categories": array.categories, "codes": array.codes}, "ordered": array.ordered},
+        lambda kept: pd.Categorical.from_codes(**kept["value"], ordered=kept["ordered"]),
+    ),
+    Added(
+        "pandas.Timestamp",
+        lambda moment: {"value": moment.isoformat(), "unit": moment.unit, "zone": _zone(moment.tz)},
+        _load_timestamp,
+    ),
+    Added(
+        "pandas.Timedelta",
+        lambda span: {"value": str(span), "exact": span.to_timedelta64()},
+        lambda kept: pd.Timedelta(kept["exact"]),
+    ),
+    Added(
+        "pandas.Period",
+        lambda period: {"value": str(period), "ordinal": period.ordinal, "freq": period.freqstr},
+        lambda kept: pd.Period(ordinal=kept["ordinal"], freq=kept["freq"]),
+    ),
+    Added(
+        "pandas.Interval",
+        lambda interval: {"value": [interval.left, interval.right], "closed": interval.closed},
+        lambda kept: pd.Interval(*kept["value"], closed=kept["closed"]),
+    ),
+    Added("pandas.NaT", lambda _: {"value": None}, lambda _: pd.NaT),
+    Added("pandas.NA", lambda _: {"value": None}, lambda _: pd.NA),
+)

@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from becalm.journal.added import Added, Fields
+from becalm.journal.added import Added, Fields, by_tag
 from becalm.journal.masking import Mask, without_credentials
 
 MAX_ERROR_BODY_CHARS = 2**19
@@ -172,10 +172,6 @@ def _multidict(pairs: list[list[str]]) -> object:
     return multidict.CIMultiDictProxy(multidict.CIMultiDict([tuple(pair) for pair in pairs]))
 
 
-def _in_errors(tag: str, dump: Any, load: Any) -> Added:
-    return Added(tag, dump, load, only_in_errors=True)
-
-
 def _dump_request(request: Any) -> Fields:
     return _request(request.method, request.url)
 
@@ -184,22 +180,21 @@ def _dump_headers(headers: Any) -> Fields:
     return {"value": _safe(headers.items())}
 
 
-TYPES = {
-    added.tag: added
-    for added in (
-        Added("httpx.Response", _dump_httpx, partial(_load_httpx, "httpx"), trim=_trim),
-        Added("httpx2.Response", _dump_httpx, partial(_load_httpx, "httpx2"), trim=_trim),
-        Added("requests.Response", _dump_requests, _load_requests, trim=_trim),
-        Added("aiohttp.ClientResponse", _dump_aiohttp, _load_aiohttp, trim=_trim),
-        _in_errors("httpx.Request", _dump_request, partial(_load_httpx_request, "httpx")),
-        _in_errors("httpx2.Request", _dump_request, partial(_load_httpx_request, "httpx2")),
-        _in_errors("requests.PreparedRequest", _dump_request, _load_prepared),
-        _in_errors("aiohttp.RequestInfo", _dump_request, _load_request_info),
-        _in_errors("multidict.CIMultiDictProxy", _dump_headers, lambda kept: _multidict(kept["value"])),
-        _in_errors(
-            "requests.CaseInsensitiveDict",
-            _dump_headers,
-            lambda kept: import_module("requests.structures").CaseInsensitiveDict(kept["value"]),
-        ),
-    )
-}
+_in_errors = partial(Added, only_in_errors=True)
+
+TYPES = by_tag(
+    Added("httpx.Response", _dump_httpx, partial(_load_httpx, "httpx"), trim=_trim),
+    Added("httpx2.Response", _dump_httpx, partial(_load_httpx, "httpx2"), trim=_trim),
+    Added("requests.Response", _dump_requests, _load_requests, trim=_trim),
+    Added("aiohttp.ClientResponse", _dump_aiohttp, _load_aiohttp, trim=_trim),
+    _in_errors("httpx.Request", _dump_request, partial(_load_httpx_request, "httpx")),
+    _in_errors("httpx2.Request", _dump_request, partial(_load_httpx_request, "httpx2")),
+    _in_errors("requests.PreparedRequest", _dump_request, _load_prepared),
+    _in_errors("aiohttp.RequestInfo", _dump_request, _load_request_info),
+    _in_errors("multidict.CIMultiDictProxy", _dump_headers, lambda kept: _multidict(kept["value"])),
+    _in_errors(
+        "requests.CaseInsensitiveDict",
+        _dump_headers,
+        lambda kept: import_module("requests.structures").CaseInsensitiveDict(kept["value"]),
+    ),
+)

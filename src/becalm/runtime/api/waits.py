@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast, overload
 
 from becalm.journal import codec
 from becalm.journal.entries import Began, Outcome
+from becalm.model.conversion import coerce, schema_for, takes_a_secret
 from becalm.model.duration import Duration, human, seconds
 from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.names import check_id, check_text
-from becalm.model.typed import coerce, schema_for, takes_a_secret
 from becalm.runtime import journal
 from becalm.runtime.calls.builtins import builtin, decide_outcome, raising, returning, taken_over
 from becalm.runtime.calls.dispatch import make_call

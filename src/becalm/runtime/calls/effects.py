@@ -6,8 +6,8 @@ from typing import Any
 from becalm.journal import codec, entries
 from becalm.journal.codec import Tree
 from becalm.journal.record import Known, Record
+from becalm.model.conversion import coerce_result
 from becalm.model.errors import BadInput, NotHappened, Rejected, Unstorable, UsageError
-from becalm.model.typed import coerce_result
 from becalm.rules import effects as rules
 from becalm.rules.effects import Action
 from becalm.runtime import journal

@@ -8,11 +8,11 @@ from becalm.journal import codec
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Decided, Entry
 from becalm.model.actor import SYSTEM
+from becalm.model.conversion import coerce_parameter
 from becalm.model.duration import human, seconds
 from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.inputs import schema_of
 from becalm.model.names import new_id
-from becalm.model.typed import coerce_parameter
 from becalm.runtime import journal
 from becalm.runtime.gate.gate import Check, Gate
 from becalm.runtime.policies import Review

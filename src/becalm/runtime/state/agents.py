@@ -122,7 +122,7 @@ def encode_result(agent: Agent[..., Any], value: object) -> Tree:
 
 
 def encode_value(value: object, where: str, fn: Callable[..., object] | None = None) -> Tree:
-    tree = codec.encode(value, where, Context(classes=codec.classes_near(fn) if fn else None))
+    tree = codec.encode(value, where, Context(classes=codec.classes_near(fn) if fn else {}))
     codec.check_size(len(codec.dumps(tree)), where)
     return tree
 
