@@ -11,9 +11,9 @@ with needs("anthropic"):
 
     from becalm.integrations._models.calls import ModelOptions, Models, warn_of_hosted_tools
     from becalm.integrations._models.conversations import Request
-    from becalm.integrations._models.http import RecordingClient
     from becalm.integrations._models.routes import ANTHROPIC, Route
     from becalm.integrations._models.usage import terms_in
+    from becalm.integrations._sdk_client import RecordingClient
     from becalm.integrations._tools.calls import ToolOptions
     from becalm.integrations.anthropic.runners import gate_runners
 

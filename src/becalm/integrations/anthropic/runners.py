@@ -9,7 +9,7 @@ from anthropic.lib.tools._beta_session_runner import SessionToolRunner
 from anthropic.resources.beta.messages import AsyncMessages, Messages
 from pydantic import ValidationError
 
-from becalm.integrations._models.http import RecordingClient
+from becalm.integrations._sdk_client import RecordingClient
 from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
 from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError

@@ -11,10 +11,10 @@ with needs("openai"):
 
     from becalm.integrations._models.calls import ModelOptions, Models, warn_of_hosted_tools
     from becalm.integrations._models.conversations import Request, output_limit
-    from becalm.integrations._models.http import RecordingClient
     from becalm.integrations._models.prices import Item
     from becalm.integrations._models.routes import OPENAI, Route
     from becalm.integrations._models.usage import objects, terms_in
+    from becalm.integrations._sdk_client import RecordingClient
     from becalm.integrations._tools.calls import ToolOptions
     from becalm.integrations.openai.runners import gate_runners
 

@@ -21,7 +21,7 @@ from openai.lib.responses_tool_runner import (
 )
 from pydantic import BaseModel
 
-from becalm.integrations._models.http import RecordingClient
+from becalm.integrations._sdk_client import RecordingClient
 from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
 from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError
