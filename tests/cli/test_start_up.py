@@ -70,6 +70,6 @@ def test_the_index_lists_every_command_that_its_modules_define():
     defined = {
         command: module
         for module in set(index.MODULES.values())
-        for command in importlib.import_module(f"becalm.cli.{module}").commands._attachers
+        for command in importlib.import_module(f"becalm.cli.{module}").commands.attachers
     }
     assert defined == index.MODULES

@@ -1,5 +1,6 @@
 """The becalm command."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ def main() -> None:
     command = next((word for word in words if not word.startswith("-")), None)
     if command == "worker":
         # Before the slow imports: a supervisor may stop a worker that it has only just started.
-        signals.on_stop(signals.exit_at_once)
+        signals.on_stop(lambda _: os._exit(0))
     if any(re.match(r"postgres[\w+]*://([^:]*:.*@|.*password=)", word) for word in words):
         # A usage error would quote the password.
         sys.stderr.write("Error: A store's URL is not an argument. Give it with BECALM_URL or --url.\n")

@@ -27,7 +27,7 @@ def build(command: str | None = None) -> typer.Typer:
     )
     app.callback()(_before_any_command)
     for name in [command] if command in index.MODULES else index.MODULES:
-        importlib.import_module(f"becalm.cli.{index.MODULES[name]}").commands.attach(app, name)
+        importlib.import_module(f"becalm.cli.{index.MODULES[name]}").commands.attachers[name](app)
     return app
 
 

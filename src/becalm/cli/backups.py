@@ -11,6 +11,7 @@ from becalm.fleet.results import utc
 from becalm.model.names import counted, shell
 
 commands = Commands()
+recovery = commands.group("recovery", "After a restore: list the runs that may have gone further, and what to do.")
 
 LISTED = 50
 
@@ -31,14 +32,10 @@ def restore(cli: Cli, file: Annotated[str, argument("FILE", "As `backup` wrote i
     cli.emit(done, f"Restored {done.store}.{kept}\nThe fleet is held. See what to do: becalm recovery")
 
 
+@recovery.default
 def _show_recovery(cli: Cli) -> None:
     found = cli.fleet.recovery()
     cli.emit(found, lambda: _guide(found))
-
-
-recovery = commands.group(
-    "recovery", "After a restore: list the runs that may have gone further, and what to do.", default=_show_recovery
-)
 
 
 @recovery.add()
@@ -53,9 +50,9 @@ def _guide(found: Recovery) -> None:
     when = utc(found.restored_to)
     output.say(f"{found.reason or 'The store went back in time.'}\nIt may have forgotten anything after {when}.")
     if found.runs:
-        output.heading(f"{counted(len(found.runs), 'run')} may have gone further")
         rows = [[run.id, run.agent, run.status, run.calls, output.labels(run.labels)] for run in found.runs[:LISTED]]
-        output.table(["RUN", "AGENT", "STATUS", "CALLS", "LABELS"], rows, indent=2)
+        title = f"{counted(len(found.runs), 'run')} may have gone further"
+        output.table(["RUN", "AGENT", "STATUS", "CALLS", "LABELS"], rows, title)
         if len(found.runs) > LISTED:
             output.say(f"  and {len(found.runs) - LISTED:,} more: becalm recovery --json")
         output.say("Each of their next effects is looked up, sent under its key, or put in doubt.")

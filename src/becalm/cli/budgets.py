@@ -10,17 +10,9 @@ from becalm.fleet.budgets import BudgetInfo, Spend, Spent
 from becalm.model.names import counted, shell
 
 commands = Commands()
+budget = commands.group("budget", "Cap what runs may spend. Reaching a cap pauses them.")
 
 Name = Annotated[str, argument("NAME", "The budget's name.")]
-
-
-def list_budgets(cli: Cli) -> None:
-    """List budgets, with what each has spent."""
-    found = cli.fleet.budgets()
-    cli.emit(found, lambda: budgets_table(found) if found else output.note("There are no budgets."))
-
-
-budget = commands.group("budget", "Cap what runs may spend. Reaching a cap pauses them.", default=list_budgets)
 
 
 @budget.add("set")
@@ -48,7 +40,12 @@ def set_budget(
     _name_holds(found)
 
 
-budget.add("ls")(list_budgets)
+@budget.default
+@budget.add("ls")
+def list_budgets(cli: Cli) -> None:
+    """List budgets, with what each has spent."""
+    found = cli.fleet.budgets()
+    cli.emit(found, lambda: budgets_table(found) if found else output.note("There are no budgets."))
 
 
 @budget.add("rm")
@@ -65,11 +62,11 @@ def _name_holds(found: BudgetInfo) -> None:
         output.note(f"It still has {counted(len(found.holds), 'hold')} in place: becalm resume {cause}")
 
 
-def budgets_table(budgets: Sequence[BudgetInfo], indent: int = 0) -> None:
+def budgets_table(budgets: Sequence[BudgetInfo], title: str | None = None) -> None:
     rows = [
         [each.name, each.scope, each.summary, each.reserved.usd or None, len(each.holds) or None] for each in budgets
     ]
-    output.table(["BUDGET", "SCOPE", "SPENT", "RESERVED", "HOLDS"], rows, indent=indent)
+    output.table(["BUDGET", "SCOPE", "SPENT", "RESERVED", "HOLDS"], rows, title)
 
 
 @commands.add()
@@ -84,11 +81,11 @@ def spend(
     cli.emit(found, lambda: spend_table(found, hours) if found.by_hour else output.note("Nothing was spent."))
 
 
-def spend_table(found: Spend, hours: Mapping[str, Spent], indent: int = 0) -> None:
+def spend_table(found: Spend, hours: Mapping[str, Spent], title: str | None = None) -> None:
     parts = {"all": {"": found.total}, "agent": found.by_agent, "call": found.by_call, "run": found.by_run}
     rows = [
         [kind, name, spent.usd, f"{spent.tokens:,}", f"{spent.calls:,}", spent.estimated or None]
         for kind, part in (parts | {"hour": hours}).items()
         for name, spent in part.items()
     ]
-    output.table(["BY", "NAME", "USD", "TOKENS", "CALLS", "ESTIMATED"], rows, indent=indent)
+    output.table(["BY", "NAME", "USD", "TOKENS", "CALLS", "ESTIMATED"], rows, title)

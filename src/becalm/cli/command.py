@@ -53,35 +53,37 @@ class Commands:
     """The commands of one module, or the subcommands of one command."""
 
     def __init__(self) -> None:
-        self._attachers: dict[str, Callable[[typer.Typer], object]] = {}
+        self.attachers: dict[str, Callable[[typer.Typer], object]] = {}
+        self._default: Callable[..., None] | None = None
 
     def add(self, name: str | None = None, **settings: Any) -> Callable[[F], F]:
         """`settings` are those of `Typer.command`."""
 
         def register(fn: F) -> F:
             word, options = name or fn.__name__, {"cls": Command, **settings}
-            self._attachers[word] = lambda app: app.command(word, **options)(_as_command(fn))
+            self.attachers[word] = lambda app: app.command(word, **options)(_as_command(fn))
             return fn
 
         return register
 
-    def group(self, name: str, help: str, *, default: Callable[..., None] | None = None) -> "Commands":
-        """`default` runs when no subcommand is given."""
+    def default(self, fn: F) -> F:
+        """Mark what a group runs when no subcommand is given."""
+        self._default = fn
+        return fn
+
+    def group(self, name: str, help: str) -> "Commands":
         inner = Commands()
 
         def attach(app: typer.Typer) -> None:
-            group = typer.Typer(help=help, no_args_is_help=default is None)
-            if default is not None:
-                group.callback(invoke_without_command=True, help=help)(_as_command(default))
-            for word in inner._attachers:
-                inner.attach(group, word)
+            group = typer.Typer(help=help, no_args_is_help=inner._default is None)
+            if inner._default is not None:
+                group.callback(invoke_without_command=True, help=help)(_as_command(inner._default))
+            for attach_one in inner.attachers.values():
+                attach_one(group)
             app.add_typer(group, name=name)
 
-        self._attachers[name] = attach
+        self.attachers[name] = attach
         return inner
-
-    def attach(self, app: typer.Typer, name: str) -> None:
-        self._attachers[name](app)
 
 
 def exit_status(error: BecalmError) -> int:
@@ -111,7 +113,7 @@ def _as_command(fn: Callable[..., None]) -> Callable[..., None]:
         with _reporting_errors():
             for name, (bundle, fields) in bundles.items():
                 given[name] = bundle(**{field: given.pop(f"{name}_{field}") for field in fields})
-            if not any(getattr(value, "defers", False) for value in given.values()):
+            if given["cli"].context.invoked_subcommand is None:  # A group's default gives way to a subcommand.
                 fn(**given)
 
     spread: list[inspect.Parameter] = []

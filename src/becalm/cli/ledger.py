@@ -1,6 +1,5 @@
 """The ledger's commands."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -91,12 +90,9 @@ def publish(cli: Cli, folder: Annotated[str, argument("DIR", "A folder of its ow
 @ledger.add()
 def receipt(cli: Cli, run: RunId, to: OutputFile = None) -> None:
     """Make one file that proves offline what a run did and who approved it. It holds the run's data."""
-    data = cli.fleet.receipt(run).encode()
-    if to is None:
-        sys.stdout.buffer.write(data)
-        return
-    output.private_file(to, data)
-    cli.emit({"run": run, "file": to}, f"Wrote {to}. Check it: becalm ledger verify {shell(to)} --key KEY")
+    output.save(cli.fleet.receipt(run).encode(), to)
+    if to is not None:
+        cli.emit({"run": run, "file": to}, f"Wrote {to}. Check it: becalm ledger verify {shell(to)} --key KEY")
 
 
 @contextmanager

@@ -15,26 +15,11 @@ from becalm.model.names import counted, shell
 from becalm.notify.alerts import TOPICS
 
 commands = Commands()
+notify = commands.group("notify", "Page people, or call a webhook, when a run needs somebody.")
 
 MAX_LINE = 8192
 
 Name = Annotated[str, argument("NAME", "The notifier's name.")]
-
-
-def list_notifiers(cli: Cli) -> None:
-    """List notifiers, with how their deliveries are going."""
-    found = cli.fleet.notifiers()
-    rows = [
-        [each.name, each.service, each.url, each.scope, output.ago(each.last_sent_at), each.unsent, ",".join(each.on)]
-        for each in found
-    ]
-    header = ["NOTIFIER", "SERVICE", "URL", "SCOPE", "LAST SENT", "UNSENT", "ON"]
-    cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no notifiers."))
-    for trouble, remedy in troubles(found):
-        output.note(f"{trouble} {remedy}")
-
-
-notify = commands.group("notify", "Page people, or call a webhook, when a run needs somebody.", default=list_notifiers)
 
 
 @notify.add("set")
@@ -61,7 +46,19 @@ def set_notifier(
     cli.emit(found, "\n".join(lines))
 
 
-notify.add("ls")(list_notifiers)
+@notify.default
+@notify.add("ls")
+def list_notifiers(cli: Cli) -> None:
+    """List notifiers, with how their deliveries are going."""
+    found = cli.fleet.notifiers()
+    rows = [
+        [each.name, each.service, each.url, each.scope, output.ago(each.last_sent_at), each.unsent, ",".join(each.on)]
+        for each in found
+    ]
+    header = ["NOTIFIER", "SERVICE", "URL", "SCOPE", "LAST SENT", "UNSENT", "ON"]
+    cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no notifiers."))
+    for trouble, remedy in troubles(found):
+        output.note(f"{trouble} {remedy}")
 
 
 @notify.add("rm")

@@ -63,11 +63,6 @@ class Cli(Options):
                 self.json = self.json or bool(outer.params.get(f"{prefix}json"))
             outer = outer.parent
 
-    @property
-    def defers(self) -> bool:
-        """Whether this is a group's default command, and a subcommand was given."""
-        return self.context.invoked_subcommand is not None
-
     @cached_property
     def fleet(self) -> Fleet:
         fleet = Fleet(self.url)

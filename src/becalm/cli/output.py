@@ -8,10 +8,10 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any
 
 import typer
 
@@ -51,8 +51,11 @@ def error(text: str) -> None:
     note(f"Error: {text}", "red")
 
 
-def private_file(path: str, data: bytes) -> None:
-    """For a run's data, so only its owner may read it."""
+def save(data: bytes, path: str | None) -> None:
+    """Write a run's data to stdout, or to a file that only its owner may read."""
+    if path is None:
+        sys.stdout.buffer.write(data)
+        return
     try:
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
@@ -65,10 +68,17 @@ def json(data: object, *, one_line: bool = False) -> None:
     _write(jsonlib.dumps(data, default=plain, indent=None if one_line else 2))
 
 
-def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:
-    """Print aligned columns. rich's own Table is about 40 times slower, which a list of many runs would show."""
+def table(header: Sequence[str] | None, rows: Sequence[Sequence[object]], title: str | None = None) -> None:
+    """Print aligned columns. With a title they are a section of their own, which is left out if it has no rows.
+
+    rich's own Table is about 40 times slower, which a list of many runs would show.
+    """
     from rich.cells import cell_len
 
+    if title:
+        if not rows:
+            return
+        heading(title)
     lines = [[cell(value) for value in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     coloured = [name in ("STATUS", "STATE") for name in header] if header else [False] * len(widths)
@@ -79,7 +89,7 @@ def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, ind
             + " " * (width - cell_len(text))
             for text, width, colour in zip(line, widths, coloured, strict=True)
         ]
-        shown.append(" " * indent + "  ".join(cells).rstrip())
+        shown.append(("  " if title else "") + "  ".join(cells).rstrip())
     if header:
         shown[0] = typer.style(shown[0], bold=True)
     if shown:
@@ -129,15 +139,12 @@ def span(seconds: float | None) -> str | None:
     return None if seconds is None else human(seconds)
 
 
-class Progress:
+class Progress(AbstractContextManager["Progress"]):
     """One line that is redrawn on a terminal. In a log it is a plain line now and then."""
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
         self._last, self._next_at = "", 0.0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._terminal and self._last:

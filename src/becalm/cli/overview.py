@@ -44,22 +44,13 @@ def history(
 def _status(fleet: FleetStatus) -> None:
     runs = ", ".join(f"{count:,} {status}" for status, count in fleet.runs.items() if count)
     output.fields({"Store": fleet.store, "Runs": runs or "none", "Workers": None if fleet.workers else "none"})
-    if fleet.workers:
-        output.heading("Workers")
-        workers_table(fleet.workers, indent=2)
+    workers_table(fleet.workers, "Workers")
     causes = Counter(hold.cause for hold in fleet.holds if hold.cause)
-    if listed := [hold for hold in fleet.holds if causes[hold.cause or ""] <= HOLDS_OF_A_CAUSE]:
-        output.heading("Holds")
-        holds_table(listed, indent=2)
-    if fleet.budgets:
-        output.heading("Budgets")
-        budgets.budgets_table(fleet.budgets, indent=2)
+    holds_table([hold for hold in fleet.holds if causes[hold.cause or ""] <= HOLDS_OF_A_CAUSE], "Holds")
+    budgets.budgets_table(fleet.budgets, "Budgets")
     if fleet.spend.by_hour:
-        output.heading("Spend in the last 24 hours")
-        budgets.spend_table(fleet.spend, {}, indent=2)
-    if attention := _attention(fleet, causes):
-        output.heading("Needs attention")
-        output.table(None, attention, indent=2)
+        budgets.spend_table(fleet.spend, {}, "Spend in the last 24 hours")
+    output.table(None, _attention(fleet, causes), "Needs attention")
 
 
 def _attention(fleet: FleetStatus, causes: Counter[str]) -> list[list[str]]:

@@ -73,6 +73,7 @@ def answer(
 
 def _show(review: ReviewInfo) -> None:
     output.heading(review.id)
+    approvals = f"{len(review.approvals)} of {review.quorum}  {', '.join(review.approvals)}"
     asked = (
         {"question": output.value(review.question), "answer as": output.value(review.answer_schema)}
         if review.question is not None
@@ -87,7 +88,7 @@ def _show(review: ReviewInfo) -> None:
             "state": _in_full(review.state),
             "editable": ", ".join(review.editable),
             "group": review.by,
-            "approvals": _approvals(review) if review.quorum > 1 else None,
+            "approvals": approvals if review.quorum > 1 else None,
             "expires in": output.span(review.seconds_left),
             **({"next": _next(review)} if review.status == "open" else _outcome(review)),
         }
@@ -96,10 +97,6 @@ def _show(review: ReviewInfo) -> None:
 
 def _in_full(values: dict[str, object]) -> str:
     return "\n".join(f"{visible(name)} = {output.value(value)}" for name, value in values.items())
-
-
-def _approvals(review: ReviewInfo) -> str:
-    return f"{len(review.approvals)} of {review.quorum}  {', '.join(review.approvals)}"
 
 
 def _outcome(review: ReviewInfo) -> dict[str, object]:

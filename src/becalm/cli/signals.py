@@ -26,10 +26,6 @@ def handling(handler: Callable[[int], None], numbers: Sequence[int] = STOPS) -> 
             signal.signal(number, previous)
 
 
-def exit_at_once(_: int) -> None:
-    os._exit(0)
-
-
 def end_process(status: int) -> NoReturn:
     """Exit without waiting for threads or tasks that will not stop."""
     for stream in (sys.stdout, sys.stderr):

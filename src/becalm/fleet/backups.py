@@ -173,13 +173,10 @@ def clear_recovery(
     with op.changing(dry_run) as tx:
         named = select(tx, scope, LISTED)[::-1]
         listed = restored_runs.among(tx, [run.n for run in named])
+        cleared = [run for run in named if run.n in listed]
         if not dry_run:
             restored_runs.clear(tx, list(listed))
-            runs.wake(tx, [run.n for run in named if run.n in listed and run.status in ("in_doubt", "running")])
-            told = [NewEvent("cleared", run.id, reason, {"agent": run.agent}) for run in named if run.n in listed]
-            events.add_all(tx, op.actor, told)
-    return Changed(
-        [run.id for run in named if run.n in listed],
-        {run.id: "It is not on the list." for run in named if run.n not in listed},
-        dry_run,
-    )
+            runs.wake(tx, [run.n for run in cleared if run.status in ("in_doubt", "running")])
+            events.add_all(tx, op.actor, [NewEvent("cleared", run.id, reason, {"agent": run.agent}) for run in cleared])
+    skipped = {run.id: "It is not on the list." for run in named if run.n not in listed}
+    return Changed([run.id for run in cleared], skipped, dry_run)

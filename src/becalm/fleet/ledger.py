@@ -174,9 +174,8 @@ def sign_what_was_done(op: Operator) -> None:
 
 def _page(op: Operator, choose: Callable[[Stored, bool], list[LedgerEntry]]) -> LedgerPage:
     key, problem = keyfile.find(op.store), None
-    if key is not None:
-        with suppress(NotVerified, StoreError):  # The entries are listed all the same, with the problem.
-            signing.catch_up(op.store, key)
+    with suppress(NotVerified, StoreError):  # The entries are listed all the same, with the problem.
+        signing.catch_up(op.store, key)
     earlier = signing.remembered(key)
     with op.store.read() as tx:
         stored = Stored(tx)
@@ -191,8 +190,7 @@ def _page(op: Operator, choose: Callable[[Stored, bool], list[LedgerEntry]]) -> 
 
 def _signed_key(op: Operator) -> Key | None:
     key = keyfile.find(op.store)
-    if key is not None:
-        signing.catch_up(op.store, key)
+    signing.catch_up(op.store, key)
     return key
 
 

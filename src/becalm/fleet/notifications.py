@@ -113,8 +113,7 @@ def notifier_infos(tx: Tx) -> list[NotifierInfo]:
 
 def _info(tx: Tx, notifier: Notifier) -> NotifierInfo:
     shown = {"url": senders.shown(notifier), "on": list(notifier.topics), "scope": str(notifier.scope)}
-    backlog = pages.backlog(tx, notifier.name)._asdict()
-    return from_row(NotifierInfo, notifier, stopped=bool(notifier.stopped), **shown, **backlog)
+    return from_row(NotifierInfo, notifier, stopped=bool(notifier.stopped), **shown, **pages.backlog(tx, notifier.name))
 
 
 def _name(name: str) -> str:

@@ -20,6 +20,7 @@ from becalm.store.reviews import ReviewRow, ReviewStatus
 from becalm.store.runs import runs
 
 _AT_ONCE = 200
+_LAPSED = {"expired": "has expired", "withdrawn": "was withdrawn, because its run no longer waits for it"}
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,8 @@ def _decidable(op: Operator, tx: Tx, id: str, if_version: str | None, replacing:
     rules.check_group(row.id, row.request, op.actor)
     info = _info(tx, row)
     if info.status != "open":
-        raise Conflict(f"Review {row.id} {_how_it_closed(info)}, so your decision was not recorded.")
+        how = _LAPSED.get(info.status, f"was already {info.status} by {info.decided_by}")
+        raise Conflict(f"Review {row.id} {how}, so your decision was not recorded.")
     if if_version is not None and if_version != info.version:
         raise Conflict(
             f"Review {row.id} is no longer as you saw it, so your decision was not recorded. "
@@ -162,14 +164,6 @@ def _decidable(op: Operator, tx: Tx, id: str, if_version: str | None, replacing:
             f"Look at its arguments, and decide with --if-version: becalm reviews {shell(row.run_id)}"
         )
     return row
-
-
-def _how_it_closed(info: ReviewInfo) -> str:
-    if info.status == "expired":
-        return "has expired"
-    if info.status == "withdrawn":
-        return "was withdrawn, because its run no longer waits for it"
-    return f"was already {info.status} by {info.decided_by}"
 
 
 def _respond(

@@ -58,7 +58,7 @@ def digest(salt: bytes, text: str) -> str:
 
 
 def entry_for(event: EventRow, salts: Salts) -> bytes:
-    data = data_of(event)
+    data = fields_of(event.data)
     entry: dict[str, Any] = {"at": event.at, "kind": event.kind, "actor": event.actor, "via": event.via}
     if event.run is not None:
         entry["run"] = salts.pseudonym("run", event.run)
@@ -78,10 +78,6 @@ def entry_for(event: EventRow, salts: Salts) -> bytes:
 def stands_for(entry: bytes, salt: bytes, text: str) -> bool:
     """Only the digest is compared, so an entry stays valid when a later release would show other fields."""
     return entry.endswith(f'"event":"{digest(salt, text)}"}}'.encode())
-
-
-def data_of(event: EventRow) -> dict[str, Any]:
-    return fields_of(event.data)
 
 
 def fields_of(text: str | bytes) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from becalm.journal import chain
 from becalm.journal.seals import SealKey
-from becalm.ledger.entries import HEAD_KINDS, data_of
+from becalm.ledger.entries import HEAD_KINDS, fields_of
 from becalm.model.errors import NotVerified
 from becalm.store.connection import Tx
 from becalm.store.ledger import ledger
@@ -21,7 +21,7 @@ def head_in(event: EventRow) -> tuple[int, str] | None:
     """The position and hash in a journal that the event vouches for."""
     if event.kind not in HEAD_KINDS or not isinstance(event.run, str):
         return None
-    data = data_of(event)
+    data = fields_of(event.data)
     if data.get("damaged"):  # A worker refused it, and the journal may since have been restored.
         return None
     seq, head = data.get("seq"), data.get("head")
@@ -53,12 +53,8 @@ def check_all(tx: Tx, seal_key: SealKey | None) -> int:
             event = logged.get(run.id)
             event = None if event is None or event.kind == "prune" else event
             how = _broken(run, links if n == run.n else iter(())) or _unlogged(run, event)
-            if (
-                how is None
-                and seal_key
-                and run.needs_seal
-                and not seal_key.accepts(run.id, run.seq, run.hash, run.seal)
-            ):
+            sealer = seal_key if run.needs_seal else None
+            if how is None and sealer and not sealer.accepts(run.id, run.seq, run.hash, run.seal):
                 how = "is not sealed with the ledger's key"
             if how is not None:
                 raise _fault(tx, event, f"The journal of run {run.id} {how}")
@@ -81,7 +77,7 @@ def _unlogged(run: JournalHead, event: EventRow | None) -> str | None:
         return None
     if event is None or head_in(event) != (run.seq, run.hash.hex()):
         return "goes on past the last head that was logged"
-    logged = data_of(event).get("status")
+    logged = fields_of(event.data).get("status")
     if run.status != logged and {run.status, str(logged)} & {"done", "cancelled"}:
         return f"belongs to a run that is marked {run.status}, and was logged as {logged}"
     return None

@@ -10,8 +10,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from becalm.journal.seals import SealKey
-from becalm.ledger import files
-from becalm.ledger.notes import MAX_NOTE, Head, PrivateKey, PublicKey
+from becalm.ledger import files, layout
+from becalm.ledger.notes import Head, PrivateKey, PublicKey
 from becalm.model.errors import BecalmError, NotFound
 from becalm.store.database import Store
 from becalm.store.engines.sqlite import SQLite
@@ -73,10 +73,11 @@ class Key:
 
     def last_signed(self) -> Head | None:
         """Ask before reading the store, so that the store cannot merely be behind."""
-        note = files.read(head_path(self.path), MAX_NOTE)
-        return None if note is None else Head.parse(note, str(head_path(self.path)))
+        return layout.read_head(head_path(self.path))
 
-    def remember(self, head: Head) -> None:
+    def remember(self, head: Head | None) -> None:
+        if head is None:
+            return
         try:
             with files.locked(self.path.parent):
                 if (last := self.last_signed()) is None or last.size < head.size:

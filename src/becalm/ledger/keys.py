@@ -9,7 +9,7 @@ from pathlib import Path
 from becalm.ledger import files, keyfile, signing, trust
 from becalm.ledger.entries import Salts
 from becalm.ledger.keyfile import Key
-from becalm.ledger.notes import NAME, Head
+from becalm.ledger.notes import NAME
 from becalm.ledger.stored import Stored
 from becalm.ledger.tree import Edge
 from becalm.model.actor import Actor
@@ -19,6 +19,7 @@ from becalm.store import events
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.ledger import ledger, seals
+from becalm.store.restores import restores
 
 
 def start(store: Store, actor: Actor, origin: str | None) -> bool:
@@ -34,13 +35,13 @@ def start(store: Store, actor: Actor, origin: str | None) -> bool:
             if origin not in (None, existing := Stored(tx).head.origin):
                 raise Conflict(f"This store's ledger is {existing}, and an origin never changes. Leave out --origin.")
             return False
-        key = _first_key(path, origin, f"becalm/{ledger.fleet_id(tx)}")
+        key = _first_key(path, origin, f"becalm/{restores.standing(tx).fleet}")
         ledger.create(tx, pepper := secrets.token_bytes(32))
         ledger.add_key(tx, str(key.public), None)
         seals.issue_ticket(tx, key.seal, "")
         events.add(tx, actor, "key", key=str(key.public))
         head = signing.sign_now(tx, Edge(0, lambda *_: b""), Salts(pepper), key)
-    _remember(key, head)
+    key.remember(head)
     return True
 
 
@@ -70,7 +71,7 @@ def rotate(store: Store, actor: Actor, *, lost: bool, reason: str | None) -> Non
             head = signing.sign_now(tx, edge, stored.salts, new)
     with store.write() as tx:  # The lock keeps two rotations from crossing.
         _put_in_place(Stored(tx), waiting, path)
-    _remember(replace(new, path=path), head)
+    replace(new, path=path).remember(head)
 
 
 def _first_key(path: Path, origin: str | None, default_origin: str) -> Key:
@@ -115,8 +116,3 @@ def _put_in_place(stored: Stored, waiting: Path, path: Path) -> None:
                     os.replace(each, f"{each}.{aside}")
         os.replace(waiting, path)
         files.sync(path.parent)
-
-
-def _remember(key: Key, head: Head | None) -> None:
-    if head is not None:
-        key.remember(head)

@@ -67,17 +67,15 @@ def shown(n: int, row: EntryRow | None, event: EventRow | None, status: Standing
         str(told.get("via")),
         None if told.get("run") is None else str(told["run"]),
         None if told.get("reason") is None else str(told["reason"]),
-        entries.data_of(event) if event else {},
+        entries.fields_of(event.data) if event else {},
         public,
         status,
     )
 
 
 def _is_sound(stored: Stored, row: EntryRow, event: EventRow) -> bool:
-    head = stored.head
-    if type(row.place) is int and entries.stands_for(
-        row.body, stored.salts.of_event(event.n), entries.event_text(event)
-    ):
+    head, salt = stored.head, stored.salts.of_event(event.n)
+    if type(row.place) is int and entries.stands_for(row.body, salt, entries.event_text(event)):
         with suppress(NotVerified):
             proof = stored.tree.inclusion(row.place)
             return tree.includes(head.root, head.size, row.place, tree.leaf_hash(row.body), proof)

@@ -30,8 +30,7 @@ def publish(store: Store, key: Key | None, folder: Path) -> tuple[Head, int]:
 def _publish(store: Store, key: Key | None, folder: Path) -> tuple[Head, int]:
     old = layout.read_head(folder / CHECKPOINT)
     earlier, had = ({str(folder / CHECKPOINT): old}, old.size) if old else ({}, 0)
-    if key is not None:
-        signing.catch_up(store, key, earlier)
+    signing.catch_up(store, key, earlier)
     with store.read() as tx:
         stored, first = Stored(tx), had // WIDTH
         signing.checked_edge(stored, key, earlier)

@@ -28,9 +28,9 @@ def _signed(events: Sequence[EventRow], edge: Edge, salts: Salts, key: Key) -> t
     return rows, full + edge.unfinished(), Head.sign(key.private, edge.size, edge.root())
 
 
-def catch_up(store: Store, key: Key, earlier: Earlier | None = None) -> None:
-    """Sign every event that exists now, unless the key has been retired."""
-    while sign_some(store, key, earlier):
+def catch_up(store: Store, key: Key | None, earlier: Earlier | None = None) -> None:
+    """Sign every event that exists now, unless there is no key here or it has been retired."""
+    while key is not None and sign_some(store, key, earlier):
         pass
 
 

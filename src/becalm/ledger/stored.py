@@ -14,8 +14,7 @@ from becalm.store.ledger.ledger import EntryRow
 
 
 class NoLedger(NotFound):
-    def __init__(self) -> None:
-        super().__init__("This store has no ledger. Start one: becalm ledger init")
+    """The store's ledger was never started."""
 
 
 class Stored:
@@ -24,7 +23,7 @@ class Stored:
     def __init__(self, tx: Tx) -> None:
         pepper = ledger.pepper(tx)
         if pepper is None:
-            raise NoLedger
+            raise NoLedger("This store has no ledger. Start one: becalm ledger init")
         self.tx, self.salts, self.keyring = tx, Salts(pepper), Keyring.of(ledger.keys(tx))
         self.head = Head.parse(ledger.head(tx) or b"", "What the store has as its latest head")
         self._tile = lru_cache(maxsize=16)(lambda level, number: ledger.tile(tx, level, number))

@@ -87,10 +87,9 @@ def verify_folder(folder: Folder, keyring: Keyring, trusted: PublicKey, witness:
 
 
 def verify_store(store: Store, key: Key | None, trusted: PublicKey | None, witness: Witness | None) -> Checked:
-    if key is not None:
-        # If it cannot be signed, what follows finds out why. An auditor's access may also be read-only.
-        with suppress(NotVerified, NoLedger, StoreError):
-            signing.catch_up(store, key, {witness.name: witness.head} if witness else {})
+    # If it cannot be signed, what follows finds out why. An auditor's access may also be read-only.
+    with suppress(NotVerified, NoLedger, StoreError):
+        signing.catch_up(store, key, {witness.name: witness.head} if witness else {})
     witnesses = [witness] if witness else []
     witnesses += [Witness(name, head) for name, head in signing.remembered(key).items()]
     with store.read() as tx:

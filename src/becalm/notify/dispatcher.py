@@ -11,10 +11,8 @@ from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.model.names import visible
 from becalm.notify import outbox, senders
 from becalm.notify.outbox import Delivery
-from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.notifications import notifiers
-from becalm.store.notifications.notifiers import Notifier
 
 log = logging.getLogger("becalm")
 
@@ -89,16 +87,11 @@ class Dispatcher:
             with self._store.write() as tx:
                 for each in notifiers.all_notifiers(tx):
                     outbox.gather(tx, each)
-                claimed = [self._claim(tx, each, hurry) for each in notifiers.all_notifiers(tx) if each.name in ready]
+                claimed = [outbox.claim(tx, each, hurry) for each in notifiers.all_notifiers(tx) if each.name in ready]
             for delivery in filter(None, claimed):
                 self._sending.add(delivery.notifier.name)
                 threading.Thread(target=self._send, args=(delivery,), name="becalm-page", daemon=True).start()
         return bool(news or due)
-
-    @staticmethod
-    def _claim(tx: Tx, notifier: Notifier, hurry: bool) -> Delivery | None:
-        page = None if outbox.resting(tx, notifier) else outbox.next_page(tx, notifier, hurry=hurry)
-        return None if page is None else outbox.claim(tx, notifier, page)
 
     def _send(self, delivery: Delivery) -> None:
         name, failure = delivery.notifier.name, senders.send(delivery.notifier, delivery.message, delivery.reached)

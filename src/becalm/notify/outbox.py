@@ -73,8 +73,10 @@ def resting(tx: Tx, notifier: Notifier) -> bool:
     return notifier.sender is None and notifier.free_at > tx.now
 
 
-def claim(tx: Tx, notifier: Notifier, page: Page) -> Delivery | None:
-    """Take the notifier for one attempt. None if the page has nothing left to say."""
+def claim(tx: Tx, notifier: Notifier, hurry: bool) -> Delivery | None:
+    """Take the notifier for one attempt at its next page. None if none is due, or it has nothing left to say."""
+    if resting(tx, notifier) or (page := next_page(tx, notifier, hurry=hurry)) is None:
+        return None
     if page.message is not None:
         message = Message(**page.message)
     elif items := pages.items(tx, page.id, standing=page.follows is not None):

@@ -138,11 +138,8 @@ def _status(page: Page, runs: Sequence[str]) -> tuple[str, str, list[str]]:
         why = f"{agent} stopped at {calls}: an effect may have happened, and only a person can tell."
         return "in doubt", why, [*look, f"becalm resolve {run} --happened", f"becalm resolve {run} --not-happened"]
     if facts.get("fault"):
-        return (
-            "refused",
-            f"becalm itself failed in a run of {agent}. See its worker's log.",
-            [*look, f"becalm retry {run}"],
-        )
+        why = f"becalm itself failed in a run of {agent}. See its worker's log."
+        return "refused", why, [*look, f"becalm retry {run}"]
     if facts["damaged"]:
         return "refused", f"A checkpoint of {agent} was changed or damaged. Nothing ran.", look
     why = f"The code of {agent} no longer fits what it recorded. Nothing ran."

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -35,14 +35,10 @@ def build(
     open_paths = (*OPEN, ledger.PUBLIC_PATH) if public_ledger else OPEN
     app.add_middleware(Guard, hosts=allowed_hosts(hosts), open_paths=open_paths)
     for kind in (BecalmError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _on_error)
+        app.add_exception_handler(kind, problems.respond)
     for router in ROUTERS:
         app.include_router(router)
     if public_ledger:
         app.include_router(ledger.public_files(fleet))
     app.mount("/static", StaticFiles(packages=[("becalm.web", "static")]))
     return app
-
-
-async def _on_error(request: Request, error: Exception) -> Response:
-    return problems.respond(request, error)

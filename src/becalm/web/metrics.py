@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
@@ -27,9 +27,7 @@ _SPANS = {
 
 @router.get("/metrics")
 def metrics(fleet: AsViewer) -> Response:
-    registry = CollectorRegistry(auto_describe=False)
-    registry.register(_FleetCollector(fleet))
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(_FleetCollector(fleet)), media_type=CONTENT_TYPE_LATEST)
 
 
 @dataclass(frozen=True)

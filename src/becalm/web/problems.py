@@ -20,6 +20,7 @@ _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.Conflict, 409, "conflict"),
     (errors.Refused, 409, "refused"),
     (errors.StoreError, 503, "unavailable"),
+    (Exception, 400, "bad_input"),
 )
 _NAMES = {400: "bad_input", 401: "unauthorized", 413: "too_large", 421: "unknown_host"}
 
@@ -38,9 +39,7 @@ def describe(error: Exception) -> tuple[int, Problem]:
     if isinstance(error, RequestValidationError):
         faults = [f"{'.'.join(map(str, each['loc']))[:200]}: {each['msg']}." for each in error.errors()[:5]]
         return 400, Problem("bad_input", visible(" ".join(faults)))
-    status, name = next(
-        ((status, name) for kind, status, name in _KINDS if isinstance(error, kind)), (400, "bad_input")
-    )
+    status, name = next((status, name) for kind, status, name in _KINDS if isinstance(error, kind))
     # The store's own words say where it is, and this may be someone who has not signed in.
     message = "The store cannot be used just now. Try again, or run: becalm doctor" if status == 503 else str(error)
     return status, Problem(name, message)

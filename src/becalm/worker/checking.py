@@ -85,9 +85,8 @@ async def _rehearse(agents: Agents, checkpoint: Checkpoint, checked: Checked) ->
         with checkpoints.reading():
             ex = execution.load(agents[run.agent], checkpoint)
     except NewerRelease as error:
-        return checked.refused.append(
-            Finding(run.id, run.agent, f"Run {run.id} would wait for a newer worker. {error}")
-        )
+        because = f"Run {run.id} would wait for a newer worker. {error}"
+        return checked.refused.append(Finding(run.id, run.agent, because))
     except BrokenChain as error:
         because = f"Run {run.id} would be refused: {error}, so its checkpoint was changed or damaged."
         return checked.refused.append(Finding(run.id, run.agent, because))

@@ -14,28 +14,20 @@ log = logging.getLogger("becalm")
 
 def last_write(claim: Claim, code: str, error: Exception) -> Write:
     """Return the write that gives the run up, and adds no entry. `code` is the digest of this worker's code."""
-    if isinstance(error, NewerRelease):
-        return _for_a_newer_worker(claim, error)
-    release = _damaged(claim.run.id, error) if isinstance(error, BrokenChain) else _faulted(claim, code, error)
-    return Write(claim, release=release, exclusive=True)
-
-
-def _for_a_newer_worker(claim: Claim, error: NewerRelease) -> Write:
     run = claim.run
-
-    log.warning("Run %s waits for a newer worker. %s", visible(run.id), visible(str(error)), extra={"run": run.id})
-    release = Release("queued", str(error), ready_now=True, unsure=bool(run.unsure))
-    return Write.doing(
-        claim, lambda tx: claims.leave_to_newer_workers(tx, run.n, error.kind), release=release, exclusive=True
-    )
-
-
-def _damaged(run: str, error: BrokenChain) -> Release:
-    because = (
-        f"Run {run} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
-        f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run)}"
-    )
-    return checkpoint.refusal("", None, because)
+    if isinstance(error, NewerRelease):
+        log.warning("Run %s waits for a newer worker. %s", visible(run.id), visible(str(error)), extra={"run": run.id})
+        release, kind = Release("queued", str(error), ready_now=True, unsure=bool(run.unsure)), error.kind
+        return Write.doing(
+            claim, lambda tx: claims.leave_to_newer_workers(tx, run.n, kind), release=release, exclusive=True
+        )
+    if isinstance(error, BrokenChain):
+        because = (
+            f"Run {run.id} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
+            f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run.id)}"
+        )
+        return Write(claim, release=checkpoint.refusal("", None, because), exclusive=True)
+    return Write(claim, release=_faulted(claim, code, error), exclusive=True)
 
 
 def _faulted(claim: Claim, code: str, error: Exception) -> Release:

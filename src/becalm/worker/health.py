@@ -18,10 +18,15 @@ BLOCKED_LEASES = 6
 """A restart cuts calls off, so a blocked event loop gets this many leases to come back."""
 
 
-class Health:
+class _Server(socketserver.ThreadingTCPServer):
     """Each probe gives the reason why it fails, or None."""
 
-    def __init__(self, worker: Worker) -> None:
+    allow_reuse_address = daemon_threads = True
+    block_on_close = False
+
+    def __init__(self, host: str, port: int, worker: Worker) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
         self._worker = worker
         self._asked_at: float | None = None
 
@@ -50,16 +55,6 @@ class Health:
         self._asked_at = None
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    block_on_close = False
-
-    def __init__(self, host: str, port: int, health: Health) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.probes = {"/livez": health.not_live, "/readyz": health.not_ready}
-        super().__init__((host, port), _Handler)
-
-
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 5
@@ -69,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        probe = self.server.probes.get(self.path.partition("?")[0])
+        probe = {"/livez": self.server.not_live, "/readyz": self.server.not_ready}.get(self.path.partition("?")[0])
         why = "Ask for /livez or /readyz." if probe is None else probe()
         body = json.dumps({"ok": why is None, "because": why}).encode() + b"\n"
         self.send_response_only(404 if probe is None else 200 if why is None else 503)
@@ -92,7 +87,7 @@ def serving(address: str, worker: Worker) -> Iterator[str]:
     if found is None or int(found[2]) > 65535:
         raise BadInput("Give --health as HOST:PORT, such as 127.0.0.1:8080, or 0.0.0.0:8080 in a container.")
     try:
-        server = _Server(found[1].strip("[]"), int(found[2]), Health(worker))
+        server = _Server(found[1].strip("[]"), int(found[2]), worker)
     except OSError as error:
         raise BecalmError(f"Cannot listen on {address}: {error.strerror}. Give --health another address.") from None
     with server:

@@ -13,7 +13,8 @@ from becalm.model.names import visible
 from becalm.store.database import Store
 from becalm.store.group_commit.batch import Batch
 from becalm.store.group_commit.session import LOCK_PATIENCE_S, Session
-from becalm.store.ledger import ledger, seals
+from becalm.store.ledger import seals
+from becalm.store.workers import workers
 
 log = logging.getLogger("becalm")
 
@@ -66,7 +67,7 @@ class Sealing:
                 return False
             if key.takes_over is not None and key.takes_over.id != seals.sealed_by(tx):
                 return False  # Its file is damaged, and taking over would leave every parked run without a seal.
-            if not keyfile.is_named() and ledger.has_workers_elsewhere(tx, worker.machine):
+            if not keyfile.is_named() and any(each.machine != worker.machine for each in workers.all_workers(tx)):
                 # A key that happens to lie on one machine must not shut out the workers of all the others.
                 if key.takes_over is not None:
                     batch.seal_with(key.takes_over)

@@ -10,19 +10,9 @@ from becalm.model.duration import human
 from becalm.model.names import counted, shell
 
 commands = Commands()
+breaker = commands.group("breaker", "Hold an upstream when its calls fail across the fleet.")
 
 Upstream = Annotated[str, argument("UPSTREAM", "As calls name it in `uses`.")]
-
-
-def list_breakers(cli: Cli) -> None:
-    """List breakers, with how each upstream's latest calls went."""
-    found = cli.fleet.breakers()
-    rows = [[each.upstream, _rule(each), f"{each.failures:,} of {each.attempts:,}", each.hold] for each in found]
-    header = ["UPSTREAM", "TRIPS WHEN", "FAILED", "HOLD"]
-    cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no breakers."))
-
-
-breaker = commands.group("breaker", "Hold an upstream when its calls fail across the fleet.", default=list_breakers)
 
 
 @breaker.add("set")
@@ -40,7 +30,14 @@ def set_breaker(
     cli.emit(found, f"{'Would set' if dry_run else 'Set'} a breaker that holds {upstream} when {_rule(found)}.")
 
 
-breaker.add("ls")(list_breakers)
+@breaker.default
+@breaker.add("ls")
+def list_breakers(cli: Cli) -> None:
+    """List breakers, with how each upstream's latest calls went."""
+    found = cli.fleet.breakers()
+    rows = [[each.upstream, _rule(each), f"{each.failures:,} of {each.attempts:,}", each.hold] for each in found]
+    header = ["UPSTREAM", "TRIPS WHEN", "FAILED", "HOLD"]
+    cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no breakers."))
 
 
 @breaker.add("rm")

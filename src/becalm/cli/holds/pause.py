@@ -207,7 +207,7 @@ def holds(cli: Cli, lifted: Annotated[int, option("--lifted N", "How many lifted
     cli.emit(found, lambda: holds_table(found) if found else output.note("There are no holds."))
 
 
-def holds_table(holds: Sequence[HoldInfo], indent: int = 0) -> None:
+def holds_table(holds: Sequence[HoldInfo], title: str | None = None) -> None:
     rows = [
         [
             hold.id,
@@ -219,4 +219,4 @@ def holds_table(holds: Sequence[HoldInfo], indent: int = 0) -> None:
         ]
         for hold in holds
     ]
-    output.table(["HOLD", "STATE", "SCOPE", "TO QUIET", "HELD", "TO RESUME", "BY", "REASON"], rows, indent=indent)
+    output.table(["HOLD", "STATE", "SCOPE", "TO QUIET", "HELD", "TO RESUME", "BY", "REASON"], rows, title)

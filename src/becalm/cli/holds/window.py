@@ -74,8 +74,12 @@ def window(
     if not command:
         raise BadInput("Put the command to run after --, as in: becalm window --all --reason deploy -- ./migrate.sh")
     seconds(ramp, "ramp")  # Now, and not after the command has run.
-    if not allow_unknown:
-        _refuse_a_typo(cli, scope)
+    # A hold on a mistyped name is quiet at once, while the runs that were meant go on.
+    if not allow_unknown and (unknown := cli.fleet._unknown_name(standing_scope(scope.ids, scope.where))):
+        raise BadInput(
+            f"{unknown} Nothing was held and the command was not started, since other runs would go on under it.\n"
+            "See what there is: becalm ls\nIf the scope is right, add --allow-unknown."
+        )
     began = time.monotonic()
     paused, status = place_hold(cli, scope, request)
     quiet_s = paused.seconds if paused.quiet else None
@@ -96,15 +100,6 @@ def window(
     status = _resume(cli, report, paused.hold, ramp, request.timeout, began)
     cli.emit(report, lambda: _describe(report))
     raise typer.Exit(status)
-
-
-def _refuse_a_typo(cli: Cli, scope: Standing) -> None:
-    """A hold on a mistyped name is quiet at once, while the runs that were meant go on."""
-    if unknown := cli.fleet._unknown_name(standing_scope(scope.ids, scope.where)):
-        raise BadInput(
-            f"{unknown} Nothing was held and the command was not started, since other runs would go on under it.\n"
-            "See what there is: becalm ls\nIf the scope is right, add --allow-unknown."
-        )
 
 
 def _run(command: list[str], hold: str, *, keep_stdout_clear: bool) -> tuple[int, int | None]:

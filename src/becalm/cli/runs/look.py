@@ -32,10 +32,10 @@ def ls(
     """List runs, newest first."""
     on_screen = limit is None and not cli.json and sys.stdout.isatty()
     runs = cli.fleet.ls(*scope.ids, limit=ROWS_ON_A_SCREEN if on_screen else limit, **scope.where)
-    rows = (
+    rows = [
         [run.id, run.agent, run.status, run.calls, output.ago(run.updated_at), output.labels(run.labels)]
         for run in runs
-    )
+    ]
     header = ["ID", "AGENT", "STATUS", "CALLS", "CHANGED", "LABELS"]
     cli.emit(runs, lambda: output.table(header, rows) if runs else output.note("No run matches."))
     if on_screen and len(runs) == ROWS_ON_A_SCREEN:
@@ -129,22 +129,18 @@ def describe(run: RunDetail) -> None:
         }
     )
     if run.timeline:
-        output.heading("Calls" if run.timeline[0].number == 1 else f"The last {len(run.timeline)} calls")
-        output.table(["#", "STATUS", "CALL", "OUTCOME"], [call_row(call) for call in run.timeline], indent=2)
+        title = "Calls" if run.timeline[0].number == 1 else f"The last {len(run.timeline)} calls"
+        output.table(["#", "STATUS", "CALL", "OUTCOME"], [call_row(call) for call in run.timeline], title)
     if run.usd or run.tokens:
         spend(run.spend)
     if run.artifacts:
         output.heading("Artifacts")
         for each in run.artifacts:
             output.say(f"  becalm artifact {shell(run.id)} {shell(each.name)}")
-    if run.evidence:
-        output.heading("Reported by a worker after it had lost the run")
-        rows = [[each.name, each.key, each.error or output.value(each.result)] for each in run.evidence]
-        output.table(["EFFECT", "KEY", "OUTCOME"], rows, indent=2)
+    rows = [[each.name, each.key, each.error or output.value(each.result)] for each in run.evidence]
+    output.table(["EFFECT", "KEY", "OUTCOME"], rows, "Reported by a worker after it had lost the run")
     pending(run.pending, LONG)
-    if run.next:
-        output.heading("To get it moving")
-        output.table(None, [[command] for command in run.next], indent=2)
+    output.table(None, [[command] for command in run.next], "To get it moving")
 
 
 def call_row(call: RecordedCall) -> list[object]:
@@ -155,19 +151,17 @@ def call_row(call: RecordedCall) -> list[object]:
 
 
 def spend(by_name: Mapping[str, Spent]) -> None:
-    output.heading("Spend")
     rows = [[name, each.calls, each.usd, each.tokens, each.estimated or None] for name, each in by_name.items()]
-    output.table(["CALL", "ATTEMPTS", "USD", "TOKENS", "ESTIMATED"], rows, indent=2)
+    output.table(["CALL", "ATTEMPTS", "USD", "TOKENS", "ESTIMATED"], rows, "Spend")
 
 
 def pending(calls: Sequence[PendingCall], limit: int | None) -> None:
-    if calls:
-        output.heading("Next")
+    lines = []
     for call in calls:
-        lines = [output.call(call.name, call.args, limit), *(f"  {line}" for line in call.why.split("\n") if line)]
+        lines += [output.call(call.name, call.args, limit), *(f"  {line}" for line in call.why.split("\n") if line)]
         if call.key:
             lines.append(f"  Idempotency key: {call.key}")
-        output.table(None, [[line] for line in lines], indent=2)
+    output.table(None, [[line] for line in lines], "Next")
 
 
 def outcome(run: RunDetail) -> None:

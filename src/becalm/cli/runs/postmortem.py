@@ -144,9 +144,8 @@ def _describe_replay(report: "Replayed") -> None:
     if report.usd or report.tokens:
         look.spend(report.spend)
     look.pending(report.pending, None)
-    if report.no_longer_pending:
-        output.heading("Pending in the checkpoint, but not in this code")
-        output.table(None, [[output.call(call.name, call.args)] for call in report.no_longer_pending], indent=2)
+    dropped = [[output.call(call.name, call.args)] for call in report.no_longer_pending]
+    output.table(None, dropped, "Pending in the checkpoint, but not in this code")
 
 
 @commands.add()
@@ -156,11 +155,9 @@ def export(cli: Cli, run: RunId, to: OutputFile = None) -> None:
     It holds every argument and result that the run recorded, so treat it like the store.
     """
     data = cli.fleet.export(run)
-    if to is None:
-        sys.stdout.buffer.write(data)
-        return
-    output.private_file(to, data)
-    cli.emit({"run": run, "file": to, "size": len(data)}, f"Wrote {to}.")
+    output.save(data, to)
+    if to is not None:
+        cli.emit({"run": run, "file": to, "size": len(data)}, f"Wrote {to}.")
 
 
 def _finish(work: Coroutine[Any, Any, int]) -> None:

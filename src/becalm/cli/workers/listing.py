@@ -9,15 +9,14 @@ from becalm.cli.options import Cli, Reason, argument
 from becalm.fleet.workers import WorkerInfo
 
 commands = Commands()
+workers = commands.group("workers", "List the workers, or forget one that is dead.")
 
 
+@workers.default
 def _list_workers(cli: Cli) -> None:
     found = cli.fleet.workers()
     none = "There are no workers. Start one: becalm worker FILE"
     cli.emit(found, lambda: workers_table(found) if found else output.note(none))
-
-
-workers = commands.group("workers", "List the workers, or forget one that is dead.", default=_list_workers)
 
 
 @workers.add()
@@ -27,11 +26,11 @@ def forget(cli: Cli, worker: Annotated[str, argument("ID", "As `workers` lists i
     cli.emit({"forgotten": worker}, f"Forgot worker {worker}. Others can take its runs.")
 
 
-def workers_table(workers: Sequence[WorkerInfo], indent: int = 0) -> None:
+def workers_table(workers: Sequence[WorkerInfo], title: str | None = None) -> None:
     rows = [
         [w.id, w.state, f"{w.runs}/{w.concurrency}", w.host, w.pid, output.ago(w.seen_at), w.code, ",".join(w.agents)]
         for w in workers
     ]
-    output.table(["WORKER", "STATE", "RUNS", "HOST", "PID", "SEEN", "CODE", "AGENTS"], rows, indent=indent)
+    output.table(["WORKER", "STATE", "RUNS", "HOST", "PID", "SEEN", "CODE", "AGENTS"], rows, title)
     for each in (each for each in workers if each.because):
-        output.say(f"{' ' * indent}{each.id}: {each.because}")
+        output.say(f"{'  ' if title else ''}{each.id}: {each.because}")

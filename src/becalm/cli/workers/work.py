@@ -57,25 +57,18 @@ class Hosting(Options):
         str | None, option("--task-queue NAME", "By default TEMPORAL_TASK_QUEUE, else becalm.", "Temporal")
     ] = None
 
-    def worker(self, agents: "Agents", **settings: Any) -> "Worker":
+    def worker(self, agents: "Agents", url: str | None, settings: "Settings") -> "Worker":
+        given: dict[str, Any] = {name: value for name, value in vars(settings).items() if value is not None}
         if self.temporal is not None:
             from becalm.worker.temporal import TemporalWorker
 
-            return TemporalWorker(
-                agents.values(), address=self.temporal, namespace=self.namespace, task_queue=self.task_queue, **settings
-            )
+            given |= {"address": self.temporal, "namespace": self.namespace, "task_queue": self.task_queue}
+            return TemporalWorker(agents.values(), url=url, **given)
         if self.namespace is not None or self.task_queue is not None:
             raise BadInput("--namespace and --task-queue belong to Temporal. Add --temporal ADDRESS.")
         from becalm.worker.worker import Worker
 
-        return Worker(agents.values(), **settings)
-
-    def format_logs(self) -> None:
-        from becalm.worker import logs
-
-        logs.stamp_records()
-        if self.log_format is LogFormat.json:
-            logs.log_as_json()
+        return Worker(agents.values(), url=url, **given)
 
     def report(self, error: str) -> None:
         """Say why the worker is about to exit."""
@@ -114,10 +107,6 @@ class Settings(Options):
         int | None, option("--max-depth N", "Hold an agent that spawns itself N levels deep. 0 is never.")
     ] = None
 
-    def worker(self, agents: "Agents", url: str | None, hosting: Hosting) -> "Worker":
-        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
-        return hosting.worker(agents, url=url, **given)
-
 
 @dataclass
 class FleetSettings(Settings):
@@ -145,12 +134,14 @@ def worker(
     On SIGTERM or Ctrl-C it lets calls in flight finish, parks its runs and exits 0. A call that outlasts --drain
     counts as a crash, and the exit status is 3.
     """
-    from becalm.worker import loading
+    from becalm.worker import loading, logs
 
     with _agents_printing(cli), reading_files():
         agents = loading.gather(sources)
-    built = settings.worker(agents, cli.url, hosting)
-    hosting.format_logs()
+    built = hosting.worker(agents, cli.url, settings)
+    logs.stamp_records()
+    if hosting.log_format is LogFormat.json:
+        logs.log_as_json()
     _log_to_stderr(logging.INFO)
     with _agents_printing(cli), hosting.probes(built):
         drained = _work(built, seconds(settings.drain), hosting.report, until_idle=until_idle)
@@ -178,7 +169,7 @@ def run(
     given, labels = given_input(input), parse_labels(label or [])
     with _agents_printing(cli), reading_files():
         agent, agents = loading.one_agent(target)
-    built = settings.worker(agents, cli.url, Hosting())
+    built = Hosting().worker(agents, cli.url, settings)
     # Picking a run up again should not need its input typed again.
     if id is None or input is not None or not _exists(cli, id, agent.name):
         id = cli.fleet.start(agent, id=id, labels=labels, **given).id

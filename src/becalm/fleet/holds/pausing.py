@@ -95,12 +95,9 @@ def obstacles(tx: Tx, hold: Hold) -> set[str]:
     covered = scopes.covered(hold.scope)
     holding = set(workers.load_by_worker(tx, covered))
     if hold.scope.uses is not None:
-        holding -= {worker.id for worker in workers.all_workers(tx) if _acknowledged(worker, hold)}
+        heard = [worker for worker in workers.all_workers(tx) if worker.report.get("rules", -1) >= hold.number]
+        holding -= {worker.id for worker in heard if hold.number not in worker.report["delays"]}
     return holding | {worker for worker, _ in workers.stale_claims(tx, covered)}
-
-
-def _acknowledged(worker: WorkerRow, hold: Hold) -> bool:
-    return bool(worker.report.get("rules", -1) >= hold.number and hold.number not in worker.report["delays"])
 
 
 def _wait(op: Operator, hold: Hold, began: float, timeout_s: float, progress: Callable[[Pause], None] | None) -> Pause:
@@ -193,8 +190,7 @@ def _in_flight(tx: Tx, hold: Hold, blocking: list[WorkerRow], held: list[tuple[s
 
 def _count(tx: Tx, where: scopes.Sql) -> tuple[int, int]:
     """Unfinished runs, and how many of them are on a worker."""
-    running = runs.count(tx, scopes.both(runs.RUNNING, where)) + len(
-        {run for _, run in workers.stale_claims(tx, where)}
-    )
+    stale = {run for _, run in workers.stale_claims(tx, where)}
+    running = runs.count(tx, scopes.both(runs.RUNNING, where)) + len(stale)
     covered = runs.count(tx, scopes.both(runs.UNFINISHED, where))
     return covered, min(running, covered)

@@ -66,7 +66,7 @@ def resume(
     began = time.monotonic()
     ramp_s, timeout_s = seconds(ramp, "ramp"), seconds(timeout, "timeout")
     with op.store.read() as tx:
-        found = _named(tx, hold)
+        found = [each for each in holds.active(tx) if each.cause and each.cause == hold] or [named_hold(tx, hold)]
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         quiet = {each.number: quiet_at(tx, each) for each in found}
@@ -92,11 +92,6 @@ def resume(
                 for each in found:
                     holds.note_resumed(tx, each, tx.now)
     return replace(state, seconds=round(time.monotonic() - began, 3))
-
-
-def _named(tx: Tx, name: str) -> list[Hold]:
-    """The hold with this id, or the active holds with this cause."""
-    return [hold for hold in holds.active(tx) if hold.cause and hold.cause == name] or [named_hold(tx, name)]
 
 
 def _wait(
@@ -157,7 +152,10 @@ def _make_room(
         raise BadInput(f"Hold {named} is not for a dollar budget, so there is nothing to grant. Leave out --grant.")
     if budget is None:
         return
-    by_bucket = {budget.bucket(hold.detail["run"], tx.now): hold for hold in _still_needing_room(tx, held)}
+    # A finished run needs no room. Otherwise the hold on a runaway that was cancelled could never be lifted.
+    unfinished = {run.id for run in runs.with_ids(tx, [hold.detail["run"] for hold in held]) if run.status not in FINAL}
+    needing = [hold for hold in held if not hold.detail["run"] or hold.detail["run"] in unfinished]
+    by_bucket = {budget.bucket(hold.detail["run"], tx.now): hold for hold in needing}
     found = budgets.accounts(tx, list(by_bucket))
     accounts = {bucket: found.get(bucket) or Account() for bucket in by_bucket}
     for bucket, account in accounts.items():
@@ -169,13 +167,6 @@ def _make_room(
         data = {"budget": budget.name, "usd": format(dollars(granted), "f")}
         told = [NewEvent("grant", key.run or None, reason, data | {"hold": hold.id}) for key, hold in by_bucket.items()]
         events.add_all(tx, actor, told)
-
-
-def _still_needing_room(tx: Tx, held: Sequence[Hold]) -> list[Hold]:
-    """Otherwise the hold on a runaway that was cancelled could never be lifted."""
-    ids = [hold.detail["run"] for hold in held]
-    unfinished = {run.id for run in runs.with_ids(tx, ids) if run.status not in FINAL}
-    return [hold for hold in held if not hold.detail["run"] or hold.detail["run"] in unfinished]
 
 
 def _no_room(named: str, budget: Budget, run: str, account: Account, need: Amounts) -> str:

@@ -90,7 +90,8 @@ class Accounts:
             bucket = budget.bucket(run.id, self._tx.now)
             verdict = rules.decide(budget, self._account(bucket), need)
             if verdict == "trip":
-                self._trip(budget, bucket, name, need)
+                shortfall = rules.describe_shortfall(budget, self._accounts[bucket], need)
+                self._hold(budget, bucket, need, f"Budget {budget.name} has no room for {name}: {shortfall}.")
                 return "trip"
             guess = (name if price else UNPRICED) if rules.is_guess(budget, estimate) else None
             guessing = 0 if guess is None else self._accounts[bucket].guesses.get(guess, 0)
@@ -199,10 +200,6 @@ class Accounts:
         ):
             reason = f"Budget {name} was overspent by {charge.name}: it has spent {rules.describe(budget, account)}."
             self._hold(budget, bucket, Amounts(), reason)
-
-    def _trip(self, budget: Budget, bucket: Bucket, name: str, need: Amounts) -> None:
-        shortfall = rules.describe_shortfall(budget, self._accounts[bucket], need)
-        self._hold(budget, bucket, need, f"Budget {budget.name} has no room for {name}: {shortfall}.")
 
     def _hold(self, budget: Budget, bucket: Bucket, need: Amounts, reason: str) -> None:
         scope = Scope(ids=(bucket.run,), uses=budget.scope.uses) if budget.each_run else budget.scope

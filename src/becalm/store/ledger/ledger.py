@@ -54,10 +54,6 @@ def pepper(tx: Tx) -> bytes | None:
     return None if found is None else as_bytes(found)
 
 
-def fleet_id(tx: Tx) -> str:
-    return str(tx.value("SELECT id FROM fleet"))
-
-
 def keys(tx: Tx) -> list[dict[str, object]]:
     found = tx.run("SELECT public, handover FROM ledger_keys ORDER BY n")
     return [{"key": key, "handover": handover} for key, handover in found]
@@ -159,7 +155,3 @@ def links(tx: Tx, first: int, last: int) -> Iterator[tuple[int, int, bytes, byte
         for run, seq, body, hash in page:
             yield run, seq, as_bytes(body), as_bytes(hash)
         after = page[-1][:2]
-
-
-def has_workers_elsewhere(tx: Tx, machine: str) -> bool:
-    return bool(tx.run("SELECT 1 FROM workers WHERE machine != ? LIMIT 1", machine))

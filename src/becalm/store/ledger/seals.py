@@ -1,13 +1,12 @@
 """Which key seals the journals, and the change from one key, or none, to the next."""
 
-from collections.abc import Iterator
 from hmac import compare_digest
 
 from becalm.journal.seals import SealKey
 from becalm.model.actor import SYSTEM
 from becalm.store import events
 from becalm.store.connection import Tx, columns
-from becalm.store.runs import journals
+from becalm.store.runs.journals import as_bytes
 from becalm.store.runs.runs import RunRow
 
 _SEAL = columns("n int, seal bytes")
@@ -27,7 +26,7 @@ def sealed_by(tx: Tx) -> str:
 
 def has_ticket(tx: Tx, key: SealKey) -> bool:
     ticket = tx.value("SELECT ticket FROM ledger")
-    return ticket is not None and compare_digest(journals.as_bytes(ticket), key.ticket(sealed_by(tx)))
+    return ticket is not None and compare_digest(as_bytes(ticket), key.ticket(sealed_by(tx)))
 
 
 def issue_ticket(tx: Tx, key: SealKey, sealed_by: str) -> None:
@@ -37,27 +36,17 @@ def issue_ticket(tx: Tx, key: SealKey, sealed_by: str) -> None:
 
 def take_over(tx: Tx, key: SealKey, previous: SealKey | None, worker: str) -> None:
     """Seal the runs that `previous` accepts or, without it, all of them as they stand. Needs an exclusive lock."""
-    count = 0
-    for page in _heads(tx):
+    select = f"""SELECT n, id, head_seq, head_hash, seal, worker IS NOT NULL FROM runs
+                 WHERE n > ? AND {NEEDED} ORDER BY n LIMIT {_AT_ONCE}"""
+    count = after = 0
+    while page := tx.run(select, after):
         sealed = [
-            (n, key.open_seal(id) if running else key.seal(id, head))
+            (n, key.open_seal(id) if running else key.seal(id, as_bytes(head)))
             for n, id, seq, head, seal, running in page
-            if previous is None or previous.accepts(id, seq, head, seal)
+            if previous is None or previous.accepts(id, seq, as_bytes(head), None if seal is None else as_bytes(seal))
         ]
         tx.bulk("UPDATE runs SET seal = given.seal FROM given WHERE runs.n = given.n", _SEAL, sealed)
-        count += len(sealed)
+        count, after = count + len(sealed), page[-1][0]
     tx.run("UPDATE ledger SET sealed_by = ?, ticket = NULL", key.id)
     tx.change_rules()
     events.add(tx, SYSTEM, "seal", worker=worker, runs=count, checked=previous is not None)
-
-
-def _heads(tx: Tx) -> Iterator[list[tuple[int, str, int, bytes, bytes | None, bool]]]:
-    select = f"""SELECT n, id, head_seq, head_hash, seal, worker IS NOT NULL FROM runs
-                 WHERE n > ? AND {NEEDED} ORDER BY n LIMIT {_AT_ONCE}"""
-    after = 0
-    while page := tx.run(select, after):
-        yield [
-            (n, id, seq, journals.as_bytes(head), None if seal is None else journals.as_bytes(seal), running)
-            for n, id, seq, head, seal, running in page
-        ]
-        after = page[-1][0]

@@ -49,13 +49,6 @@ class Page:
     reached: Sequence[str] = ()
 
 
-class Backlog(NamedTuple):
-    unsent: int
-    failing: int
-    error: str | None
-    last_sent_at: float | None
-
-
 def add(tx: Tx, page: Page) -> None:
     """Add a page that has had no attempt yet."""
     tx.insert("pages", **vars(page) | {"facts": json.dumps(page.facts), "reached": json.dumps(page.reached)})
@@ -114,11 +107,11 @@ def retry_now(tx: Tx, notifier: str) -> None:
     tx.run(sql, tx.now, notifier)
 
 
-def backlog(tx: Tx, notifier: str) -> Backlog:
+def backlog(tx: Tx, notifier: str) -> dict[str, Any]:
     sql = "SELECT count(*) - count(sent_at), count(error), max(sent_at) FROM pages WHERE notifier = ?"
     ((unsent, failing, last_sent_at),) = tx.run(sql, notifier)
     sql = "SELECT error FROM pages WHERE notifier = ? AND error IS NOT NULL ORDER BY due_at DESC LIMIT 1"
-    return Backlog(unsent, failing, tx.value(sql, notifier), last_sent_at)
+    return {"unsent": unsent, "failing": failing, "error": tx.value(sql, notifier), "last_sent_at": last_sent_at}
 
 
 def delete(tx: Tx, id: str) -> None:

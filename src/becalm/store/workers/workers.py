@@ -55,10 +55,6 @@ class WorkerRow:
         """The processes that it started and that are still there. Ask once it is gone."""
         return process.descendants(process.tag_of(self.pid, self.process_start), open_file=f"-{self.id}")  # Its mark.
 
-    def is_dead(self) -> bool:
-        """Whether nothing of it can act any more. Silence never shows that."""
-        return self.is_gone() and not self.left_running()
-
     def lease_ran_out(self, now: float) -> bool:
         return bool(self.expired) or now - self.seen_at > self.lease_s
 
@@ -153,7 +149,8 @@ def overdue(tx: Tx, watched_s: float) -> Overdue:
     for worker in all_workers(tx):
         silent_s, gone = tx.now - worker.seen_at if watched_s > worker.lease_s else 0.0, worker.is_gone()
         long_silent = silent_s > worker.dead_after_s
-        if ((gone or long_silent) and not _may_act(tx, worker.id)) or (gone and worker.is_dead()):
+        # Silence never shows that nothing of it can act any more.
+        if ((gone or long_silent) and not _may_act(tx, worker.id)) or (gone and not worker.left_running()):
             found.finished.append(worker)
         elif (gone or silent_s > worker.lease_s) and not worker.expired:
             found.late.append(worker)
