@@ -214,7 +214,7 @@ async def _clean_up(call: Call, frame: Frame, *, cut_off: bool) -> None:
 
 def encode_result(call: Call, value: object) -> Tree:
     """Return the value as it is recorded. Raises Unstorable."""
-    if value is None or type(value) is bool or (type(value) is int and abs(value) < 2**53):
+    if value is None or type(value) is bool or (type(value) is int and -(2**53) < value < 2**53):
         return value
     where = f"the result of {call.spec.name}"
     tree = value if type(value) is str else codec.encode(value, where, _recording(call))

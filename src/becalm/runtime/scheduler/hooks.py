@@ -128,7 +128,7 @@ class _Hooks:
             # A timeout whose deadline has passed skips the loop's timers, and a replay may not find that it has.
             if frame.call is None and type(owner) is asyncio.Timeout:
                 return self.call_later(0, callback, *args)
-        elif type(owner) is not tasks.RunTask and isinstance(owner, asyncio.Task):  # noqa: SIM102
+        elif owner is not frame.ex.root and type(owner) is not tasks.RunTask and isinstance(owner, asyncio.Task):  # noqa: SIM102
             if getattr(callback, "__name__", "") in _TASK_STEPS:
                 tasks.adopt(frame, owner)
         frame.callbacks += 1

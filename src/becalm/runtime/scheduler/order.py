@@ -8,12 +8,12 @@ from becalm.runtime.state.execution import Call, Deliveries, Event, Frame
 def reserve(call: Call) -> None:
     """Keep a place for an outcome that is being written."""
     call.ready = False
-    _deliveries(call.frame).new.append(call)
+    (call.frame.deliveries or _deliveries(call.frame)).new.append(call)
 
 
 def release(call: Call, outcome: Outcome | None) -> None:
     """Let a reserved place have its turn: the outcome is durable, or there is none after all."""
-    frame, deliveries = call.frame, _deliveries(call.frame)
+    frame, deliveries = call.frame, call.frame.deliveries or _deliveries(call.frame)
     call.outcome, call.ready = outcome, True
     if outcome is None:
         deliveries.new.remove(call)

@@ -29,7 +29,7 @@ class Arguments:
         for name, value in _bind(spec, args, kwargs):
             if name in spec.ignore:
                 self.ignored[name] = value
-            elif (type(value) is int and abs(value) < _SMALL) or type(value) in _SCALARS:
+            elif (type(value) is int and -_SMALL < value < _SMALL) or type(value) in _SCALARS:
                 self.trees[name] = value
             else:
                 self._add(name, value)

@@ -97,6 +97,8 @@ class Execution:
 
         # How it stands.
         self.lifecycle: Lifecycle = REPLAYING
+        self.live = self.over = self.closed = False
+        """These follow the stage, and are read at every call. `over` says that the last write is decided."""
         self.validated: asyncio.Future[None] = self.loop.create_future()
         self.ending: Ending | None = None
         self.refusal: str | None = None
@@ -110,21 +112,8 @@ class Execution:
         self.listeners: list[Callable[[], None]] = []
 
     @property
-    def live(self) -> bool:
-        return LIVE <= self.lifecycle <= ENDING
-
-    @property
     def takes_calls(self) -> bool:
         return self.lifecycle <= LIVE and (self.ending is None or not self.ending.at_once)
-
-    @property
-    def over(self) -> bool:
-        """Whether the last write is decided."""
-        return self.lifecycle >= CHECKPOINTING
-
-    @property
-    def closed(self) -> bool:
-        return self.lifecycle is CLOSED
 
     @property
     def stop(self) -> str | None:
@@ -154,7 +143,8 @@ class Execution:
         return [each for each in self.was_pending if each["call"] not in records or not records[each["call"]].required]
 
     def move(self, to: Lifecycle) -> None:
-        self.lifecycle = lifecycle.move(self.lifecycle, to)
+        stage = self.lifecycle = lifecycle.move(self.lifecycle, to)
+        self.live, self.over, self.closed = LIVE <= stage <= ENDING, stage >= CHECKPOINTING, stage is CLOSED
 
     def end(self, ending: Ending) -> None:
         if self.ending is None and not self.over:
@@ -204,7 +194,7 @@ class Part:
     @classmethod
     def of(cls, ex: Execution) -> Self:
         """Return the one instance, made when first asked for. One that threads use is made beforehand."""
-        return ex.parts.get(cls) or cls(ex)
+        return ex.parts[cls] if cls in ex.parts else cls(ex)
 
 
 class Event(Protocol):
