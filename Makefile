@@ -30,7 +30,8 @@ lint: .venv/ready
 matrix: $(addprefix matrix-,$(SUPPORTED) uvloop lowest lowest-integrations)
 
 LEG = $(CORE) -m 'not server'
-matrix-lowest: LEG = $(CORE) $(addprefix tests/,cli ledger notify web) -k 'not postgres or engines'
+# schemathesis needs newer libraries than the lowest.
+matrix-lowest: LEG = $(CORE) $(addprefix tests/,cli ledger notify web) -k '(not postgres or engines) and not schemathesis'
 matrix-lowest-integrations: LEG = tests/integrations
 matrix-%: .venv-%/ready
 	.venv-$*/bin/$(PYTEST) $(or $(TESTS),$(LEG))
