@@ -158,8 +158,8 @@ def recorded(spec: CallSpec) -> Any:
 
     @must_be_awaited(spec.name)
     @functools.wraps(spec.fn)
-    async def call(*args: object, **kwargs: object) -> Any:
-        return await make_call(spec, args, kwargs)
+    def call(*args: object, **kwargs: object) -> Any:
+        return make_call(spec, args, kwargs)
 
     vars(call).update(fn=spec.fn, __wrapped__=spec.fn, _becalm_spec=spec)
     return call

@@ -87,7 +87,8 @@ async def _call_and_outcome(frame: Frame, arguments: Arguments) -> tuple[Call, O
 
 async def _wait_for_outcome(replay: Replay, call: Call, record: Record | None) -> Outcome:
     ex, frame = call.ex, call.frame
-    call.future, call.asker = ex.loop.create_future(), asyncio.current_task(ex.loop)
+    call.future = asyncio.Future(loop=ex.loop)
+    call.asker = ex.root if frame.call is None and not frame.tasks else asyncio.current_task(ex.loop)
     frame.calls[call] = None
     is_new = record is None or record.outcome is None
     if record is None or record.outcome is None or call.earlier:

@@ -194,7 +194,7 @@ class Part:
     @classmethod
     def of(cls, ex: Execution) -> Self:
         """Return the one instance, made when first asked for. One that threads use is made beforehand."""
-        return ex.parts[cls] if cls in ex.parts else cls(ex)
+        return ex.parts.get(cls) or cls(ex)
 
 
 class Event(Protocol):
