@@ -4,10 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import becalm.errors as errors
+import becalm.sync as sync
 from becalm.journal.added import register_type
 from becalm.model.errors import Rejected
 from becalm.runtime.api.current_run import continue_as_new, idempotency_key, replaying, save_artifact, spend, state
 from becalm.runtime.api.decorators import agent, effect, step
+from becalm.runtime.api.emitting import emit
+from becalm.runtime.api.stoppable import stoppable
 from becalm.runtime.api.waits import ask, now, receive, sleep, uuid
 from becalm.runtime.children import Child, spawn
 from becalm.runtime.libraries import safe_to_repeat
@@ -40,6 +43,7 @@ __all__ = [
     "ask",
     "continue_as_new",
     "effect",
+    "emit",
     "errors",
     "idempotency_key",
     "now",
@@ -55,6 +59,8 @@ __all__ = [
     "spend",
     "state",
     "step",
+    "stoppable",
+    "sync",
     "uuid",
     "web_app",
 ]

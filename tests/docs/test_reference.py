@@ -42,7 +42,7 @@ def python_entries():
 
 
 def test_python_has_every_public_name():
-    names = {name for (name,) in facts(r"(becalm[\w.]+)(?<!\.aio)")} - {"becalm.errors"}
+    names = {name for (name,) in facts(r"(becalm[\w.]+)(?<!\.aio)")} - {"becalm.errors", "becalm.sync"}
     entries = python_entries()
     rows_by_entry = {spans(row[0])[0]: " ".join(row) for row in rows(pages.read(PYTHON), "Name")}
 
@@ -125,7 +125,7 @@ def test_results_has_every_field_with_its_type():
 
 def test_results_has_every_word_that_a_field_can_be():
     sections = grouped((section.split()[0], section) for section in pages.read(RESULTS).split("\n### ")[1:])
-    words = facts(r"result (?!Run\.|RunDetail\.|BudgetSet\.)(\w+)\.\w+ may be (\w+)")
+    words = facts(r"result (?!Run\.|RunDetail\.|BudgetSet\.|Output\.)(\w+)\.\w+ may be (\w+)")
     statuses = {(status,) for status in first_column("docs/concepts.md", "Status")}
     words |= {("Event", kind) for (kind,) in facts(r"event (\w+)")}
 

@@ -23,6 +23,7 @@ def nothing_is_repeated_or_lost(record):
     yield from _recorded_calls_run_again(record)
     yield from _finished_steps_run_again(record)
     yield from _failures_made_up(record)
+    yield from _output_doubled_or_lost(record)
 
 
 def effects_are_never_retried_on_a_guess(record):
@@ -305,6 +306,24 @@ def _finished_steps_run_again(record):
             same = earlier is not None and earlier.get("call") == seen.get("call")
             if same and not {earlier["process"], seen["process"]} & unlucky:
                 yield f"{seen['site']} ran again, although it had returned on a healthy worker"
+
+
+def _output_doubled_or_lost(record):
+    """The simulated agent emits each site whose outcome it has seen, and each attempt emits its own id."""
+    rows = [(row["run"], row["source"], json.loads(bytes(row["body"]))["value"]) for row in record.stored.output]
+    for (run, source), count in Counter((run, source) for run, source, _ in rows if source).items():
+        if count > 1:
+            yield f"{run} shows the output of {count} attempts of {source}"
+    shown = Counter((run, site) for run, source, site in rows if not source)
+    repeating = {seen["run"] for seen in record.of("repeating")}
+    yield from (f"{site} was emitted twice" for (run, site), n in shown.items() if n > 1 and run not in repeating)
+    last = {seen["run"]: seen["execution"] for seen in record.of("executing")}
+    whole = {run for run, status in record.stored.statuses.items() if status == "done"}
+    whole -= {seen["run"] for seen in record.of("pruning")}
+    for seen in record.of("saw"):
+        if seen.get("emitted") and seen["run"] in whole and seen["execution"] == last[seen["run"]]:  # noqa: SIM102
+            if (seen["run"], seen["site"]) not in shown:
+                yield f"what was emitted at {seen['site']} is lost"
 
 
 def _failures_made_up(record):

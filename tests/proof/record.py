@@ -72,6 +72,7 @@ class Stored:
     events: list[dict]
     holds: list[dict]
     reservations: int
+    output: list[dict]
 
     @classmethod
     def read(cls, tx):
@@ -84,6 +85,7 @@ class Stored:
             tx.rows("SELECT kind, actor, run, data FROM events ORDER BY n"),
             tx.rows("SELECT id, lifted_at FROM holds ORDER BY number"),
             tx.value("SELECT count(*) FROM reservations"),
+            tx.rows("SELECT id AS run, source, body FROM output JOIN runs ON n = run WHERE kind = 'value'"),
         )
 
 

@@ -15,6 +15,7 @@ from becalm.notify import alerts, outbox
 from becalm.rules import budgets
 from becalm.runtime import execution
 from becalm.runtime.calls import effects
+from becalm.runtime.calls.output import Output
 from becalm.runtime.gate import reviews
 from becalm.runtime.replay import validation
 from becalm.runtime.state.execution import Call
@@ -55,6 +56,17 @@ def _ingredients(seed):
 def test_parking_with_a_call_in_flight_is_caught(catch, monkeypatch):
     monkeypatch.setattr(Call, "busy", False)
     catch(checkers.calls_finish_and_outcomes_are_durable, "cancelled in flight", "pause")
+
+
+@pytest.mark.parametrize(
+    ("method", "words"), [("_emit_for_agent", "emitted twice"), ("_retract", "attempts of"), ("go_live", "is lost")]
+)
+def test_output_that_is_doubled_or_lost_is_caught(catch, monkeypatch, method, words):
+    def emit_again(self, task, kind, value):
+        self._send(kind, None, value)
+
+    monkeypatch.setattr(Output, method, emit_again if method == "_emit_for_agent" else lambda *args: None)
+    catch(checkers.nothing_is_repeated_or_lost, words, "kill")
 
 
 def test_delivering_an_outcome_before_its_commit_is_caught(catch, monkeypatch):

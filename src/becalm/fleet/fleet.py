@@ -14,7 +14,17 @@ from becalm.fleet import workers as team
 from becalm.fleet.actions import Action, LocalTransport, Operator, Transport, reading
 from becalm.fleet.holds import breakers as breaking
 from becalm.fleet.holds import listing, pausing, resuming
-from becalm.fleet.runs import bundles, cancelling, decisions, details, doubts, starting, starting_files
+from becalm.fleet.runs import (
+    bundles,
+    cancelling,
+    decisions,
+    details,
+    doubts,
+    following,
+    messages,
+    starting,
+    starting_files,
+)
 from becalm.model.actor import Actor, declared_actor
 from becalm.store.database import Store
 from becalm.store.overview import agent_names, tally
@@ -44,14 +54,21 @@ class Fleet:
         other._use(replace(self._operator, actor=actor))
         return other
 
+    def stream(self, run: str, *, after: str | None = None) -> following.Stream:
+        """What a run emits, and each change of its status, until it ends. Use it in a `for` or an `async for`."""
+        return following.Stream(lambda after: self.output(run, after=after), after)
+
     start = Action(starting.start, "POST /runs")
     start_from = Action(starting_files.start_from, why_no_route=_FILES)
     result = Action(details.result, why_no_route="It loads the agent's classes. `show` has the result as JSON.")
-    send = Action(starting.send, "POST /send")
+    send = Action(messages.send, "POST /send")
+    start_or_send = Action(messages.start_or_send, "POST /start-or-send")
+    stop_turn = Action(messages.stop_turn, "POST /stop-turn")
     status = Action(overview.status, "GET /status", "viewer")
     ls = Action(overview.ls, "GET /runs", "viewer", cursor=("before", "id"))
     show = Action(details.show, "GET /runs/{run:path}", "viewer")
     history = Action(overview.history, "GET /history", "viewer", cursor=("before", "n"))
+    output = Action(following.output, "GET /output", "viewer")
     artifact = Action(details.artifact, "GET /artifact", "viewer", download="{name}")
     export = Action(bundles.export, "GET /export", "viewer", download="{run}.json")
 
@@ -122,5 +139,7 @@ class Fleet:
     _hold_picture = Action(reading(overview.of_hold))
 
 
-ACTIONS: dict[str, Action[..., Any]] = {name: each for name, each in vars(Fleet).items() if not name.startswith("_")}
+ACTIONS: dict[str, Action[..., Any]] = {
+    name: each for name, each in vars(Fleet).items() if isinstance(each, Action) and name[0] != "_"
+}
 """The public actions, by name."""

@@ -20,7 +20,7 @@ from becalm.store.engines.checkup import Finding
 from becalm.store.events import NewEvent
 from becalm.store.migrations import FORMAT
 from becalm.store.restores import restores, watermarks
-from becalm.store.runs import runs, started
+from becalm.store.runs import output, runs, started
 from becalm.store.scopes import Sql
 
 PRUNE_AT_ONCE = 200
@@ -81,8 +81,19 @@ def prune(
             ]
             events.add_all(tx, op.actor, told)
         if not found:
+            _prune_output(op, age_s, selected)
             return Changed(pruned)
         pruned += [run.id for run in found]
+
+
+def _prune_output(op: Operator, age_s: float, selected: Sql) -> None:
+    """An endless run is never pruned, so what it emitted before its last `continue_as_new` is."""
+    with op.store.read() as tx:
+        endless = [run.n for run in runs.find(tx, scopes.both(runs.CONTINUED, selected))]
+    while endless:
+        with op.store.write() as tx:
+            if not output.delete_earlier_cycles(tx, tx.now - age_s, endless, 50 * PRUNE_AT_ONCE):
+                return
 
 
 @dataclass(frozen=True)

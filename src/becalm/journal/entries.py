@@ -210,6 +210,7 @@ class End(_IsEnd, Error):
 NewParts = TypedDict("NewParts", {"is": Literal["parts"], "parts": list[Tree]})
 Timer = TypedDict("Timer", {"is": Literal["timer"], "timer": str, "delay": float, "clock": NotRequired[int]})
 Cancel = TypedDict("Cancel", {"is": Literal["cancel"]})
+Stop = TypedDict("Stop", {"is": Literal["stop"], "blocks": int})
 Unclaimed = TypedDict("Unclaimed", {"is": Literal["unclaimed"], "calls": list[str]})
 Claimed = TypedDict("Claimed", {"is": Literal["claimed"], "call": str})
 Patched = TypedDict(
@@ -226,7 +227,7 @@ SetAside = TypedDict("SetAside", {"is": Literal["set_aside"], "calls": list[str]
 CallEntry = Outcome | Failed | Intent | LookedUp | Began | Spent | Took | Review | Decided
 Decision = Resolved | Retry | Accept | Rewind | SetAside
 """What an operator puts in a run's inbox, for its next execution to copy into the journal."""
-_Note = NewParts | Timer | Cancel | Unclaimed | Claimed | Patched | Unpatched | Changed | Tripped
+_Note = NewParts | Timer | Cancel | Stop | Unclaimed | Claimed | Patched | Unpatched | Changed | Tripped
 Entry = Start | Park | End | CallEntry | Decision | _Note
 KINDS: list[str] = sorted(get_args(each.__annotations__["is"])[0] for each in get_args(Entry))
 

@@ -9,7 +9,7 @@ from becalm.journal.parts import Parts
 from becalm.journal.record import Record
 from becalm.journal.repeats import RepeatCounter
 
-Event = Record | entries.Timer | entries.Cancel
+Event = Record | entries.Timer | entries.Cancel | entries.Stop
 """What reached the agent. A record stands for its outcome, at the top level."""
 
 
@@ -183,9 +183,9 @@ class History:
     def _decided(self, entry: entries.Decided) -> None:
         self._record(entry).decision = entry
 
-    def _event(self, entry: entries.Timer | entries.Cancel) -> None:
+    def _event(self, entry: entries.Timer | entries.Cancel | entries.Stop) -> None:
         self.cancelled = self.cancelled or entry["is"] == "cancel"
-        if entry["is"] == "cancel" or not entry["timer"].startswith("sleep"):
+        if entry["is"] != "timer" or not entry["timer"].startswith("sleep"):
             self.news_position = self.position
         if self.events is not None:
             self.events.append((self.position, entry))
@@ -262,7 +262,7 @@ class History:
         """An entry for people to read, which changes nothing in a replay."""
 
     _spent = _record
-    _timer = _cancel = _event
+    _timer = _cancel = _stop = _event
     _rewind = _changed = _note
 
 

@@ -18,6 +18,7 @@ _WORDS = {
     "accept": "let the recorded {name} stand",
     "rewind": "rewound a run",
     "cancel": "cancelled a run",
+    "stop_turn": "stopped a turn",
     "send": "sent a message on {topic}",
     "start": "started a run of {agent}",
     "prune": "deleted a finished run",

@@ -3,6 +3,7 @@
 from becalm.runtime import journal
 from becalm.runtime.api.current_run import MAX_SPEND_USD, MAX_TOKENS, idempotency_key, spend
 from becalm.runtime.api.decorators import effect, spec_of, step
+from becalm.runtime.api.emitting import emit_text
 from becalm.runtime.api.waits import ask, now, sleep
 from becalm.runtime.calls.abandon import fail
 from becalm.runtime.calls.builtins import builtin, returning

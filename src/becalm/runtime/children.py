@@ -14,7 +14,7 @@ from becalm.model.status import FINAL
 from becalm.runtime import journal
 from becalm.runtime.calls.builtins import builtin, decide_outcome, taken_over
 from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.calls.unawaited import must_be_awaited
+from becalm.runtime.calls.unawaited import awaited_or_blocking
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.state.agents import Agent, encode_input, encode_value
 from becalm.runtime.state.execution import Call, frame_for
@@ -38,13 +38,13 @@ class Child(Generic[R]):
 
     id: str
 
-    @must_be_awaited("Child.result")
+    @awaited_or_blocking("Child.result")
     async def result(self) -> R:
         """Wait for the child to end. Raises its error if it failed, and RunFailed if it was cancelled."""
         return cast(R, await make_call(_RESULT, (self.id,), {}))
 
 
-@must_be_awaited("becalm.spawn")
+@awaited_or_blocking("becalm.spawn")
 async def spawn(
     agent: Agent[..., R] | str, *args: object, id: str | None = None, labels: Mapping[str, str] | None = None
 ) -> Child[R]:

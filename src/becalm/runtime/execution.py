@@ -1,6 +1,7 @@
 """One stretch of a run: verify its checkpoint, replay it, go on live, then park or end."""
 
 import asyncio
+import inspect
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
@@ -12,12 +13,14 @@ from becalm.model.errors import BadInput, Refused
 from becalm.rules.holds import covering
 from becalm.runtime import checkpoint, journal, outside_io
 from becalm.runtime.calls import abandon, dispatch, unawaited
+from becalm.runtime.calls.output import Output
 from becalm.runtime.calls.unclaimed import Unclaimed
 from becalm.runtime.gate.cancels import Cancellation
+from becalm.runtime.gate.stops import Stops
 from becalm.runtime.parking import Parking
 from becalm.runtime.replay import nondeterminism, patches
 from becalm.runtime.replay.validation import Replay
-from becalm.runtime.scheduler import hooks, subprocesses
+from becalm.runtime.scheduler import branches, hooks, subprocesses
 from becalm.runtime.scheduler.exits import EXITS
 from becalm.runtime.scheduler.patching import Installer
 from becalm.runtime.scheduler.tasks import OwnTasks
@@ -53,6 +56,7 @@ async def host(ex: Execution) -> Release | None:
             ex.move(CHECKPOINTING)  # Before the cancel, so that a `finally` block in the agent cannot start a call.
             if ex.lost:
                 return None
+            ex.cut_off += [call.inner for call in ex.open if call.inner is not None and call.inner.threads]
             write = checkpoint.last_write(ex)
             if write.release is not None and ex.has_leftover_threads:
                 write.release = replace(write.release, in_flight=True)
@@ -99,6 +103,8 @@ def hear_wakeup(ex: Execution, wakeups: int, cancel: str | None) -> None:
     if wakeups > ex.wakeups:
         ex.wakeups, ex.cancel = wakeups, cancel
         Cancellation.of(ex).begin()
+        if Stops in ex.parts:
+            Stops.of(ex).look()
         ex.look_again()
 
 
@@ -116,8 +122,12 @@ async def _validate(ex: Execution) -> None:
         ex.move(LIVE)
         while ex.early_writes:
             journal.send(ex, ex.early_writes.pop(0))
+        if ex.emitted or Output in ex.parts:
+            Output.of(ex).go_live()
         Timers.of(ex).go_live(ex.history.park, ex.parked_s)
         Cancellation.of(ex).begin()
+        if Stops in ex.parts:
+            Stops.of(ex).look()
         ex.validated.set_result(None)
     if ex.lifecycle is VALIDATING:
         ex.move(REPLAYING)
@@ -147,7 +157,10 @@ async def _run_agent(ex: Execution) -> None:
     except EXITS as error:
         return ex.end(Ending(error=error))
     try:
-        result = await ex.agent.fn(*args, **kwargs)
+        code = partial(ex.agent.fn, *args, **kwargs)
+        result = await (code() if inspect.iscoroutinefunction(code) else branches.in_thread(ex.top, code))
+        if inspect.iscoroutine(result) and not inspect.iscoroutinefunction(code):
+            result = await result  # A plain `def` wrapper around an async function returns its coroutine.
         if (forgotten := unawaited.forgotten(ex.top)) is not None:
             return abandon.fail(ex, forgotten)
         return ex.end(Ending(result=encode_result(ex.agent, result)))

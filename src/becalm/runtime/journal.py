@@ -106,7 +106,7 @@ def state_tree(ex: Execution) -> Tree:
         try:
             encoded = codec.encode(value, f"state[{name!r}]", codec.Context(secrets=[]), portable=False)
             codec.check_size(len(codec.dumps(encoded)), f"state[{name!r}]")
-        except Unstorable as error:
+        except (Unstorable, RuntimeError) as error:  # A thread may be changing it.
             encoded = f"<{error}>"
         tree[str(name).replace("$", "＄", 1) if str(name).startswith("$") else str(name)] = encoded  # noqa: RUF001
     return tree

@@ -16,7 +16,9 @@ from becalm.model.errors import UsageError
 from becalm.runtime import stacks
 from becalm.runtime.calls import abandon
 from becalm.runtime.libraries import is_allowed
+from becalm.runtime.scheduler import threads
 from becalm.runtime.scheduler.patching import Patches
+from becalm.runtime.scheduler.portals import Portal
 from becalm.runtime.state.execution import Frame, current, outside
 
 log = logging.getLogger("becalm")
@@ -66,9 +68,11 @@ def watch_process(patches: Patches) -> None:
 
     @wraps(submit)
     def submit_as_agent(pool: ThreadPoolExecutor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(job := getattr(fn, "__self__", None), threads.ThreadJob):
+            job.pool = pool
         if (frame := current.get()) is not None and frame.call is not None:
             # The job is part of the call, as with `asyncio.to_thread`, and so meets the same guards.
-            return submit(pool, copy_context().run, partial(fn, *args, **kwargs))
+            return submit(pool, copy_context().run, threads.for_call, frame, partial(fn, *args, **kwargs))
         if frame is not None and not is_allowed(sys._getframe()):
             return submit(pool, _run_for, frame, _line(frame), partial(fn, *args, **kwargs))
         return submit(pool, fn, *args, **kwargs)
@@ -79,10 +83,12 @@ def watch_process(patches: Patches) -> None:
     @wraps(start)
     def start_as_agent(thread: threading.Thread) -> None:
         # A library's own thread may go on to serve calls and other runs.
-        frame, caller = current.get(), sys._getframe(1)
-        users = frame is not None and frame.call is None and not stacks.is_library(caller.f_code.co_filename)
-        if frame is not None and users and not is_allowed(caller):
-            vars(thread)["run"] = partial(_run_for, frame, _line(frame), thread.run)
+        frame, caller = current.get(), stacks.starter()
+        if frame is not None and not stacks.is_library(caller.f_code.co_filename):
+            if frame.call is not None:
+                vars(thread)["run"] = partial(Portal(frame, counted=False).work, thread.run)
+            elif not is_allowed(caller):
+                vars(thread)["run"] = partial(_run_for, frame, _line(frame), thread.run)
         start(thread)
 
     patches.replace(threading.Thread, "start", start_as_agent)

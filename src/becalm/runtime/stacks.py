@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import sys
 import sysconfig
 from collections.abc import Iterator
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
@@ -13,6 +15,9 @@ _LIBRARIES = (_BECALM, "<", *(sysconfig.get_path(name) + os.sep for name in ("st
 _LOOP_ENTRIES = ("BaseEventLoop._run_once", "Runner.run", "Turns.take")
 """Beyond these is whoever started the event loop. uvloop has no frames of its own."""
 
+blocked: dict[object, int] = {}
+"""For each task that makes a thread's calls, that thread."""
+
 
 def is_plumbing(filename: str) -> bool:
     return filename.startswith(_PLUMBING)
@@ -20,6 +25,14 @@ def is_plumbing(filename: str) -> bool:
 
 def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES)
+
+
+def starter() -> FrameType:
+    """The frame that called the patched `Thread.start`, which becalm may have wrapped twice."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_name in ("start_as_agent", "start_as_branch"):
+        frame = frame.f_back
+    return frame
 
 
 def users_line(frame: FrameType | None) -> str | None:
@@ -42,6 +55,11 @@ def suspended_line(task: "asyncio.Task[Any] | None") -> str | None:
 
 def suspended(task: "asyncio.Task[Any] | None") -> Iterator[FrameType]:
     """The frames in which a task waits, outermost first."""
+    if (thread := blocked.get(task)) is not None:
+        frames = takewhile(
+            lambda frame: frame.f_code.co_qualname != "Portal.work", running(sys._current_frames().get(thread))
+        )
+        yield from reversed(list(frames))
     awaited: Any = None if task is None else task.get_coro()
     while (frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None)) is not None:
         yield frame

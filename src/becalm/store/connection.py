@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
-Mode = Literal["read", "shared", "exclusive"]
-"""A "shared" writer touches only rows that its claims own. Everything else is "exclusive"."""
+Mode = Literal["read", "shared", "exclusive", "unsynced"]
+"""A "shared" writer touches only rows that its claims own. Everything else is "exclusive".
+
+An "unsynced" writer is a shared one that adds only live output. The next other commit makes that durable.
+"""
 
 Row = dict[str, Any]
 Rows = list[tuple[Any, ...]]

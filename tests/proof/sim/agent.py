@@ -1,7 +1,7 @@
 """The simulated agent: a generated program whose calls say what they do, in each of several releases."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 from support.generated.constructs import Constructs, Failure
@@ -40,6 +40,7 @@ def attempt(site, kind, uses=None, **fields):
             fields["cost"] = {"usd": CENTS, "calls": 1}
     world.attempts[site] += 1
     world.observe("began", **_execution.get(), site=site, attempt=id, kind=kind, uses=uses, **fields)
+    becalm.emit(id)
     how = "raised"
     try:
         world.note_activity()
@@ -176,14 +177,18 @@ REVIEWED = {"step": reviewed_step, "effect": reviewed_effect, "quorum": reviewed
 @becalm.agent
 async def simulated(site, cycle=0):
     """A run's id is the site of its program, and its family is the letter that its sites begin with."""
+    return await program(Code(top=True), site, cycle)
+
+
+async def program(code, site, cycle):
     world = present.world
     node, _ = world.sites[site]
     execution = world.fresh("execution")
     _execution.set({"run": site, "family": site[0], "execution": execution, "process": world.scheduler.process.name})
     world.observe("executing", **_execution.get(), cycle=cycle, release=world.scheduler.process.release)
-    await Code(top=True).do(node.parts[cycle])
+    await code.do(node.parts[cycle])
     if "last_replay" in world.plan.features:
-        await becalm.receive(f"end-{cycle}")
+        await code.receive_last(f"end-{cycle}")
     if cycle + 1 < len(node.parts):
         becalm.continue_as_new(site, cycle + 1)
     return f"{site} is done"
@@ -203,8 +208,14 @@ class Code(Constructs):
         world, execution = present.world, _execution.get()
         # What upstreams give is unique, and so can be searched for.
         stored = {"durable": present.database.journals_hold(value)} if "#" in value else {}
+        stored["emitted"] = self.top
         world.observe("saw", **execution, site=node.site, value=value, failed=failed, inner=not self.top, **stored)
+        if self.top:
+            becalm.emit(node.site)
         self.shared.append(value)
+
+    def receive_last(self, topic):
+        return becalm.receive(topic)
 
     def act(self, node, terms):
         return self.call(EFFECTS[node.how], node, terms)
@@ -212,6 +223,10 @@ class Code(Constructs):
     async def step(self, node):
         state = self.state + (present.scheduler.process.release == REWORDED and node.how != "thread")
         await self.take(node, self.call(STEPS.get(node.how, think), node, state))
+
+    async def timeout(self, node):
+        async with becalm.stoppable() if self.top else nullcontext():
+            await super().timeout(node)
 
     async def patch(self, node):
         if present.scheduler.process.release == PATCHED and becalm.patched(node.site):

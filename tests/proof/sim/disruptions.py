@@ -90,6 +90,9 @@ class Disruptions:
                 self.world.observe("cancelling", run=node.site)
         self.operators.do("cancel", "cancel", program.site, clean_up=self.rng.random() < 0.5)
 
+    def stop_turn(self):
+        self.operators.do("stop_turn", "stop_turn", self.rng.choice(self.plan.programs).site)
+
     def rewind(self):
         """Under a hold, send a run back to any of its calls, with its code unchanged."""
 

@@ -22,6 +22,7 @@ DISRUPTIONS = {
     "deploy": 2,
     "damage": 1,
     "cancel": 0.5,
+    "stop_turn": 1,
     "rewind": 2,
     "prune": 1,
     "restore": 1.5,
@@ -39,6 +40,7 @@ FEATURES = {
     "breaker": 0.05,
     "fragile": 0.1,
     "last_replay": 0.2,
+    "blocking": 0.25,
 }
 BIG = 0.003
 

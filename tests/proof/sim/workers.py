@@ -4,6 +4,7 @@ from itertools import count
 
 import becalm
 from becalm.errors import Refused, StoreUnavailable, TimedOut
+from proof.sim import blocking
 from proof.sim.agent import FIRST, simulated
 from proof.sim.scheduler import Loop, Process
 
@@ -25,7 +26,7 @@ class Workers:
         plan, name = self.plan, f"worker-{next(self._numbers)}"
         process = Process(name, machine=name if "machines" in plan.features else "here", release=self.release)
         worker = self.serving[process] = becalm.Worker(
-            simulated,
+            blocking.simulated if "blocking" in self.world.plan.features else simulated,
             url=self.url,
             concurrency=plan.concurrency,
             lease=plan.lease_s,

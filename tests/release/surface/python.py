@@ -14,14 +14,21 @@ from becalm import pytest_plugin
 from becalm.integrations import mcp
 from becalm.testing import Harness
 
-GIVEN_TO_USERS = (becalm.Child, mcp.Session, becalm.errors.NotVerified, becalm.testing.Unsafe)
+GIVEN_TO_USERS = (becalm.Child, becalm.sync.Child, mcp.Session, becalm.errors.NotVerified, becalm.testing.Unsafe)
 """becalm makes these, so how they are made is no promise. The same goes for results."""
 RESULTS = (becalm.testing.Finding, becalm.testing.Report)
 
 
 def lines():
     adapters = [each.name for each in pkgutil.iter_modules(becalm.integrations.__path__) if each.name[0] != "_"]
-    for suffix in ("", ".errors", ".testing", ".integrations", *(f".integrations.{name}" for name in adapters)):
+    for suffix in (
+        "",
+        ".sync",
+        ".errors",
+        ".testing",
+        ".integrations",
+        *(f".integrations.{name}" for name in adapters),
+    ):
         module = importlib.import_module(f"becalm{suffix}")
         for name in module.__all__:
             yield from _member(f"{module.__name__}.{name}", getattr(module, name))

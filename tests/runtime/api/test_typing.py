@@ -62,6 +62,30 @@ async def operate(fleet: becalm.Fleet) -> None:
     fleet.resume(1)  # type: ignore[arg-type]
 
 
+@becalm.sync.effect(idempotent_for="24h")
+def pay(cents: int) -> str:
+    return ""
+
+
+class Till:
+    @becalm.sync.step(ignore="self")
+    def look(self, item: str) -> float:
+        return 1.0
+
+
+@becalm.agent(version="1")
+def plain(item: str) -> str:
+    becalm.sync.sleep("1s")
+    assert_type(Till().look(item), float)
+    assert_type(becalm.sync.call(search, item), list[int])
+    assert_type(becalm.sync.ask("How many?", int), int)
+    assert_type(becalm.sync.spawn(shopper, item).result(), int)
+    pay("1")  # type: ignore[arg-type]
+    with becalm.stoppable():
+        becalm.emit(becalm.sync.now().year)
+    return pay(1)
+
+
 becalm.step(idempotent_for="24h")  # type: ignore[call-overload]
 """
 

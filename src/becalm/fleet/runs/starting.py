@@ -1,4 +1,4 @@
-"""Giving runs their input: starting them, and sending them messages."""
+"""Starting runs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +21,7 @@ from becalm.store import events
 from becalm.store.connection import Tx
 from becalm.store.events import NewEvent
 from becalm.store.holds import holds
-from becalm.store.runs import inbox, journals, runs, started
+from becalm.store.runs import journals, runs, started
 from becalm.store.runs.runs import NewRun
 
 NOTHING: Any = object()
@@ -48,7 +48,21 @@ def start(
     The agent is given as itself or by name. The same `id` with the same input changes nothing; with other input it
     raises Conflict, as it does once the run has been pruned.
     """
-    id = new_id("run") if id is None else check_id(id, "run id")
+    start_in = prepare(op, agent, args, new_id("run") if id is None else id, labels, input)
+    with op.store.write() as tx:
+        return Run.of(runs.get(tx, start_in(tx), holds.in_force(tx)))
+
+
+def prepare(
+    op: Operator,
+    agent: Agent[..., Any] | str,
+    args: Sequence[object],
+    id: str,
+    labels: Mapping[str, str] | None,
+    input: object,
+) -> Callable[[Tx], str]:
+    """Check the input, and return what starts the run in a transaction and gives its id."""
+    check_id(id, "run id")
     target = target_of(op, agent, labels)
     if args and input is not NOTHING:
         raise BadInput("Give the input either as arguments or as input=, not both.")
@@ -58,7 +72,8 @@ def start(
     else:
         tree, from_json = _json_input(target, list(args) if input is NOTHING else input, guess=input is not NOTHING)
     op.store.create_if_embedded()
-    with op.store.write() as tx:
+
+    def start_in(tx: Tx) -> str:
         if existing := runs.with_ids(tx, [id]):
             check_same(tx, target, existing, lambda _, first: same_input(target, first, tree))
         elif started.pruned(tx, [id]):
@@ -67,7 +82,9 @@ def start(
             )
         else:
             create(op, tx, target, {id: tree}, from_json=from_json)
-        return Run.of(runs.get(tx, id, holds.in_force(tx)))
+        return id
+
+    return start_in
 
 
 def target_of(op: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, str] | None) -> Target:
@@ -154,31 +171,3 @@ def same_input(target: Target, start: Start, given: Tree) -> bool:
     with suppress(BadInput):
         earlier = numbers.shown(read_row(target.name, target.schema, earlier, start.get("reading", {})))
     return inputs.same_input(target.name, target.schema, earlier, codec.display(given))
-
-
-@dataclass(frozen=True)
-class Sent:
-    run: str
-    topic: str
-    id: str
-    new: bool
-    """False if a message with this id had been sent already."""
-
-
-def send(op: Operator, run: str, topic: str, value: object, *, id: str | None = None) -> Sent:
-    """Leave a message for the run's `receive`, whether or not it waits yet. The same id is the same message."""
-    id = new_id("message") if id is None else check_id(id, "message id")
-    check_id(topic, "topic")
-    tree = encode_value(numbers.as_floats(value), "the message")  # A message has no type that could ask for a Decimal.
-    with op.store.write() as tx:
-        row = runs.get(tx, check_id(run, "run id"))
-        if (earlier := inbox.message(tx, row.n, id)) is not None:
-            if (earlier[0], codec.canonical(codec.loads(earlier[1])["value"])) != (topic, codec.canonical(tree)):
-                raise Conflict(f"Run {row.id} already has a different message with the id {id}. Use another --id.")
-        elif row.status in ("done", "cancelled"):
-            raise Conflict(f"Run {row.id} is {row.status}, so it would never receive this message.")
-        else:
-            inbox.add_message(tx, row.n, topic, id, codec.dumps({"value": tree}))
-            events.add(tx, op.actor, "send", run=row.id, topic=topic, message=id)
-            runs.wake(tx, [row.n])
-    return Sent(row.id, topic, id, earlier is None)

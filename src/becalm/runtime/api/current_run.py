@@ -11,6 +11,7 @@ from becalm.model.names import check_id
 from becalm.runtime import journal
 from becalm.runtime.calls import abandon, unawaited
 from becalm.runtime.replay.validation import Replay
+from becalm.runtime.scheduler import portals
 from becalm.runtime.state.agents import encode_input
 from becalm.runtime.state.execution import Ending, enclosing_call, frame_for
 from becalm.store.group_commit.batch import Write
@@ -67,9 +68,13 @@ def continue_as_new(*args: object) -> NoReturn:
         raise UsageError(
             f"continue_as_new cannot be used inside {frame.call.spec.name}. Return to the agent and use it there."
         )
-    if (forgotten := unawaited.forgotten(frame)) is not None:
-        abandon.fail(frame.ex, forgotten)
-    frame.ex.end(Ending(next_input=encode_input(frame.ex.agent, args), at_once=True))
+
+    def end() -> None:
+        if (forgotten := unawaited.forgotten(frame)) is not None:
+            abandon.fail(frame.ex, forgotten)
+        frame.ex.end(Ending(next_input=encode_input(frame.ex.agent, args), at_once=True))
+
+    portals.on_loop("becalm.continue_as_new()", end)
     raise asyncio.CancelledError
 
 
@@ -108,5 +113,5 @@ def save_artifact(name: str, data: str | bytes) -> Awaitable[None]:
         if threading.get_ident() == ex.thread:
             submit()
         else:
-            ex.loop.call_soon_threadsafe(submit)
+            portals.post(ex.loop, submit)
     return _Saved()

@@ -10,7 +10,7 @@ from becalm.model.errors import BadInput
 from becalm.model.money import Usd, picos
 from becalm.model.names import check_id
 from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.calls.unawaited import must_be_awaited
+from becalm.runtime.calls.unawaited import awaited_or_blocking
 from becalm.runtime.policies import Errors, Retry, Review, error_types
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.specs import CallSpec
@@ -43,6 +43,15 @@ class Decorator(Protocol):
     def __call__(self, fn: Callable[P, R], /) -> Recorded[P, R]: ...
 
 
+class AgentDecorator(Protocol):
+    """`agent`, once it has its options."""
+
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Agent[P, R]: ...
+
+
 class CallOptions(TypedDict, total=False):
     """The options of steps and effects alike."""
 
@@ -72,13 +81,15 @@ class EffectOptions(CallOptions, total=False):
 @overload
 def agent(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Agent[P, R]: ...
 @overload
+def agent(fn: Callable[P, R], /) -> Agent[P, R]: ...
+@overload
 def agent(
     *,
     name: str | None = None,
     version: str | None = None,
     owner: str | None = None,
     labels: Mapping[str, str] | None = None,
-) -> Callable[[Callable[P, Coroutine[Any, Any, R]]], Agent[P, R]]: ...
+) -> AgentDecorator: ...
 def agent(
     fn: Any = None,
     /,
@@ -88,7 +99,7 @@ def agent(
     owner: str | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> Any:
-    """Mark an async function as an agent.
+    """Mark a function as an agent. A plain `def` runs in a thread of its own, where calls block.
 
     Its code outside calls runs again at every resume, so it must make the same calls given the same outcomes.
     `labels` go on each of its runs. `version` and `owner` are recorded with them, and decide nothing.
@@ -153,10 +164,10 @@ def effect_spec(fn: Any, options: EffectOptions) -> CallSpec:
     )
 
 
-def recorded(spec: CallSpec) -> Any:
-    """Return the function that makes the call. It is a real async one, since frameworks inspect their tools."""
+def recorded(spec: CallSpec, *, looks_async: bool = True) -> Any:
+    """Return the function that makes the call. It is really async or plain, since frameworks inspect their tools."""
 
-    @must_be_awaited(spec.name)
+    @awaited_or_blocking(spec.name, looks_async=looks_async)
     @functools.wraps(spec.fn)
     def call(*args: object, **kwargs: object) -> Any:
         return make_call(spec, args, kwargs)

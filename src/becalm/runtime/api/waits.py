@@ -14,7 +14,7 @@ from becalm.model.names import check_id, check_text
 from becalm.runtime import journal
 from becalm.runtime.calls.builtins import builtin, decide_outcome, raising, returning, taken_over
 from becalm.runtime.calls.dispatch import make_call
-from becalm.runtime.calls.unawaited import must_be_awaited
+from becalm.runtime.calls.unawaited import awaited_or_blocking
 from becalm.runtime.gate import reviews
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.state.execution import Call
@@ -34,7 +34,7 @@ MESSAGE = WaitPolicy(
 )
 
 
-@must_be_awaited("becalm.sleep")
+@awaited_or_blocking("becalm.sleep")
 async def sleep(duration: Duration) -> None:
     """Wait on the store's clock. The wait outlives the process, and a long one frees the worker."""
     await make_call(_SLEEP, (seconds(duration, "sleep"),), {})
@@ -59,7 +59,7 @@ def _began(call: Call) -> Began:
     return cast(Began, call.ex.history.records[call.id].began)
 
 
-@must_be_awaited("becalm.now")
+@awaited_or_blocking("becalm.now")
 async def now() -> datetime:
     """Return the store's time in UTC, recorded so that every replay sees the same."""
     value: datetime = await make_call(_NOW, (), {})
@@ -71,7 +71,7 @@ async def _now(call: Call) -> Outcome:
     return returning(call, datetime.fromtimestamp(call.ex.session.now(), UTC))
 
 
-@must_be_awaited("becalm.uuid")
+@awaited_or_blocking("becalm.uuid")
 async def uuid() -> uuids.UUID:
     """Return a random UUID, recorded so that every replay sees the same."""
     value: uuids.UUID = await make_call(_UUID, (), {})
@@ -83,7 +83,7 @@ async def _uuid(call: Call) -> Outcome:
     return returning(call, uuids.uuid4())
 
 
-@must_be_awaited("becalm.receive")
+@awaited_or_blocking("becalm.receive")
 async def receive(topic: str, *, timeout: Duration | None = None) -> Any:
     """Take the oldest unread message on a topic. Raises TimeoutError after `timeout`, not counting holds."""
     timeout_s = None if timeout is None else seconds(timeout, "timeout")
@@ -128,7 +128,7 @@ async def ask(question: str, *, by: str | None = None, timeout: Duration | None 
 async def ask(question: str, type: type[T], *, by: str | None = None, timeout: Duration | None = None) -> T: ...
 @overload
 async def ask(question: str, type: object, *, by: str | None = None, timeout: Duration | None = None) -> Any: ...
-@must_be_awaited("becalm.ask")
+@awaited_or_blocking("becalm.ask")
 async def ask(question: str, type: object = str, *, by: str | None = None, timeout: Duration | None = None) -> Any:
     """Park until a person, of the group `by` if given, answers with a value of this type.
 

@@ -16,6 +16,7 @@ from becalm.model.duration import human
 from becalm.model.errors import Refused, Unstorable, UsageError
 from becalm.runtime.calls import abandon, context_changes, spans, unawaited
 from becalm.runtime.calls.ignored import Watch
+from becalm.runtime.calls.output import Output
 from becalm.runtime.calls.unclaimed import Unclaimed
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.replay.edited_requests import MISPLACED, EditedRequests
@@ -50,6 +51,8 @@ async def run(attempt: Attempt) -> None:
     call, trees = attempt.call, attempt.arguments
     spec, arguments = call.spec, call.arguments
     values = arguments.values(trees)
+    if Output in call.ex.parts:
+        Output.of(call.ex).attempt_begins(call)
     # The integrations' own calls ignore what they need to make a request.
     watched = arguments.ignored and not str(getattr(spec.fn, "__module__", "")).startswith("becalm.")
     watch = Watch(arguments.ignored, values) if watched else None

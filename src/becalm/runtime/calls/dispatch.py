@@ -1,6 +1,7 @@
 """What happens when code makes a call: it gets its recorded outcome, or runs and has its outcome recorded."""
 
 import asyncio
+import threading
 from collections.abc import Iterable
 from contextvars import ContextVar, copy_context
 from dataclasses import replace
@@ -15,6 +16,7 @@ from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
 from becalm.runtime import journal
 from becalm.runtime.calls import abandon, context_changes, effects, steps
+from becalm.runtime.calls.output import Output
 from becalm.runtime.calls.reruns import rerunning
 from becalm.runtime.calls.streams import Streams
 from becalm.runtime.calls.unclaimed import Unclaimed
@@ -24,7 +26,7 @@ from becalm.runtime.replay import nondeterminism
 from becalm.runtime.replay.edited_requests import MISPLACED
 from becalm.runtime.replay.identity import identify
 from becalm.runtime.replay.validation import Replay
-from becalm.runtime.scheduler import order, tasks
+from becalm.runtime.scheduler import order, portals, tasks
 from becalm.runtime.scheduler.exits import EXITS
 from becalm.runtime.scheduler.teardown import Teardown
 from becalm.runtime.state.arguments import Arguments
@@ -44,11 +46,13 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
     """Return the call's recorded outcome, or run it once every check lets it go."""
     frame = frame_for(spec.name)
     ex = frame.ex
+    if threading.get_ident() != ex.thread:  # In an event loop of the thread's own, such as `asyncio.run`'s.
+        return portals.block(spec.name, partial(make_call, spec, args, kwargs))
     if frame.forgotten is not None and not frame.in_effect and not frame.closed:
         abandon.fail(ex, frame.forgotten)
     if frame.closed or not ex.takes_calls:
         await Teardown.of(ex).turn_away(frame, spec.name)
-    if (task := asyncio.current_task()) is not ex.root and task is not None and task.get_loop() is ex.loop:
+    if (task := asyncio.current_task()) is not ex.root:
         tasks.adopt(frame, task)  # One that was started eagerly has not been near the loop yet.
     if ex.substitute is not None:
         spec = ex.substitute(spec)
@@ -191,6 +195,8 @@ def _close(call: Call) -> None:
     """Forget a call whose outcome is durable, or that will have none."""
     ex, call.started_at = call.ex, None
     del ex.open[call]
+    if Output in ex.parts:
+        Output.of(ex).call_closed(call)
     if call.superseded is not None and not call.superseded.done():
         call.superseded.set_result(None)
     if call.abandoned:
@@ -228,10 +234,6 @@ def _receive(call: Call, outcome: Outcome) -> Tree:
 
 
 def _begin_inner_call(frame: Frame, outer: Call, spec: CallSpec) -> None:
-    if asyncio.get_running_loop() is not frame.ex.loop:
-        raise UsageError(
-            f"{spec.name} was called from another event loop. Make {outer.spec.name} an async def and await it there."
-        )
     if frame.in_effect and spec.kind in ("handover", "wait"):
         raise UsageError(
             f"{spec.name} cannot be used inside an effect, where a run cannot park. Move it to the agent or a step."

@@ -7,7 +7,7 @@ the calls of such code wait until the step has its outcome. Other branches go on
 import asyncio
 from typing import Any
 
-from becalm.runtime.state.execution import Call, Execution, Part
+from becalm.runtime.state.execution import Call, Execution, Frame, Part
 
 
 class Streams(Part):
@@ -15,19 +15,23 @@ class Streams(Part):
 
     def __init__(self, ex: Execution) -> None:
         super().__init__(ex)
-        self.being_read: set[Preview] = set()
+        self.being_read: dict[Preview, None] = {}
 
     async def until_recorded(self, call: Call) -> None:
         """Wait until all the output that the calling code may have read is durable."""
-        for preview in [preview for preview in self.being_read if preview.reaches(call)]:
+        for preview in self.read_by(call.frame, call.asker):
             await preview.over.wait()
+
+    def read_by(self, frame: Frame, task: "asyncio.Task[Any] | None") -> "list[Preview]":
+        """Return those that this code may have read, the one that it read last first."""
+        return [preview for preview in reversed(self.being_read) if preview.reaches(frame, task)]
 
 
 class Preview:
     """One attempt's output, and the tasks that have read some of it."""
 
     def __init__(self, call: Call) -> None:
-        self._call = call
+        self.call = call
         self._readers: set[asyncio.Task[Any]] = set()
         self._awaiting_readers: set[asyncio.Task[Any]] = set()
         self.over = asyncio.Event()
@@ -35,21 +39,22 @@ class Preview:
     def read(self) -> None:
         """Note that the current task is being handed some of the output."""
         if (task := asyncio.current_task()) is not None:
-            Streams.of(self._call.ex).being_read.add(self)
+            being_read = Streams.of(self.call.ex).being_read
+            being_read[self] = being_read.pop(self, None)
             self._readers.add(task)
-            self._awaiting_readers.update(self._call.frame.lineage(task))
+            self._awaiting_readers.update(self.call.frame.lineage(task))
 
-    def reaches(self, call: Call) -> bool:
-        return call.frame is self._call.frame and (
-            call.asker in self._awaiting_readers or not self._readers.isdisjoint(call.frame.lineage(call.asker))
+    def reaches(self, frame: Frame, task: "asyncio.Task[Any] | None") -> bool:
+        return frame is self.call.frame and (
+            task in self._awaiting_readers or not self._readers.isdisjoint(frame.lineage(task))
         )
 
     def spoil(self) -> None:
         """Make whatever was read of it not count, because the step was interrupted and will run again."""
         if self._readers:
-            self._call.ex.make_void()
+            self.call.ex.make_void()
         self.end()
 
     def end(self) -> None:
-        Streams.of(self._call.ex).being_read.discard(self)
+        Streams.of(self.call.ex).being_read.pop(self, None)
         self.over.set()

@@ -1,26 +1,33 @@
 """Noticing a call that was made and never awaited. Python only warns of it, and the run would end as if it had run."""
 
+import asyncio
 import inspect
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Coroutine
-from functools import wraps
+from functools import partial, wraps
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from becalm.model.errors import UsageError
+from becalm.runtime.scheduler import portals
 from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.state.execution import Frame, Unstarted, current
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 
-def must_be_awaited(name: str) -> Callable[[F], F]:
-    """Wrap an async function so that each call of it is seen when it is made, and not only when it starts."""
+def awaited_or_blocking(name: str, *, looks_async: bool = True) -> Callable[[F], F]:
+    """Wrap an async function that makes one call. In a thread with no event loop it blocks, and returns the value.
+
+    Elsewhere its coroutine is noted when it is made, and not only when it starts.
+    """
 
     def decorate(fn: F) -> F:
         def call(*args: object, **kwargs: object) -> Any:
+            if asyncio._get_running_loop() is None:
+                return portals.block(name, partial(fn, *args, **kwargs), is_one_call=True)
             if (frame := current.get()) is None:
                 return fn(*args, **kwargs)
             caller = sys._getframe(1)
@@ -31,7 +38,7 @@ def must_be_awaited(name: str) -> Callable[[F], F]:
             return coroutine
 
         # This flag is all that `inspect` and frameworks go by, and it does not change how the code runs.
-        code = call.__code__.replace(co_flags=call.__code__.co_flags | inspect.CO_COROUTINE)
+        code = call.__code__.replace(co_flags=call.__code__.co_flags | (inspect.CO_COROUTINE * looks_async))
         return cast(F, wraps(fn)(FunctionType(code, call.__globals__, closure=call.__closure__)))
 
     return decorate
@@ -56,10 +63,9 @@ def _dropped(made: Unstarted) -> None:
     frame.unstarted.pop(made, None)
     # Code that has met an error or a cancellation since may well give up a call that it had made ready.
     if frame.forgotten is None and frame.errors_met == made.errors_met:
-        plain = frame.call is not None and not frame.call.spec.is_async
         frame.forgotten = UsageError(
             f"{made.code.co_filename}:{made.line} calls {made.name} and never awaits it, so it did not run. "
-            + ("Make the function around it an `async def`, and await it." if plain else "Add `await`.")
+            "Add `await`."
         )
 
 

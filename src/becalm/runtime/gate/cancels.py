@@ -4,6 +4,7 @@ from becalm.runtime import journal
 from becalm.runtime.gate.gate import Check
 from becalm.runtime.gate.leases import STORE
 from becalm.runtime.scheduler import order
+from becalm.runtime.scheduler.branches import Branches
 from becalm.runtime.state.execution import Call, Part
 from becalm.runtime.state.waits import Wait
 
@@ -24,7 +25,9 @@ class Cancellation(Part):
     def deliver(self) -> None:
         self.ready = False
         if self.ex.root is not None:
-            self.ex.root.cancel()
+            # A task passes a cancel on to the tasks that it awaits. A thread cannot.
+            for task in (*(Branches.of(self.ex).tasks if Branches in self.ex.parts else ()), self.ex.root):
+                task.cancel()
 
 
 class Cancel(Check):

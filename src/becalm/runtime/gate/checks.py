@@ -1,12 +1,13 @@
 """The checks that every call passes, in the order in which they are asked."""
 
-from becalm.runtime.gate import budgets, cancels, holds, leases, restores, reviews, tripwires
+from becalm.runtime.gate import budgets, cancels, holds, leases, restores, reviews, stops, tripwires
 from becalm.runtime.gate.gate import Gate
 
 gate = Gate(
     holds.Holds(),
     leases.Lease(),
     cancels.Cancel(),
+    stops.Stop(),
     reviews.Reviews(),
     restores.Restores(),
     tripwires.Tripwires(),

@@ -23,8 +23,8 @@ from typing import Any
 from becalm.journal import codec
 from becalm.model.errors import UsageError
 from becalm.runtime import libraries, stacks
-from becalm.runtime.scheduler.hooks import Turns
 from becalm.runtime.scheduler.patching import Patches
+from becalm.runtime.scheduler.turns import Turns
 from becalm.runtime.state.execution import Call, Execution, Part, current
 from becalm.store.runs import journals
 

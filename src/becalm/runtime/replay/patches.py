@@ -6,12 +6,17 @@ from becalm.journal.entries import Patched
 from becalm.model.names import check_id, shell
 from becalm.runtime import journal
 from becalm.runtime.replay.validation import POLL_S, Replay
+from becalm.runtime.scheduler import portals
 from becalm.runtime.scheduler.tasks import until_idle
 from becalm.runtime.state.execution import Execution, frame_for
 
 
 def patched(name: str) -> bool:
     """True unless the run passed this point before the code had this patch. A run's answer never changes."""
+    return portals.on_loop("becalm.patched()", lambda: _answer(name))
+
+
+def _answer(name: str) -> bool:
     frame = frame_for("becalm.patched()")
     ex, nth = frame.ex, frame.count(f"patched {check_id(name, 'patch name')}")
     # Only the first True is recorded: the point has been new ground ever since.

@@ -9,6 +9,7 @@ from becalm.journal.history import Event
 from becalm.journal.record import Record
 from becalm.runtime import journal
 from becalm.runtime.gate.cancels import Cancellation
+from becalm.runtime.gate.stops import Stops
 from becalm.runtime.replay.edited_requests import EditedRequests
 from becalm.runtime.replay.mismatch import explain
 from becalm.runtime.scheduler.tasks import until_idle
@@ -69,6 +70,9 @@ class Replay(Part):
             if self._advance():
                 continue
             if not self._events and not self.unasked:
+                if top.threads and not top.calls and self.no_longer_pending():  # It may be on its way to them.
+                    await asyncio.sleep(POLL_S)
+                    continue
                 if (refusal := EditedRequests.of(self.ex).refusal()) is None:
                     self.finished = True
                 elif await self._may_yet_go_on():
@@ -111,10 +115,14 @@ class Replay(Part):
         self._events.popleft()
         return True
 
-    def _signal(self, entry: entries.Timer | entries.Cancel) -> bool:
+    def _signal(self, entry: entries.Timer | entries.Cancel | entries.Stop) -> bool:
         ex = self.ex
         if entry["is"] == "cancel":
             Cancellation.of(ex).deliver()
+        elif entry["is"] == "stop":
+            if ex.top.threads:  # It is on its way to where the stop met it.
+                return False
+            Stops.of(ex).deliver(entry["blocks"])
         elif not Timers.of(ex).replay(entry):
             if ex.top.threads:
                 return False

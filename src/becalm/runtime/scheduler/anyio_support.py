@@ -1,10 +1,11 @@
 """anyio keeps cancel scopes in sets, and has threads of its own. A run needs the order of one and news of the other."""
 
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any
 
 from becalm.runtime.scheduler.patching import Patches
+from becalm.runtime.scheduler.portals import Portal
 from becalm.runtime.state.execution import current
 
 
@@ -33,12 +34,12 @@ def install(patches: Patches) -> None:
                 if type(getattr(scope, name, None)) is set:
                     setattr(scope, name, _InOrder())
 
-    async def count_thread(*args: Any, **kwargs: Any) -> Any:
+    async def count_thread(fn: Any, args: tuple[Any, ...], *more: Any, **options: Any) -> Any:
         if (frame := current.get()) is None:
-            return await to_thread(*args, **kwargs)
+            return await to_thread(fn, args, *more, **options)
         frame.threads += 1
         try:
-            return await to_thread(*args, **kwargs)
+            return await to_thread(Portal(frame).work, (partial(fn, *args),), *more, **options)
         finally:
             frame.threads -= 1
             frame.ex.changed()

@@ -2,8 +2,6 @@
 
 import asyncio
 import sys
-import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,9 +16,9 @@ from becalm.runtime.scheduler.exits import contained
 from becalm.runtime.scheduler.patching import Installer, Patches
 from becalm.runtime.scheduler.threads import ThreadJob
 from becalm.runtime.scheduler.timers import Timers
-from becalm.runtime.state.execution import Execution, Part, current, outside
+from becalm.runtime.scheduler.turns import Turns
+from becalm.runtime.state.execution import current, outside
 
-REMEMBERED_TURNS = 512
 _HOOKED = ("call_soon", "call_soon_threadsafe", "call_at", "call_later", "time", "run_in_executor", "set_task_factory")
 _WATCHERS = ("add_reader", "add_writer", "_add_reader", "_add_writer")
 """asyncio's transports use the last two to call their protocols."""
@@ -55,21 +53,6 @@ def _hook_loop(patches: Patches) -> None:
 
 def _watch(add: Callable[..., object], what: object, callback: Callable[..., object], *args: Any) -> object:
     return add(what, callback, *args) if current.get() is None else add(what, contained, callback, *args)
-
-
-class Turns(Part):
-    """When the agent's own code last ran, by the machine's clock. A time within those is one that it read itself."""
-
-    def __init__(self, ex: Execution) -> None:
-        super().__init__(ex)
-        self.recent: deque[tuple[float, float]] = deque(maxlen=REMEMBERED_TURNS)
-
-    def take(self, callback: Callable[..., object], *args: Any) -> None:
-        began = time.time()
-        try:
-            contained(callback, *args)
-        finally:
-            self.recent.append((began, time.time()))
 
 
 class _TaskFactory:
@@ -170,7 +153,7 @@ class _Hooks:
         frame = current.get()
         if frame is None:
             return self._run_in_executor(executor, fn, *args)
-        job = ThreadJob(frame, fn, args)
+        job = ThreadJob(frame, fn, args, in_default_pool=executor is None)
         if executor is None or isinstance(executor, ThreadPoolExecutor):
             return job.watch(self._run_in_executor(executor, job.run))
         return job.watch(self._run_in_executor(executor, fn, *args))

@@ -12,9 +12,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from becalm.runtime.scheduler.patching import Patches
+from becalm.runtime.scheduler.turns import Turns
 from becalm.runtime.state.execution import Execution, Frame, Part, current, outside
 
-MAX_IDLE_TURNS = 200
+MAX_IDLE_TURNS, MAX_THREAD_TURNS = 200, 10_000
 
 _places: "WeakKeyDictionary[object, int]" = WeakKeyDictionary()
 """For each task that a run made without the loop's factory, its place among all the tasks of runs."""
@@ -69,11 +70,18 @@ class OwnTasks(Part):
 
 async def until_idle(code: Frame | Execution) -> None:
     """Let the event loop turn until this code has nothing ready to run."""
-    for _ in range(MAX_IDLE_TURNS):
+    ex = code if isinstance(code, Execution) else code.ex
+    loop_turns = thread_turns = 0
+    while loop_turns < MAX_IDLE_TURNS and thread_turns < MAX_THREAD_TURNS:
         before = code.callbacks
         await asyncio.sleep(0)
-        if code.callbacks == before:
+        turns = ex.parts.get(Turns) if code is ex or code is ex.top else None
+        if turns is not None and turns.holder is not None:
+            await turns.over()
+            loop_turns, thread_turns = 0, thread_turns + 1
+        elif code.callbacks == before:
             return
+        loop_turns += 1
 
 
 class _Tasks(set[Any]):

@@ -1,19 +1,25 @@
 """Counting the threads that a run's code waits for. It cannot park, or finish a replay, while they run."""
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from becalm.runtime.state.execution import Frame, outside
+from becalm.runtime.scheduler.portals import Portal, post, waiting_only_for
+from becalm.runtime.state.execution import Frame
 
 
 class ThreadJob:
     """Work for a thread. It is the frame's until its result has arrived or, if nobody waits, the thread has ended."""
 
-    def __init__(self, frame: Frame, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self._frame, self._fn, self._args = frame, fn, args
+    def __init__(
+        self, frame: Frame, fn: Callable[..., Any], args: tuple[Any, ...], *, in_default_pool: bool = False
+    ) -> None:
+        self._frame, self._fn, self._args, self._in_default_pool = frame, fn, args, in_default_pool
+        self.pool: Any = None
+        self._has_grown_pool = False
         self._claimed = threading.Lock()
         self._parts = 2
 
@@ -26,10 +32,20 @@ class ThreadJob:
         if not self._claimed.acquire(blocking=False):
             return None
         try:
-            return self._fn(*self._args)
+            return Portal(self._frame, on_first_call=self._grow_pool).work(partial(self._fn, *self._args))
         finally:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._frame.ex.loop.call_soon_threadsafe(self._part_done, context=outside())
+            if self._has_grown_pool:
+                with self.pool._shutdown_lock:
+                    self.pool._max_workers -= 1
+            post(self._frame.ex.loop, self._part_done)
+
+    def _grow_pool(self) -> None:
+        """Make up for this thread while it blocks in calls. They may need the same pool, as to look up a host."""
+        if self._in_default_pool and self.pool is not None:
+            with self.pool._shutdown_lock:
+                self._has_grown_pool = True
+                self.pool._max_workers += 1
+                self.pool._adjust_thread_count()
 
     def _arrived(self, future: object) -> None:
         if self._claimed.acquire(blocking=False):  # It never started, and now never will.
@@ -43,9 +59,19 @@ class ThreadJob:
             self._frame.ex.changed()
 
 
+def for_call(frame: Frame, job: Callable[[], Any]) -> Any:
+    """Do a job that a call's function gave to another thread, unless that call was given up among its inner calls."""
+    if frame.counts and frame.call is not None and (frame.call.interrupted or (frame.ex.over and not frame.closed)):
+        raise asyncio.CancelledError
+    return Portal(frame, counted=False).work(job)
+
+
 def in_own_thread(frame: Frame, name: str, fn: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """Run `fn` in a new thread. A pool would make a run's calls queue behind other runs' hung ones."""
-    loop = frame.ex.loop
+    """Run a call's function in the thread that waits for it, or else a new one.
+
+    A pool would make a run's calls queue behind other runs' hung ones.
+    """
+    loop, call = frame.ex.loop, frame.call
     future: asyncio.Future[Any] = loop.create_future()
     job = ThreadJob(frame, fn, ())
 
@@ -55,14 +81,27 @@ def in_own_thread(frame: Frame, name: str, fn: Callable[[], Any]) -> "asyncio.Fu
 
     def work() -> None:
         outcome: tuple[Callable[[Any], None], object]
+        being_handled = sys.exception()
         try:
             outcome = (future.set_result, job.run())
         except StopIteration as error:  # A future cannot hold one.
             outcome = (future.set_exception, RuntimeError(f"{name} raised {error!r}"))
         except BaseException as error:
-            outcome = (future.set_exception, error)
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(hand_back, *outcome)
+            outcome = (future.set_exception, _apart_from(being_handled, error))
+        post(loop, partial(hand_back, *outcome))
 
-    threading.Thread(target=work, name=f"becalm-{name}", daemon=True).start()
+    # A timeout has to free the caller, and its thread cannot be taken back.
+    if call is not None and call.spec.timeout_s is None and (portal := waiting_only_for(call)) is not None:
+        portal.lend(work)
+    else:
+        threading.Thread(target=work, name=f"becalm-{name}", daemon=True).start()
     return job.watch(future)
+
+
+def _apart_from(callers: BaseException | None, error: BaseException) -> BaseException:
+    """Unlink a call's error from one that its caller is handling in the same thread."""
+    link = error
+    while link.__context__ is not None and link.__context__ is not callers:
+        link = link.__context__
+    link.__context__ = None
+    return error

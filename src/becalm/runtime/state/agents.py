@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MethodType
@@ -30,23 +30,23 @@ _kept: "ContextVar[list[Agent[..., Any]]]" = ContextVar("kept")
 
 
 class Agent(Generic[P, R]):
-    """An async function that becalm can run, pause and resume. `fn` is the plain function."""
+    """A function that becalm can run, pause and resume. `fn` is the plain function."""
 
     def __init__(
         self,
-        fn: Callable[P, Coroutine[Any, Any, R]],
+        fn: Callable[P, Any],
         name: str | None,
         version: str | None,
         owner: str | None,
         labels: Mapping[str, str] | None,
     ) -> None:
-        if not inspect.iscoroutinefunction(fn):
+        if not hasattr(fn, "__code__") or inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise BadInput(
-                f"An agent must be an `async def` function, and {getattr(fn, '__name__', fn)!r} is not. "
+                f"An agent must be a function that returns, and {getattr(fn, '__name__', fn)!r} is not. "
                 "Options go by name: @becalm.agent(name=...)."
             )
         functools.update_wrapper(self, fn, updated=())
-        self.fn: Callable[..., Coroutine[Any, Any, R]] = fn
+        self.fn: Callable[..., Any] = fn
         self.name = check_id(fn.__name__ if name is None else name, "agent name")
         self.version = None if version is None else check_id(str(version), "agent version")
         self.owner = None if owner is None else check_id(owner, "agent owner")

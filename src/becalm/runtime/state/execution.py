@@ -70,6 +70,7 @@ class Execution:
         self.decisions, self.restored, self.parked_s = checkpoint.decisions, checkpoint.restored, checkpoint.parked_s
         self.was_pending = self.history.parts.unpack(self.history.park["pending"]) if self.history.park else []
         """The calls that its latest checkpoint lists."""
+        self.emitted = checkpoint.emitted
         self.unwritten: list[bytes] = []
         """Entries that go with the next write."""
         self.early_writes: list[Write] = []

@@ -48,6 +48,7 @@ _EXPECTED = (
 _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "money": "numeric"}
 # Every hold adds a condition to a query, and compiling a thousand of them takes the server minutes.
 # A write that the server cuts off for being slow would be tried again for ever.
+_NO_SYNC = "set_config('synchronous_commit', 'off', true)"
 _SETTINGS = """SELECT set_config('search_path', 'becalm', true), set_config('jit', 'off', true),
                       set_config('statement_timeout', '0', true),
                       CASE WHEN current_setting('transaction_timeout', true) <> '0'
@@ -125,6 +126,7 @@ class _Connection(Tx):
         self._begins = {
             "read": ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", _SETTINGS),
             "shared": (*write, f"SELECT pg_advisory_xact_lock_shared({LOCK_KEY})"),
+            "unsynced": (*write, f"SELECT pg_advisory_xact_lock_shared({LOCK_KEY}), {_NO_SYNC}"),
             "exclusive": (*write, f"SELECT pg_advisory_xact_lock({LOCK_KEY})"),
         }
 

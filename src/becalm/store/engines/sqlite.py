@@ -82,7 +82,7 @@ class _Connection(Tx):
     rough_sum_of_usd = "total(usd)"
 
     def __init__(self, path: Path, create: bool, patience_s: float) -> None:
-        self._path, self._patience_s, self._busy_since = path, patience_s, 0.0
+        self._path, self._patience_s, self._busy_since, self._syncs = path, patience_s, 0.0, True
         flags = apsw.SQLITE_OPEN_READWRITE | (apsw.SQLITE_OPEN_CREATE if create else 0)
         self._db = apsw.Connection(str(path), flags=flags, statementcachesize=256)
         self._db.set_busy_handler(self._wait_for_lock)
@@ -160,6 +160,9 @@ class _Connection(Tx):
         return found
 
     def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]:
+        if mode != "read" and self._syncs != (mode != "unsynced"):
+            self.script(f"PRAGMA synchronous = {'NORMAL' if mode == 'unsynced' else 'FULL'}")
+            self._syncs = mode != "unsynced"
         begin = "BEGIN" if mode == "read" else "BEGIN IMMEDIATE"
         ((format, version, rules, offset),) = self._fetch(
             f"{begin}; SELECT format, version, rules, clock_offset FROM fleet", ()

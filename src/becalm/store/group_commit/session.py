@@ -15,6 +15,7 @@ from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.group_commit.batch import Batch, Fault, Rules, Write
 from becalm.store.group_commit.writer import News, Writer
+from becalm.store.runs.output import OutputRow
 from becalm.store.workers import workers
 from becalm.store.workers.workers import WorkerRow
 
@@ -69,6 +70,12 @@ class Session:
         if not self._gathered and self._committing is None:
             self._loop.call_soon(self._flush, context=self._context)
         self._gathered.append(write)
+
+    def emit(self, row: OutputRow) -> None:
+        """Have a chunk stored soon, and no later than any write that is sent after it."""
+        self._writer.output.append(row)
+        if len(self._writer.output) == 1:
+            self._writer.work.put(None)
 
     def submit(self, write: Write) -> asyncio.Future[Any]:
         """Gives the action's result, or LOST, once the write is durable. Raises what the action raised."""

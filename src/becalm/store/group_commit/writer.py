@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ from becalm.store.database import Store
 from becalm.store.group_commit.batch import ActionFailed, Batch, Rules, Write, lost_claims
 from becalm.store.group_commit.restore_check import Forgotten, RestoreCheck
 from becalm.store.restores import restores
-from becalm.store.runs import claims
+from becalm.store.runs import claims, output
+from becalm.store.runs.output import OutputRow
 from becalm.store.workers import workers
 from becalm.store.workers.workers import WorkerRow
 
@@ -23,6 +25,7 @@ log = logging.getLogger("becalm")
 
 BEAT_S = 0.5
 DELAYING_S = 0.02
+OUTPUT_EVERY_S = 0.02
 RETRY_S = (0.02, 0.05, 0.1, 0.25, 0.5)
 
 
@@ -54,6 +57,10 @@ class Writer:
     ) -> None:
         self.work: queue.SimpleQueue[list[Write] | None] = queue.SimpleQueue()
         """Batches to commit, or None to look for news at once."""
+        self.output: deque[OutputRow] = deque()
+        """Chunks to add. They go with the next commit, or soon and with no sync."""
+        self._output_taken: list[OutputRow] = []
+        self._output_due = 0.0
         self.syncing = threading.Event()
         """Set when a batch needs nothing more of Python until it has committed."""
         self.leased_until = 0.0
@@ -74,7 +81,8 @@ class Writer:
     def _work(self) -> None:
         while not self.stopped and not self.retiring:
             # A short lease falls due sooner than the next poll.
-            wait_s = min(self._store.dialect.poll_s, max(0.0, self.report_due - time.monotonic()))
+            due = min(self.report_due, self._output_due) if self.output and not self.away else self.report_due
+            wait_s = min(self._store.dialect.poll_s, max(0.0, due - time.monotonic()))
             try:
                 writes = self.work.get(timeout=wait_s)
             except queue.Empty:
@@ -83,6 +91,8 @@ class Writer:
                 return
             if writes is not None or self.away or time.monotonic() >= self.report_due:
                 self._commit(writes)
+            elif self.output and time.monotonic() >= self._output_due:
+                self._try(self._add_output)
             else:
                 self._try(self._poll)
             if time.monotonic() >= self._sweep_due and self._batch and not self.retiring:
@@ -91,6 +101,7 @@ class Writer:
     def _commit(self, writes: list[Write] | None) -> None:
         """Commit exactly once, however often the store fails meanwhile."""
         self._batch += 1
+        self._take_output()
         exclusive = any(write.exclusive for write in writes or ())
         queries = (workers.standing(self._worker.id), lost_claims(writes or ()))
         tried: News | None = None
@@ -120,6 +131,7 @@ class Writer:
             # Before an effect can begin. Steps are safe to repeat, so the next beat is soon enough for them.
             if writes is None or self.retiring or any(write.action for write in writes):
                 self._restore_check.note(self._batch)
+            self._output_taken = []
             for claim, head in tried.heads.items():
                 claim.seq, claim.hash, claim.calls = head
             if not landed:  # Otherwise its lease and news are old, and nothing may start until the next commit.
@@ -145,6 +157,8 @@ class Writer:
             raise Forgotten
         if expired:
             self._published = None
+        if self._output_taken:  # First, since a write may give up its claim.
+            output.add(tx, self._output_taken)
         batch = Batch(tx, self._rules.refreshed(tx))
         results = None if writes is None else batch.apply(writes, set(lost))
         if time.monotonic() >= self.report_due:
@@ -194,6 +208,23 @@ class Writer:
     def _poll(self) -> None:
         with self._store.read() as tx:
             news = None if tx.version <= self._version else self._news(tx, self._rules.refreshed(tx))
+        if news is not None:
+            self._deliver(news)
+
+    def _take_output(self) -> None:
+        self._output_due = time.monotonic() + OUTPUT_EVERY_S
+        while self.output:
+            self._output_taken.append(self.output.popleft())
+
+    def _add_output(self) -> None:
+        """Commit only output. It renews no lease and has no number, since a power cut may take it back."""
+        self._take_output()
+        with self._store.transaction("unsynced") as tx:
+            if tx.identity != self._restore_check.identity:
+                return
+            output.add(tx, self._output_taken)
+            news = None if tx.version <= self._version else self._news(tx, self._rules.refreshed(tx))
+        self._output_taken = []
         if news is not None:
             self._deliver(news)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from becalm.journal import chain, storage
 from becalm.journal.chain import BrokenChain
@@ -10,7 +10,7 @@ from becalm.journal.entries import KINDS, Decision, End
 from becalm.journal.history import History, unknown_kind
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
-from becalm.store.runs import inbox, journals, restored_runs
+from becalm.store.runs import inbox, journals, output, restored_runs
 from becalm.store.runs.restored_runs import Restored
 from becalm.store.runs.runs import RunRow
 
@@ -38,6 +38,7 @@ class Checkpoint:
     """How long it has been parked, not counting holds."""
     restored: Restored | None = None
     """Set if the run may have gone further than this, because the store went back in time."""
+    emitted: list[output.Emitted] = field(default_factory=list)
 
     def history(self) -> History:
         """The journal without the waiting decisions. Raises BrokenChain or NewerRelease."""
@@ -68,7 +69,9 @@ def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
     decisions = inbox.decisions(tx, [run.n for run in runs])
     restored = restored_runs.among(tx, [run.n for run in runs])
     loaded = [Checkpoint(run, links[run.n], decisions.get(run.n, []), restored=restored.get(run.n)) for run in runs]
+    emitted = output.emitted(tx, runs)
     for checkpoint in loaded:
+        checkpoint.emitted = emitted.get(checkpoint.run.n, [])
         if (since := _timers_running_since(checkpoint)) is not None:
             checkpoint.parked_s = holds.unheld_seconds(tx, checkpoint.run.subject, since)
     return loaded

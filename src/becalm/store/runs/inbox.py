@@ -29,6 +29,17 @@ def take_message(tx: Tx, run: int, topic: str) -> tuple[int, codec.Tree] | None:
     return None
 
 
+def add_stop(tx: Tx, run: int) -> None:
+    tx.bulk(_INSERT, _ROW, [(run, "stop", "", new_id("s"), b"")])
+
+
+def stops(tx: Tx, run: int, after: int) -> list[int]:
+    """The stops that are yet to be obeyed. One that came before the last message received was for an earlier turn."""
+    last = "SELECT coalesce(max(n), 0) FROM inbox WHERE run = ? AND kind = 'message' AND taken = 1"
+    sql = f"SELECT n FROM inbox WHERE run = ? AND kind = 'stop' AND taken = 0 AND n > ? AND n > ({last}) ORDER BY n"
+    return tx.column(sql, run, after, run)
+
+
 def unread(tx: Tx, run: int) -> dict[str, int]:
     sql = "SELECT topic, count(*) FROM inbox WHERE run = ? AND kind = 'message' AND taken = 0 GROUP BY topic"
     return dict(tx.run(sql, run))

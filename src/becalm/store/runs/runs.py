@@ -146,6 +146,7 @@ def before(n: int | None) -> Sql:
 UNFINISHED = Sql("r.status IN ('queued', 'running', 'waiting', 'review', 'in_doubt', 'refused')")
 FAILED = Sql("r.status = 'failed'")
 RUNNING = Sql("r.worker IS NOT NULL")
+CONTINUED = Sql("r.base_seq > 0")
 FINISHED = Sql("r.status IN ('done', 'failed', 'cancelled')")
 
 
@@ -236,7 +237,7 @@ def ask_to_cancel(tx: Tx, numbers: Sequence[int], how: str) -> None:
 
 
 def delete(tx: Tx, numbers: Sequence[int]) -> None:
-    for table in ("journal", "tags", "inbox", "artifacts", "spend", "reviews", "ghosts", "restored_runs"):
+    for table in ("journal", "tags", "inbox", "artifacts", "output", "spend", "reviews", "ghosts", "restored_runs"):
         tx.run(f"DELETE FROM {table} WHERE run IN (?...)", list(numbers))
     for table in ("accounts", "families"):
         tx.run(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE n IN (?...))", list(numbers))

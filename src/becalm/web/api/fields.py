@@ -44,11 +44,13 @@ _AS_JSON: dict[Any, Any] = {
 """The Python types that JSON spells in a narrower way."""
 _Repeated = Annotated[list[str] | None, Query(description="Any of these. It can be repeated.")]
 _IN_A_QUERY: dict[str, Any] = {"labels": _Selector | None, "status": _Repeated, "limit": Limit, "last": Limit}
+_STARTING: Fields = {
+    "agent": (str, ...),
+    "input": (Any, Field([], description="An object by parameter name, or an array by position.")),
+}
 _OF_ONE_ACTION: dict[str, Fields] = {
-    "start": {
-        "agent": (str, ...),
-        "input": (Any, Field([], description="An object by parameter name, or an array by position.")),
-    },
+    "start": _STARTING,
+    "start_or_send": _STARTING,
     # Neither may be null: a client's missing value must not turn into approval of something else.
     "approve": {
         "edit": (dict[str, Any], Field(default_factory=dict, min_length=1)),
