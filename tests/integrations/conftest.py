@@ -22,13 +22,17 @@ def store_file(tmp_path):
 
 
 @pytest.fixture
-def url(store_file):
-    """Adapters know nothing of the store, so one kind is enough."""
+def url(request, store_file):
+    """Adapters know nothing of the store, so only a sample of their tests asks for "postgres"."""
+    if getattr(request, "param", None) == "postgres":
+        with request.getfixturevalue("reused_store").lend() as url:
+            yield url
+        return
     url = f"sqlite:///{store_file}"
     fleet = becalm.Fleet(url)
     with closing(fleet._store):
         fleet.init()
-    return url
+    yield url
 
 
 @pytest.fixture
@@ -44,10 +48,11 @@ def server():
 
 @pytest.fixture
 def rig(request, url, fleet, server, world, tmp_path):
-    adapter, wire = request.param
+    adapter, wire, *style = request.param
     log = tmp_path / "workers.log"
     log.touch()
-    yield Rig(fleet, server, world, adapter, log, {"store": url, "server": server.url, "wire": wire})
+    job = {"store": url, "server": server.url, "wire": wire, "sync": style == ["sync"]}
+    yield Rig(fleet, server, world, adapter, log, job)
     print(log.read_text())
     assert "outside any call" not in log.read_text()
     assert "never retrieved" not in log.read_text()

@@ -9,7 +9,7 @@ from support.llm.wires import TOKENS
 SEARCH, CHARGE = ("search", {"query": "lamp"}), ("charge", {"cents": 50})
 
 
-@adapters(every_wire=True)
+@adapters(every_wire=True, sync=True)
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 def test_a_pause_and_a_new_process_at_every_boundary_repeat_nothing(rig, stream):
     rig.server.on_request = rig.pause
@@ -59,7 +59,7 @@ def test_a_different_conversation_refuses_a_parked_run(rig):
     assert rig.tools_run == ["charge 50"]
 
 
-@adapters(every_wire=True)
+@adapters(every_wire=True, sync=True)
 def test_a_hidden_retry_waits_for_a_hold(rig):
     rig.server.faults[0] = [Fault(status=500)]
     rig.server.on_request = rig.pause
@@ -72,7 +72,7 @@ def test_a_hidden_retry_waits_for_a_hold(rig):
     assert rig.server.turns() == [0, 0]
 
 
-@adapters()
+@adapters(sync=True)
 def test_a_run_that_failed_on_a_model_error_can_be_retried(rig):
     rig.server.faults[1] = [Fault(status=400)]
     rig.start(CHARGE)
@@ -92,3 +92,20 @@ def test_keys_and_cookies_never_reach_the_store(rig, tmp_path):
     assert b"charged 50" in stored
     assert API_KEY.encode() not in stored
     assert b"secret-cookie" not in stored
+
+
+@adapters(sync=True)
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_on_postgresql_a_streaming_agent_comes_through_a_pause_a_review_and_a_kill(rig):
+    rig.server.on_request = lambda request: request.turn == 0 and rig.pause()
+    rig.start(SEARCH, ("charge", {"cents": 500}), stream=True, die_in="charge", declare={"charge": "reviewed"})
+    rig.work("paused")
+    rig.resume()
+    rig.work("review")
+    rig.fleet.approve(rig.fleet.reviews()[0].id)
+    rig.work(killed=True)
+    rig.work("in_doubt")
+    rig.fleet.resolve(RUN, happened=True, result="seen in the books")
+    run = rig.work("done")
+    assert (run.result, run.tokens) == (answer("found lamp", "seen in the books"), 3 * TOKENS)
+    assert (rig.server.turns(), rig.tools_run) == ([0, 1, 2], ["search lamp", "charge 500"])

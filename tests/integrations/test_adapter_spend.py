@@ -30,7 +30,7 @@ def test_real_usage_is_charged_once_with_cached_tokens_at_their_own_price(rig, s
     assert (run.tokens, estimated(run)) == (TOKENS, 0)
 
 
-@adapters()
+@adapters(sync=True)
 def test_a_budget_trips_before_the_request_that_it_has_no_room_for(rig):
     # Output alone has a price, so each call reserves $1.024 and costs $0.02.
     rig.fleet.set_budget("models", all=True, usd="1.05")
@@ -63,7 +63,7 @@ def test_hidden_retries_count_against_a_budget(rig):
     assert rig.fleet.budgets()[0].spent.calls == 2
 
 
-@adapters(every_wire=True)
+@adapters(every_wire=True, sync=True)
 def test_a_stream_reaches_the_caller_live_and_replays_as_a_stream(rig):
     # The server sends the rest only once the agent has heard the first word.
     rig.server.faults[0] = [Fault(mid_stream=lambda: not eventually(lambda: rig.world.lines("heard")))]
@@ -76,7 +76,7 @@ def test_a_stream_reaches_the_caller_live_and_replays_as_a_stream(rig):
     assert rig.server.turns() == [0]
 
 
-@adapters(every_wire=True)
+@adapters(every_wire=True, sync=True)
 def test_a_cut_stream_is_charged_an_estimate_and_marked_as_one(rig):
     rig.server.faults[0] = [Fault(mid_stream=lambda: eventually(lambda: rig.world.lines("heard")))]
     rig.start(stream=True)
@@ -97,7 +97,7 @@ def test_of_running_totals_the_last_one_counts(rig):
     assert (run.tokens, estimated(run)) == (TOKENS, 0)
 
 
-@adapters()
+@adapters(sync=True)
 def test_a_kill_mid_stream_leaves_no_effect_that_rests_on_the_lost_words(rig):
     rig.server.faults[0] = [Fault(mid_stream=lambda: eventually(lambda: rig.world.lines("died-stream")))]
     rig.start(stream=True, echo=True, die_in="stream")
@@ -107,7 +107,7 @@ def test_a_kill_mid_stream_leaves_no_effect_that_rests_on_the_lost_words(rig):
     assert rig.world.lines("echoed") == OPENING
 
 
-@adapters()
+@adapters(sync=True)
 def test_an_interrupted_stream_starts_again_from_its_first_word(rig):
     def interrupt():
         eventually(lambda: rig.world.lines("heard"))

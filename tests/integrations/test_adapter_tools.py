@@ -15,7 +15,7 @@ HOW_DECLARED = pytest.mark.parametrize(
 )
 
 
-@adapters()
+@adapters(sync=True)
 def test_a_kill_mid_tool_leaves_the_run_in_doubt_until_a_person_says_what_happened(rig):
     rig.start(CHARGE, die_in="charge")
     rig.work(killed=True)
@@ -36,7 +36,7 @@ def test_a_kill_mid_tool_is_settled_by_the_tools_look_up(rig):
     assert rig.server.repeated() == []
 
 
-@adapters()
+@adapters(sync=True)
 def test_an_unknown_outcome_is_not_handed_to_the_model_to_try_again(rig):
     rig.start(("charge", {"cents": -1}), CHARGE)
     assert "The bank hung up" in rig.work("in_doubt").because
@@ -56,7 +56,7 @@ def test_a_reviewed_tool_runs_once_it_is_approved(rig):
     assert rig.server.turns() == [0, 1, 2]
 
 
-@adapters("tools")
+@adapters("tools", sync=True)
 @HOW_DECLARED
 def test_a_rejection_is_told_to_the_model_in_every_replay(rig, job):
     rig.start(BIG_CHARGE, then_wait=True, **job)
@@ -69,7 +69,7 @@ def test_a_rejection_is_told_to_the_model_in_every_replay(rig, job):
     assert rig.server.turns() == [0, 1]
 
 
-@adapters("tools")
+@adapters("tools", sync=True)
 @HOW_DECLARED
 def test_an_edit_is_what_runs_and_is_told_to_the_model_in_every_replay(rig, job):
     rig.start(BIG_CHARGE, then_wait=True, **job)
@@ -103,7 +103,7 @@ def test_the_frameworks_own_approval_arrives_in_the_inbox(rig, approved):
     assert rig.server.turns() == [0, 1]
 
 
-@adapters("tools")
+@adapters("tools", sync=True)
 def test_errors_meant_for_the_model_reach_it(rig):
     rig.start(("search", {"query": "nonsense"}), ("charge", {"cents": 0}), then_wait=True)
     rig.work("waiting")
@@ -129,7 +129,7 @@ def test_an_option_that_names_no_tool_is_an_error(rig):
     assert rig.tools_run == []
 
 
-@adapters("parallel")
+@adapters("parallel", sync=True)
 def test_a_tool_in_flight_finishes_while_its_sibling_waits_for_review(rig):
     rig.start([BIG_CHARGE, SEARCH], wait_in="lamp", **REVIEWED)
     with ThreadPoolExecutor() as pool:
@@ -145,7 +145,7 @@ def test_a_tool_in_flight_finishes_while_its_sibling_waits_for_review(rig):
     assert rig.tools_run == ["search lamp", "charge 500"]
 
 
-@adapters("subagents")
+@adapters("subagents", sync=True)
 def test_a_run_parks_inside_a_sub_agent(rig):
     task = ("delegate", {"task": script(SEARCH, CHARGE, name="sub")})
     rig.start(task, pause_in_tools=True, declare={"delegate": "step"})

@@ -41,9 +41,11 @@ def _warm_up(adapter):
     """The libraries load much of themselves on first use."""
     with tempfile.TemporaryDirectory() as folder, serving() as server:
         os.environ["WORLD"], url = folder, f"sqlite:///{folder}/fleet.db"
-        for wire in adapter.WIRES:
+        forms = [(wire, False) for wire in adapter.WIRES if hasattr(adapter, "chat")]
+        forms += [(adapter.WIRES[0], True)] * hasattr(adapter, "chat_sync")
+        for wire, sync in forms:
             for stream in (False, True):
-                agent = agent_for(Job(url, server.url, wire, MODELS[wire], stream, adapter=adapter))
+                agent = agent_for(Job(url, server.url, wire, MODELS[wire], stream, sync=sync, adapter=adapter))
                 becalm.run(agent, script(("search", {"query": "warmth"})), url=url)
 
 

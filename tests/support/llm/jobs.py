@@ -2,12 +2,16 @@
 
 import asyncio
 import importlib
+import threading
+from contextlib import nullcontext
+from contextvars import Context
 from dataclasses import dataclass, field, replace
 from unittest.mock import patch
 
 import becalm
+from becalm import sync
 from becalm.integrations import Price
-from support.world import did, die_once, lines, wait_at
+from support.world import block_at, did, die_once, lines, wait_at
 
 API_KEY = "sk-never-to-be-stored"
 MODELS = {"chat": "gpt-4o", "responses": "gpt-4o", "anthropic": "claude-haiku-4-5"}
@@ -19,11 +23,14 @@ def _look_up(key):
     return "found the charge"
 
 
-DECORATORS = {
-    "step": becalm.step,
-    "reviewed": becalm.effect(review=becalm.Review(when=lambda cents: cents > 100, editable=["cents"])),
-    "reconciled": becalm.effect(reconcile=_look_up),
-}
+DECORATORS, PLAIN_DECORATORS = (
+    {
+        "step": module.step,
+        "reviewed": module.effect(review=becalm.Review(when=lambda cents: cents > 100, editable=["cents"])),
+        "reconciled": module.effect(reconcile=_look_up),
+    }
+    for module in (becalm, sync)
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Job:
     wire: str
     model: str
     stream: bool = False
+    sync: bool = False
+    """A plain `def` agent, with plain tools, calls the adapter's `chat_sync`."""
     instructions: str = "Help with the shop."
     declare: dict = field(default_factory=lambda: {"search": "step"})
     """By tool, a name in DECORATORS for `wrap` to be given."""
@@ -61,6 +70,8 @@ class Job:
     """The adapter for that agent, if it is another."""
     unwrapped_in: str | None = None
     """Run the first agent unwrapped: in the "agent", or in a "step" or an "effect" of the user's own."""
+    stoppable: bool = False
+    """Chat in a `stoppable` block, and answer "stopped" if it was."""
     adapter: object = None
 
     @property
@@ -71,38 +82,57 @@ class Job:
     def prices(self):
         return self.price and {self.model: Price(**self.price)}
 
-    async def heard(self, text):
-        """For the adapter to call with each piece of streamed text."""
+    def heard(self, text):
+        """For the adapter to call with each piece of streamed text. Async code awaits it."""
         did("heard", text)
-        if self.echo:
-            if self.die_in == "stream":
-                asyncio.get_running_loop().call_later(0.1, die_once, "stream")
-            await _echo(text)
+        if not self.echo:
+            return None if self.sync else _nothing()
+        if self.die_in == "stream":
+            Context().run(threading.Timer(0.1, die_once, ["stream"]).start)
+        return _echo(text)
 
     @property
     def tools(self):
-        """Plain async functions with annotations and docstrings."""
+        """Functions with annotations and docstrings."""
+        tools = self._plain_tools() if self.sync else self._async_tools()
+        return [self._decorated(fn) if fn.__name__ in self.decorate else fn for fn in tools]
 
+    def _decorated(self, fn):
+        kind = self.decorate[fn.__name__]
+        return (PLAIN_DECORATORS if self.sync else DECORATORS)[kind](fn)
+
+    def _plain_tools(self):
+        def search(query: str) -> str:
+            """Look for an item."""
+            if query == self.wait_in:
+                block_at("search")
+            return self._search(query)
+
+        def charge(cents: int) -> str:
+            """Charge the customer."""
+            return self._charge(cents)
+
+        def delegate(task: str) -> str:
+            """Hand a task to another agent."""
+            job = replace(self, stream=False, adapter=self.inner_adapter)
+            if self.sub_agent == "in a step":
+                return becalm.step(name="helper")(job.chat_sync_unwrapped)(task)
+            if self.sub_agent == "unwrapped":
+                return job.chat_sync_unwrapped(task)
+            return job.adapter.chat_sync(job if self.sub_agent == "wrapped" else replace(job, declare={}), task)
+
+        return search, charge, delegate
+
+    def _async_tools(self):
         async def search(query: str) -> str:
             """Look for an item."""
-            if query == "nonsense":
-                raise self.adapter.tell_the_model("Ask for something real.")
             if query == self.wait_in:
                 await wait_at("search")
-            await self._use(f"search {query}")
-            return f"found {query}"
+            return self._search(query)
 
         async def charge(cents: int) -> str:
             """Charge the customer."""
-            if cents == 0:
-                raise self.adapter.tell_the_model("Nothing to charge.")
-            did("keys", becalm.idempotency_key())
-            await self._use(f"charge {cents}")
-            if self.die_in == "charge":
-                die_once("charge")
-            if cents < 0:
-                raise ConnectionResetError("The bank hung up.")
-            return f"charged {cents}"
+            return self._charge(cents)
 
         async def delegate(task: str) -> str:
             """Hand a task to another agent."""
@@ -115,8 +145,24 @@ class Job:
                 return await job.chat_unwrapped(task)
             return await job.adapter.chat(job if self.sub_agent == "wrapped" else replace(job, declare={}), task)
 
-        return [DECORATORS[self.decorate[fn.__name__]](fn) if fn.__name__ in self.decorate else fn
-                for fn in (search, charge, delegate)]  # fmt: skip
+        return search, charge, delegate
+
+    def _search(self, query):
+        if query == "nonsense":
+            raise self.adapter.tell_the_model("Ask for something real.")
+        self._use(f"search {query}")
+        return f"found {query}"
+
+    def _charge(self, cents):
+        if cents == 0:
+            raise self.adapter.tell_the_model("Nothing to charge.")
+        did("keys", becalm.idempotency_key())
+        self._use(f"charge {cents}")
+        if self.die_in == "charge":
+            die_once("charge")
+        if cents < 0:
+            raise ConnectionResetError("The bank hung up.")
+        return f"charged {cents}"
 
     @property
     def inner_adapter(self):
@@ -126,10 +172,18 @@ class Job:
         with patch.object(self.adapter, "wrap", lambda target, **options: target):
             return await self.adapter.chat(self, prompt)
 
-    async def _use(self, what):
+    def chat_sync_unwrapped(self, prompt):
+        with patch.object(self.adapter, "wrap", lambda target, **options: target):
+            return self.adapter.chat_sync(self, prompt)
+
+    def _use(self, what):
         did("tools", what)
         if self.pause_in_tools:
-            await becalm.Fleet(self.store).pause.aio(all=True, reason=what, wait=False)
+            becalm.Fleet(self.store).pause(all=True, reason=what, wait=False)
+
+
+async def _nothing():
+    pass
 
 
 @becalm.effect
@@ -139,7 +193,29 @@ async def _echo(text):
 
 def agent_for(job):
     job.inner_adapter  # noqa: B018 (an import within a run would block its worker)
+    return _plain_agent(job) if job.sync else _async_agent(job)
 
+
+def _plain_agent(job):
+    def chat(prompt):
+        return job.chat_sync_unwrapped(prompt) if job.unwrapped_in else job.adapter.chat_sync(job, prompt)
+
+    if job.unwrapped_in in ("step", "effect"):
+        chat = getattr(becalm, job.unwrapped_in)(chat)
+
+    @becalm.agent
+    def assistant(prompt: str) -> str:
+        answer = "stopped"
+        with becalm.stoppable() if job.stoppable else nullcontext():
+            answer = chat(job.prompt or prompt)
+        if job.then_wait:
+            sync.receive("go")
+        return answer
+
+    return assistant
+
+
+def _async_agent(job):
     async def chat(prompt):
         return await (job.chat_unwrapped(prompt) if job.unwrapped_in else job.adapter.chat(job, prompt))
 
@@ -148,7 +224,9 @@ def agent_for(job):
 
     @becalm.agent
     async def assistant(prompt: str) -> str:
-        answer = await chat(job.prompt or prompt)
+        answer = "stopped"
+        async with becalm.stoppable() if job.stoppable else nullcontext():
+            answer = await chat(job.prompt or prompt)
         if job.then_wait:
             await becalm.receive("go")
         return answer

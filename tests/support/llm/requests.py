@@ -12,7 +12,8 @@ from support.llm.jobs import MODELS, Job
 from support.llm.rig import RUN
 from support.llm.server import script
 
-CASES = [(name, wire) for name, adapter in ADAPTERS.items() if name != "mcp" for wire in adapter["WIRES"]]
+AWAITED = [name for name, adapter in ADAPTERS.items() if name != "mcp" and "async" in adapter["STYLES"]]
+CASES = [(name, wire) for name in AWAITED for wire in ADAPTERS[name]["WIRES"]]
 
 
 def askers(*wires):

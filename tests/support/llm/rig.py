@@ -14,15 +14,24 @@ from support.llm.server import script
 RUN = "run-1"
 
 
-def adapters(*features, every_wire=False):
-    """Run a test with each adapter that has these features."""
-    cases = [
-        pytest.param((name, wire), id=f"{name}-{wire}")
-        for name, adapter in ADAPTERS.items()
-        for wire in adapter["WIRES"][: None if every_wire else 1]
-        if set(features) <= set(adapter["FEATURES"])
-    ]
-    return pytest.mark.parametrize("rig", cases, indirect=True)
+def adapters(*features, every_wire=False, sync=False):
+    """Run a test with each adapter that has these features.
+
+    `sync` is for a test that depends on the calling style. It adds the sync form, on the first wire, of each adapter
+    that has both.
+    """
+    cases = []
+    for name, adapter in ADAPTERS.items():
+        if set(features) <= set(adapter["FEATURES"]):
+            wires, (first, *others) = adapter["WIRES"], adapter["STYLES"]
+            cases += [(name, wire, first) for wire in wires[: None if every_wire else 1]]
+            cases += [(name, wires[0], style) for style in others if sync]
+    return rigs(cases)
+
+
+def rigs(cases):
+    """Run a test with each of these: an adapter, a wire, and "async" or "sync"."""
+    return pytest.mark.parametrize("rig", cases, ids="-".join, indirect=True)
 
 
 @dataclass
