@@ -168,14 +168,14 @@ def test_a_model_that_a_tool_calls_is_counted(run, model):
     assert run(lambda: ask(graph, script(("summarize", {})))).tokens == 3 * TOKENS
 
 
-def test_a_model_that_is_not_awaited_is_refused_before_it_is_called(run, server, model):
+def test_a_model_that_is_not_awaited_is_recorded_and_counted(run, server, model):
     def summarize() -> str:
         """Sum up."""
         return model.invoke(script(name="sub")).content
 
     graph = wrap_graph(create_agent(model, [summarize]), tools={"summarize": becalm.step})
-    assert "use ainvoke" in run(lambda: ask(graph, script(("summarize", {}))), "failed").error
-    assert server.turns("sub") == []
+    assert run(lambda: ask(graph, script(("summarize", {})))).tokens == 3 * TOKENS
+    assert server.turns("sub") == [0]
 
 
 @pytest.mark.parametrize("plain", [False, True], ids=["async", "def"])
@@ -204,18 +204,18 @@ def test_a_tool_node_that_a_node_runs_is_gated(run, mail, sent):
     assert (run(lambda: ask(wrap_graph(one_node(post)), "hello")).result, sent) == ("sent", ["ann"])
 
 
-def test_a_loop_in_a_step_that_runs_its_models_tools_itself_is_refused(run, model, mail, sent):
+def test_a_loop_in_a_step_that_runs_its_models_tools_itself_is_gated(run, model, mail, sent):
     async def delegate(task: str) -> str:
         """Hand a task to another agent."""
         reply = await model.bind_tools([mail]).ainvoke(task)
         return (await tool(mail).ainvoke(reply.tool_calls[0])).content
 
     graph = wrap_graph(create_agent(model, [delegate]), tools=STEP)
-    assert "delegate ran the tool mail itself" in run(lambda: ask(graph, script(DELEGATE)), "failed").error
-    assert sent == []
+    assert "mail" in [event.name for event in run(lambda: ask(graph, script(DELEGATE))).timeline]
+    assert sent == ["ann"]
 
 
-def test_a_tool_may_use_another_but_not_one_that_needs_a_review(run, model, mail, sent):
+def test_a_tool_may_use_another_and_its_review_applies(run, model, mail, sent):
     @tool
     def spell(word: str) -> str:
         """Spell a word."""
@@ -227,18 +227,17 @@ def test_a_tool_may_use_another_but_not_one_that_needs_a_review(run, model, mail
         return await tool(mail).ainvoke({"to": "ann"})
 
     graph = wrap_graph(create_agent(model, [greet, mail]), tools=REVIEWED | {"greet": becalm.step})
-    assert "greet ran the tool mail itself" in run(lambda: ask(graph, script(("greet", {}))), "failed").error
-    assert sent == ["spelled"]
+    run(lambda: ask(graph, script(("greet", {}))))
+    assert (run.reviewed, sent) == (["mail"], ["spelled", "spelled", "ann"])  # The step is entered again.
 
 
-@pytest.mark.parametrize("own", [False, True], ids=["refused", "in-an-effect-of-the-users-own"])
+@pytest.mark.parametrize("own", [False, True], ids=["in-a-step", "in-an-effect-of-the-users-own"])
 def test_a_sub_agent_with_a_checkpointer(run, model, mail, sent, own):
     inner = create_agent(model, [mail], checkpointer=InMemorySaver())
     delegate = delegate_to(inner, {"configurable": {"thread_id": "1"}})
     graph = wrap_graph(create_agent(model, [becalm.effect(delegate) if own else delegate]), tools={} if own else STEP)
-    ended = run(lambda: ask(graph, script(DELEGATE)), "done" if own else "failed")
-    assert sent == (["ann"] if own else [])
-    assert own or "Compile the graph without one" in ended.error
+    run(lambda: ask(graph, script(DELEGATE)))
+    assert (sent, len(inner.get_state({"configurable": {"thread_id": "1"}}).values["messages"])) == (["ann"], 4)
 
 
 @pytest.mark.parametrize("how", ["as_tool", "handoff", "handoff-to-wrapped"])

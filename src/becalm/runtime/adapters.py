@@ -4,6 +4,7 @@ from becalm.runtime import journal
 from becalm.runtime.api.current_run import MAX_SPEND_USD, MAX_TOKENS, idempotency_key, spend
 from becalm.runtime.api.decorators import effect, spec_of, step
 from becalm.runtime.api.emitting import emit_text
+from becalm.runtime.api.locks import holder, locked
 from becalm.runtime.api.waits import ask, now, sleep
 from becalm.runtime.calls.abandon import fail
 from becalm.runtime.calls.builtins import builtin, returning
@@ -13,7 +14,7 @@ from becalm.runtime.calls.reruns import Reruns
 from becalm.runtime.calls.streams import Preview
 from becalm.runtime.gate import budgets
 from becalm.runtime.gate.checks import gate
-from becalm.runtime.policies import Review
+from becalm.runtime.policies import Retry, Review
 from becalm.runtime.replay.identity import was_recorded
 from becalm.runtime.replay.patches import patched
 from becalm.runtime.replay.validation import Replay

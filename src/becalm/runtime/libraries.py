@@ -34,6 +34,8 @@ _ALLOWED = (
     "fastmcp.client.",
     "pydantic_ai.mcp.",
     "agents.mcp.",
+    "langgraph.checkpoint.postgres.",
+    "langgraph.store.postgres.",
     "google.auth.",
     "azure.identity.",
     "botocore.credentials.",

@@ -3,21 +3,19 @@
 import asyncio
 import json
 import operator
-from typing import Annotated, TypedDict
+from typing import Annotated
 
-import httpx2
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
-from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 from support.embedded import work
+from support.llm.graphs import graph_of, reply
 from support.llm.server import answer, script
 from support.llm.wires import TOKENS
 
@@ -26,20 +24,8 @@ from becalm.errors import BadInput
 from becalm.integrations.langgraph import wrap
 
 
-class State(TypedDict):
-    said: Annotated[list, operator.add]
-
-
 class Chat(MessagesState):
     said: Annotated[list, operator.add]
-
-
-def graph_of(*, parallel=False, checkpointer=None, **nodes):
-    builder, before = StateGraph(State), START
-    for name, node in nodes.items():
-        builder.add_node(name, node).add_edge(before, name)
-        before = START if parallel else name
-    return builder.compile(checkpointer)
 
 
 @pytest.fixture
@@ -57,33 +43,6 @@ def run(fleet, url):
         return fleet.show("run")
 
     return run
-
-
-@pytest.fixture
-def model(server):
-    # Each worker has an event loop of its own, which a kept connection would outlive.
-    http = httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0), trust_env=False)
-    return ChatOpenAI(model="gpt-4o", base_url=f"{server.url}/v1", api_key="sk-for-tests", http_async_client=http)
-
-
-@pytest.fixture
-def sent():
-    return []
-
-
-@pytest.fixture
-def send(sent):
-    @becalm.effect
-    async def send(text):
-        sent.append(text)
-        return len(sent)
-
-    return send
-
-
-def reply(fleet, question, value):
-    [review] = [review for review in fleet.reviews() if review.args["question"] == question]
-    fleet.answer(review.id, value)
 
 
 def test_a_subgraphs_interrupts_are_questions_and_the_calls_before_them_are_not_repeated(run, fleet, send, sent):
@@ -248,18 +207,3 @@ def test_a_retry_policy_that_would_repeat_tools_is_refused():
     builder = StateGraph(Chat).add_node("tools", ToolNode([choose]), retry_policy=RetryPolicy())
     with pytest.raises(BadInput, match="would run the others again"):
         wrap(builder.add_edge(START, "tools").compile())
-
-
-def test_a_tool_that_a_node_runs_itself_is_stopped_before_it_starts(run, sent):
-    @tool
-    def mail(text: str) -> None:
-        """Send a letter."""
-        sent.append(text)
-
-    assert "ran the tool mail itself" in run(wrap(graph_of(post=lambda state: mail.invoke({"text": "hi"})))).error
-    assert sent == []
-
-
-def test_a_graph_with_a_checkpointer_of_its_own_is_refused():
-    with pytest.raises(BadInput, match="Compile the graph without one"):
-        wrap(graph_of(only=lambda state: {}, checkpointer=InMemorySaver()))

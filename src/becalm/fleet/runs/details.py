@@ -242,7 +242,7 @@ def _next(row: RunRow, held: list[Hold], stale: list[str], served: bool, pending
                 f"becalm answer {ref} JSON" if call.kind == "handover" else f"becalm approve {ref}",
                 f"becalm reject {ref} --reason TEXT",
             ]
-        elif call.waits in ("message", "child"):
+        elif call.waits in ("message", "child", "lock"):
             commands.append(f"becalm send {run} {ref} JSON" if call.waits == "message" else f"becalm show {ref}")
     if row.status == "refused":
         commands.append(f"becalm cancel {run}" if row.refused_by == "*" else f"becalm check FILE {run}")

@@ -1,38 +1,54 @@
 """LangGraph, by replay: model calls are steps, tools are effects, and interrupts arrive in the review inbox."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar, Unpack, cast
 
+from becalm import sync
 from becalm.integrations._extras import needs
 from becalm.model.errors import BadInput
+from becalm.model.names import suggestion
+from becalm.runtime.adapters import current
 
 with needs("langgraph"):
     from langchain_core.language_models import BaseChatModel
     from langchain_core.tools import BaseTool
     from langgraph.constants import START
+    from langgraph.func import _TaskFunction
     from langgraph.prebuilt import ToolNode
     from langgraph.pregel import Pregel
 
     from becalm.integrations._models.calls import ModelOptions, Models
     from becalm.integrations._tools.calls import ToolOptions, Tools, any_reviewed
     from becalm.integrations._tools.nesting import declared, hook, in_force, leave_alone, to_gate
-    from becalm.integrations.langgraph import deepagents
+    from becalm.integrations.langgraph import deepagents, functions, running
     from becalm.integrations.langgraph.models import is_recorded, model_in, recorded, with_model
     from becalm.integrations.langgraph.nesting import with_gate
+    from becalm.integrations.langgraph.node_calls import NodeOptions, named_by
+    from becalm.integrations.langgraph.node_calls import spec as declared_spec
     from becalm.integrations.langgraph.nodes import Node
+    from becalm.integrations.langgraph.stores import RecordedStore
     from becalm.integrations.langgraph.tools import describe
+    from becalm.integrations.langgraph.turns import Graph
 
 __all__ = ["wrap"]
 
 Wrappable = TypeVar("Wrappable", bound=Pregel[Any, Any, Any, Any] | BaseChatModel)
 
 
-def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Wrappable:
+def wrap(
+    target: Wrappable,
+    *,
+    tools: ToolOptions | None = None,
+    nodes: NodeOptions | None = None,
+    **options: Unpack[ModelOptions],
+) -> Wrappable:
     """A copy of a compiled graph, or of a chat model, for use inside a `@becalm.agent`.
 
     The options also apply to the models and graphs that its nodes, middleware and tools call.
 
     Each tool is an effect, unless the graph's `tools` has another decorator for its name.
+    A node is agent code and a `@task` is a step, unless `nodes` has one for its name.
     The other options are the model's.
     """
     if not isinstance(target, Pregel | BaseChatModel):
@@ -43,42 +59,77 @@ def wrap(target: Wrappable, *, tools: ToolOptions | None = None, **options: Unpa
     if _is_wrapped(target) if isinstance(target, Pregel) else is_recorded(target):
         raise BadInput("This is wrapped already. Wrap the original, with all its options at once.")
     if isinstance(target, BaseChatModel):
-        if tools is not None:
-            raise BadInput("tools is an option for the graph, not for its model: wrap(graph, tools=...).")
+        if tools is not None or nodes is not None:
+            name = "nodes" if tools is None else "tools"
+            raise BadInput(f"{name} is an option for the graph, not for its model: wrap(graph, {name}=...).")
         return cast(Wrappable, recorded(target, Models(options)))
     models = Models(options)
     shown = [model for node in _nodes_of(target) if (model := model_in(node)) is not None]
     if options and shown and all(map(is_recorded, shown)):
         raise BadInput(f"This graph's model is wrapped already. Give {min(options)} to wrap(model, ...).")
     gate = Tools(tools, models=models)
-    gate.check([describe(tool) for tool in _tools_of(target)])
-    return cast(Wrappable, _graph(target, models, gate))
+    gate.check([describe(tool) for tool in (*_tools_of(target), *_named_in(target, BaseTool))])
+    _check_nodes(target, nodes or {})
+    if not target.checkpointer and (target.interrupt_before_nodes or target.interrupt_after_nodes):
+        raise BadInput("With no checkpointer, nothing could go on after interrupt_before or interrupt_after. Add one.")
+    return cast(Wrappable, _graph(target, models, gate, nodes or {}))
 
 
 @hook(Pregel, "astream")
-def _wrap_nested(astream: Callable[..., Any], graph: Pregel[Any, Any, Any, Any], /, *args: Any, **kwargs: Any) -> Any:
+def _astream(astream: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
     """Every awaited run of a graph comes through here."""
-    if _is_wrapped(graph):
+    if (wrapped := _wrapped(graph)) is None:
         return astream(graph, *args, **kwargs)
+    return running.astream(astream, wrapped, *args, **kwargs)
+
+
+@hook(Pregel, "stream")
+def _stream(stream: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
+    """And every other."""
+    if (wrapped := _wrapped(graph)) is None:
+        return stream(graph, *args, **kwargs)
+    chunks: Any = wrapped.astream(*args, becalm_blocking=True, **kwargs)
+    return running.iterate(chunks)
+
+
+def _record_use_of_threads(name: str) -> None:
+    """Inside a run, this method and its async form read and write a thread only through calls."""
+
+    @hook(Pregel, f"a{name}")
+    def _awaited(method: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
+        if current.get() is None or not _is_wrapped(graph):
+            return method(graph, *args, **kwargs)
+        return getattr(running, f"a{name}")(method, graph, *args, **kwargs)
+
+    @hook(Pregel, name)
+    def _plain(method: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
+        if current.get() is None or not _is_wrapped(graph):
+            return method(graph, *args, **kwargs)
+        awaited = partial(getattr(graph, f"a{name}"), *args, **kwargs)
+        return sync.iterate(awaited()) if name == "get_state_history" else sync.call(awaited)
+
+
+for _name in ("get_state", "get_state_history", "bulk_update_state"):
+    _record_use_of_threads(_name)
+functions.watch()
+
+
+def _wrapped(graph: Graph) -> Graph | None:
+    """The graph as it is to run here, or None if the call around it answers for it."""
+    if _is_wrapped(graph):
+        return graph
     reviewed = any_reviewed(describe(tool) for tool in _tools_of(graph) if declared(tool.name))
     if (reviewed or in_force() is not None) and (scope := to_gate(reviewed=reviewed)) is not None:
         try:
-            graph = _graph(graph, scope.models, Tools(None))
+            return _graph(graph, scope.models, Tools(None), {})
         except BadInput:
             if scope.own is None or reviewed:
                 raise
             leave_alone()
-    return astream(graph, *args, **kwargs)
+    return None
 
 
-def _graph(graph: Pregel[Any, Any, Any, Any], models: Models, tools: Tools) -> Pregel[Any, Any, Any, Any]:
-    if graph.checkpointer not in (None, False):
-        raise BadInput(
-            "The run's journal takes the place of LangGraph's checkpointer, whose state a replay would add to twice. "
-            "Compile the graph without one, and pass earlier messages in the input. interrupt() works without it."
-        )
-    if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
-        raise BadInput("interrupt_before and interrupt_after ask nobody. Call interrupt() in the node instead.")
+def _graph(graph: Graph, models: Models, tools: Tools, options: NodeOptions) -> Graph:
     deepagents.record_files()
     nodes = dict(graph.nodes)
     known = {tool.name: describe(tool) for tool in _tools_of(graph, sub_agents=False)}
@@ -94,19 +145,49 @@ def _graph(graph: Pregel[Any, Any, Any, Any], models: Models, tools: Tools) -> P
         elif (model := model_in(bound)) is not None and not is_recorded(model):
             bound = with_model(bound, recorded(model, models))
         elif isinstance(bound, Pregel) and not _is_wrapped(bound):
-            bound = _graph(bound, models, tools)
+            bound = _graph(bound, models, tools, options)
             subgraphs = [bound]
         if name != START:
-            nodes[name] = node.copy({"bound": Node(name, bound, tools, known), "subgraphs": subgraphs})
+            nodes[name] = node.copy({"bound": Node(name, bound, tools, known, options), "subgraphs": subgraphs})
+    store = None if graph.store is None else RecordedStore(graph.store)
     # A node that is answered from a cache makes no calls, so a replay would differ.
-    return graph.copy({"nodes": nodes, "cache": None})
+    wrapped = graph.copy({"nodes": nodes, "cache": None, "store": store})
+    wrapped._serde_allowlist = graph._serde_allowlist
+    return wrapped
 
 
-def _is_wrapped(graph: Pregel[Any, Any, Any, Any]) -> bool:
+def _check_nodes(graph: Graph, options: NodeOptions) -> None:
+    names = sorted({*_names_in(graph), *(task.__name__ for task in _named_in(graph, _TaskFunction))})
+    for name, declare in options.items():
+        if name not in names:
+            raise BadInput(
+                f"nodes names {name!r}, but there is no such node or task.{suggestion(name, names)} "
+                f"They are: {', '.join(names)}."
+            )
+        if declare is not None:
+            declared_spec(name, declare, lambda **arguments: None)
+
+
+def _names_in(graph: Graph) -> Iterator[str]:
+    for name, node in graph.nodes.items():
+        if name != START:
+            yield name
+        if isinstance(node.bound, Pregel):
+            yield from _names_in(node.bound)
+
+
+def _named_in(graph: Graph, kind: type) -> list[Any]:
+    """The tools or the tasks that the graph's nodes run themselves."""
+    bodies = [getattr(node, "func", None) or getattr(node, "afunc", None) or node for node in _nodes_of(graph)]
+    own = [body for body in bodies if not isinstance(getattr(body, "__self__", None), ToolNode)]
+    return [found for found in named_by(own) if isinstance(found, kind)]
+
+
+def _is_wrapped(graph: Graph) -> bool:
     return any(isinstance(node.bound, Node) for node in graph.nodes.values())
 
 
-def _nodes_of(graph: Pregel[Any, Any, Any, Any]) -> Iterator[object]:
+def _nodes_of(graph: Graph) -> Iterator[object]:
     for node in graph.nodes.values():
         if isinstance(node.bound, Pregel):
             yield from _nodes_of(node.bound)
@@ -114,7 +195,7 @@ def _nodes_of(graph: Pregel[Any, Any, Any, Any]) -> Iterator[object]:
             yield node.bound
 
 
-def _tools_of(graph: Pregel[Any, Any, Any, Any], *, sub_agents: bool = True) -> Iterator[BaseTool]:
+def _tools_of(graph: Graph, *, sub_agents: bool = True) -> Iterator[BaseTool]:
     for node in _nodes_of(graph):
         for tool in node.tools_by_name.values() if isinstance(node, ToolNode) else ():
             yield tool

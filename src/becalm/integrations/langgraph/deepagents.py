@@ -1,24 +1,26 @@
 """What deepagents adds to LangGraph: tools whose kind is known, sub-agents, and middleware that uses files."""
 
+import asyncio
 import inspect
 import sys
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
+from becalm import sync
 from becalm.integrations._tools.nesting import hook, in_force, to_gate
 from becalm.runtime.adapters import CallSpec, current, make_call, step
 
 _STEPS = ("task", "ls", "read_file", "glob", "grep", "check_async_task", "list_async_tasks")
 _WRITING = ("write_file", "edit_file", "delete")
 # Writing a whole file again changes nothing.
-_BACKEND_STEPS = ("als", "aread", "agrep", "aglob", "adownload_files", "awrite", "aupload_files")
-_BACKEND_EFFECTS = ("aedit", "adelete", "aexecute")
+_BACKEND_STEPS = ("ls", "read", "grep", "glob", "download_files", "write", "upload_files")
+_BACKEND_EFFECTS = ("edit", "delete", "execute")
 
 
 def default_for(tool: BaseTool) -> Callable[[Any], Any] | None:
@@ -60,22 +62,35 @@ def _family(kind: type[Any]) -> Iterator[type]:
 
 @cache
 def _record_backend(kind: type) -> None:
-    hook(kind, *(name for name in (*_BACKEND_STEPS, *_BACKEND_EFFECTS) if name in vars(kind)))(_backend_call)
+    names = (*_BACKEND_STEPS, *_BACKEND_EFFECTS)
+    hook(kind, *(f"a{name}" for name in names if f"a{name}" in vars(kind)))(_awaited_backend_call)
+    hook(kind, *(name for name in names if name in vars(kind)))(_plain_backend_call)
 
 
-async def _backend_call(method: Callable[..., Any], backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+async def _awaited_backend_call(method: Callable[..., Any], backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+    run = partial(method, backend, *args, **kwargs)
+    return await (_backend_call(method.__name__[1:], run, *args, *kwargs.values()) if _is_recorded(backend) else run())
+
+
+def _plain_backend_call(method: Callable[..., Any], backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+    run = partial(method, backend, *args, **kwargs)
+    if asyncio._get_running_loop() is not None or not _is_recorded(backend):
+        return run()
+    return sync.call(_backend_call, method.__name__, partial(sync.in_thread, run), *args, *kwargs.values())
+
+
+def _is_recorded(backend: object) -> bool:
     backends, scope = sys.modules["deepagents.backends"], in_force()
     # A replay builds the state anew, and a composite only passes the call on.
     unrecorded = isinstance(backend, backends.StateBackend | backends.CompositeBackend)
-    if unrecorded or scope is None or scope.in_tool or to_gate() is None:
-        return await method(backend, *args, **kwargs)
-    name, first = method.__name__, next(iter((*args, *kwargs.values())), None)
+    return not (unrecorded or scope is None or scope.in_tool or to_gate() is None)
+
+
+async def _backend_call(name: str, run: Callable[[], Awaitable[object]], first: Any = None, *rest: object) -> Any:
     # The path alone identifies the call, because what is written holds the time.
-    target = [path for path, _ in first or ()] if name == "aupload_files" else first
-    spec = CallSpec(
-        _use_backend, f"files {name[1:]}", "step" if name in _BACKEND_STEPS else "effect", ignore=frozenset({"run"})
-    )
-    return await make_call(spec, (target, lambda: method(backend, *args, **kwargs)), {})
+    target = [path for path, _ in first or ()] if name == "upload_files" else first
+    kind: Any = "step" if name in _BACKEND_STEPS else "effect"
+    return await make_call(CallSpec(_use_backend, f"files {name}", kind, ignore=frozenset({"run"})), (target, run), {})
 
 
 async def _use_backend(target: object, run: Callable[[], Awaitable[object]]) -> object:

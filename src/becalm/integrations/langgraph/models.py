@@ -3,6 +3,8 @@
 import copy
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
+from contextvars import ContextVar
+from functools import partial
 from types import CellType, FunctionType
 from typing import Any, ClassVar
 
@@ -10,8 +12,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage, messages_from_dict
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langgraph.constants import TAG_NOSTREAM
 from pydantic_core import to_jsonable_python
 
+from becalm import sync
 from becalm.integrations._models.calls import Models, warn_of_hosted_tools
 from becalm.integrations._models.conversations import Request
 from becalm.integrations._models.meter import Meter, metering
@@ -19,9 +23,12 @@ from becalm.integrations._models.prices import Item, provider_at
 from becalm.integrations._models.sdk_hooks import gate_retries
 from becalm.integrations._models.streams import Emit
 from becalm.integrations._models.usage import chars_in, items_in, mapping, terms_in
-from becalm.model.errors import UsageError
+from becalm.integrations.langgraph.running import setting
+from becalm.runtime.adapters import emit_text
 
 _RUN_BY_THE_CALLER = ("function", "custom", "bash", "computer", "text_editor", "memory", "apply_patch", "local_shell")
+_hidden: ContextVar[bool] = ContextVar("becalm_hidden_text", default=False)
+"""The call has LangGraph's tag for text that is not meant for the user."""
 
 
 def is_recorded(model: BaseChatModel) -> bool:
@@ -40,7 +47,8 @@ def recorded(model: BaseChatModel, models: Models) -> BaseChatModel:
     clone = model.model_copy(update=update)
     subclass: Any = type(kind.__name__, (_Recorded, kind), {"__module__": kind.__module__})
     subclass._becalm_models = models
-    subclass._astream_chat_model_events = None  # LangChain then makes these events from `_astream`.
+    # LangChain then makes these events from `_astream` and `_stream`.
+    subclass._astream_chat_model_events = subclass._stream_chat_model_events = None
     object.__setattr__(clone, "__class__", subclass)
     return clone
 
@@ -57,9 +65,13 @@ def model_in(node: Any) -> BaseChatModel | None:
 
 def with_model(node: Any, model: BaseChatModel) -> Any:
     """A copy of `create_agent`'s node that calls this model. The original graph keeps its own."""
-    fn, clone = node.afunc, copy.copy(node)
-    cells = _cells(fn) | {"model": CellType(model)}
-    clone.afunc = FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, tuple(cells.values()))
+    clone = copy.copy(node)
+    for name in ("func", "afunc"):
+        fn = getattr(node, name)
+        cells = _cells(fn) | {"model": CellType(model)}
+        setattr(
+            clone, name, FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, (*cells.values(),))
+        )
     return clone
 
 
@@ -77,15 +89,33 @@ class _Recorded:
         return inner
 
     def _generate(self, *args: Any, **kwargs: Any) -> Any:
-        _require_model_call()
-        return self._inner("_generate")(*args, **kwargs)
+        if metering.get() is not None:
+            return self._inner("_generate")(*args, **kwargs)
+        return sync.call(self._agenerate, *args, **kwargs)
 
     def _stream(self, *args: Any, **kwargs: Any) -> Any:
-        _require_model_call()
-        return self._inner("_stream")(*args, **kwargs)
+        if metering.get() is not None:
+            return self._inner("_stream")(*args, **kwargs)
+        return sync.iterate(self._astream(*args, **kwargs))
+
+    def _generate_with_cache(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+        with setting(_hidden, TAG_NOSTREAM in getattr(run_manager, "tags", ())):
+            return self._inner("_generate_with_cache")(messages, stop, run_manager, **kwargs)
+
+    async def _agenerate_with_cache(
+        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> Any:
+        with setting(_hidden, TAG_NOSTREAM in getattr(run_manager, "tags", ())):
+            return await self._inner("_agenerate_with_cache")(messages, stop, run_manager, **kwargs)
+
+    def _awaited(self, method: str) -> Callable[..., Any]:
+        """Requests go by the async client, which a stop can close, unless the user has set up only the other."""
+        if getattr(self, "http_client", None) is not None and getattr(self, "http_async_client", None) is None:
+            return partial(getattr(BaseChatModel, method), self)
+        return self._inner(method)
 
     async def _agenerate(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
-        generate = self._inner("_agenerate")
+        generate = self._awaited("_agenerate")
         if metering.get() is not None:
             return await generate(messages, stop=stop, **kwargs)
 
@@ -103,11 +133,13 @@ class _Recorded:
     async def _astream(
         self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        stream = self._inner("_astream")
+        stream = self._awaited("_astream")
         if metering.get() is not None:
             async for chunk in stream(messages, stop=stop, **kwargs):
                 yield chunk
             return
+
+        is_shown = not _hidden.get()
 
         async def send(meter: Meter, emit: Emit) -> None:
             details: dict[str, Any] = {}
@@ -121,16 +153,13 @@ class _Recorded:
                     meter.output(_chars(chunk.message))
                     _report(meter, usage, details, final=False)
                     emit(_dumped(chunk))
+                    if is_shown:
+                        emit_text(str(chunk.message.text))
             _report(meter, usage, details, final=True)
 
         async with aclosing(type(self)._becalm_models.stream(_describe(self, messages, kwargs), send)) as chunks:
             async for data in chunks:
                 yield ChatGenerationChunk(**_loaded(data))
-
-
-def _require_model_call() -> None:
-    if metering.get() is None:
-        raise UsageError("A wrapped model's calls are awaited. Make the node an async def, and use ainvoke or astream.")
 
 
 def _client(model: Any) -> Any:
@@ -147,7 +176,7 @@ def _describe(model: Any, messages: list[BaseMessage], kwargs: dict[str, Any]) -
     return Request(
         provider=provider_at(str(getattr(client, "base_url", "")), about.get("ls_provider") or "model"),
         model=about.get("ls_model_name") or type(model).__name__,
-        conversation=[_said(message) for message in messages if not isinstance(message, SystemMessage)],
+        conversation=[said(message) for message in messages if not isinstance(message, SystemMessage)],
         setup=[system, kwargs],
         instructions=[system, getattr(kwargs.get("response_format"), "__name__", kwargs.get("response_format"))],
         max_tokens=about.get("ls_max_tokens"),
@@ -156,7 +185,7 @@ def _describe(model: Any, messages: list[BaseMessage], kwargs: dict[str, Any]) -
     )
 
 
-def _said(message: BaseMessage) -> Any:
+def said(message: BaseMessage) -> Any:
     content: Any = message.content
     if isinstance(content, list):
         content = [

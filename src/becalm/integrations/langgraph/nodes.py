@@ -1,7 +1,8 @@
-"""A graph's nodes. They are agent code, so what is recorded is that each began, and the answers that it asked for."""
+"""A graph's nodes. Of one that is not declared a call, only its start and its questions are recorded."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -10,19 +11,40 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _future
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.errors import GraphInterrupt
+from langgraph.pregel import Pregel
 from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
+from becalm import sync
 from becalm.integrations._tools.calls import Tool, Tools, require_pausable
 from becalm.integrations._tools.signatures import signature_for
+from becalm.integrations.langgraph import node_calls
+from becalm.integrations.langgraph.node_calls import Declare, NodeOptions
+from becalm.integrations.langgraph.running import blocking, setting
 from becalm.journal.entries import Outcome
 from becalm.model.errors import UsageError
 from becalm.model.names import MAX_TEXT
-from becalm.runtime.adapters import Call, Frame, Reruns, ask, builtin, current, frame_for, make_call, returning
+from becalm.runtime.adapters import (
+    Call,
+    Frame,
+    Reruns,
+    ask,
+    builtin,
+    current,
+    frame_for,
+    make_call,
+    patched,
+    returning,
+    step,
+)
 
 # From Python 3.12 LangGraph starts its nodes' tasks without the loop's task factory, so a run would not know them as
 # its own: it could neither cancel them nor hold back an effect that rests on a stream which they read.
 _future.EAGER_NOT_SUPPORTED = True
+
+
+Run = Callable[[RunnableConfig], Awaitable[Any]]
+running_node: ContextVar["Node | None"] = ContextVar("becalm_running_node", default=None)
 
 
 async def _note_beginning(call: Call) -> Outcome:
@@ -30,21 +52,47 @@ async def _note_beginning(call: Call) -> Outcome:
 
 
 class Node(Runnable[Any, Any]):
-    def __init__(self, name: str, bound: Runnable[Any, Any], tools: Tools, known: Mapping[str, Tool]) -> None:
-        self.name, self._bound, self._tools, self._known = name, bound, tools, known
+    def __init__(
+        self, name: str, bound: Runnable[Any, Any], tools: Tools, known: Mapping[str, Tool], nodes: NodeOptions
+    ) -> None:
+        self.name, self._bound, self._tools, self._known, self._nodes = name, bound, tools, known, nodes
         # It starts no work, so it need not wait for a hold. That puts a node that is pending into the checkpoint.
         self._began = builtin(f"node {name}", "wait", lambda: None, _note_beginning)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        raise UsageError("A wrapped graph's calls are awaited. Use ainvoke or astream.")
+        return sync.call(self.ainvoke, input, config, **kwargs)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         require_pausable("runs an agent")
-        frame = frame_for("A wrapped graph")
+        frame, name = frame_for("A wrapped graph"), str(self.name)
         if not frame.in_effect:
             await make_call(self._began, (), {})
-        with self._tools.applied():
-            return await answering(lambda config: self._bound.ainvoke(input, config, **kwargs), config, self._answer)
+
+        async def run(config: RunnableConfig) -> Any:
+            # Middleware with no async form would otherwise run on the loop, where it could make no call.
+            has_plain = getattr(self._bound, "func", True) is not None and not isinstance(self._bound, Pregel)
+            if has_plain and (blocking.get() or not getattr(self._bound, "afunc", not hasattr(self._bound, "func"))):
+                return await sync.in_thread(self._bound.invoke, input, config, **kwargs)
+            return await self._bound.ainvoke(input, config, **kwargs)
+
+        return await self.run(name, self._nodes.get(name), {"state": input}, config or {}, run)
+
+    async def run(
+        self, name: str, declare: Declare | None, arguments: Mapping[str, object], config: RunnableConfig, run: Run
+    ) -> Any:
+        """Run this node's code, or a task of its own, as a call if it is declared one."""
+
+        async def code(config: RunnableConfig) -> Any:
+            with self._tools.applied(), setting(running_node, self):
+                return await answering(run, config, self._answer)
+
+        return await (code(config) if declare is None else node_calls.call(name, declare, arguments, config, code))
+
+    def declaration_of_task(self, name: str) -> Declare | None:
+        """A task is where LangGraph has its users do I/O, and promises not to run it again once it has ended."""
+        if frame_for(name).ex.history.parked_in_format_1 and not patched("becalm-task-calls"):
+            return None
+        return self._nodes.get(name, step)
 
     async def _answer(self, interrupt: Interrupt[Any]) -> Any:
         """What LangChain's HumanInTheLoopMiddleware asks becomes a review of each tool call."""
@@ -75,18 +123,14 @@ def _decisions_in(schema: Any) -> list[str]:
     )
 
 
-async def answering(
-    run: Callable[[RunnableConfig], Awaitable[Any]],
-    config: RunnableConfig | None,
-    answer: Callable[[Interrupt[Any]], Awaitable[Any]],
-) -> Any:
+async def answering(run: Run, config: RunnableConfig | None, answer: Callable[[Interrupt[Any]], Awaitable[Any]]) -> Any:
     """Run the code, and again from its top with each answer that it asks for, as LangGraph would."""
     frame = frame_for("A wrapped graph")
     config = config or {}
     if CONFIG_KEY_SCRATCHPAD not in config.get("configurable", {}):
         return await run(config)  # A ToolNode that is in no graph.
     reruns = Reruns(frame)
-    answers: list[Any] = []
+    answers: list[Any] = list(config["configurable"][CONFIG_KEY_SCRATCHPAD].resume)
     while True:
         settings, counter = config["configurable"], _Counter(frame)
         pad = replace(settings[CONFIG_KEY_SCRATCHPAD], resume=list(answers), interrupt_counter=counter)
@@ -96,6 +140,8 @@ async def answering(
             with reruns.another():
                 return await run(answered)
         except GraphInterrupt as raised:
+            if not raised.args[0]:  # A subgraph's interrupt_before or interrupt_after.
+                raise
             if counter.asked <= len(answers):
                 raise UsageError("interrupt() was called in a graph or a @task that is not wrapped.") from None
             interrupt = raised.args[0][0]

@@ -1,8 +1,7 @@
 """The tools of a ToolNode as becalm calls."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -13,14 +12,15 @@ from langchain_core.tools.base import _handle_validation_error
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langchain_core.utils.pydantic import get_fields
 from langgraph._internal._constants import CONFIG_KEY_SEND
-from langgraph.types import Command, Send
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from becalm.integrations._tools.calls import Tool, Tools
-from becalm.integrations._tools.changes import Changes
+from becalm import sync
+from becalm.integrations._tools.calls import Outcome, Tool, Tools
 from becalm.integrations.langgraph import deepagents
 from becalm.integrations.langgraph.nodes import answering, ask_a_person
+from becalm.integrations.langgraph.results import Writes, from_send, to_send, with_targets
+from becalm.integrations.langgraph.running import blocking
 from becalm.runtime.adapters import frame_for, spec_of, tracking
 
 running: ContextVar[BaseTool | None] = ContextVar("becalm_running_tool", default=None)
@@ -31,10 +31,15 @@ def describe(tool: BaseTool) -> Tool:
     return Tool(
         name=tool.name,
         schema=convert_to_openai_function(tool).get("parameters", {}),
-        fn=getattr(tool, "coroutine", None),
+        fn=own_call(tool) or getattr(tool, "coroutine", None),
         default=deepagents.default_for(tool),
         tells_model=(ToolException, ValidationError),
     )
+
+
+def own_call(tool: BaseTool) -> object:
+    """The tool's function, if the user has made it a step or an effect."""
+    return next((fn for fn in (getattr(tool, "coroutine", None), getattr(tool, "func", None)) if spec_of(fn)), None)
 
 
 def gated(request: Any, tools: Tools) -> Any:
@@ -42,27 +47,6 @@ def gated(request: Any, tools: Tools) -> Any:
     if request.tool is None or isinstance(request.tool, _GatedTool):
         return request
     return request.override(tool=_GatedTool(request.tool, tools, _surroundings(request)))
-
-
-class _Changes(Changes):
-    """Also what a tool writes straight to the graph's state, as deepagents does with its files."""
-
-    def __init__(self, objects: dict[str, object], config: RunnableConfig) -> None:
-        super().__init__(objects)
-        self._send: Any = config.get("configurable", {}).get(CONFIG_KEY_SEND)
-        self._writes: list[Any] = []
-
-    def send(self, writes: Any) -> None:
-        self._writes += map(list, writes)
-        self._send(writes)
-
-    def changes_since(self, snapshot: Any) -> dict[str, Any]:
-        return super().changes_since(snapshot) | ({"writes": self._writes} if self._writes else {})
-
-    def apply(self, changes: dict[str, Any], *, made_here: bool) -> None:
-        super().apply(changes, made_here=made_here)
-        if "writes" in changes and not made_here:
-            self._send([tuple(write) for write in changes["writes"]])
 
 
 def _surroundings(request: Any) -> dict[str, object]:
@@ -85,23 +69,24 @@ class _GatedTool:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tool, name)
 
+    def invoke(self, call: dict[str, Any], config: RunnableConfig) -> Any:
+        return sync.call(self.ainvoke, call, config)
+
     async def ainvoke(self, call: dict[str, Any], config: RunnableConfig) -> Any:
         tool = describe(self._tool)
-        # The state, the store and the like are passed as arguments too, but are not the model's.
-        injected = get_fields(self._tool.get_input_schema()).keys() - tool.schema.get("properties", {}).keys()
-        injected |= getattr(self._tool, "_injected_args_keys", frozenset())
-        own, changes = spec_of(tool.fn) is not None, _Changes(self._surroundings, config)
+        injected = _injected(self._tool, tool)
+        own, changes = spec_of(tool.fn) is not None, Writes(self._surroundings, config)
         if CONFIG_KEY_SEND in config.get("configurable", {}):
             config = {**config, "configurable": {**config["configurable"], CONFIG_KEY_SEND: changes.send}}
 
         async def run(given: dict[str, Any]) -> Any:
             asked: Any = call | {"args": call["args"] | given}
             if own:
-                return await self._tool.ainvoke(asked, config)
+                return await _invoke(self._tool, asked, config)
             strict = _handling_only_bad_arguments(self._tool) if frame_for(tool.name).in_effect else self._tool
             running.set(strict)
             try:
-                return _stored(await answering(lambda c: strict.ainvoke(asked, c), config, ask_a_person))
+                return _stored(await answering(lambda c: _invoke(strict, asked, c), config, ask_a_person))
             except ValidationError as error:
                 if error.title != self._tool.get_input_schema().__name__:
                     raise ValueError(str(error)) from None  # The function had begun, so this proves nothing.
@@ -115,9 +100,45 @@ class _GatedTool:
                 )
         finally:
             running.reset(token)
-        if outcome.rejection is not None:
-            return ToolMessage(outcome.rejection, name=tool.name, tool_call_id=call["id"], status="error")
-        return _with_note(_loaded(outcome.result, call), outcome.note)
+        return _message(outcome, call)
+
+
+async def run_by_itself(
+    tool: BaseTool, run: Callable[[Any], Awaitable[Any]], input: str | dict[str, Any], call_id: str | None
+) -> Any:
+    """Gate a tool that code runs with no ToolNode. `run` takes its input."""
+    described = describe(tool)
+    named = input if isinstance(input, dict) else {next(iter(tool.args), "input"): input}
+    injected = _injected(tool, described)
+
+    async def body(given: dict[str, Any]) -> Any:
+        running.set(tool)
+        result = await run(named | given if isinstance(input, dict) else next(iter(given.values())))
+        return _stored(result) if call_id else result
+
+    outcome = await Tools(None).call(described, {k: v for k, v in named.items() if k not in injected}, body)
+    if call_id is None:
+        return outcome.rejection or outcome.result
+    return _message(outcome, {"name": tool.name, "id": call_id})
+
+
+async def _invoke(tool: BaseTool, call: Any, config: RunnableConfig) -> Any:
+    has_plain, has_async = (getattr(tool, name, None) is not None for name in ("func", "coroutine"))
+    if has_plain and (blocking.get() or not has_async):
+        return await sync.in_thread(tool.invoke, call, config)
+    return await tool.ainvoke(call, config)
+
+
+def _injected(tool: BaseTool, described: Tool) -> set[str]:
+    """The state, the store and the like are passed as arguments too, but are not the model's."""
+    hidden = get_fields(tool.get_input_schema()).keys() - described.schema.get("properties", {}).keys()
+    return hidden | getattr(tool, "_injected_args_keys", frozenset())
+
+
+def _message(outcome: Outcome, call: dict[str, Any]) -> Any:
+    if outcome.rejection is not None:
+        return ToolMessage(outcome.rejection, name=call["name"], tool_call_id=call["id"], status="error")
+    return _with_note(_loaded(outcome.result, call), outcome.note)
 
 
 def _handling_only_bad_arguments(tool: BaseTool) -> BaseTool:
@@ -137,7 +158,7 @@ def _handling_only_bad_arguments(tool: BaseTool) -> BaseTool:
 def _stored(result: Any) -> Any:
     """Plain text is stored as itself, like a result that `reconcile` or a person gives."""
     is_plain = isinstance(result, ToolMessage) and result.status == "success" and result.artifact is None
-    return result.content if is_plain and isinstance(result.content, str) else _with_targets(result, _from_send)
+    return result.content if is_plain and isinstance(result.content, str) else with_targets(result, from_send)
 
 
 def _loaded(result: Any, call: dict[str, Any]) -> Any:
@@ -145,26 +166,8 @@ def _loaded(result: Any, call: dict[str, Any]) -> Any:
         return result.model_copy(update={"tool_call_id": call["id"]})
     parts = result if isinstance(result, list) and result else [result]
     if all(isinstance(part, ToolOutputMixin) for part in parts):
-        return _with_targets(result, _to_send)
+        return with_targets(result, to_send)
     return ToolMessage(str(result), name=call["name"], tool_call_id=call["id"])
-
-
-def _with_targets(result: Any, convert: Callable[[Any], Any]) -> Any:
-    """A Command can be stored, but a Send in its `goto` cannot."""
-    if isinstance(result, list):
-        return [_with_targets(part, convert) for part in result]
-    if not isinstance(result, Command):
-        return result
-    goto = result.goto
-    return replace(result, goto=type(goto)(map(convert, goto)) if isinstance(goto, list | tuple) else convert(goto))
-
-
-def _from_send(target: Any) -> Any:
-    return {"node": target.node, "arg": target.arg, "timeout": target.timeout} if isinstance(target, Send) else target
-
-
-def _to_send(target: Any) -> Any:
-    return Send(target["node"], target["arg"], timeout=target["timeout"]) if isinstance(target, dict) else target
 
 
 def _with_note(result: Any, note: str | None) -> Any:

@@ -12,7 +12,7 @@ from becalm.rules.tripwires import SUSPECT_CRASHES
 from becalm.store import events, reviews, scopes
 from becalm.store.connection import Row, Tx, columns
 from becalm.store.events import NewEvent
-from becalm.store.runs import runs
+from becalm.store.runs import locks, runs
 from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
 
@@ -140,6 +140,7 @@ def release(tx: Tx, released: Sequence[tuple[RunRow, int, bytes, Release]], acto
     kept = [(run.n, () if how.status in FINAL else how.reviews_kept) for run, _, _, how in released]
     reviews.withdraw_others(tx, [(n, ids) for n, ids in kept if ids is not None])
     runs.wake(tx, [run.parent for run, _, _, how in released if run.parent is not None and how.status in FINAL])
+    locks.leave_all(tx, [run.n for run, _, _, how in released if how.status in FINAL or how.continued])
     told = [
         NewEvent(
             how.event,

@@ -1,0 +1,101 @@
+"""How a wrapped graph is run and read inside a run. `invoke` and `stream` go the same way as the awaited forms."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, closing, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config
+from langgraph._internal._constants import CONFIG_KEY_TASK_ID
+from langgraph.types import Command
+
+from becalm import sync
+from becalm.integrations._tools.nesting import in_force
+from becalm.integrations.langgraph.drafts import drafting
+from becalm.integrations.langgraph.turns import Graph, turn
+from becalm.runtime.adapters import Frame, current
+
+blocking: ContextVar[bool] = ContextVar("becalm_blocking_graph", default=False)
+"""The graph was called without await, so its nodes, middleware and tools run in their plain forms."""
+_frame: ContextVar[Frame | None] = ContextVar("becalm_graph_frame", default=None)
+
+
+def in_wrapped_graph() -> bool:
+    """Whether this is a wrapped graph's own code, or that of a node or a task which is a call."""
+    return _frame.get() is not None and (_frame.get() is current.get() or in_force() is not None)
+
+
+async def astream(
+    original: Callable[..., Any],
+    graph: Graph,
+    input: Any,
+    config: RunnableConfig | None = None,
+    *,
+    becalm_blocking: bool | None = None,
+    **options: Any,
+) -> AsyncGenerator[Any]:
+    is_nested = CONFIG_KEY_TASK_ID in ensure_config(config)["configurable"]
+    is_blocking = blocking.get() and is_nested if becalm_blocking is None else becalm_blocking
+    is_new = input is not None and not isinstance(input, Command)
+    async with (
+        turn(graph, config, is_new=is_new) as (config, draft),
+        aclosing(original(graph, input, config, **options)) as chunks,
+    ):
+        while True:
+            # A generator shares its reader's context.
+            with (
+                setting(drafting, draft or drafting.get()),
+                setting(blocking, is_blocking),
+                setting(_frame, current.get()),
+            ):
+                try:
+                    chunk = await anext(chunks)
+                except StopAsyncIteration:
+                    return
+            yield chunk
+
+
+def iterate(items: AsyncGenerator[Any]) -> Iterator[Any]:
+    """As `sync.iterate`, but a stop that comes between two items also ends the turn before it is raised."""
+    try:
+        with closing(sync.iterate(items)) as plain:  # type: ignore[type-var]
+            yield from plain
+    except GeneratorExit:
+        raise
+    except BaseException:
+        if items.ag_frame is not None:  # type: ignore[attr-defined]
+            sync.call(items.aclose)
+        raise
+
+
+async def aget_state(original: Callable[..., Any], graph: Graph, config: Any, **options: Any) -> Any:
+    async with turn(graph, config, writes=False) as (config, _):
+        return await original(graph, config, **options)
+
+
+async def aget_state_history(
+    original: Callable[..., Any], graph: Graph, config: Any, **options: Any
+) -> AsyncIterator[Any]:
+    async with turn(graph, config, writes=False) as (config, _):
+        states = [state async for state in original(graph, config, **options)]
+    for state in states:
+        yield state
+
+
+async def abulk_update_state(
+    original: Callable[..., Any], graph: Graph, config: Any, *args: Any, **options: Any
+) -> Any:
+    async with turn(graph, config) as (config, draft):
+        with setting(drafting, draft):
+            return await original(graph, config, *args, **options)
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    before = variable.get()
+    variable.set(value)
+    try:
+        yield
+    finally:
+        variable.set(before)  # Not `reset`: the garbage collector may leave the block in another context.
