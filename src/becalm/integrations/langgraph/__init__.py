@@ -88,8 +88,8 @@ def _stream(stream: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: A
     """And every other."""
     if (wrapped := _wrapped(graph)) is None:
         return stream(graph, *args, **kwargs)
-    chunks: Any = wrapped.astream(*args, becalm_blocking=True, **kwargs)
-    return running.iterate(chunks)
+    awaited: Any = wrapped.astream
+    return running.iterate(awaited(*args, becalm_blocking=True, **kwargs))
 
 
 def _record_use_of_threads(name: str) -> None:

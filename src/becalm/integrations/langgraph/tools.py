@@ -132,7 +132,7 @@ async def _invoke(tool: BaseTool, call: Any, config: RunnableConfig) -> Any:
 def _injected(tool: BaseTool, described: Tool) -> set[str]:
     """The state, the store and the like are passed as arguments too, but are not the model's."""
     hidden = get_fields(tool.get_input_schema()).keys() - described.schema.get("properties", {}).keys()
-    return hidden | getattr(tool, "_injected_args_keys", frozenset())
+    return {*hidden, *getattr(tool, "_injected_args_keys", ())}
 
 
 def _message(outcome: Outcome, call: dict[str, Any]) -> Any:
