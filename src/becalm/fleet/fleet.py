@@ -25,6 +25,7 @@ from becalm.fleet.runs import (
     starting,
     starting_files,
 )
+from becalm.fleet.runs.polling import Poller
 from becalm.model.actor import Actor, declared_actor
 from becalm.store.database import Store
 from becalm.store.overview import agent_names, tally
@@ -43,6 +44,7 @@ class Fleet:
 
     def __init__(self, url: str | os.PathLike[str] | None = None, *, actor: str | None = None) -> None:
         self._use(Operator(Store(url), declared_actor(actor)))
+        self._poller = Poller(self._news)
 
     def _use(self, operator: Operator) -> None:
         self._transport: Transport = LocalTransport(operator)
@@ -56,7 +58,10 @@ class Fleet:
 
     def stream(self, run: str, *, after: str | None = None) -> following.Stream:
         """What a run emits, and each change of its status, until it ends. Use it in a `for` or an `async for`."""
-        return following.Stream(lambda after: self.output(run, after=after), after)
+        return following.Stream(self._follower(run, after))
+
+    def _follower(self, run: str, after: str | None = None) -> following.Follower:
+        return following.Follower(self._poller, run, after)
 
     start = Action(starting.start, "POST /runs")
     start_from = Action(starting_files.start_from, why_no_route=_FILES)
@@ -130,6 +135,8 @@ class Fleet:
     _ledger_file = Action(log.public_file)
     _token_with_secret = Action(reading(access.with_secret))
     _exact_review = Action(reading(reviewing.exact))
+    _news = Action(reading(following.news))
+    _output_tail = Action(reading(following.tail))
     _quick_status = Action(overview.quick_status)
     _measures = Action(reading(overview.measures))
     _tally = Action(reading(tally))

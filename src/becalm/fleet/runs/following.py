@@ -1,16 +1,19 @@
 """Following what a run emits, and how it stands, from any process."""
 
-import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from becalm.fleet.actions import Operator
+from becalm.fleet.runs.polling import Poller
 from becalm.fleet.selection import check_limit
 from becalm.journal import codec
 from becalm.model.errors import BadInput, StoreUnavailable
 from becalm.model.names import brief, check_id
 from becalm.model.status import FINAL, Status
+from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.runs import output as stored
 from becalm.store.runs import runs
@@ -44,19 +47,58 @@ class Output:
     status: Status
 
 
+class Position(NamedTuple):
+    """How far a follower has come."""
+
+    run: str
+    after: str
+    version: str | None = None
+    """Of the run as the follower last saw it. With None, anything is news."""
+
+
+class News(NamedTuple):
+    page: Output | None
+    """None if there is no such run."""
+    version: str
+
+
 def output(op: Operator, run: str, *, after: str | None = None, limit: int = PAGE) -> Output:
     """What a run has emitted after the chunk with this id. `stream` follows it as it comes."""
     check_limit(limit)
     place = _place(after)
     with op.store.read() as tx:
-        row = runs.get(tx, check_id(run, "run id"))
-        if row.worker is None:  # Only then can a hold change its status.
-            row = runs.get(tx, row.id, holds.in_force(tx))
-        rows = stored.after(tx, row.n, place, limit + 1)
+        return _page(tx, runs.get(tx, check_id(run, "run id"), holds.in_force(tx)), place, limit)
+
+
+def news(tx: Tx, positions: Sequence[Position]) -> dict[Position, News]:
+    """What is new for each of these followers. Those with nothing new are left out, and cost no query of their own."""
+    rows = {row.id: row for row in runs.with_ids(tx, list({each.run for each in positions}), holds.in_force(tx))}
+    last = stored.last_places(tx, [row.n for row in rows.values()])
+    found = {}
+    for each in positions:
+        row = rows.get(each.run)
+        version = "" if row is None else _version(row.status, row.updated_at)
+        if version != each.version or (row is not None and last[row.n] > int(each.after)):
+            found[each] = News(None if row is None else _page(tx, row, int(each.after), PAGE), version)
+    return found
+
+
+def tail(tx: Tx, run: str, count: int) -> str | None:
+    """The id to give as `after` for only this many chunks, or None if the run has no more than that."""
+    place = stored.place_before_last(tx, runs.get(tx, run).n, count)
+    return None if place is None else str(place)
+
+
+def _version(status: Status, updated_at: float) -> str:
+    return f"{status} {updated_at}"
+
+
+def _page(tx: Tx, run: runs.RunRow, place: int, limit: int) -> Output:
+    rows = stored.after(tx, run.n, place, limit + 1)
     chunks = [
         Chunk(str(each.place), each.kind, call=each.source, at=each.at, **codec.loads(each.body)) for each in rows
     ]
-    return Output(chunks[:limit], len(chunks) > limit, row.status)
+    return Output(chunks[:limit], len(chunks) > limit, run.status)
 
 
 def _place(after: str | None) -> int:
@@ -67,32 +109,80 @@ def _place(after: str | None) -> int:
 
 
 class Follower:
-    """Turns a run's output, read again and again, into one stream with its changes of status."""
+    """Reads a run's output page by page, waiting for each. Once it has begun, it outlasts an outage of the store."""
 
-    def __init__(self, after: str | None) -> None:
-        self.after, self.ended, self.wait_s = str(_place(after)), False, 0.0
+    def __init__(self, poller: Poller[Position, News], run: str, after: str | None) -> None:
+        self._poller, self._position = poller, Position(check_id(run, "run id"), str(_place(after)))
+        self._last: Output | None = None
+        self._has_read, self._began_after = False, self._position.after
         self._status: Status | None = None
 
-    def hear(self, page: Output) -> list[Chunk]:
-        """Return what is new. A run says that it is running before its chunks, and why it stopped after them."""
-        told = [] if page.status != "running" else self._change(page.status)
-        if page.chunks:
-            self.after = page.chunks[-1].id
-        self.ended = page.status in FINAL and not page.more
-        self.wait_s = 0 if page.more else BUSY_POLL_S if page.status in ("running", "queued") else PARKED_POLL_S
-        return [*told, *page.chunks, *([] if page.more else self._change(page.status))]
+    @property
+    def ended(self) -> bool:
+        return self._last is not None and self._last.status in FINAL and not self._last.more
 
-    def _change(self, status: Status) -> list[Chunk]:
+    def has_seen(self, status: Status, updated_at: float) -> bool:
+        """Whether the run stood like this when the last page was read."""
+        return self._position.version == _version(status, updated_at)
+
+    def read_page(self) -> Output | None:
+        """The next page as it is now, even if it is empty. None if there is no such run."""
+        position = self._position._replace(version=None)
+        return self._take(self._poller.look([position])[position])
+
+    def next_page(self, timeout_s: float | None = None) -> Output | None:
+        """The same, once there is something new. Raises TimeoutError if there is nothing in time."""
+        if self._position.version is None and (found := self._read_now()):
+            return self._take(found)
+        with self._waiting() as future:
+            return self._take(future.result(timeout_s))
+
+    async def anext_page(self, timeout_s: float | None = None) -> Output | None:
+        import asyncio  # A command never needs it, and it is slow to load.
+
+        if self._position.version is None and (found := await asyncio.to_thread(self._read_now)):
+            return self._take(found)
+        with self._waiting() as future:
+            async with asyncio.timeout(timeout_s):
+                return self._take(await asyncio.wrap_future(future))
+
+    def chunks(self, page: Output | None) -> list[Chunk]:
+        """The page just read, with any change of status: `running` before its chunks, and any other after them."""
+        if page is None:
+            raise runs.not_found(self._position.run)
+        told = self._change(page.status, self._began_after) if page.status == "running" else []
+        return [*told, *page.chunks, *([] if page.more else self._change(page.status, self._position.after))]
+
+    def _change(self, status: Status, id: str) -> list[Chunk]:
         before, self._status = self._status, status
-        return [] if status == before else [Chunk(self.after, "status", status)]
+        return [] if status == before else [Chunk(id, "status", status)]
+
+    def _read_now(self) -> News | None:
+        """Catching up is not the poller's job, so that it keeps no other follower waiting."""
+        try:
+            return self._poller.look([self._position])[self._position]
+        except StoreUnavailable:
+            if not self._has_read:
+                raise
+            return None
+
+    def _waiting(self) -> AbstractContextManager[Future[News]]:
+        busy = self._last is not None and self._last.status in ("running", "queued")
+        return self._poller.waiting(self._position, BUSY_POLL_S if busy else PARKED_POLL_S)
+
+    def _take(self, found: News) -> Output | None:
+        page, (run, after, _) = found.page, self._position
+        self._last, self._has_read, self._began_after = page, True, after
+        after = page.chunks[-1].id if page and page.chunks else after
+        self._position = Position(run, after, None if page and page.more else found.version)
+        return page
 
 
 class Stream:
-    """A run's chunks until it ends, for a `for` or an `async for`. It outlasts an outage of the store."""
+    """A run's chunks until it ends, for a `for` or an `async for`."""
 
-    def __init__(self, read: Callable[[str], Output], after: str | None) -> None:
-        self._read, self._follower = read, Follower(after)
-        self._has_read = False
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
         self._unread: Iterator[Chunk] = iter(())
 
     def __iter__(self) -> Self:
@@ -102,27 +192,13 @@ class Stream:
         while (chunk := next(self._unread, None)) is None:
             if self._follower.ended:
                 raise StopIteration
-            time.sleep(self._follower.wait_s)
-            self._unread = iter(self._poll())
+            self._unread = iter(self._follower.chunks(self._follower.next_page()))
         return chunk
 
     async def __aiter__(self) -> AsyncIterator[Chunk]:
-        import asyncio  # A command never needs it, and it is slow to load.
-
         while True:
             for chunk in self._unread:
                 yield chunk
             if self._follower.ended:
                 return
-            await asyncio.sleep(self._follower.wait_s)
-            self._unread = iter(await asyncio.to_thread(self._poll))
-
-    def _poll(self) -> list[Chunk]:
-        try:
-            page, self._has_read = self._read(self._follower.after), True
-        except StoreUnavailable:
-            if not self._has_read:
-                raise
-            self._follower.wait_s = PARKED_POLL_S
-            return []
-        return self._follower.hear(page)
+            self._unread = iter(self._follower.chunks(await self._follower.anext_page()))

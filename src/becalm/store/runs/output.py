@@ -65,6 +65,17 @@ def after(tx: Tx, run: int, place: int, limit: int) -> list[OutputRow]:
     return [OutputRow(*row) for row in tx.run(select, run, place, limit)]
 
 
+def last_places(tx: Tx, runs: Sequence[int]) -> dict[int, int]:
+    """Of each run's newest row, or 0."""
+    select = "SELECT n, coalesce((SELECT max(place) FROM output WHERE run = n), 0) FROM runs WHERE n IN (?...)"
+    return dict(tx.run(select, list(runs)))
+
+
+def place_before_last(tx: Tx, run: int, count: int) -> int | None:
+    select = "SELECT place FROM output WHERE run = ? ORDER BY place DESC LIMIT 1 OFFSET ?"
+    return next((place for (place,) in tx.run(select, run, count)), None)
+
+
 def delete_earlier_cycles(tx: Tx, before_time: float, runs: Sequence[int], limit: int) -> int:
     """Delete up to `limit` old rows that no replay will look for, and return how many there were."""
     delete = """DELETE FROM output WHERE (run, place) IN (

@@ -120,8 +120,8 @@ def find(tx: Tx, where: Sql, holds: Sequence[Hold] = (), *, limit: int | None = 
     return [RunRow.of(row) for row in tx.rows(sql, *status.params, *where.params)]
 
 
-def with_ids(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
-    return find(tx, Sql("r.id IN (?...)", (list(ids),)))
+def with_ids(tx: Tx, ids: Sequence[str], holds: Sequence[Hold] = ()) -> list[RunRow]:
+    return find(tx, Sql("r.id IN (?...)", (list(ids),)), holds)
 
 
 def with_numbers(tx: Tx, numbers: Sequence[int], holds: Sequence[Hold] = ()) -> list[RunRow]:
@@ -131,8 +131,12 @@ def with_numbers(tx: Tx, numbers: Sequence[int], holds: Sequence[Hold] = ()) -> 
 def get(tx: Tx, id: str, holds: Sequence[Hold] = ()) -> RunRow:
     found = find(tx, Sql("r.id = ?", (id,)), holds)
     if not found:
-        raise NotFound(f"There is no run {shell(id)}. See what there is: becalm ls")
+        raise not_found(id)
     return found[0]
+
+
+def not_found(id: str) -> NotFound:
+    return NotFound(f"There is no run {shell(id)}. See what there is: becalm ls")
 
 
 def descendants(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
