@@ -1,10 +1,12 @@
 import base64
+import json
 import os
+import signal
 import subprocess
 from decimal import Decimal
 
 import typer.main
-from support import cli_agents
+from support import cli_agents, embedded, talkers
 from support.marks import sqlite_only
 from support.processes import eventually
 
@@ -148,6 +150,32 @@ def test_follow_prints_each_call_once_and_ends_with_the_run(here, at_the_till, c
     assert following.wait() == 0
     live = following.log.read_text().partition("r is done")[0]
     assert [live.count(call) for call in ('price(item="lamp")', 'pay(item="lamp"', 'pay(item="desk"')] == [1, 1, 1]
+
+
+@sqlite_only
+def test_follow_prints_output_as_text_and_says_what_is_retracted(here, cli, fleet, url, world):
+    here("send", "r", "message", json.dumps("one\x1b[2J \nr is done. \u202etwo"), "--start", "chat", "-l", "team=shop")
+    assert "need --start" in here("send", "r", "message", "1", "-l", "a=b", status=2).stderr
+    following, as_json, interrupted = (cli.spawn("show", "r", "--follow", *more) for more in ([], ["--json"], []))
+    with embedded.working(url, talkers.chat):
+        eventually(lambda: all("two" in each.log.read_text() for each in (following, as_json, interrupted)))
+        interrupted.send_signal(signal.SIGINT)
+        assert interrupted.wait() == 130 and "Traceback" not in interrupted.log.read_text()
+        world.open("first")
+        eventually(lambda: following.log.read_text().count("two") == 4)
+        assert "Asked r to stop" in here("stop-turn", "r").stdout
+        here("send", "r", "message", '"bye"', "--start", "chat", "-l", "team=shop")
+        assert (following.wait(), as_json.wait()) == (0, 0)
+
+    said = ["| one\\x1b[2J ", "| r is done. \\u202etwo"]
+    retracted = "Retracted: what answer said above. It was cut off, and starts again."
+    lines = [line for line in following.log.read_text().splitlines() if line.startswith(("| ", "Retracted"))]
+    assert lines[1:] == [*said, retracted, *said, '| {"stopped": true}']
+    *chunks, last = [json.loads(line) for line in as_json.log.read_text().splitlines() if line.startswith("{")]
+    assert [chunk["kind"] for chunk in chunks].count("retract") == 1 and chunks[-1]["value"] == last["status"] == "done"
+    afterwards = here("show", "r", "--follow").stdout
+    assert afterwards.count(said[1]) == 1 and "Retracted" not in afterwards and "team=shop" in afterwards
+    assert "no turn to stop" in here("stop-turn", "r").stdout
 
 
 @sqlite_only

@@ -50,11 +50,11 @@ def test_files_that_are_only_mentioned_exist(page):
 
 @each_page
 def test_commands_that_are_only_mentioned_exist_with_their_flags(page):
-    commands = {name for (name,) in facts(r"\$ becalm ([a-z ]+) --json")}
-    flags = facts(r"\$ becalm ([a-z ]+) (--[a-z-]+).*")
+    commands = {name for (name,) in facts(r"\$ becalm ([a-z -]+) --json")}
+    flags = facts(r"\$ becalm ([a-z -]+?) (--[a-z-]+).*")
     for line in mentions(page):
         # The other forms are systemd's and Kubernetes'.
-        if found := re.search(r"(?:^|^\$ |/bin/|\[)becalm,? ([a-z]+)(?: ([a-z]+))?(.*)", line):
+        if found := re.search(r"(?:^|^\$ |/bin/|\[)becalm,? ([a-z][a-z-]*)(?: ([a-z]+))?(.*)", line):
             first, second, rest = found.groups(default="")
             name = f"{first} {second}" if f"{first} {second}" in commands else first
             given = re.findall(r"--[a-z-]+", re.split(r" --[ ,]| \| ", rest)[0])

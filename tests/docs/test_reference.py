@@ -137,14 +137,14 @@ def command_rows():
     """Each command's synopsis and JSON, by its name."""
     options = " ".join(first_column(COMMANDS, "Worker option"))
     return {
-        re.match(r"[a-z]+( [a-z]+)?", synopsis)[0]: (synopsis.replace("WORKER OPTIONS", options), row[2])
+        re.match(r"[a-z-]+( [a-z]+)?", synopsis)[0]: (synopsis.replace("WORKER OPTIONS", options), row[2])
         for row in rows(pages.read(COMMANDS), "Command")
         for synopsis in spans(row[0])
     }
 
 
 def test_commands_has_every_command_with_its_flags():
-    flags = grouped(facts(r"\$ becalm ([a-z ]+) (-[a-z-]+).*"))
+    flags = grouped(facts(r"\$ becalm (\w[a-z -]*?) (-[a-z-]+).*"))
     everywhere, scope = {"--url", "--json"}, set(FLAG.findall(" ".join(first_column(COMMANDS, "Part"))))
 
     assert set(command_rows()) == set(flags)
@@ -170,7 +170,7 @@ def test_commands_gives_the_real_defaults_and_required_flags():
 
 
 def test_commands_has_every_field_that_each_prints():
-    fields, printed = result_fields(), grouped(facts(r"\$ becalm ([a-z ]+) prints \[?(\w+)\]?"))
+    fields, printed = result_fields(), grouped(facts(r"\$ becalm ([a-z -]+) prints \[?(\w+)\]?"))
     for name, (_, cell) in command_rows().items():
         types = linked_types(cell)
         written = {field for each in types for field, _ in fields[each]} | set(spans(cell)) - set(types)

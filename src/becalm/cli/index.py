@@ -7,6 +7,7 @@ SECTIONS = {
         ("run", "workers.work", "Start one run and work on it here, until it ends or parks."),
         ("start", "runs.start", "Queue runs for the workers."),
         ("send", "runs.start", "Leave a message for a run."),
+        ("stop-turn", "runs.start", "Cut short a run's turn. The run goes on."),
     ],
     "Look": [
         ("status", "overview", "Runs by status, holds, workers, and what needs a person."),

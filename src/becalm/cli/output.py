@@ -28,8 +28,8 @@ COLOURS = {
 }
 
 
-def say(text: str = "") -> None:
-    _write(visible(text, lines=True))
+def say(text: str = "", *, end_line: bool = True) -> None:
+    _write(visible(text, lines=True), end_line=end_line)
 
 
 def heading(text: str) -> None:
@@ -168,7 +168,7 @@ class Progress(AbstractContextManager["Progress"]):
             typer.echo(f"\r\x1b[K{text}", nl=False, err=True)
 
 
-def _write(text: str, *, err: bool = False) -> None:
+def _write(text: str, *, err: bool = False, end_line: bool = True) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
-    typer.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    typer.echo(text, nl=end_line, err=err, color=False if os.environ.get("NO_COLOR") else None)

@@ -3,11 +3,13 @@
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Annotated
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, RunId, Runs, argument, option
+from becalm.cli.runs.transcript import Transcript
 from becalm.fleet.budgets import Spent
 from becalm.fleet.runs.details import RunDetail
 from becalm.fleet.runs.timeline import PendingCall, RecordedCall
@@ -46,44 +48,50 @@ def ls(
 def show(
     cli: Cli,
     run: RunId,
-    follow: Annotated[bool, option("--follow", "Print its calls as they end, until it does.")] = False,
+    follow: Annotated[bool, option("--follow", "Print its output and its calls as they come, until it ends.")] = False,
     last: Annotated[int, option("--last N", "How many of its calls to list.")] = 20,
 ) -> None:
     """Why a run is not moving, what it will do next, and what to type."""
     found = cli.fleet.show(run, last=last)
-    if follow and found.status not in FINAL:
-        _follow(cli, cli.fleet.show(run, last=FOLLOWED_CALLS), last)
-        found = cli.fleet.show(run, last=last)
-    cli.emit(found, lambda: describe(found))
+    if follow:
+        with closing(Transcript(cli.fleet._follower(run), json=cli.json)) as transcript:
+            if found.status in FINAL:
+                transcript.catch_up()
+            else:
+                _follow(cli, cli.fleet.show(run, last=FOLLOWED_CALLS), last, transcript)
+                found = cli.fleet.show(run, last=last)
+    if cli.json:
+        output.json(found, one_line=follow)
+    else:
+        describe(found)
 
 
-def _follow(cli: Cli, run: RunDetail, last: int) -> None:
-    tell = output.note if cli.json else output.say
+def _follow(cli: Cli, run: RunDetail, last: int, transcript: Transcript) -> None:
     told = {(call.id, call.status, call.at) for call in run.timeline[: max(0, len(run.timeline) - last)]}
     standing = None
     while True:
+        transcript.catch_up()  # After the calls were read, so that what each said comes before its line.
         # An effect's outcome is unknown for as long as it is in flight.
         unfinished = ("open", "unknown") if run.status == "running" else ("open",)
         ended = [call for call in run.timeline if call.status not in unfinished]
         for call in ended:
             if (call.id, call.status, call.at) not in told:
-                tell("  " + "  ".join(map(output.cell, call_row(call))))
+                transcript.tell("  " + "  ".join(map(output.cell, call_row(call))))
         told = {(call.id, call.status, call.at) for call in ended}
         if standing != (standing := (run.status, run.because)):
-            tell(f"{run.id} is {in_words(run.status)}. {run.because or ''}".strip())
+            transcript.tell(f"{run.id} is {in_words(run.status)}. {run.because or ''}".strip())
         if run.status in FINAL:
-            return tell("")
-        run = _look_again(cli, run)
+            return transcript.tell("")
+        run = _look_again(cli, run, transcript)
 
 
-def _look_again(cli: Cli, run: RunDetail) -> RunDetail:
+def _look_again(cli: Cli, run: RunDetail, transcript: Transcript) -> RunDetail:
+    transcript.follow_for(FOLLOW_S)
     began = time.monotonic()
-    try:
-        return cli.fleet.show(run.id, last=FOLLOWED_CALLS)
-    except StoreUnavailable:
-        return run
-    finally:
-        time.sleep(max(FOLLOW_S, 3 * (time.monotonic() - began)))  # A long journal takes a while to read.
+    with suppress(StoreUnavailable):
+        run = cli.fleet.show(run.id, last=FOLLOWED_CALLS)
+    transcript.follow_for(3 * (time.monotonic() - began))  # A long journal takes a while to read.
+    return run
 
 
 @commands.add()

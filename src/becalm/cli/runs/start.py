@@ -1,10 +1,10 @@
-"""Giving runs their input: `start` and `send`."""
+"""Giving runs their input: `start`, `send` and `stop-turn`."""
 
 from typing import Annotated, Any
 
 from becalm.cli import output
 from becalm.cli.command import Commands, reading_files
-from becalm.cli.options import Cli, RunId, argument, json_value, option
+from becalm.cli.options import Cli, Reason, RunId, argument, json_value, option
 from becalm.fleet.results import utc
 from becalm.model.errors import BadInput
 from becalm.model.names import brief, counted, parse_labels
@@ -74,7 +74,24 @@ def send(
     topic: Annotated[str, argument("TOPIC", "What the agent passes to receive().")],
     message: Annotated[str, argument("JSON", "The message. - reads stdin.")],
     id: Annotated[str | None, option("--id ID", "The same id is the same message.")] = None,
+    agent: Annotated[str | None, option("--start AGENT", "Start the run too, unless it exists.")] = None,
+    input: Input = None,
+    label: Labels = None,
 ) -> None:
     """Leave a message for a run, whether or not it is waiting for one yet."""
-    sent = cli.fleet.send(run, topic, json_value(message, "the message"), id=id)
+    value = json_value(message, "the message")
+    if agent is not None:
+        labels = parse_labels(label or [])
+        sent = cli.fleet.start_or_send(agent, run, topic, value, id=id, labels=labels, **given_input(input))
+    elif input is not None or label:
+        raise BadInput("--input and --label are for a new run, so they need --start AGENT.")
+    else:
+        sent = cli.fleet.send(run, topic, value, id=id)
     cli.emit(sent, f"Sent {sent.id} to {sent.run}." if sent.new else f"{sent.run} has the message {sent.id} already.")
+
+
+@commands.add("stop-turn")
+def stop_turn(cli: Cli, run: RunId, reason: Reason = None) -> None:
+    """Cut short the run's `stoppable` block. The run goes on after it."""
+    done = cli.fleet.stop_turn(run, reason=reason)
+    cli.emit(done, f"Asked {run} to stop its turn." if done.runs else f"{run} has ended, so it has no turn to stop.")
