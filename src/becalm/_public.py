@@ -19,12 +19,18 @@ from becalm.runtime.replay.patches import patched
 
 if TYPE_CHECKING:
     from becalm.fleet.fleet import Fleet
-    from becalm.web import web_app
+    from becalm.web import ag_ui_response, web_app
     from becalm.worker.single import run
     from becalm.worker.worker import Worker
 else:
     # A module that only defines agents does not pay for these.
-    _HOMES = {"Fleet": "fleet.fleet", "web_app": "web", "run": "worker.single", "Worker": "worker.worker"}
+    _HOMES = {
+        "Fleet": "fleet.fleet",
+        "web_app": "web",
+        "ag_ui_response": "web",
+        "run": "worker.single",
+        "Worker": "worker.worker",
+    }
 
     def __getattr__(name):
         if name not in _HOMES:
@@ -39,6 +45,7 @@ __all__ = [
     "Retry",
     "Review",
     "Worker",
+    "ag_ui_response",
     "agent",
     "ask",
     "continue_as_new",

@@ -17,7 +17,7 @@ from becalm.fleet.fleet import ACTIONS
 from becalm.web.api.routes import router
 from becalm.web.variants import VARIANTS
 
-ROUTES = {route.operation_id: route for route in router.routes}
+ROUTES = {route.operation_id: route for route in router.routes if route.operation_id != "stream"}
 
 
 def test_every_fleet_action_has_a_route_or_a_reason():
@@ -168,7 +168,7 @@ def test_metrics_describe_the_fleet(site, fleet, busy, work, world):
 
 
 def test_schemathesis_finds_no_server_error(site, fleet, busy, tmp_path, monkeypatch):
-    """`set_notifier` is left out, so that no generated address is ever sent a page."""
+    """`set_notifier` is left out, so that no generated address is ever sent a page. `stream` would not end."""
     monkeypatch.setenv("BECALM_LEDGER_KEY", str(tmp_path / "ledger.key"))
     fleet.init_ledger()
     known = {"query.name": "draft.html", "path.run": "payer", "query.run": "payer", "path.review": busy["wirer"]}
@@ -183,7 +183,7 @@ def test_schemathesis_finds_no_server_error(site, fleet, busy, tmp_path, monkeyp
         "--generation-database": "none",
         "--suppress-health-check": "all",
         "--request-timeout": "120",
-        "--exclude-operation-id": "set_notifier",
+        "--exclude-operation-id-regex": "^(set_notifier|stream)$",
     }
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{site.url}/api/v1/openapi.json"]
     command += [word for option in options.items() for word in option]

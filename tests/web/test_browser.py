@@ -6,7 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import review_agents as agents
-from support.embedded import working
+from support import talkers
+from support.embedded import advance_clock, working
 from support.marks import sqlite_only
 from support.postgres import missing
 from support.processes import PATIENCE_S, eventually, reaches
@@ -158,3 +159,21 @@ def test_a_live_page_keeps_what_is_unfolded_and_says_when_it_stops_updating(page
     expect(page.locator(".timeline > li")).to_have_count(2)
     fleet.revoke_token(fleet.tokens()[0].id)
     expect(page.get_by_text("This page has stopped updating")).to_be_visible()
+
+
+def test_a_runs_page_shows_its_output_as_text_and_takes_back_what_is_retracted(page, site, fleet, url, world):
+    page.goto(site.sign_in)
+    fleet.start_or_send(talkers.chat, "r", "message", "<img src=x onerror=alert(1)> \u202etwo")
+    page.goto("/runs/r")
+    with working(url, talkers.chat):
+        expect(page.locator("#output .text")).to_have_text("<img src=x onerror=alert(1)> U+202Etwo")
+        first = page.locator("#output .text").element_handle()
+        world.open("first")
+        first.wait_for_element_state("hidden")
+        world.open("second")
+        fleet.send("r", "message", "refund")
+        eventually(lambda: [call for call in fleet.show("r").pending if call.waits == "timer"])
+        advance_clock(fleet, 3600)
+        fleet.approve(eventually(fleet.reviews)[0].id)
+        expect(page.locator("#output .literal").last).to_have_text('{"refunded":9007199254740993}')
+        expect(page.locator("#output .text")).to_have_text("<img src=x onerror=alert(1)> U+202Etwo")

@@ -32,12 +32,13 @@ def build(
         redirect_slashes=False,
     )
     app.state.keys = Keys(fleet, local_key)
+    app.state.stopping = False
     open_paths = (*OPEN, ledger.PUBLIC_PATH) if public_ledger else OPEN
     app.add_middleware(Guard, hosts=allowed_hosts(hosts), open_paths=open_paths)
     for kind in (BecalmError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, problems.respond)
     for router in ROUTERS:
-        app.include_router(router)
+        app.router.routes += router.routes  # `include_router` would make every route again, for each app.
     if public_ledger:
         app.include_router(ledger.public_files(fleet))
     app.mount("/static", StaticFiles(packages=[("becalm.web", "static")]))

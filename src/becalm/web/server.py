@@ -38,9 +38,10 @@ class Server:
         key = new_secret() if ip.is_loopback else None
         self.url = f"http://{name}:{port}"
         self.sign_in = key and f"{self.url}/sign-in?key={key}"
+        self._app = build(fleet, hosts=[*hosts, name], local_key=key, public_ledger=public_ledger)
         # No access log: the sign-in link would be in it.
         config = uvicorn.Config(
-            build(fleet, hosts=[*hosts, name], local_key=key, public_ledger=public_ledger),
+            self._app,
             log_level="warning",
             access_log=False,
             server_header=False,
@@ -60,7 +61,7 @@ class Server:
             self._server.run([self._socket])
 
     def stop(self) -> None:
-        self._server.should_exit = True
+        self._server.should_exit = self._app.state.stopping = True
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -15,7 +15,7 @@ from becalm.fleet.fleet import ACTIONS, Fleet
 from becalm.model.errors import BadInput
 from becalm.model.jsontext import parse_json
 from becalm.web.access import acting_as
-from becalm.web.api import fields
+from becalm.web.api import fields, stream
 from becalm.web.paging import Cursor, Limit, Page, number_in, page_of, sliced
 from becalm.web.problems import Problem
 from becalm.web.replies import as_download, as_json
@@ -126,3 +126,4 @@ router = APIRouter(
 for _action in ACTIONS.values():
     if _action.route:
         _Endpoint(_action).add_to(router)
+router.add_api_route("/stream", stream.stream, tags=["Look"], operation_id="stream", **stream.DESCRIBED)

@@ -15,6 +15,8 @@ from becalm.web.replies import as_text
 
 router = APIRouter(include_in_schema=False)
 
+CHUNKS_SHOWN = 5000
+
 
 @router.get("/runs")
 def runs(
@@ -40,7 +42,9 @@ def runs(
 
 @router.get("/runs/{run:path}")
 def run(request: Request, fleet: AsViewer, run: str, id: str = "", before: int | None = None) -> Response:
-    return console_page(request, fleet, "run", run=fleet.show(run or id, last=PER_PAGE, before=before), before=before)
+    found = fleet.show(run or id, last=PER_PAGE, before=before)
+    after = fleet._output_tail(found.id, CHUNKS_SHOWN)
+    return console_page(request, fleet, "run", run=found, before=before, output_after=after)
 
 
 @router.get("/exact")

@@ -1,0 +1,1 @@
+"""A run's live output in AG-UI, the protocol between agents and front ends."""
