@@ -1,9 +1,11 @@
 """A real server on loopback, and clients for it."""
 
+import socket
 import threading
 from contextlib import ExitStack, contextmanager
 
 import httpx
+import uvicorn
 
 from becalm.web.server import Server
 from support.processes import PATIENCE_S
@@ -34,3 +36,17 @@ def serving(fleet, **options):
     finally:
         server.stop()
         thread.join(PATIENCE_S)
+
+
+@contextmanager
+def hosting(app):
+    """Serve a user's own app, and give its address."""
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}/"
+        finally:
+            server.should_exit = True
+            thread.join(PATIENCE_S)

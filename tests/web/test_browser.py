@@ -1,29 +1,23 @@
 """The console in a real browser, over a live fleet."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import review_agents as agents
 from support import talkers
+from support.browsers import chromium
 from support.embedded import advance_clock, working
 from support.marks import sqlite_only
-from support.postgres import missing
 from support.processes import PATIENCE_S, eventually, reaches
 
 import becalm
 
 pytestmark = sqlite_only
-expect.set_options(timeout=PATIENCE_S * 1000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or missing("Chromium", "apt-get install chromium")
-    with sync_playwright() as playwright:
-        # Chromium refuses to start its sandbox as root.
-        yield playwright.chromium.launch(executable_path=program, chromium_sandbox=os.geteuid() != 0)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

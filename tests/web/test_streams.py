@@ -2,13 +2,10 @@
 
 import asyncio
 import json
-import socket
-import threading
 from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-import uvicorn
 from ag_ui.core import Event
 from fastapi import FastAPI, Request
 from pydantic import TypeAdapter
@@ -16,7 +13,7 @@ from support.embedded import advance_clock, working
 from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually
 from support.talkers import chat
-from support.web import serving
+from support.web import hosting, serving
 
 import becalm
 from becalm.fleet.runs import following
@@ -125,15 +122,8 @@ def app(fleet):
             await fleet.start_or_send.aio(chat, "r", "message", messages[-1]["content"], id=messages[-1]["id"])
         return await becalm.ag_ui_response(fleet, "r", request, only=lambda chunk: values or chunk.kind == "text")
 
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1))
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
-        thread.start()
-        address = f"http://127.0.0.1:{listening.getsockname()[1]}"
-        with httpx.Client(base_url=address, timeout=PATIENCE_S, trust_env=False, verify=False) as client:
-            yield client
-        server.should_exit = True
-        thread.join(PATIENCE_S)
+    with hosting(app) as url, httpx.Client(base_url=url, timeout=PATIENCE_S, trust_env=False, verify=False) as client:
+        yield client
 
 
 def shown(*connections, held=()):
