@@ -1,6 +1,7 @@
 """Plain `def` agents, and calls from threads, keep every promise."""
 
 import asyncio
+import os
 import queue
 import socket
 import sqlite3
@@ -377,6 +378,7 @@ def test_blocking_code_can_use_async_functions_iterators_and_contexts(fleet, url
                 if page == 1:
                     break
         send(str(sync.call(both)))
+        assert sync.call(sync.in_thread, sync.uuid) != sync.uuid()
         sync.receive("go")
 
     finish_after_a_replay(fleet, url, mixed)
@@ -442,3 +444,23 @@ def test_the_harness_pauses_and_kills_it_at_every_point(harness):
 
     report = harness.stress(buyer)
     assert (report.run.result, len(report.interruptions) > 3) == (("a", "paid 100"), True)
+
+
+@one_store
+def test_a_threads_turn_begins_once_the_async_code_before_it_has_settled(url):
+    order = []
+
+    async def busy():
+        for _ in range(20):
+            await asyncio.sleep(0)
+            os.sched_yield()
+        order.append("async code")
+
+    @becalm.agent
+    def mixed():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(sync.call, busy)
+            pool.submit(order.append, "next thread")
+
+    becalm.run(mixed, url=url)
+    assert order == ["async code", "next thread"]

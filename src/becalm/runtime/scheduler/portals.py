@@ -54,7 +54,7 @@ class Portal:
         self._from_thread: _Request | Reply | None = None
         self._heard: asyncio.Future[None] | None = None
         self._request: _Request | None = None
-        self._has_own_task = self._closed = self._cancelled = False
+        self._has_own_task = self._is_serving = self._closed = self._cancelled = False
         self._ident = self._turned_away = self._cancels_since_close = 0
         self._variables: dict[ContextVar[Any], tuple[object, Token[Any]]] = {}
 
@@ -116,14 +116,17 @@ class Portal:
         self._to_thread.put(job)
 
     async def _serve(self) -> Any:
-        task = self.task
-        _of_task[task] = self
+        task, self._is_serving = self.task, True
+        outer, _of_task[task] = _of_task.get(task), self  # A thread's call may itself run code in a thread.
         try:
             while isinstance(request := await self._next(), _Request):
                 self._resume(partial(self._to_thread.put, await self._answer(request)))
         finally:
-            self._closed = True
-            del _of_task[task]
+            self._closed, self._is_serving = True, False
+            if outer is None:
+                del _of_task[task]
+            else:
+                _of_task[task] = outer
             stacks.blocked.pop(task, None)
             if (unheard := self._from_thread) is not None:
                 self._hear(unheard)
@@ -195,7 +198,7 @@ class Portal:
         self.frame.ex.changed()
 
     def _hear(self, heard: _Request | Reply) -> None:
-        if self._closed and self.task not in _of_task:
+        if self._closed and not self._is_serving:
             if isinstance(heard, _Request):
                 self._to_thread.put((None, asyncio.CancelledError()))
             else:

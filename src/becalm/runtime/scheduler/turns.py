@@ -10,6 +10,7 @@ from becalm.runtime.scheduler.exits import contained
 from becalm.runtime.state.execution import Execution, Part, outside
 
 REMEMBERED_TURNS = 512
+MAX_LOOP_TURNS = 100
 TURN_S = 0.5
 """How long others wait for a thread. It may be blocked where becalm cannot see, as on a lock that one of them has."""
 
@@ -37,11 +38,13 @@ class Turns(Part):
 
     def ask(self, thread: object, go: Callable[[], None]) -> None:
         """Call `go` when it is this thread's turn."""
-        if self.holder is None or self.ex.closed:
-            self.holder, self._began[thread] = thread, time.time()
-            go()
+        if self.ex.closed or (self.holder is None and not self.ex.top.tasks):
+            self._begin(thread, go)
+            return
+        self._queue.append((thread, go))
+        if self.holder is None:
+            self._pass_on()
         else:
-            self._queue.append((thread, go))
             self._set_limit()
 
     def end(self, thread: object) -> None:
@@ -66,7 +69,23 @@ class Turns(Part):
         if self._over is not None:
             self._over.set()
         self.holder = self._limit = self._over = None
-        while self._queue and (self.holder is None or self.ex.closed):
-            self.ask(*self._queue.popleft())
+        while self._queue and self.ex.closed:
+            self._begin(*self._queue.popleft())
+        if self._queue:
+            self.holder = object()
+            self._after_tasks(self.holder, -1, MAX_LOOP_TURNS)
+
+    def _after_tasks(self, holder: object, callbacks: int, turns_left: int) -> None:
+        """Begin the next thread's turn once the agent's tasks have nothing ready to run, or the two would race."""
+        if self.holder is not holder:
+            return
+        if (now := self.ex.top.callbacks) != callbacks and turns_left:
+            self.ex.loop.call_soon(self._after_tasks, holder, now, turns_left - 1, context=outside())
+            return
+        self._begin(*self._queue.popleft())
         if self._queue:
             self._set_limit()
+
+    def _begin(self, thread: object, go: Callable[[], None]) -> None:
+        self.holder, self._began[thread] = thread, time.time()
+        go()
