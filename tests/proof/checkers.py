@@ -192,9 +192,28 @@ PROMISES = (
 )
 
 
+def runs_take_turns_at_a_lock(record):
+    """No run gets the lock while another has it. A replay passes the same points again, which does not count."""
+    holders, known, excused = {}, set(), set()
+    for seen in record.of("locked", "unlocking", "cancelling", "restored"):
+        if seen["is"] == "restored":
+            holders.clear()
+        elif seen["is"] == "cancelling":
+            excused.add(seen["run"])
+        elif seen["is"] == "unlocking":
+            holders.pop(seen["turn"], None)
+        elif seen["turn"] not in known:
+            known.add(seen["turn"])
+            others = set(holders.values()) - excused - {seen["run"]}
+            yield from (f"{seen['run']} got the lock while {run} had it" for run in sorted(others))
+            holders = {seen["turn"]: seen["run"]}
+
+
 def check(record):
     """What is wrong, by the name of the checker that found it. Empty if nothing is."""
-    found = {checker.__name__: list(checker(record)) for checker in (*PROMISES, every_run_ends)}
+    found = {
+        checker.__name__: list(checker(record)) for checker in (*PROMISES, every_run_ends, runs_take_turns_at_a_lock)
+    }
     return {name: faults for name, faults in found.items() if faults}
 
 

@@ -13,6 +13,7 @@ From agents' own code:
   saw        run, execution, site, value, [failed], [inner], [durable]
                                          It was given an outcome. `inner` is for code inside a call, and `durable`
                                          says whether the store had the outcome at that moment.
+  locked     run, turn                   It has the lock. `unlocking` (turn) comes just before it lets go.
   owed       run, site                   The run cannot be done without having seen this.
 
 From calls' bodies, and the upstreams:

@@ -21,7 +21,7 @@ from becalm.runtime.replay import validation
 from becalm.runtime.state.execution import Call
 from becalm.store import events, scopes
 from becalm.store.group_commit.session import Session
-from becalm.store.runs import runs
+from becalm.store.runs import claims, locks, runs
 from proof import checkers
 from proof.sim.plan import Plan
 from proof.sim.simulation import simulator
@@ -165,3 +165,14 @@ def test_a_ledger_that_does_not_compare_its_events_is_caught(catch, monkeypatch)
 def test_a_run_that_is_never_woken_is_caught(catch, monkeypatch):
     monkeypatch.setattr(runs, "wake", lambda tx, numbers: None)
     catch(checkers.every_run_ends, "still waiting", "last_replay")
+
+
+def test_a_lock_that_a_parked_run_lets_go_of_is_caught(catch, monkeypatch):
+    release = claims.release
+
+    def release_and_unlock(tx, released, *actor):
+        release(tx, released, *actor)
+        locks.leave_all(tx, [run.n for run, *_ in released])
+
+    monkeypatch.setattr(claims, "release", release_and_unlock)
+    catch(checkers.runs_take_turns_at_a_lock, "got the lock while", "lock", "pause")

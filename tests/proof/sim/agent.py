@@ -9,6 +9,7 @@ from support.generated.programs import MAY_SKIP
 from support.generated.world import Declined
 
 import becalm
+from becalm.runtime.api.locks import locked
 from proof.sim.stand_ins import present
 
 FIRST, TIDIED, PATCHED, REWORDED = RELEASES = ("first", "tidied", "patched", "reworded")
@@ -186,7 +187,10 @@ async def program(code, site, cycle):
     execution = world.fresh("execution")
     _execution.set({"run": site, "family": site[0], "execution": execution, "process": world.scheduler.process.name})
     world.observe("executing", **_execution.get(), cycle=cycle, release=world.scheduler.process.release)
-    await code.do(node.parts[cycle])
+    if "lock" in world.plan.features and node in world.plan.programs:  # A child would wait for its parent.
+        await code.do_locked(site, node.parts[cycle])
+    else:
+        await code.do(node.parts[cycle])
     if "last_replay" in world.plan.features:
         await code.receive_last(f"end-{cycle}")
     if cycle + 1 < len(node.parts):
@@ -213,6 +217,19 @@ class Code(Constructs):
         if self.top:
             becalm.emit(node.site)
         self.shared.append(value)
+
+    async def do_locked(self, run, node):
+        async with locked("shared") as turn:
+            await self.do_in_turn(run, turn, node)
+
+    async def do_in_turn(self, run, turn, node):
+        present.world.observe("locked", run=run, turn=turn)
+        try:
+            await self.do(node)
+        except Exception:  # A run that parks is cancelled, and keeps the lock.
+            present.world.observe("unlocking", turn=turn)
+            raise
+        present.world.observe("unlocking", turn=turn)
 
     def receive_last(self, topic):
         return becalm.receive(topic)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import becalm
 from becalm import sync
+from becalm.runtime.api.locks import locked
 from proof.sim import agent
 
 IN_THREAD = {"step", "effect", "reviewed", "outer_step", "outer_effect", "patch", "nap"}
@@ -37,6 +38,10 @@ class Code(agent.Code):
 
     async def call(self, fn, node, *args):
         return super().call(fn, node, *args)
+
+    async def do_locked(self, run, node):
+        with sync.enter(locked("shared")) as turn:
+            await self.do_in_turn(run, turn, node)
 
     async def receive_last(self, topic):
         return sync.receive(topic)

@@ -41,6 +41,7 @@ FEATURES = {
     "fragile": 0.1,
     "last_replay": 0.2,
     "blocking": 0.25,
+    "lock": 0.1,
 }
 BIG = 0.003
 
@@ -72,7 +73,13 @@ class Plan:
         return cls(
             features,
             disruptions,
-            _programs(rng, 5 if big else 1 + (rng.random() < 0.2), big, features, "deploy" in disruptions),
+            _programs(
+                rng,
+                5 if big else 1 + (rng.random() < 0.2 or "lock" in features),
+                big,
+                features,
+                "deploy" in disruptions,
+            ),
             workers=3 if big else 2 if silences or rng.random() < 0.2 else 1,
             concurrency=rng.choice((1, 2, 200, 200)),
             lease_s=lease_s,

@@ -268,8 +268,8 @@ def _needless_refusals(observations, stored):
     for event in stored.events:
         if event["kind"] == "refused" and REWORDED not in served:
             data = json.loads(event["data"])
-            if not data["damaged"] and (PATCHED not in served or data["code"] == PATCHED):
-                yield f"{event['run']} was refused by the {data['code']} release"
+            if not data["damaged"] and (PATCHED not in served or data.get("code") == PATCHED):
+                yield f"{event['run']} was refused by the {data.get('code')} release"
 
 
 def _counts(observations, stored):

@@ -39,6 +39,8 @@ async def call(
     async def body(**_: object) -> Any:
         return with_targets(await run(config), from_send)
 
+    parameters = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY) for key in arguments]
+    vars(body)["__signature__"] = inspect.Signature(parameters)
     with tracking(writes):
         result = await make_call(
             spec(name, declare, body), (), {key: _plain(value) for key, value in arguments.items()}
