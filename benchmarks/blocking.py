@@ -39,6 +39,12 @@ def blocking_on_async_steps(steps: int) -> None:
         nothing(number)
 
 
+@becalm.agent
+async def awaiting_def_steps(steps: int) -> None:
+    for number in range(steps):
+        await plain_nothing(number)
+
+
 @becalm.sync.step
 def think() -> None:
     time.sleep(20)
@@ -84,14 +90,15 @@ def main() -> None:
     options = parser.parse_args()
     for kind in options.store or STORES:
         with stores(kind) as new_store:
-            agents = (awaiting, blocking, blocking_on_async_steps)
+            agents = (awaiting, blocking_on_async_steps, awaiting_def_steps, blocking)
             # In turn, so that a change in the machine's speed touches all of them alike.
             rounds = [[steps_a_second(new_store, each, options.steps) for each in agents] for _ in range(options.times)]
-            floor, *rates = map(statistics.median, zip(*rounds, strict=True))
-            report(f"{kind}: 200 async agents", f"{floor:,.0f}/s")
-            for steps, rate in zip(("def", "async"), rates, strict=True):
-                share = f"60% of that; is {rate / floor:.0%}"
-                report(f"{kind}: 200 def agents, {steps} steps", f"{rate:,.0f}/s", share, rate >= 0.6 * floor)
+            rates = list(map(statistics.median, zip(*rounds, strict=True)))
+            names = ("async agents, async", "def agents, async", "async agents, def", "def agents, def")
+            report(f"{kind}: 200 {names[0]} steps", f"{rates[0]:,.0f}/s")
+            for name, rate in zip(names[1:], rates[1:], strict=True):
+                target = (f"60% of that; is {rate / rates[0]:.0%}", rate >= 0.6 * rates[0]) if name[:3] == "def" else ()
+                report(f"{kind}: 200 {name} steps", f"{rate:,.0f}/s", *target)
             if options.live:
                 used = live_megabytes(new_store, options.live)
                 report(f"{kind}: {options.live:,} live def agents", f"{used:.0f} MB", "under 500 MB", used < 500)

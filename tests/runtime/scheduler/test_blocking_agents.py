@@ -394,6 +394,15 @@ def test_blocking_on_the_workers_own_loop_is_refused(url):
     assert "without `await` in async code" in becalm.run(wrong, url=url).error
 
 
+@one_store
+def test_a_class_may_keep_the_patched_sleep_as_an_attribute(url):
+    @becalm.agent
+    def napper():
+        type("Client", (), {"sleep": time.sleep})().sleep(0)
+
+    assert becalm.run(napper, url=url).status == "done"
+
+
 def test_a_call_outside_a_run_raises_at_once():
     with pytest.raises(UsageError, match="outside a run"):
         send("lost")

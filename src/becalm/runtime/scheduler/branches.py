@@ -169,7 +169,7 @@ def _watch_waits(patches: Patches) -> None:
         return real.monotonic() if (portal := _among_branches()) is None else portal.frame.ex.clock.read()
 
     patches.replace(threading.Condition, "wait", wait_in_run)
-    patches.replace(real, "sleep", sleep_in_run)
+    patches.replace(real, "sleep", staticmethod(sleep_in_run))  # As the original, it never becomes a method.
     # These work out what is left of a timeout. That must come to the same in a replay, and leave held time out.
     patches.replace(import_module("threading"), "_time", monotonic)
     patches.replace(import_module("queue"), "time", monotonic)

@@ -7,6 +7,7 @@ So a plain `def` has the same execution and the same gate as an `async def`.
 from __future__ import annotations
 
 import asyncio
+import logging
 import queue
 import threading
 from collections import deque
@@ -299,8 +300,11 @@ class _Mailbox:
 
     def empty(self) -> None:
         self.woken = False
-        while self.jobs:
-            self.jobs.popleft()()
+        for _ in range(len(self.jobs)):  # Later ones wake the loop again, so a busy thread cannot keep it here.
+            try:
+                self.jobs.popleft()()
+            except Exception:  # The rest are other runs'.
+                logging.getLogger("becalm").exception("A thread's request failed on the event loop.")
 
 
 def post(loop: asyncio.AbstractEventLoop, job: Job) -> bool:
