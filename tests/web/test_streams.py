@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import ExitStack, contextmanager
 
 import httpx
@@ -9,9 +10,10 @@ import pytest
 from ag_ui.core import Event
 from fastapi import FastAPI, Request
 from pydantic import TypeAdapter
-from support.embedded import advance_clock, working
+from support.embedded import advance_clock, work, working
 from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually
+from support.proxy import Proxy
 from support.talkers import chat
 from support.web import hosting, serving
 
@@ -19,6 +21,7 @@ import becalm
 from becalm.fleet.runs import following
 from becalm.web import sse
 from becalm.web.api import stream
+from becalm.web.console import runs as console_runs
 
 AG_UI_EVENT = TypeAdapter(Event)
 
@@ -75,7 +78,7 @@ def test_a_client_goes_on_from_its_last_event_and_is_told_when_to_give_up(site, 
 @sqlite_only
 def test_a_quiet_stream_is_kept_alive_until_its_token_is_revoked_or_the_server_stops(fleet, monkeypatch):
     monkeypatch.setattr(sse, "KEEP_ALIVE_S", 0.01)
-    monkeypatch.setattr(stream, "TRUST_S", 0.02)
+    monkeypatch.setattr(stream, "WAKE_S", 0.02)
     monkeypatch.setattr(stream, "IDLE_TRUST_S", 0.02)
     fleet.start(chat, id="r")
     with ExitStack() as outlasting:
@@ -109,6 +112,36 @@ async def test_more_followers_than_threads_share_their_reads(site, fleet, monkey
         await client.post("/api/v1/cancel", json={"ids": ["r"]})
         assert await followers == [["queued", "cancelled"]] * count
     assert len(pages) < count * 1.5  # One each as it connects, and not another each for the change.
+
+
+@sqlite_only
+def test_a_long_output_arrives_whole_for_one_who_comes_late_and_one_who_falls_behind(
+    app, site, fleet, url, monkeypatch
+):
+    monkeypatch.setattr(following, "PAGE", 3)
+    monkeypatch.setattr(console_runs, "CHUNKS_SHOWN", 4)
+
+    @becalm.agent
+    async def counter():
+        becalm.emit(0)
+        await becalm.receive("go")
+        for number in range(1, 11):
+            becalm.emit(number)
+
+    fleet.start(counter, id="r")
+    work(url, counter)
+    behind = fleet.stream("r")
+    assert [next(behind).value, next(behind).value] == [0, "waiting"]
+    fleet.send("r", "go", None)
+    work(url, counter)
+
+    assert [chunk.value for chunk in behind] == [*range(1, 11), "done"]
+    with events(app, "/chat") as late:
+        assert shown(late.until()) == [{"value": number} for number in range(11)]
+    client = site.client("viewer")
+    after = re.search(r'data-after="(\d+)"', client.get("/runs/r").text)[1]
+    with events(client, f"/api/v1/stream?run=r&after={after}") as latest:
+        assert [each["value"] for each in latest.until().heard] == [7, 8, 9, 10, "done"]
 
 
 @pytest.fixture
@@ -206,3 +239,17 @@ def test_a_post_is_answered_until_its_turn_ends_and_may_be_sent_again(app, fleet
             assert shown(failed.until()) == ["one two", "one two", "fail"]
     assert failed.heard[-1]["type"] == "RUN_ERROR" and "hunter2" not in str(failed.heard)
     assert app.post("/chat", json={"messages": [], "runId": 7}).status_code == 400
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_a_stream_outlasts_an_outage_of_the_store(fleet, url):
+    fleet.start(chat, id="r")
+    with Proxy(url) as proxy, serving(becalm.Fleet(proxy.url)) as site, events(site.client("viewer")) as heard:
+        heard.until(value="queued")
+        looks, look = [], site.fleet._poller.look
+        site.fleet._poller.look = lambda positions: looks.append(proxy.down) or look(positions)
+        proxy.go_down()
+        eventually(lambda: looks.count(True) > 1)
+        fleet.cancel("r")
+        proxy.come_back()
+        assert [each["value"] for each in heard.until().heard] == ["queued", "cancelled"]

@@ -44,7 +44,7 @@ class Fleet:
 
     def __init__(self, url: str | os.PathLike[str] | None = None, *, actor: str | None = None) -> None:
         self._use(Operator(Store(url), declared_actor(actor)))
-        self._poller = Poller(self._news)
+        self._poller = Poller(self._news, following.BUSY_POLL_S)
 
     def _use(self, operator: Operator) -> None:
         self._transport: Transport = LocalTransport(operator)

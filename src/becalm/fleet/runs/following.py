@@ -47,19 +47,24 @@ class Output:
     status: Status
 
 
+Version = tuple[Status | None, float]
+"""A run's status, and when it last changed."""
+_ABSENT: Version = (None, 0.0)
+
+
 class Position(NamedTuple):
     """How far a follower has come."""
 
     run: str
-    after: str
-    version: str | None = None
+    after: int
+    version: Version | None = None
     """Of the run as the follower last saw it. With None, anything is news."""
 
 
 class News(NamedTuple):
     page: Output | None
     """None if there is no such run."""
-    version: str
+    version: Version
 
 
 def output(op: Operator, run: str, *, after: str | None = None, limit: int = PAGE) -> Output:
@@ -67,19 +72,26 @@ def output(op: Operator, run: str, *, after: str | None = None, limit: int = PAG
     check_limit(limit)
     place = _place(after)
     with op.store.read() as tx:
-        return _page(tx, runs.get(tx, check_id(run, "run id"), holds.in_force(tx)), place, limit)
+        row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+        return _page(stored.after(tx, row.n, place, limit + 1), row.status, limit)
 
 
 def news(tx: Tx, positions: Sequence[Position]) -> dict[Position, News]:
-    """What is new for each of these followers. Those with nothing new are left out, and cost no query of their own."""
-    rows = {row.id: row for row in runs.with_ids(tx, list({each.run for each in positions}), holds.in_force(tx))}
-    last = stored.last_places(tx, [row.n for row in rows.values()])
-    found = {}
-    for each in positions:
-        row = rows.get(each.run)
-        version = "" if row is None else _version(row.status, row.updated_at)
-        if version != each.version or (row is not None and last[row.n] > int(each.after)):
-            found[each] = News(None if row is None else _page(tx, row, int(each.after), PAGE), version)
+    """What is new for each of these followers. Those with nothing new are left out."""
+    heads = stored.heads(tx, list({each.run for each in positions}), holds.in_force(tx))
+    changed = {
+        each: head
+        for each in positions
+        if (head := heads.get(each.run)) and (head.place > each.after or (head.status, head.updated_at) != each.version)
+    }
+    # Places are whole numbers, so for these followers all that is new fits a page.
+    near = [(head.run, each.after) for each, head in changed.items() if head.place - each.after <= PAGE]
+    read = stored.after_each(tx, near)
+    found = {each: News(None, _ABSENT) for each in positions if each.run not in heads and each.version != _ABSENT}
+    for each, head in changed.items():
+        if (rows := read.get((head.run, each.after))) is None:
+            rows = stored.after(tx, head.run, each.after, PAGE + 1)
+        found[each] = News(_page(rows, head.status, PAGE), (head.status, head.updated_at))
     return found
 
 
@@ -89,16 +101,11 @@ def tail(tx: Tx, run: str, count: int) -> str | None:
     return None if place is None else str(place)
 
 
-def _version(status: Status, updated_at: float) -> str:
-    return f"{status} {updated_at}"
-
-
-def _page(tx: Tx, run: runs.RunRow, place: int, limit: int) -> Output:
-    rows = stored.after(tx, run.n, place, limit + 1)
+def _page(rows: Sequence[stored.OutputRow], status: Status, limit: int) -> Output:
     chunks = [
         Chunk(str(each.place), each.kind, call=each.source, at=each.at, **codec.loads(each.body)) for each in rows
     ]
-    return Output(chunks[:limit], len(chunks) > limit, run.status)
+    return Output(chunks[:limit], len(chunks) > limit, status)
 
 
 def _place(after: str | None) -> int:
@@ -112,7 +119,7 @@ class Follower:
     """Reads a run's output page by page, waiting for each. Once it has begun, it outlasts an outage of the store."""
 
     def __init__(self, poller: Poller[Position, News], run: str, after: str | None) -> None:
-        self._poller, self._position = poller, Position(check_id(run, "run id"), str(_place(after)))
+        self._poller, self._position = poller, Position(check_id(run, "run id"), _place(after))
         self._last: Output | None = None
         self._has_read, self._began_after = False, self._position.after
         self._status: Status | None = None
@@ -123,7 +130,7 @@ class Follower:
 
     def has_seen(self, status: Status, updated_at: float) -> bool:
         """Whether the run stood like this when the last page was read."""
-        return self._position.version == _version(status, updated_at)
+        return self._position.version == (status, updated_at)
 
     def read_page(self) -> Output | None:
         """The next page as it is now, even if it is empty. None if there is no such run."""
@@ -153,9 +160,9 @@ class Follower:
         told = self._change(page.status, self._began_after) if page.status == "running" else []
         return [*told, *page.chunks, *([] if page.more else self._change(page.status, self._position.after))]
 
-    def _change(self, status: Status, id: str) -> list[Chunk]:
+    def _change(self, status: Status, place: int) -> list[Chunk]:
         before, self._status = self._status, status
-        return [] if status == before else [Chunk(id, "status", status)]
+        return [] if status == before else [Chunk(str(place), "status", status)]
 
     def _read_now(self) -> News | None:
         """Catching up is not the poller's job, so that it keeps no other follower waiting."""
@@ -167,13 +174,13 @@ class Follower:
             return None
 
     def _waiting(self) -> AbstractContextManager[Future[News]]:
-        busy = self._last is not None and self._last.status in ("running", "queued")
+        busy = self._last is not None and self._last.status == "running"
         return self._poller.waiting(self._position, BUSY_POLL_S if busy else PARKED_POLL_S)
 
     def _take(self, found: News) -> Output | None:
         page, (run, after, _) = found.page, self._position
         self._last, self._has_read, self._began_after = page, True, after
-        after = page.chunks[-1].id if page and page.chunks else after
+        after = int(page.chunks[-1].id) if page and page.chunks else after
         self._position = Position(run, after, None if page and page.more else found.version)
         return page
 

@@ -16,20 +16,22 @@ V = TypeVar("V")
 class Poller(Generic[K, V]):
     """Calls `look` with every key that someone waits for, until it has a value for each. Equal keys share theirs."""
 
-    def __init__(self, look: Callable[[Sequence[K]], Mapping[K, V]]) -> None:
-        self.look = look
+    def __init__(self, look: Callable[[Sequence[K]], Mapping[K, V]], tick_s: float) -> None:
+        self.look, self._tick_s = look, tick_s
         self._lock = threading.Lock()
         self._waiting: dict[Future[V], tuple[K, float]] = {}
+        self._looked: dict[float, float] = {}
+        """When the keys of each interval were last looked for."""
         self._thread: threading.Thread | None = None
 
     @contextmanager
     def waiting(self, key: K, interval_s: float) -> Iterator[Future[V]]:
-        """Give a future for the key's value, which is looked for this often until the block ends."""
+        """Give a future for the key's value, which is looked for this often, or at each tick, until the block ends."""
         future: Future[V] = Future()
         with self._lock:
             self._waiting[future] = (key, interval_s)
             if self._thread is None or not self._thread.is_alive():  # A forked child does not inherit it.
-                self._thread = threading.Thread(target=self._run, args=[interval_s], name="becalm-poller", daemon=True)
+                self._thread = threading.Thread(target=self._run, name="becalm-poller", daemon=True)
                 self._thread.start()
         try:
             yield future
@@ -37,15 +39,19 @@ class Poller(Generic[K, V]):
             with self._lock:
                 self._waiting.pop(future, None)
 
-    def _run(self, rest_s: float) -> None:
+    def _run(self) -> None:
         while True:
-            time.sleep(rest_s)
+            began = time.monotonic()
             with self._lock:
-                if not (waiting := dict(self._waiting)):
+                if not self._waiting:
                     self._thread = None
                     return
-            self._answer({future: key for future, (key, _) in waiting.items()})
-            rest_s = min(interval_s for _, interval_s in waiting.values())
+                due = {every for _, every in self._waiting.values() if began - self._looked.get(every, 0) >= every}
+                keys = {future: key for future, (key, every) in self._waiting.items() if every in due}
+            self._looked |= dict.fromkeys(due, began)
+            if keys:
+                self._answer(keys)
+            time.sleep(max(began + self._tick_s - time.monotonic(), self._tick_s / 4))
 
     def _answer(self, keys: Mapping[Future[V], K]) -> None:
         try:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from becalm.model.status import Status
+from becalm.rules.holds import Hold
+from becalm.store import scopes
 from becalm.store.connection import Tx, columns
 from becalm.store.runs.runs import RunRow
 
@@ -11,6 +14,7 @@ FENCE_SHIFT = 32
 
 _ROW = columns("run int, place int, cycle int, kind text, source text, digest text, body bytes, at float")
 _MARKER = columns("run int, place int, source text")
+_PLACE = columns("run int, place int")
 _CYCLE = columns("run int, cycle int")
 _STILL_CLAIMED = f"""EXISTS (SELECT 1 FROM runs r WHERE r.n = given.run AND r.worker IS NOT NULL
                                                    AND r.fence = given.place >> {FENCE_SHIFT})"""
@@ -36,6 +40,15 @@ class Emitted(NamedTuple):
     digest: str | None
     kind: Kind
     rows: int
+
+
+class Head(NamedTuple):
+    """How a run stands, and the place of its newest row, or 0."""
+
+    run: int
+    status: Status
+    updated_at: float
+    place: int
 
 
 def add(tx: Tx, rows: Sequence[OutputRow]) -> None:
@@ -65,10 +78,23 @@ def after(tx: Tx, run: int, place: int, limit: int) -> list[OutputRow]:
     return [OutputRow(*row) for row in tx.run(select, run, place, limit)]
 
 
-def last_places(tx: Tx, runs: Sequence[int]) -> dict[int, int]:
-    """Of each run's newest row, or 0."""
-    select = "SELECT n, coalesce((SELECT max(place) FROM output WHERE run = n), 0) FROM runs WHERE n IN (?...)"
-    return dict(tx.run(select, list(runs)))
+def after_each(tx: Tx, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], list[OutputRow]]:
+    """All that follows each of these places of a run, in one query."""
+    select = """SELECT given.place, o.* FROM given CROSS JOIN output o
+                WHERE o.run = given.run AND o.place > given.place ORDER BY o.place"""
+    found: dict[tuple[int, int], list[OutputRow]] = {each: [] for each in places}
+    for place, *row in tx.bulk(select, _PLACE, list(found)):
+        found[row[0], place].append(OutputRow(*row))
+    return found
+
+
+def heads(tx: Tx, ids: Sequence[str], holds: Sequence[Hold]) -> dict[str, Head]:
+    """Of those of these runs that exist. It is asked many times a second, so it reads no more than followers need."""
+    status = scopes.status(holds, tx.now)
+    select = f"""SELECT r.id, r.n, {status.text}, r.updated_at,
+                        coalesce((SELECT max(o.place) FROM output o WHERE o.run = r.n), 0)
+                 FROM runs r WHERE r.id IN (?...)"""
+    return {id: Head(*fields) for id, *fields in tx.run(select, *status.params, list(ids))}
 
 
 def place_before_last(tx: Tx, run: int, count: int) -> int | None:

@@ -120,8 +120,8 @@ def find(tx: Tx, where: Sql, holds: Sequence[Hold] = (), *, limit: int | None = 
     return [RunRow.of(row) for row in tx.rows(sql, *status.params, *where.params)]
 
 
-def with_ids(tx: Tx, ids: Sequence[str], holds: Sequence[Hold] = ()) -> list[RunRow]:
-    return find(tx, Sql("r.id IN (?...)", (list(ids),)), holds)
+def with_ids(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
+    return find(tx, Sql("r.id IN (?...)", (list(ids),)))
 
 
 def with_numbers(tx: Tx, numbers: Sequence[int], holds: Sequence[Hold] = ()) -> list[RunRow]:

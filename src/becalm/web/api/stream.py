@@ -17,6 +17,8 @@ from becalm.web.access import AsViewer, keys_of, secret_of
 
 TRUST_S, IDLE_TRUST_S = 1.0, 15.0
 """How long ago the token may have been checked, when there is something to send and when there is not."""
+WAKE_S = 2.0
+"""How often a quiet stream sees whether it should end."""
 
 DESCRIBED: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"text/event-stream": {}}}}}
 
@@ -50,7 +52,7 @@ async def _events(request: Request, follower: Follower, chunks: Sequence[Chunk])
             if follower.ended:
                 return
             try:
-                chunks = follower.chunks(await follower.anext_page(TRUST_S))
+                chunks = follower.chunks(await follower.anext_page(WAKE_S))
             except TimeoutError:
                 chunks = []
 
