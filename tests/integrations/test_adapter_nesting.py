@@ -4,15 +4,16 @@ from decimal import Decimal
 
 import pytest
 from support.llm.adapters import ADAPTERS
-from support.llm.rig import RUN
+from support.llm.rig import RUN, rigs
 from support.llm.server import answer, script
 from support.llm.wires import TOKENS
 
 SEARCH, CHARGE, BIG_CHARGE = ("search", {"query": "lamp"}), ("charge", {"cents": 50}), ("charge", {"cents": 500})
 # An MCP server's tools are not ours, and the bare loop of OpenAI's SDK runs none.
-RUN_TOOLS = {name: found["WIRES"][0] for name, found in ADAPTERS.items() if name not in ("mcp", "openai")}
-RUN_TOOLS["_openai_runner"] = "responses"
-every_adapter = pytest.mark.parametrize("rig", RUN_TOOLS.items(), ids=list(RUN_TOOLS), indirect=True)
+RUN_TOOLS = {name: found for name, found in ADAPTERS.items() if name not in ("mcp", "openai")}
+RUN_TOOLS["_openai_runner"] = {"WIRES": ["responses"], "STYLES": ["async", "sync"]}
+every_adapter = rigs([(name, found["WIRES"][0], found["STYLES"][0]) for name, found in RUN_TOOLS.items()])
+every_form = rigs([(name, found["WIRES"][0], style) for name, found in RUN_TOOLS.items() for style in found["STYLES"]])
 
 
 def task(*turns):
@@ -40,6 +41,15 @@ def test_a_tools_review_follows_it_into_a_sub_agent(rig, job):
     assert (rig.tools_run, rig.server.repeated()) == (["charge 50", "charge 500"], [])
 
 
+@rigs([(name, found["WIRES"][0], "sync") for name, found in RUN_TOOLS.items() if found["STYLES"] == ["async", "sync"]])
+def test_a_tools_review_follows_it_into_an_agent_that_a_plain_step_runs(rig):
+    rig.start(task(BIG_CHARGE), sub_agent="unwrapped", declare={"charge": "reviewed"}, decorate={"delegate": "step"})
+    rig.work("review")
+    assert rig.tools_run == []
+    rig.fleet.approve(rig.fleet.reviews()[0].id)
+    assert (rig.work("done").result, rig.server.repeated()) == (answer(answer("charged 500")), [])
+
+
 @pytest.mark.parametrize("rig", [("openai_agents", "chat")], indirect=True)
 @pytest.mark.parametrize("inner", ["mcp", "pydantic_ai", "langgraph"])
 def test_a_tools_review_follows_it_into_another_library(rig, inner):
@@ -51,7 +61,7 @@ def test_a_tools_review_follows_it_into_another_library(rig, inner):
     assert (rig.work("done").tokens, rig.tools_run) == (4 * TOKENS, ["charge 500"])
 
 
-@every_adapter
+@every_form
 def test_a_pause_inside_an_unwrapped_sub_agent_repeats_nothing_and_its_tools_keep_their_kind(rig):
     declare = {"delegate": "step", "search": "step"}
     rig.start(task(SEARCH, CHARGE), sub_agent="unwrapped", pause_in_tools=True, declare=declare)

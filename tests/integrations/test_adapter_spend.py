@@ -65,15 +65,34 @@ def test_hidden_retries_count_against_a_budget(rig):
 
 @adapters(every_wire=True, sync=True)
 def test_a_stream_reaches_the_caller_live_and_replays_as_a_stream(rig):
-    # The server sends the rest only once the agent has heard the first word.
-    rig.server.faults[0] = [Fault(mid_stream=lambda: not eventually(lambda: rig.world.lines("heard")))]
+    # The server sends the rest only once the agent has heard the first word, and so has a follower.
+    rig.server.faults[0] = [Fault(mid_stream=lambda: not eventually(lambda: rig.world.lines("heard") and rig.shown))]
     rig.start(stream=True, then_wait=True)
     rig.work("waiting")
     assert rig.world.lines("heard") == OPENING
     rig.fleet.send(RUN, "go", None)
     assert rig.work("done").result == answer()
     assert rig.world.lines("heard") == OPENING * 2
-    assert rig.server.turns() == [0]
+    assert (rig.server.turns(), rig.shown) == ([0], answer())
+
+
+@adapters(sync=True)
+def test_a_user_stops_a_turn_in_mid_answer(rig):
+    """The stream ends, the model request is closed, and its cost is estimated."""
+
+    def stop():
+        eventually(lambda: rig.world.lines("heard"))
+        rig.fleet.stop_turn(RUN)
+
+    rig.server.faults[0] = [Fault(mid_stream=stop, stalls=True)]
+    rig.start(stream=True, stoppable=True, then_wait=True)
+    rig.work("waiting")
+    assert rig.world.lines("closed") == ["by the client"]
+    rig.fleet.send(RUN, "go", None)
+    run = rig.work("done")
+    assert (run.result, rig.server.turns(), run.usd > 0, estimated(run)) == ("stopped", [0], True, 1)
+    said = [(chunk.kind, chunk.value) for chunk in rig.fleet.stream(RUN) if chunk.kind != "status"]
+    assert said == [("text", OPENING[0]), ("end", None)]
 
 
 @adapters(every_wire=True, sync=True)

@@ -4,14 +4,14 @@ import json
 import platform
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from copy import copy as shallow_copy
 from functools import partial
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import httpx2
 
-from becalm.integrations._models.answers import Answer, StreamError, json_object
+from becalm.integrations._models.answers import Answer, StreamError, json_object, text_in
 from becalm.integrations._models.calls import Models
 from becalm.integrations._models.conversations import Request
 from becalm.integrations._models.meter import Meter, metering
@@ -20,9 +20,10 @@ from becalm.integrations._models.prices import provider_at
 from becalm.integrations._models.routes import Route, below, find
 from becalm.integrations._models.sdk_hooks import RECORDED, gate_retries, without_keys
 from becalm.integrations._models.streams import Emit, Stream
+from becalm.integrations._sync_client import SyncFront, send_in_thread
 from becalm.integrations._tools.calls import ToolOptions, Tools
 from becalm.model.errors import NotHappened
-from becalm.runtime.adapters import blame
+from becalm.runtime.adapters import blame, emit_text
 
 Client = TypeVar("Client")
 Send = Callable[[], Awaitable[httpx2.Response]]
@@ -59,7 +60,7 @@ class RecordingClient(httpx2.AsyncClient):
     """What users call the SDK's tool runner."""
 
     def __init__(self, sdk: Any, models: Models, tools: ToolOptions | None = None) -> None:
-        self._inner: Any = sdk._client._inner if isinstance(sdk._client, RecordingClient) else sdk._client
+        self._inner: Any = getattr(sdk._client, "_inner", sdk._client)
         self._sdk, self._models, self.becalm_tools = sdk, models, Tools(tools, models=models)
         self._others = OtherRequests(self.provider, models)
         gate_retries(sdk)
@@ -72,10 +73,14 @@ class RecordingClient(httpx2.AsyncClient):
     def asking_for_usage(self, route: Route, body: dict[str, Any]) -> dict[str, Any] | None:
         """The body to send instead, if the answer to this one would not say what it used."""
 
+    def reporting_misuse(self) -> AbstractContextManager[None]:
+        """Goes around each request, if the SDK would hide a UsageError."""
+        return nullcontext()
+
     def serving(self, sdk: Client) -> Client:
         """A copy of the SDK's client that sends through this one. Its copies are recorded too."""
         copy = type(sdk).copy  # type: ignore[attr-defined]
-        served = self._sdk = copy(sdk, http_client=self)
+        served = self._sdk = copy(sdk, http_client=SyncFront(self) if self._is_sync else self)
 
         def with_options(**options: Any) -> Any:
             changed = copy(served, **options)
@@ -100,6 +105,10 @@ class RecordingClient(httpx2.AsyncClient):
         return type(request)(request.method, request.url, headers=headers, json=body, extensions=extensions)
 
     @property
+    def _is_sync(self) -> bool:
+        return not hasattr(self._inner, "aclose")
+
+    @property
     def is_closed(self) -> bool:
         return bool(self._inner.is_closed)
 
@@ -112,7 +121,8 @@ class RecordingClient(httpx2.AsyncClient):
             return inner
         await request.aread()
         try:
-            response = await self._record(request, partial(self._send, request, options))
+            with self.reporting_misuse():
+                response = await self._record(request, partial(self._send, request, options))
         except BadStatus as error:
             response = _response(request, error.answer)
             vars(response)["__cause__"] = error
@@ -145,7 +155,8 @@ class RecordingClient(httpx2.AsyncClient):
 
     async def _send(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         request.extensions[RECORDED] = True
-        response: httpx2.Response = await self._inner.send(request, stream=True, **options)
+        send = partial(send_in_thread, self._inner) if self._is_sync else self._inner.send
+        response: httpx2.Response = await send(request, stream=True, **options)
         if response.is_error:
             answer = await _answer(response)
             answer["body"] = _text(without_keys(_bytes(answer["body"]), request))
@@ -157,17 +168,21 @@ class _Body(httpx2.AsyncByteStream):
     def __init__(self, chunks: Stream, request: httpx2.Request) -> None:
         self._chunks, self._request = chunks, request
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
+    def __aiter__(self) -> Self:  # type: ignore[override]
+        return self
+
+    async def __anext__(self) -> bytes:
         try:
-            async for chunk in self._chunks:
-                yield _bytes(chunk)
+            return _bytes(await anext(self._chunks))
         except StreamError as error:
             # The SDK gets the event, and raises an error of its own or hands it on. `retry` must find this one.
             vars(self._request)["__cause__"] = error
             blame(error)
-            yield _bytes(vars(error).get("event", ""))
-        finally:
+            await self._chunks.aclose()
+            return _bytes(vars(error).get("event", ""))
+        except BaseException:
             self._chunks.has_been_read()
+            raise
 
     async def aclose(self) -> None:
         await self._chunks.aclose()
@@ -211,6 +226,7 @@ async def _streamed(send: Send, hides_usage: bool, meter: Meter, emit: Emit) -> 
                 raise error
             if event and not (hides_usage and data.get("usage") and not data.get("choices")):
                 emit(_text(event))
+                emit_text(text_in(data))
 
 
 async def _events(response: httpx2.Response, reading: Answer) -> AsyncIterator[tuple[bytes, dict[str, Any]]]:

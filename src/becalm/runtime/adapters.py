@@ -7,6 +7,7 @@ from becalm.runtime.api.emitting import emit_text
 from becalm.runtime.api.locks import holder, locked
 from becalm.runtime.api.waits import ask, now, sleep
 from becalm.runtime.calls.abandon import fail
+from becalm.runtime.calls.attempts import threaded
 from becalm.runtime.calls.builtins import builtin, returning
 from becalm.runtime.calls.context_changes import tracking
 from becalm.runtime.calls.dispatch import edit_listener, make_call
@@ -18,6 +19,7 @@ from becalm.runtime.policies import Retry, Review
 from becalm.runtime.replay.identity import was_recorded
 from becalm.runtime.replay.patches import patched
 from becalm.runtime.replay.validation import Replay
+from becalm.runtime.scheduler import portals
 from becalm.runtime.stacks import is_library
 from becalm.runtime.state.attempts import Attempt
 from becalm.runtime.state.execution import Abandoned, Call, Frame, current, enclosing_call, frame_for, outside

@@ -199,7 +199,7 @@ def test_options_for_tools_that_no_runner_will_see_are_an_error(server, url):
 def test_bad_options_are_refused_when_wrapping(server):
     where = {"base_url": server.url, "api_key": "sk-for-tests"}
     with pytest.raises(BadInput, match="AsyncOpenAI"):
-        wrap(openai.OpenAI(**where))
+        wrap(anthropic.Anthropic(**where))
     with pytest.raises(TypeError, match="no option 'price'"):
         wrap(openai.AsyncOpenAI(**where), price=1)
     with pytest.raises(BadInput, match=r"Price\(input"):

@@ -5,7 +5,7 @@ import openai
 import pytest
 from openai.lib._tools import ResponsesPydanticFunctionTool
 from openai.lib.decisions_tool_runner import AsyncDecisionsToolRunner
-from openai.lib.responses_tool_runner import AsyncRegisteredFunction, AsyncResponsesToolRunner, ResponsesToolRunner
+from openai.lib.responses_tool_runner import AsyncRegisteredFunction, AsyncResponsesToolRunner
 from pydantic import BaseModel
 from support.embedded import work
 from support.llm.server import answer, script
@@ -104,26 +104,20 @@ def test_options_for_tools_in_a_loop_of_ones_own_are_an_error(run, server, opena
     assert server.requests == []
 
 
-@pytest.mark.parametrize("kind", ["not awaited", "decisions", "session handlers", "anthropic session", "anthropic"])
+@pytest.mark.parametrize("kind", ["decisions", "session handlers", "anthropic session"])
 def test_a_runner_that_cannot_be_gated_is_refused_before_it_acts(run, server, openai_client, kind):
     async def never(*arguments):
         raise AssertionError
 
     async def chat():
-        if kind == "not awaited":
-            client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="sk-x")
-            ResponsesToolRunner().run(client, {"model": "gpt-4o", "input": script()})
-        elif kind == "decisions":
+        if kind == "decisions":
             await AsyncDecisionsToolRunner(observe=never, candidates=never).run(openai_client(), {"model": "gpt-4o"})
         elif kind == "session handlers":
             async with openai_client().beta.agents.sessions.stream("s", input="Hi", tool_handlers={"charge": never}):
                 pass
-        elif kind == "anthropic session":
+        else:
             client = wrap_anthropic(anthropic.AsyncAnthropic(base_url=server.url, api_key="sk-x"))
             client.beta.sessions.events.tool_runner("s", tools=[])
-        else:
-            client = anthropic.Anthropic(base_url=server.url, api_key="sk-x")
-            client.beta.messages.tool_runner(model="claude-haiku-4-5", max_tokens=9, messages=[], tools=[])
 
     assert "becalm cannot gate" in run(chat).error
     assert (server.requests, server.others) == ([], [])

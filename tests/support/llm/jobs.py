@@ -11,6 +11,7 @@ from unittest.mock import patch
 import becalm
 from becalm import sync
 from becalm.integrations import Price
+from support.processes import eventually
 from support.world import block_at, did, die_once, lines, wait_at
 
 API_KEY = "sk-never-to-be-stored"
@@ -191,6 +192,12 @@ async def _echo(text):
     did("echoed", text)
 
 
+@becalm.step
+def _until_closed():
+    """The end of the worker's process would close the request too."""
+    eventually(lambda: lines("closed"), "the request to be closed")
+
+
 def agent_for(job):
     job.inner_adapter  # noqa: B018 (an import within a run would block its worker)
     return _plain_agent(job) if job.sync else _async_agent(job)
@@ -208,6 +215,8 @@ def _plain_agent(job):
         answer = "stopped"
         with becalm.stoppable() if job.stoppable else nullcontext():
             answer = chat(job.prompt or prompt)
+        if job.stoppable:
+            _until_closed()
         if job.then_wait:
             sync.receive("go")
         return answer
@@ -227,6 +236,8 @@ def _async_agent(job):
         answer = "stopped"
         async with becalm.stoppable() if job.stoppable else nullcontext():
             answer = await chat(job.prompt or prompt)
+        if job.stoppable:
+            await _until_closed()
         if job.then_wait:
             await becalm.receive("go")
         return answer

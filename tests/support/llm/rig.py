@@ -67,3 +67,8 @@ class Rig:
     @property
     def tools_run(self):
         return self.world.lines("tools")
+
+    @property
+    def shown(self):
+        """The text in the run's live output."""
+        return "".join(chunk.value for chunk in self.fleet.output(RUN) if chunk.kind == "text")

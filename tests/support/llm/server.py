@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.llm.wires import BY_PATH, Answer
+from support.world import did
 
 OPENING = ["All ", "is ", "done: "]
 
@@ -32,6 +33,8 @@ class Fault:
     status: int | None = None
     mid_stream: object = None
     """Called once the first word is sent. The connection is cut if it returns True."""
+    stalls: bool = False
+    """After that, send nothing more, and note in the world's "closed" when the client hangs up."""
     running_totals: bool = False
     fields: dict = field(default_factory=dict)
     """In place of the answer's own, such as its `usage`."""
@@ -168,12 +171,18 @@ class _Handler(BaseHTTPRequestHandler):
             event = ((f"event: {name}\n" if name else "") + f"data: {text}\n\n").encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             if fault.mid_stream and f'"{OPENING[0]}"' in text:
-                if fault.mid_stream():
+                if fault.mid_stream() or (fault.stalls and self._await_hang_up()):
                     self.close_connection = True
                     return
                 fault.mid_stream = None
         request.finished = fault.mid_stream is None and not fault.error_event
         self.wfile.write(b"0\r\n\r\n")
+
+    def _await_hang_up(self):
+        with suppress(ConnectionError):
+            self.rfile.read(1)
+        did("closed", "by the client")
+        return True
 
     def _begin(self, status, headers):
         self.send_response(status)

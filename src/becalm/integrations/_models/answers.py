@@ -65,6 +65,18 @@ class Answer:
             self.items, self.final = items, final
 
 
+def text_in(event: dict[str, Any]) -> str:
+    """What an event adds to the text of the answer, or of its first choice. Reasoning and arguments are not text."""
+    if event.get("type") == "response.output_text.delta":
+        text = event.get("delta")
+    elif event.get("type") == "content_block_delta":
+        text = mapping(event.get("delta")).get("text")
+    else:
+        first = next((choice for choice in objects(event.get("choices")) if not choice.get("index")), {})
+        text = mapping(first.get("delta")).get("content") or first.get("text")
+    return text if isinstance(text, str) else ""
+
+
 def json_object(text: str | bytes) -> dict[str, Any] | None:
     try:
         value = json.loads(text)

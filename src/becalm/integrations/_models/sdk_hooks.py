@@ -1,11 +1,13 @@
 """Hooks on the HTTP client inside an OpenAI or Anthropic client, for what a framework above it never sees."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from typing import Any
 
+from becalm import sync
 from becalm.integrations._models.answers import Answer, json_object
-from becalm.integrations._models.meter import metering
+from becalm.integrations._models.meter import Meter, metering
+from becalm.integrations._models.threads import close_if_given_up
 
 RECORDED = "becalm_recorded"
 """In the extensions of a request that a wrapped client sends. It has passed the gate, and is read there."""
@@ -23,9 +25,10 @@ def gate_retries(client: Any) -> None:
     http = getattr(client, "_client", None)
     http = getattr(http, "_inner", http)  # A wrapped client sends through another.
     hooks = getattr(http, "event_hooks", None)
-    if hooks is not None and hasattr(http, "aclose") and _before_request not in hooks["request"]:
-        hooks["request"].append(_before_request)
-        hooks["response"].append(_after_response)
+    before, after = (_before_request, _after_response) if hasattr(http, "aclose") else (_before_sync, _after_sync)
+    if hooks is not None and before not in hooks["request"]:
+        hooks["request"].append(before)
+        hooks["response"].append(after)
 
 
 def without_keys(content: bytes, request: Any) -> bytes:
@@ -36,40 +39,82 @@ def without_keys(content: bytes, request: Any) -> bytes:
     return content
 
 
+def _meter_for(request: Any) -> Meter | None:
+    return None if RECORDED in request.extensions else metering.get()
+
+
 async def _before_request(request: Any) -> None:
-    if (meter := metering.get()) is not None and RECORDED not in request.extensions:
+    if (meter := _meter_for(request)) is not None:
         if request.headers.get(_RETRY_COUNT, "0") != "0":
             await meter.retrying()
         meter.refused = False
 
 
+def _before_sync(request: Any) -> None:
+    if (meter := _meter_for(request)) is not None:
+        # A framework may have a loop of its own for rate limits, around the SDK's.
+        if request.headers.get(_RETRY_COUNT, "0") != "0" or meter.refused:
+            sync.call(meter.retrying)
+        meter.refused = False
+
+
 async def _after_response(response: Any) -> None:
-    if (meter := metering.get()) is None or RECORDED in response.request.extensions:
-        return
-    content_type = response.headers.get("content-type", "")
+    if (meter := _meter_for(response.request)) is not None:
+        if _begin(response, meter):
+            await response.aread()
+        _note(response, meter)
+
+
+def _after_sync(response: Any) -> None:
+    if (meter := _meter_for(response.request)) is not None:
+        close_if_given_up(response)
+        if _begin(response, meter):
+            response.read()
+        _note(response, meter)
+
+
+def _is_answer(response: Any, content_type: str = "") -> bool:
+    is_of_type = response.headers.get("content-type", "").startswith(content_type)
+    return bool(response.is_success and response.request.method == "POST" and is_of_type)
+
+
+def _begin(response: Any, meter: Meter) -> bool:
+    """Note what is known before the body comes, which may be cut off. Returns whether to read it whole."""
     if response.is_error:
         meter.refused = response.is_client_error
-        response._content = without_keys(await response.aread(), response.request)
+    elif _is_answer(response):
+        meter.began()
+    return response.is_error or _is_answer(response, "application/json")
+
+
+def _note(response: Any, meter: Meter) -> None:
+    if response.is_error:
+        response._content = without_keys(response.content, response.request)
         response.headers.pop("set-cookie", None)  # Frameworks copy the headers into their errors.
         if meter.request.changes_state and not meter.refused:
             response.headers["x-should-retry"] = "false"
-    elif response.is_success and response.request.method == "POST":
-        answer = meter.answer()
-        if content_type.startswith("application/json"):
-            answer.whole(json_object(await response.aread()) or {})
-        elif content_type.startswith("text/event-stream"):
-            _read_along(response, answer)
+    elif _is_answer(response, "application/json"):
+        meter.answer().whole(json_object(response.content) or {})
+    elif _is_answer(response, "text/event-stream"):
+        _read_along(response, meter.answer())
 
 
 def _read_along(response: Any, answer: Answer) -> None:
-    read = response.aiter_bytes
+    aread, read = response.aiter_bytes, response.iter_bytes
+
+    def noted(chunk: bytes) -> bytes:
+        for _, data in answer.events(chunk):
+            answer.event(data)
+        return chunk
 
     async def aiter_bytes(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        async with aclosing(read(*args, **kwargs)) as chunks:
+        async with aclosing(aread(*args, **kwargs)) as chunks:
             async for chunk in chunks:
-                for _, data in answer.events(chunk):
-                    answer.event(data)
-                yield chunk
+                yield noted(chunk)
         answer.event(answer.rest()[1])
 
-    response.aiter_bytes = aiter_bytes
+    def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:
+        yield from map(noted, read(*args, **kwargs))
+        answer.event(answer.rest()[1])
+
+    response.aiter_bytes, response.iter_bytes = aiter_bytes, iter_bytes

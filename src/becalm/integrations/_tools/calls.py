@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from becalm.integrations._models.calls import Models
@@ -16,7 +17,20 @@ from becalm.integrations._tools.signatures import signature_for
 from becalm.model import numbers
 from becalm.model.errors import BadInput, Rejected, UsageError
 from becalm.model.names import suggestion
-from becalm.runtime.adapters import CallSpec, Review, current, edit_listener, effect, make_call, spec_of, step
+from becalm.runtime.adapters import (
+    CallSpec,
+    Review,
+    current,
+    edit_listener,
+    effect,
+    fail,
+    frame_for,
+    make_call,
+    portals,
+    spec_of,
+    step,
+    threaded,
+)
 
 ToolOptions = Mapping[str, Callable[[Any], Any]]
 """By tool name, the decorator that it would have: `becalm.step`, `becalm.effect(review=True)` and so on."""
@@ -123,7 +137,22 @@ class Tools:
                 spec = replace(spec, review=_always(spec.review)) if review else spec
                 return Outcome(await make_call(spec, (), dict(arguments)), edit=edit)
         except Rejected as rejected:
-            return Outcome(rejection=f"{_NOT_APPROVED} The reason: {rejected.reason}")
+            return _told(rejected)
+
+    def call_sync(self, tool: Tool, arguments: Mapping[str, Any], run: Callable[[dict[str, Any]], Any]) -> Outcome:
+        """As `call`, for blocking code. A tool with no timeout runs in this thread, as it would without becalm."""
+
+        def body(given: dict[str, Any]) -> Awaitable[Any]:
+            return threaded(frame_for(tool.name), tool.name, partial(run, given))
+
+        if (own := spec_of(tool.fn)) is None:
+            return portals.call(f"The tool {tool.name}", partial(self.call, tool, arguments, body), is_one_call=True)
+        edit: dict[str, object] = {}
+        try:
+            with _listening(edit), within(self.models, self._options, in_tool=True, own=own):
+                return Outcome(run(dict(arguments)), edit=edit)
+        except Rejected as rejected:
+            return _told(rejected)
 
     async def approve(self, tool: Tool, arguments: Mapping[str, Any], *, editable: bool | None = None) -> Outcome:
         """Only ask for approval, for a framework that will then run the tool. It must apply the outcome's edit.
@@ -190,6 +219,18 @@ def require_pausable(what: str) -> None:
         )
 
 
+@contextmanager
+def failing_on_misuse() -> Iterator[None]:
+    """Goes around a tool call, in a framework that would hand a UsageError to the model and carry on."""
+    try:
+        yield
+    except UsageError as error:
+        # A run that an earlier release parked may have gone on from there.
+        if (frame := current.get()) is not None and not frame.ex.history.parked_in_format_1:
+            portals.on_loop("A tool", partial(fail, frame.ex, error))
+        raise
+
+
 def refuse_ungated(what: str, client: object, *, instead: str = "Give a tool runner functions instead") -> None:
     """For tools that an SDK would run and becalm cannot gate. Returns only if the call around them answers for them."""
     scope = to_gate(recorded_model=tools_of(client) is not None)
@@ -198,6 +239,10 @@ def refuse_ungated(what: str, client: object, *, instead: str = "Give a tool run
             f"becalm cannot gate {what}, so a resume could run them again and no review would apply. "
             f"{instead}, or do all of this inside a @becalm.effect."
         )
+
+
+def _told(rejected: Rejected) -> Outcome:
+    return Outcome(rejection=f"{_NOT_APPROVED} The reason: {rejected.reason}")
 
 
 def _always(policy: Review | None) -> Review:

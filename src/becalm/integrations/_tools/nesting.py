@@ -83,10 +83,7 @@ def declared(name: str) -> Callable[[Any], Any] | None:
 def in_force() -> Scope | None:
     """The scope, if this is the code of a wrapped agent or of one of its tools."""
     frame, scope = current.get(), _scope.get()
-    if frame is None or not scope.covers(frame):
-        return None
-    # A thread cannot make calls.
-    return scope if scope.own is None or scope.own.is_async else None
+    return scope if frame is not None and scope.covers(frame) else None
 
 
 def to_gate(*, recorded_model: bool = False, reviewed: bool = False) -> Scope | None:

@@ -1,5 +1,7 @@
 """Anthropic's SDK: every request is a recorded call, and so is every tool that its tool runner runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
@@ -7,7 +9,6 @@ from becalm.model.errors import BadInput, UsageError
 
 with needs("anthropic"):
     import anthropic
-    import httpx2
 
     from becalm.integrations._models.calls import ModelOptions, Models, warn_of_hosted_tools
     from becalm.integrations._models.conversations import Request
@@ -19,7 +20,7 @@ with needs("anthropic"):
 
 __all__ = ["wrap"]
 
-Client = TypeVar("Client", bound=anthropic.AsyncAnthropic)
+Client = TypeVar("Client", bound=anthropic.Anthropic | anthropic.AsyncAnthropic)
 
 _RUN_BY_THE_CALLER = ("custom", "bash", "computer", "text_editor", "memory", "browser")
 
@@ -29,10 +30,8 @@ def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[
 
     A tool given to `beta.messages.tool_runner` is an effect, unless `tools` has another decorator for its name.
     """
-    if not isinstance(client, anthropic.AsyncAnthropic):
-        raise BadInput(
-            f"wrap takes an anthropic.AsyncAnthropic, because calls are awaited, not {type(client).__name__}."
-        )
+    if not isinstance(client, anthropic.Anthropic | anthropic.AsyncAnthropic):
+        raise BadInput(f"wrap takes an anthropic.Anthropic or AsyncAnthropic, not {type(client).__name__}.")
     return _Client(client, Models(options), tools).serving(client)
 
 
@@ -64,9 +63,12 @@ class _Client(RecordingClient):
             terms=terms_in(body),
         )
 
-    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+    @contextmanager
+    def reporting_misuse(self) -> Iterator[None]:
         try:
-            return await super().send(request, stream=stream, **options)
+            yield
+        except _Misuse:
+            raise
         except UsageError as error:
             raise _Misuse(str(error)) from error
 

@@ -1,28 +1,43 @@
 """The tools that Anthropic's SDK runs for a model, as becalm calls."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
-from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaAsyncFunctionTool, ToolError
-from anthropic.lib.tools._beta_runner import BaseAsyncToolRunner
+from anthropic.lib.tools import (
+    BetaAsyncBuiltinFunctionTool,
+    BetaAsyncFunctionTool,
+    BetaBuiltinFunctionTool,
+    BetaFunctionTool,
+    ToolError,
+)
+from anthropic.lib.tools._beta_runner import BaseAsyncToolRunner, BaseSyncToolRunner
 from anthropic.lib.tools._beta_session_runner import SessionToolRunner
 from anthropic.resources.beta.messages import AsyncMessages, Messages
 from pydantic import ValidationError
 
 from becalm.integrations._sdk_client import RecordingClient
-from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
+from becalm.integrations._tools.calls import (
+    Outcome,
+    Tool,
+    Tools,
+    any_reviewed,
+    failing_on_misuse,
+    refuse_ungated,
+    require_pausable,
+    tools_of,
+)
 from becalm.integrations._tools.nesting import hook, to_gate
-from becalm.model.errors import BadInput, UsageError
-from becalm.runtime.adapters import fail, frame_for
+from becalm.model.errors import BadInput
 
 
 def gate_runners(recording: type[RecordingClient]) -> None:
     """`recording` serves a client that nobody wrapped, with the models of the wrap around it."""
 
-    @hook(AsyncMessages, "tool_runner", "thread")
     def _start(start: Callable[..., Any], messages: Any, /, **options: Any) -> Any:
         if (tools := tools_of(messages._client)) is not None:
-            gated = options["tools"] = _gated(options.get("tools") or (), tools)
+            kind = _AwaitedTool if isinstance(messages, AsyncMessages) else _BlockingTool
+            gated = options["tools"] = _gated(options.get("tools") or (), tools, kind)
             tools.check([tool.described for tool in gated if isinstance(tool, _GatedTool)])
             return start(messages, **options)
         if options.get("tools"):
@@ -37,17 +52,18 @@ def gate_runners(recording: type[RecordingClient]) -> None:
         client = recording(messages._client, scope.models).serving(messages._client)
         return getattr(client.beta.messages, start.__name__)(**options)
 
+    for messages in (AsyncMessages, Messages):
+        hook(messages, "tool_runner", "thread")(_start)
 
-@hook(BaseAsyncToolRunner, "add_tools")
+
 def _add_tools(add: Callable[..., Any], runner: Any, /, *added: Any) -> Any:
     tools = tools_of(runner._client)
-    return add(runner, *(added if tools is None else _gated(added, tools)))
+    kind = _AwaitedTool if isinstance(runner, BaseAsyncToolRunner) else _BlockingTool
+    return add(runner, *(added if tools is None else _gated(added, tools, kind)))
 
 
-@hook(Messages, "tool_runner")
-def _refuse_unawaited(start: Callable[..., Any], messages: Any, /, **options: Any) -> Any:
-    refuse_ungated("the tools of a runner that is not awaited", messages._client, instead="Use AsyncAnthropic")
-    return start(messages, **options)
+for _runner in (BaseAsyncToolRunner, BaseSyncToolRunner):
+    hook(_runner, "add_tools")(_add_tools)
 
 
 @hook(SessionToolRunner, "__init__")
@@ -56,12 +72,12 @@ def _refuse_session(init: Callable[..., Any], runner: Any, /, client: Any, *args
     init(runner, client, *args, **options)
 
 
-def _gated(given: Iterable[Any], tools: Tools) -> list[Any]:
-    return [tool if isinstance(tool, dict | _GatedTool) else _GatedTool(tool, tools) for tool in given]
+def _gated(given: Iterable[Any], tools: Tools, kind: "type[_GatedTool]") -> list[Any]:
+    return [tool if isinstance(tool, dict | _GatedTool) else kind(tool, tools) for tool in given]
 
 
 def _can_gate(tool: object) -> bool:
-    return isinstance(tool, BetaAsyncFunctionTool | BetaAsyncBuiltinFunctionTool)
+    return isinstance(tool, _AwaitedTool.takes + _BlockingTool.takes)
 
 
 def _describe(tool: Any) -> Tool:
@@ -69,36 +85,26 @@ def _describe(tool: Any) -> Tool:
     return Tool(name=tool.name, schema=schema, fn=fn, tells_model=(ToolError,))
 
 
-class _GatedTool(BetaAsyncBuiltinFunctionTool):
+class _GatedTool:
+    takes: ClassVar[tuple[type, ...]]
+    decorator: ClassVar[str]
+
     def __init__(self, tool: Any, tools: Tools) -> None:
-        if not _can_gate(tool):
+        if not isinstance(tool, self.takes):
             raise BadInput(
-                f"becalm cannot gate a {type(tool).__name__}, so every resume would run it again. "
-                "Give the runner functions marked @anthropic.beta_async_tool."
+                f"becalm cannot gate a {type(tool).__name__} here, so every resume would run it again. "
+                f"Give the runner functions marked @anthropic.{self.decorator}."
             )
-        self._tool, self._tools, self.described = tool, tools, _describe(tool)
+        self._tool: Any = tool
+        self._tools, self.described = tools, _describe(tool)
 
     def to_dict(self) -> Any:
         return self._tool.to_dict()
 
-    async def call(self, input: Any) -> Any:
+    @contextmanager
+    def _storable_errors(self) -> Iterator[None]:
         try:
-            outcome = await self._tools.call(self.described, input, self._run)
-        except UsageError as error:
-            # The runner would hand it to the model. A run that an earlier release parked may have gone on from there.
-            if not (ex := frame_for(self.described.name).ex).history.parked_in_format_1:
-                fail(ex, error)
-            raise
-        if outcome.rejection is not None:
-            raise ToolError(outcome.rejection)
-        if outcome.note is None:
-            return outcome.result
-        blocks = outcome.result if isinstance(outcome.result, list) else [{"type": "text", "text": str(outcome.result)}]
-        return [{"type": "text", "text": outcome.note}, *blocks]
-
-    async def _run(self, arguments: dict[str, Any]) -> Any:
-        try:
-            return _plain(await self._tool.call(arguments))
+            yield
         except ToolError as error:
             error.content = _plain(error.content)
             raise
@@ -107,6 +113,39 @@ class _GatedTool(BetaAsyncBuiltinFunctionTool):
             if isinstance(error.__cause__, ValidationError) and str(error).partition(self._tool.name)[2]:
                 raise ToolError(str(error)) from None
             raise
+
+
+class _AwaitedTool(_GatedTool, BetaAsyncBuiltinFunctionTool):
+    takes, decorator = (BetaAsyncFunctionTool, BetaAsyncBuiltinFunctionTool), "beta_async_tool"
+
+    async def call(self, input: Any) -> Any:
+        with failing_on_misuse():
+            return _content(await self._tools.call(self.described, input, self._run))
+
+    async def _run(self, arguments: dict[str, Any]) -> Any:
+        with self._storable_errors():
+            return _plain(await self._tool.call(arguments))
+
+
+class _BlockingTool(_GatedTool, BetaBuiltinFunctionTool):
+    takes, decorator = (BetaFunctionTool, BetaBuiltinFunctionTool), "beta_tool"
+
+    def call(self, input: Any) -> Any:
+        with failing_on_misuse():
+            return _content(self._tools.call_sync(self.described, input, self._run))
+
+    def _run(self, arguments: dict[str, Any]) -> Any:
+        with self._storable_errors():
+            return _plain(self._tool.call(arguments))
+
+
+def _content(outcome: Outcome) -> Any:
+    if outcome.rejection is not None:
+        raise ToolError(outcome.rejection)
+    if outcome.note is None:
+        return outcome.result
+    blocks = outcome.result if isinstance(outcome.result, list) else [{"type": "text", "text": str(outcome.result)}]
+    return [{"type": "text", "text": outcome.note}, *blocks]
 
 
 def _plain(content: Any) -> Any:

@@ -20,7 +20,7 @@ with needs("openai"):
 
 __all__ = ["wrap"]
 
-Client = TypeVar("Client", bound=openai.AsyncOpenAI)
+Client = TypeVar("Client", bound=openai.OpenAI | openai.AsyncOpenAI)
 
 _RUN_BY_THE_CALLER = (
     "function",
@@ -36,17 +36,17 @@ _RUN_BY_THE_CALLER = (
 def wrap(client: Client, *, tools: ToolOptions | None = None, **options: Unpack[ModelOptions]) -> Client:
     """A copy of the client for use inside a `@becalm.agent`.
 
-    A function that `AsyncResponsesToolRunner` runs is an effect, unless `tools` has another decorator for its name.
+    A function that a Responses tool runner runs is an effect, unless `tools` has another decorator for its name.
     """
-    if not isinstance(client, openai.AsyncOpenAI):
-        raise BadInput(f"wrap takes an openai.AsyncOpenAI, because calls are awaited, not {type(client).__name__}.")
+    if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
+        raise BadInput(f"wrap takes an openai.OpenAI or AsyncOpenAI, not {type(client).__name__}.")
     return _Client(client, Models(options), tools).serving(client)
 
 
 class _Client(RecordingClient):
     provider = "openai"
     routes = OPENAI
-    runner = "AsyncResponsesToolRunner"
+    runner = "ResponsesToolRunner and AsyncResponsesToolRunner"
 
     def describe(self, provider: str, route: Route, body: dict[str, Any]) -> Request:
         fields = route.conversation

@@ -4,25 +4,28 @@ import copy
 import importlib
 import json
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 import openai
 from openai.lib._tool_lifecycle import invoke
 from openai.lib.decisions_tool_runner import AsyncDecisionsToolRunner, DecisionsToolRunner
-from openai.lib.responses_tool_runner import (
-    AsyncRegisteredFunction,
-    AsyncResponsesToolRunner,
-    ResponsesToolRunner,
-    ToolRunnerError,
-)
+from openai.lib.responses_tool_runner import AsyncResponsesToolRunner, ResponsesToolRunner, ToolRunnerError
 from pydantic import BaseModel
 
 from becalm.integrations._sdk_client import RecordingClient
-from becalm.integrations._tools.calls import Tool, Tools, any_reviewed, refuse_ungated, require_pausable, tools_of
+from becalm.integrations._tools.calls import (
+    Outcome,
+    Tool,
+    Tools,
+    any_reviewed,
+    refuse_ungated,
+    require_pausable,
+    tools_of,
+)
 from becalm.integrations._tools.nesting import hook, to_gate
 from becalm.model.errors import BadInput, UsageError
 from becalm.runtime.adapters import spec_of
@@ -31,7 +34,6 @@ from becalm.runtime.adapters import spec_of
 def gate_runners(recording: type[RecordingClient]) -> None:
     """`recording` serves a client that nobody wrapped, with the models of the wrap around it."""
 
-    @hook(AsyncResponsesToolRunner, "iterate")
     def _iterate(iterate: Callable[..., Any], runner: Any, /, client: Any, *args: Any, **kwargs: Any) -> Any:
         tools = tools_of(client)
         reviewed = any_reviewed(map(_describe, runner._functions.values()))
@@ -47,14 +49,12 @@ def gate_runners(recording: type[RecordingClient]) -> None:
         tools = cast(Tools, tools_of(client))
         runner = copy.copy(runner)
         tools.check([_describe(function) for function in runner._functions.values()])
-        runner._functions = {name: _gated(function, tools) for name, function in runner._functions.items()}
-        return _with_our_errors(iterate(runner, client, *args, **kwargs))
+        is_async = isinstance(runner, AsyncResponsesToolRunner)
+        runner._functions = {name: _gated(function, tools, is_async) for name, function in runner._functions.items()}
+        return (_awaited_turns if is_async else _turns)(iterate(runner, client, *args, **kwargs))
 
-
-@hook(ResponsesToolRunner, "iterate")
-def _refuse_unawaited(iterate: Callable[..., Any], runner: Any, /, client: Any, *args: Any, **kwargs: Any) -> Any:
-    refuse_ungated("the functions of a ResponsesToolRunner", client, instead="Use AsyncResponsesToolRunner")
-    return iterate(runner, client, *args, **kwargs)
+    for runner in (AsyncResponsesToolRunner, ResponsesToolRunner):
+        hook(runner, "iterate")(_iterate)
 
 
 def _refuse_decisions(run: Callable[..., Any], runner: Any, /, client: Any, *args: Any, **kwargs: Any) -> Any:
@@ -92,37 +92,56 @@ if "openai.resources.beta" in sys.modules:
     _hook_sessions()
 
 
-def _describe(function: AsyncRegisteredFunction) -> Tool:
+def _describe(function: Any) -> Tool:
     return Tool(name=function.tool["name"], schema=function.tool.get("parameters") or {}, fn=function.execute)
 
 
-def _gated(function: AsyncRegisteredFunction, tools: Tools) -> AsyncRegisteredFunction:
-    async def execute(arguments: Any, cancelled: Any = None) -> Any:
-        model = type(arguments) if isinstance(arguments, BaseModel) else None
-        plain = arguments.model_dump(mode="json", by_alias=True, exclude_unset=True) if model else arguments
+def _gated(function: Any, tools: Tools, is_async: bool) -> Any:
+    def run(arguments: Any, cancelled: Any, given: Any) -> Any:
+        if isinstance(arguments, BaseModel):
+            given = arguments if given == _plain(arguments) else arguments.model_validate_json(json.dumps(given))
+        return invoke(function.execute, given, cancelled=cancelled)
 
-        async def run(given: Any) -> Any:
-            if model is not None:
-                given = arguments if given == plain else model.model_validate_json(json.dumps(given))
-            return await cast(Any, invoke(function.execute, given, cancelled=cancelled))
+    async def awaited(arguments: Any, cancelled: Any = None) -> Any:
+        return _output(await tools.call(_describe(function), _plain(arguments), partial(run, arguments, cancelled)))
 
-        outcome = await tools.call(_describe(function), plain, run)
-        if outcome.rejection is not None or outcome.note is None:
-            return outcome.rejection or outcome.result
-        if isinstance(outcome.result, list):
-            return [{"type": "input_text", "text": outcome.note}, *outcome.result]
-        return f"{outcome.note}\n{outcome.result}"
+    def blocking(arguments: Any, cancelled: Any = None) -> Any:
+        return _output(tools.call_sync(_describe(function), _plain(arguments), partial(run, arguments, cancelled)))
 
-    return replace(function, execute=execute)
+    return replace(function, execute=awaited if is_async else blocking)
 
 
-async def _with_our_errors(turns: Any) -> AsyncIterator[Any]:
-    """The runner hides why it stopped, but becalm's own errors name their fix."""
+def _plain(arguments: Any) -> Any:
+    is_model = isinstance(arguments, BaseModel)
+    return arguments.model_dump(mode="json", by_alias=True, exclude_unset=True) if is_model else arguments
+
+
+def _output(outcome: Outcome) -> Any:
+    if outcome.rejection is not None or outcome.note is None:
+        return outcome.rejection or outcome.result
+    if isinstance(outcome.result, list):
+        return [{"type": "input_text", "text": outcome.note}, *outcome.result]
+    return f"{outcome.note}\n{outcome.result}"
+
+
+async def _awaited_turns(turns: Any) -> AsyncIterator[Any]:
     async with aclosing(turns):
-        try:
+        with _our_errors():
             async for turn in turns:
                 yield turn
-        except ToolRunnerError as error:
-            if isinstance(error.__context__, UsageError | BadInput):
-                raise error.__context__ from None
-            raise
+
+
+def _turns(turns: Any) -> Iterator[Any]:
+    with _our_errors():
+        yield from turns
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    """The runner hides why it stopped, but becalm's own errors name their fix."""
+    try:
+        yield
+    except ToolRunnerError as error:
+        if isinstance(error.__context__, UsageError | BadInput):
+            raise error.__context__ from None
+        raise

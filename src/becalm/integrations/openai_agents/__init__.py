@@ -4,10 +4,12 @@ import copy
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, ClassVar, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
 from becalm.model.errors import BadInput, UsageError
+from becalm.runtime.adapters import portals
 
 with needs("openai-agents"):
     from agents import Agent, FunctionTool, Handoff, RunConfig, RunContextWrapper, RunState
@@ -43,6 +45,15 @@ async def _run(run: Callable[..., Any], runner: Any, /, starting_agent: Any, inp
     agent = _to_run(starting_agent, input, options.get("run_config"))
     with _applied(agent):
         return await run(runner, agent, input, **options)
+
+
+@hook(AgentRunner, "run_sync")
+def _run_sync(run: Callable[..., Any], runner: Any, /, starting_agent: Any, input: Any, **options: Any) -> Any:
+    """The SDK would start an event loop of its own, outside the run."""
+    agent = _to_run(starting_agent, input, options.get("run_config"))
+    if not isinstance(agent, _Wrapped):
+        return run(runner, agent, input, **options)
+    return portals.call("Runner.run_sync", partial(runner.run, agent, input, **options))
 
 
 @hook(AgentRunner, "run_streamed")
@@ -163,4 +174,4 @@ def _run_config() -> RunConfig:
             if isinstance(config, RunConfig):
                 return config
         frame = frame.f_back
-    raise UsageError("A wrapped agent must be run by agents.Runner.run or Runner.run_streamed.")
+    raise UsageError("A wrapped agent must be run by agents.Runner.run, run_sync or run_streamed.")

@@ -13,6 +13,7 @@ from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from becalm.integrations._models.answers import text_in
 from becalm.integrations._models.calls import Models
 from becalm.integrations._models.conversations import Request
 from becalm.integrations._models.meter import Meter
@@ -20,6 +21,7 @@ from becalm.integrations._models.prices import provider_at
 from becalm.integrations._models.sdk_hooks import gate_retries
 from becalm.integrations._models.streams import Emit
 from becalm.integrations._models.usage import chars_in, items_in, terms_in
+from becalm.runtime.adapters import emit_text
 
 model_provider: ContextVar[ModelProvider] = ContextVar("becalm_model_provider")
 """The present run's, for an agent that only names its model."""
@@ -78,6 +80,7 @@ class RecordedModel(Model):
                     if data.get("type") in ("error", "response.error", "response.failed"):
                         raise ModelBehaviorError(f"The model's stream failed: {(response or data).get('error', data)}")
                     emit(data)
+                    emit_text(text_in(data))
 
         async with aclosing(self._models.stream(_describe(model, asked.arguments), send)) as events:
             async for data in events:

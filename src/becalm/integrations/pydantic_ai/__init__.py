@@ -1,20 +1,25 @@
 """pydantic-ai: model requests are steps, tools are effects, and approvals arrive in the review inbox."""
 
+import sys
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from becalm.integrations._extras import needs
 from becalm.model.errors import BadInput
+from becalm.runtime.adapters import portals
 
 with needs("pydantic-ai"):
     from pydantic_ai import direct
     from pydantic_ai.agent import AbstractAgent, Agent, WrapperAgent
+    from pydantic_ai.result import StreamedRunResultSync
     from pydantic_ai.toolsets import FunctionToolset
 
     from becalm.integrations._models.calls import ModelOptions, Models
     from becalm.integrations._tools.calls import Tool, ToolOptions, Tools, any_reviewed, require_pausable, tools_of
-    from becalm.integrations._tools.nesting import hook, to_gate
+    from becalm.integrations._tools.nesting import Scope, hook, to_gate
+    from becalm.integrations.pydantic_ai.blocking import Bridge
     from becalm.integrations.pydantic_ai.engine import Durability
     from becalm.integrations.pydantic_ai.models import RecordedModel
 
@@ -69,22 +74,53 @@ class _Wrapped(WrapperAgent[Any, Any]):
 
 @hook(Agent, "iter", "compact_history")
 def _wrap_nested(start: Callable[..., Any], agent: Agent[Any, Any], /, *args: Any, **kwargs: Any) -> Any:
-    capabilities = list(kwargs.get("capabilities") or ())
+    if (models := _models_around(agent, kwargs)) is None:
+        return start(agent, *args, **kwargs)
+    tools = Tools(None, models=models)
+    return getattr(_Wrapped(agent, Durability(models, tools), tools), start.__name__)(*args, **kwargs)
+
+
+def _models_around(agent: AbstractAgent[Any, Any], options: dict[str, Any]) -> Models | None:
+    """The models to wrap an agent with as it starts, if nobody has wrapped it and no call around it answers for it."""
+    capabilities = list(options.get("capabilities") or ())
     agent.root_capability.apply(capabilities.append)
-    if not any(isinstance(each, Durability) for each in capabilities):
-        of_client = tools_of(getattr(kwargs.get("model") or agent.model, "client", None))
-        reviewed = any_reviewed(_functions_in([*agent.toolsets, *(kwargs.get("toolsets") or ())]))
-        if (scope := to_gate(recorded_model=of_client is not None, reviewed=reviewed)) is not None:
-            models = (of_client and of_client.models) or scope.models
-            tools = Tools(None, models=models)
-            return getattr(_Wrapped(agent, Durability(models, tools), tools), start.__name__)(*args, **kwargs)
-    return start(agent, *args, **kwargs)
+    if any(isinstance(each, Durability) for each in capabilities):
+        return None
+    of_client = tools_of(getattr(options.get("model") or agent.model, "client", None))
+    reviewed = any_reviewed(_functions_in([*agent.toolsets, *(options.get("toolsets") or ())]))
+    scope = to_gate(recorded_model=of_client is not None, reviewed=reviewed)
+    return scope and ((of_client and of_client.models) or scope.models)
+
+
+@hook(AbstractAgent, "run_sync", "run_stream_sync")
+def _run_on_the_loop(start: Callable[..., Any], agent: AbstractAgent[Any, Any], /, *args: Any, **kwargs: Any) -> Any:
+    """pydantic-ai would start an event loop of its own, outside the run."""
+    if kwargs.get("infer_name", True):
+        agent._infer_name(sys._getframe(1))  # It goes by its caller's variables, and this hook stands between.
+    inner, kwargs["infer_name"] = agent, False
+    while isinstance(inner, WrapperAgent) and not isinstance(inner, _Wrapped):
+        inner = inner.wrapped
+    if not isinstance(inner, _Wrapped) and _models_around(inner, kwargs) is None:
+        return start(agent, *args, **kwargs)
+    if start.__name__ == "run_sync":
+        return portals.call("Agent.run_sync", partial(agent.run, *args, **kwargs))
+    result: Any = object.__new__(StreamedRunResultSync)
+    result._bridge = Bridge(agent.run_stream(*args, **kwargs), "Agent.run_stream_sync")
+    result._streamed_run_result = result._bridge.stream
+    return result
+
+
+def _records_direct_requests() -> Scope | None:
+    # A step or an effect of the user's own may call a model, and say itself what that cost.
+    return scope if (scope := to_gate()) is not None and scope.own is None else None
 
 
 @hook(direct, "_prepare_model")
 def _record_direct_request(prepare: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    model, scope = prepare(*args, **kwargs), to_gate()
-    # A step or an effect of the user's own may call a model, and say itself what that cost.
-    if scope is None or scope.own is not None or isinstance(model, RecordedModel):
-        return model
-    return RecordedModel(model, scope.models)
+    model, scope = prepare(*args, **kwargs), _records_direct_requests()
+    return model if scope is None or isinstance(model, RecordedModel) else RecordedModel(model, scope.models)
+
+
+@hook(direct, "SyncStreamBridge")
+def _stream_directly(bridge: Callable[..., Any], /, manager: Any, **options: Any) -> Any:
+    return Bridge(manager, "model_request_stream_sync") if _records_direct_requests() else bridge(manager, **options)

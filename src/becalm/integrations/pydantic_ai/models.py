@@ -15,6 +15,10 @@ from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelResponse,
     ModelResponseStreamEvent,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
 )
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
@@ -29,6 +33,7 @@ from becalm.integrations._models.prices import Item, provider_at
 from becalm.integrations._models.sdk_hooks import gate_retries
 from becalm.integrations._models.streams import Emit, Stream
 from becalm.integrations._models.usage import chars_in, terms_in
+from becalm.runtime.adapters import emit_text
 
 T = TypeVar("T")
 _SAID = ("part_kind", "tool_name", "args", "content")
@@ -161,6 +166,7 @@ async def _relay(live: StreamedResponse, meter: Meter, emit: Emit) -> Any:
             dumped = JSON_CODEC.dump(ModelResponseStreamEvent, event)
             meter.output(chars_in(dumped.get("delta")))
             emit(_without_nulls(dumped))
+            emit_text(_text_in(event))
     except BaseException:
         meter.report(_used(live.get()), final=False)
         raise
@@ -224,6 +230,14 @@ class _Streamed(StreamedResponse):
 def _used(response: ModelResponse) -> list[Item]:
     counts = {unit: n for unit, n in vars(Usage.from_raw(response.usage)).items() if n}
     return [Item(counts, response.model_name, terms_in(response.provider_details or {}))]
+
+
+def _text_in(event: ModelResponseStreamEvent) -> str:
+    if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
+        return event.part.content
+    if isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
+        return event.delta.content_delta
+    return ""
 
 
 def _said(part: dict[str, Any]) -> dict[str, Any]:

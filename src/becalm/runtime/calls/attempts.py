@@ -156,10 +156,10 @@ async def run_function(attempt: Attempt, function: Callable[[], Any], is_async: 
     try:
         # A thread cannot be stopped, and an effect is in flight until it returns: a timeout would gain nothing.
         if spec.timeout_s is None or (frame.in_effect and not is_async):
-            attempt.value = await (function() if is_async else _threaded(frame, spec.name, function))
+            attempt.value = await (function() if is_async else threaded(frame, spec.name, function))
         else:
             async with asyncio.timeout(spec.timeout_s) as call.deadline:
-                attempt.value = await (function() if is_async else _threaded(frame, spec.name, function))
+                attempt.value = await (function() if is_async else threaded(frame, spec.name, function))
     except GeneratorExit:
         raise
     except BaseException as error:
@@ -183,7 +183,8 @@ async def run_function(attempt: Attempt, function: Callable[[], Any], is_async: 
     frame.closed = True
 
 
-async def _threaded(frame: Frame, name: str, function: Callable[[], Any]) -> Any:
+async def threaded(frame: Frame, name: str, function: Callable[[], Any]) -> Any:
+    """Run a plain function as the body of the call that has this frame."""
     value = await in_own_thread(frame, name, partial(copy_context().run, function))
     # A plain `def` wrapper around an async function returns its coroutine.
     return await value if inspect.iscoroutine(value) else value

@@ -233,14 +233,14 @@ def block(name: str, make: Callable[[], Awaitable[T]], *, is_one_call: bool = Fa
     return portal.work(partial(portal.call, make))
 
 
-def call(name: str, make: Callable[[], Awaitable[T]]) -> T:
+def call(name: str, make: Callable[[], Awaitable[T]], *, is_one_call: bool = False) -> T:
     """As `block`, for what a user may well call from async code by mistake."""
     if own() is None and frame_for(name).ex.thread == threading.get_ident():
         raise UsageError(
             f"{name} was called without `await` in async code, where it would block every run on the worker. "
             "Use its async form, or call it from a plain `def` agent or step."
         )
-    return block(name, make)
+    return block(name, make, is_one_call=is_one_call)
 
 
 def leave(manager: AbstractAsyncContextManager[Any], *raised: Any) -> bool | None:

@@ -19,6 +19,28 @@ async def chat(job, prompt, run_tool=None):
         return await (_chat if job.wire == "chat" else _responses)(client, job, prompt, run_tool)
 
 
+def chat_sync(job, prompt):
+    tools = {fn.__name__: job.options.get(fn.__name__, becalm.effect)(fn) for fn in job.tools}
+    messages = [{"role": "system", "content": job.instructions}, {"role": "user", "content": prompt}]
+    with wrap(openai.OpenAI(base_url=f"{job.server}/v1", api_key=API_KEY), prices=job.prices) as client:
+        while True:
+            if job.stream:
+                with client.chat.completions.stream(model=job.model, messages=messages) as stream:
+                    for event in stream:
+                        if event.type == "content.delta":
+                            job.heard(event.delta)
+                    completion = stream.get_final_completion()
+            else:
+                completion = client.chat.completions.create(model=job.model, messages=messages)
+            message = completion.choices[0].message
+            if not message.tool_calls:
+                return message.content
+            messages.append(message)
+            for call in message.tool_calls:
+                result = tools[call.function.name](**json.loads(call.function.arguments))
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
 async def _chat(client, job, prompt, run_tool):
     messages = [{"role": "system", "content": job.instructions}, {"role": "user", "content": prompt}]
     while True:

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import agents
 import openai
 
 import becalm
+from becalm import sync
 from becalm.integrations.openai_agents import wrap
 from support.llm.jobs import API_KEY
 
@@ -16,7 +19,7 @@ def model_for(job):
     return kind(job.model, openai.AsyncOpenAI(base_url=f"{job.server}/v1", api_key=API_KEY))
 
 
-async def chat(job, prompt):
+def _agent(job):
     tools = [
         agents.function_tool(
             fn, needs_approval=fn.__name__ in job.needs_approval, failure_error_function=lambda _, error: str(error)
@@ -24,11 +27,21 @@ async def chat(job, prompt):
         for fn in job.tools
     ]
     agent = agents.Agent("assistant", model=model_for(job), instructions=job.instructions, tools=tools)
-    agent = wrap(agent, tools=job.options, prices=job.prices)
-    if not job.stream:
-        return (await agents.Runner.run(agent, prompt)).final_output
-    result = agents.Runner.run_streamed(agent, prompt)
+    return wrap(agent, tools=job.options, prices=job.prices)
+
+
+def chat_sync(job, prompt):
+    """The SDK has no blocking form of a stream."""
+    return sync.call(_streamed, job, prompt) if job.stream else agents.Runner.run_sync(_agent(job), prompt).final_output
+
+
+async def chat(job, prompt):
+    return await _streamed(job, prompt) if job.stream else (await agents.Runner.run(_agent(job), prompt)).final_output
+
+
+async def _streamed(job, prompt):
+    result = agents.Runner.run_streamed(_agent(job), prompt)
     async for event in result.stream_events():
         if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
-            await job.heard(event.data.delta)
+            await replace(job, sync=False).heard(event.data.delta)
     return result.final_output

@@ -24,10 +24,23 @@ def model_for(job):
     return OpenAIChatModel(job.model, provider=provider, settings={"openai_continuous_usage_stats": True})
 
 
-async def chat(job, prompt):
+def _agent(job):
     tools = [Tool(fn, requires_approval=fn.__name__ in job.needs_approval) for fn in job.tools]
     agent = Agent(model_for(job), instructions=job.instructions, tools=tools)
-    agent = wrap(agent, tools=job.options, prices=job.prices)
+    return wrap(agent, tools=job.options, prices=job.prices)
+
+
+def chat_sync(job, prompt):
+    if not job.stream:
+        return _agent(job).run_sync(prompt).output
+    with _agent(job).run_stream_sync(prompt) as result:
+        for text in result.stream_text(delta=True, debounce_by=None):
+            job.heard(text)
+        return result.get_output()
+
+
+async def chat(job, prompt):
+    agent = _agent(job)
     if not job.stream:
         return (await agent.run(prompt)).output
     async with agent.run_stream(prompt) as result:
