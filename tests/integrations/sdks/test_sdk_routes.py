@@ -26,6 +26,7 @@ from support.llm.server import Fault, answer, script
 from support.llm.wires import TOKENS, Answer, Responses
 
 import becalm
+from becalm import sync
 from becalm.integrations import langgraph, openai_agents
 from becalm.integrations import pydantic_ai as becalm_pydantic_ai
 from becalm.integrations.anthropic import wrap as wrap_anthropic
@@ -187,22 +188,26 @@ def is_signed(method, path, headers, content):
     )
 
 
-@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("how", ["whole", "streamed", "sync"])
 @pytest.mark.parametrize("sdk", ["openai", "anthropic"])
-def test_a_signed_request_reaches_the_server_as_it_was_signed(deploy, server, monkeypatch, tmp_path, sdk, stream):
+def test_a_signed_request_reaches_the_server_as_it_was_signed(deploy, server, monkeypatch, tmp_path, sdk, how):
+    stream, prefix = how != "whole", "" if how == "sync" else "Async"
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, str(tmp_path / "none"))
     if sdk == "openai":
         keys = {"access_key_id": AWS_ID, "secret_access_key": AWS_SECRET, "region": REGION}
-        client = wrap(openai.AsyncOpenAI(provider=bedrock(base_url=f"{server.url}/v1", **keys)))
+        client = wrap(getattr(openai, f"{prefix}OpenAI")(provider=bedrock(base_url=f"{server.url}/v1", **keys)))
     else:
         keys = {"aws_access_key": AWS_ID, "aws_secret_key": AWS_SECRET, "aws_region": REGION}
-        client = wrap_anthropic(anthropic.AsyncAnthropicAWS(base_url=server.url, workspace_id="w", **keys))
+        kind = getattr(anthropic, f"{prefix}AnthropicAWS")
+        client = wrap_anthropic(kind(base_url=server.url, workspace_id="w", **keys))
+    create = client.chat.completions.create if sdk == "openai" else client.messages.create
 
     async def code():
+        if how == "sync":
+            return await sync.in_thread(lambda: len(list(create(**ASK, max_tokens=50, stream=True))))
         async with client:
-            create = client.chat.completions.create if sdk == "openai" else client.messages.create
             response = await create(**ASK, max_tokens=50, stream=stream)
             return [chunk async for chunk in response] if stream else None
 

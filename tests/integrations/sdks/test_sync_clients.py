@@ -12,6 +12,7 @@ import pydantic_ai
 import pytest
 from openai.lib.responses_tool_runner import RegisteredFunction, ResponsesToolRunner
 from pydantic_ai import direct
+from support.embedded import work
 from support.llm.adapters import openai_agents as agents_adapter
 from support.llm.adapters import pydantic_ai as pydantic_adapter
 from support.llm.jobs import Job
@@ -50,10 +51,12 @@ def twice(fleet, url, caplog):
             results.append(code())
             sync.receive("go")
 
-        parked = becalm.run(subject, id="run", url=url, wait=False)
-        assert parked.status == "waiting", parked.error
+        fleet.start(subject, id="run")
+        work(url, subject)
+        assert fleet.show("run").status == "waiting", fleet.show("run").error
         fleet.send("run", "go", None)
-        assert becalm.run(subject, id="run", url=url, wait=False).status == "done", fleet.show("run").because
+        work(url, subject)
+        assert fleet.show("run").status == "done", fleet.show("run").because
         assert (results[0], caplog.text) == (results[1], "")
         return results[0], fleet.show("run")
 

@@ -71,4 +71,4 @@ class Rig:
     @property
     def shown(self):
         """The text in the run's live output."""
-        return "".join(chunk.value for chunk in self.fleet.output(RUN) if chunk.kind == "text")
+        return "".join(chunk.value for chunk in self.fleet.output(RUN).chunks if chunk.kind == "text")
