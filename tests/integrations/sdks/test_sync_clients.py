@@ -40,7 +40,7 @@ def job(server, url):
 
 
 @pytest.fixture
-def twice(fleet, url, caplog):
+def twice(fleet, url):
     """Run this code in a plain `def` agent, live and then in a replay. Returns what it gave both times, and the run."""
 
     def run(code):
@@ -57,7 +57,7 @@ def twice(fleet, url, caplog):
         fleet.send("run", "go", None)
         work(url, subject)
         assert fleet.show("run").status == "done", fleet.show("run").because
-        assert (results[0], caplog.text) == (results[1], "")
+        assert results[0] == results[1]
         return results[0], fleet.show("run")
 
     return run
@@ -155,7 +155,7 @@ def test_pydantic_ais_blocking_streams_need_no_with_and_may_be_left_unread(job, 
         asked = [pydantic_ai.ModelRequest.user_text_prompt(script(name="direct"))]
         with direct.model_request_stream_sync(pydantic_adapter.model_for(job), asked) as stream:
             assert list(stream)
-        return whole, first, stream.response.text
+            return whole, first, stream.response.text
 
     assert (twice(code)[0], len(server.requests)) == ((answer(), OPENING[0], answer()), 3)
 

@@ -30,11 +30,13 @@ class _Connections:
         # Other requests share an HTTP/2 connection.
         if stream is None or response.http_version == "HTTP/2" or response.is_closed:
             return
-        connection = stream.get_extra_info("socket")
+        # A handle of our own, since closing the client takes its handle away and leaves the reader blocked.
+        connection = socket.socket(fileno=socket.dup(stream.get_extra_info("socket").fileno()))
 
         def release() -> None:
             with self._lock:  # It goes back to the pool, for other runs.
                 self._sockets.discard(connection)
+                connection.close()
             close()
 
         with self._lock:
@@ -46,9 +48,9 @@ class _Connections:
     def shut(self) -> None:
         with self._lock:
             self.given_up = True
-            for connection in self._sockets:
-                with suppress(OSError):
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)  # TLS's own would race with the reader.
+            while self._sockets:
+                with self._sockets.pop() as connection, suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
 
 _connections: ContextVar[_Connections | None] = ContextVar("becalm_connections", default=None)

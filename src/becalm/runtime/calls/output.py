@@ -24,6 +24,8 @@ class Output(Part):
         self._received_when_live = -1
         self._sources = {each.source for each in ex.emitted if each.source is not None}
         """The calls that have emitted something, and may run again."""
+        self._ended = {each.source for each in ex.emitted if each.kind == "end"}
+        """Those of them whose end is marked. A call that was given up has no outcome, so each replay closes it anew."""
 
     def emit(self, frame: Frame, task: "asyncio.Task[Any] | None", kind: Kind, value: Tree) -> None:
         ex = self.ex
@@ -39,8 +41,7 @@ class Output(Part):
     def go_live(self) -> None:
         """Deal with the calls that the last execution left open, and then with what the replay has emitted."""
         ex = self.ex
-        ended = {each.source for each in ex.emitted if each.kind == "end"}
-        for source in dict.fromkeys(each.source for each in ex.emitted if each.source and each.source not in ended):
+        for source in dict.fromkeys(e.source for e in ex.emitted if e.source and e.source not in self._ended):
             if (record := ex.history.find(source.partition(":")[2])) is not None and record.outcome is not None:
                 self._mark("end", source)
             else:
@@ -59,7 +60,7 @@ class Output(Part):
     def call_closed(self, call: Call) -> None:
         """Say that its output is whole, or as whole as it will be if the code has given it up."""
         if (source := _source(call)) in self._sources and not self.ex.void and not self.ex.over:
-            if call.outcome is not None or (call.abandoned and not call.frame.closed):
+            if call.outcome is not None or (call.abandoned and not call.frame.closed and source not in self._ended):
                 self._mark("end", source)
             if call.outcome is not None:
                 self._sources.remove(source)
@@ -75,6 +76,7 @@ class Output(Part):
 
     def _retract(self, source: str) -> None:
         self._sources.remove(source)
+        self._ended.discard(source)
         self._mark("retract", source)
 
     def _mark(self, kind: Kind, source: str) -> None:
