@@ -200,7 +200,7 @@ def borrow_from_the_example(reader):
 @setting(
     *(
         f"docs/guides/integrations/{name}.md"
-        for name in ("anthropic", "deepagents", "langgraph", "openai", "openai_agents", "pydantic_ai")
+        for name in ("anthropic", "deepagents", "langgraph", "openai", "openai_agents", "pydantic_ai", "smolagents")
     )
 )
 def with_a_model(reader, request):

@@ -9,6 +9,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 import becalm
+from becalm.integrations.kit import PerRun, Recorder
 from becalm.testing import Harness
 from docs import generated, pages
 from docs.reference import facts, first_column, rows, spans, spelt
@@ -31,14 +32,15 @@ def test_the_generated_tables_are_up_to_date(page):
     assert pages.read(page) == generated.page(page), "Run: make reference"
 
 
+def _with_its_module(name):
+    return re.sub("^(?=Recorder|PerRun)", "integrations.kit.", re.sub("^(?=Harness)", "testing.", name))
+
+
 def python_entries():
     """Each entry as it is written, by its full name."""
     written = first_column(PYTHON, "Name") | first_column(FLEET, "Name", "Method")
     names = {each: re.match(r"(?:await )?([\w.]+)", each)[1] for each in written}
-    return {
-        "becalm." + re.sub("^Harness", "testing.Harness", name.removeprefix("becalm.")): (name, each)
-        for each, name in names.items()
-    }
+    return {"becalm." + _with_its_module(name.removeprefix("becalm.")): (name, each) for each, name in names.items()}
 
 
 def test_python_has_every_public_name():
@@ -65,6 +67,7 @@ def test_python_gives_the_real_signatures():
     with Harness() as harness:
         worker, child = becalm.Worker(unused, url="unused.db"), becalm.Child("id")
         instances = {"Fleet": harness.fleet, "Harness": harness, "Worker": worker, "Child": child}
+        instances |= {"Recorder": Recorder(), "PerRun": PerRun(None, None)}
         for full_name, (name, written) in python_entries().items():
             owner, _, member = name.partition(".")
             found = getattr(instances[owner], member) if owner in instances else pkgutil.resolve_name(full_name)

@@ -168,7 +168,7 @@ class _Body(httpx2.AsyncByteStream):
     def __init__(self, chunks: Stream, request: httpx2.Request) -> None:
         self._chunks, self._request = chunks, request
 
-    def __aiter__(self) -> Self:  # type: ignore[override]
+    def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> bytes:

@@ -16,7 +16,8 @@ class SyncFront(httpx2.Client):
     """What the SDK sends through. It hands each request to a RecordingClient on the loop, and blocks."""
 
     def __init__(self, recording: Any) -> None:
-        self._recording, self._inner, self.becalm_tools = recording, recording._inner, recording.becalm_tools
+        self._recording, self.becalm_tools = recording, recording.becalm_tools
+        self._inner: httpx2.Client = recording._inner
         super().__init__(timeout=recording.timeout, transport=httpx2.BaseTransport(), trust_env=False)
 
     def build_request(self, *args: Any, **kwargs: Any) -> httpx2.Request:
@@ -25,20 +26,19 @@ class SyncFront(httpx2.Client):
 
     @property
     def is_closed(self) -> bool:
-        return bool(self._inner.is_closed)
+        return self._inner.is_closed
 
     def close(self) -> None:
         self._inner.close()
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
-        response: httpx2.Response
         if metering.get() is not None:
-            response = self._inner.send(request, stream=stream, **options)
-            return response
+            return self._inner.send(request, stream=stream, **options)
         request.read()
         name = f"A wrapped {type(self._recording._sdk).__name__} client"
         with self._recording.reporting_misuse():
-            response = portals.call(name, partial(self._recording.send, request, stream=True, **options))
+            send = partial(self._recording.send, request, stream=True, **options)
+            response: httpx2.Response = portals.call(name, send)
         if not isinstance(response.stream, httpx2.SyncByteStream):
             response.stream = _BlockingBody(response.stream)
         if not stream:

@@ -1,23 +1,27 @@
 """New worker processes for one adapter, forked from one that has paid for the framework's imports."""
 
+import asyncio
 import importlib
 import os
+import signal
 import sys
 import tempfile
 from functools import cache
 
 import becalm
-from support.embedded import work
 from support.forks import ForkServer, serve
 from support.llm.jobs import MODELS, Job, agent_for
 from support.llm.server import script, serving
 from support.processes import PATIENCE_S, TESTS
+from support.world import did
 
 QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
     "NO_PROXY": "127.0.0.1",
     # No model here speaks TLS, and each new client would take longer to load the certificates than to do its work.
     "SSL_CERT_FILE": "",
@@ -53,5 +57,8 @@ def main():
     adapter = importlib.import_module(f"support.llm.adapters.{sys.argv[1]}")
     _warm_up(adapter)
     job = Job(**serve(), adapter=adapter)
-    work(job.store, agent_for(job))
+    worker = becalm.Worker([agent_for(job)], url=job.store)
+    signal.signal(signal.SIGTERM, lambda *_: worker.stop())
+    did("workers", os.getpid())
+    asyncio.run(worker.run(until_idle=True))
     os._exit(0)  # Python takes long to unload a framework.

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import runpy
 import threading
 from contextlib import nullcontext
 from contextvars import Context
@@ -71,6 +72,8 @@ class Job:
     """The adapter for that agent, if it is another."""
     unwrapped_in: str | None = None
     """Run the first agent unwrapped: in the "agent", or in a "step" or an "effect" of the user's own."""
+    file: str | None = None
+    """Run this file's `main` as the agent, in place of all the above."""
     stoppable: bool = False
     """Chat in a `stoppable` block, and answer "stopped" if it was."""
     adapter: object = None
@@ -200,6 +203,8 @@ def _until_closed():
 
 def agent_for(job):
     job.inner_adapter  # noqa: B018 (an import within a run would block its worker)
+    if job.file is not None:
+        return runpy.run_path(job.file)["main"]
     return _plain_agent(job) if job.sync else _async_agent(job)
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support.llm import smol
 from support.llm.wires import BY_PATH, Answer
 from support.world import did
 
@@ -125,7 +126,7 @@ class _Handler(BaseHTTPRequestHandler):
         body, server = json.loads(content), self.server
         if earlier := (body.get("thread") or {}).get("previous_message_id"):
             body["messages"] = server.threads[earlier] + body["messages"]
-        prompt, results = wire.read(body)
+        prompt, results = smol.read(body) if smol.asks(body) else wire.read(body)
         plan = json.loads(server.plans.get(prompt, prompt))
         turn, made = 0, 0
         while turn < len(plan["turns"]) and made < len(results):
@@ -144,6 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
         words = [] if calls else [*OPENING, *filter(None, [" | ".join(results)])]
         words = [json.dumps(plan["object"])] if "response_format" in body and "object" in plan else words
         words += [f"#{server.requests.index(request)}"] if server.numbered and words else []
+        words, calls = smol.write(body, words, calls) if smol.asks(body) else (words, calls)
         reply = Answer(body["model"], words, calls, fault.running_totals, fault.fields)
         server.threads[f"msg_{reply.id}"] = body.get("messages")
         if body.get("stream"):

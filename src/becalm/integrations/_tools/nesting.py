@@ -26,6 +26,7 @@ _ADAPTERS = {
     "agents.run_internal": "openai_agents",
     "langgraph.pregel": "langgraph",
     "langchain_core.language_models.chat_models": "langgraph",
+    "smolagents.agents": "smolagents",
     "openai._client": "openai",
     "anthropic._client": "anthropic",
 }

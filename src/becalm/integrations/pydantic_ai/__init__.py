@@ -89,7 +89,7 @@ def _models_around(agent: AbstractAgent[Any, Any], options: dict[str, Any]) -> M
     of_client = tools_of(getattr(options.get("model") or agent.model, "client", None))
     reviewed = any_reviewed(_functions_in([*agent.toolsets, *(options.get("toolsets") or ())]))
     scope = to_gate(recorded_model=of_client is not None, reviewed=reviewed)
-    return scope and ((of_client and of_client.models) or scope.models)
+    return None if scope is None else (of_client and of_client.models) or scope.models
 
 
 @hook(AbstractAgent, "run_sync", "run_stream_sync")

@@ -43,7 +43,7 @@ class stoppable:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> bool:
         self._stops.open.pop(self._number, None)
-        return self.stopped and self._task.uncancel() <= self._cancelling and kind is asyncio.CancelledError
+        return self.stopped and self._task.uncancel() <= self._cancelling and isinstance(error, asyncio.CancelledError)
 
     def __enter__(self) -> Self:
         return portals.call("becalm.stoppable()", self.__aenter__)

@@ -36,7 +36,7 @@ async def chat(job, prompt):
     client = openai.AsyncOpenAI(base_url=f"{job.server}/v1", api_key=API_KEY)
     runner = AsyncResponsesToolRunner(functions=[registered(fn) for fn in job.tools])
     async with wrap(client, tools=job.options, prices=job.prices) as client:
-        return (await runner.run(client, _asked(job, prompt), max_steps=10)).output_text
+        return (await runner.run(client, _asked(job, prompt), max_steps=10, stream=job.stream)).output_text
 
 
 def chat_sync(job, prompt):

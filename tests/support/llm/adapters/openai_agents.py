@@ -1,4 +1,4 @@
-from dataclasses import replace
+from inspect import isawaitable
 
 import agents
 import openai
@@ -42,6 +42,7 @@ async def chat(job, prompt):
 async def _streamed(job, prompt):
     result = agents.Runner.run_streamed(_agent(job), prompt)
     async for event in result.stream_events():
-        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
-            await replace(job, sync=False).heard(event.data.delta)
+        is_text = event.type == "raw_response_event" and event.data.type == "response.output_text.delta"
+        if is_text and isawaitable(hearing := job.heard(event.data.delta)):
+            await hearing
     return result.final_output
