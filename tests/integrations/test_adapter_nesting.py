@@ -114,7 +114,9 @@ def test_an_agent_wholly_inside_a_call_of_the_users_own_is_left_alone(rig, kind)
 
 
 @every_adapter
-def test_an_agent_in_a_thread_pool_is_refused_before_it_can_skip_a_review(rig):
+def test_a_tools_review_follows_it_into_an_agent_in_a_thread_pool(rig):
     rig.start(task(BIG_CHARGE), sub_agent="in a thread", declare={"delegate": "step", "charge": "reviewed"})
-    run = rig.work("failed")
-    assert (rig.tools_run, rig.server.turns("sub")) == ([], []), run.error
+    rig.work("review")
+    assert rig.tools_run == []
+    rig.fleet.approve(rig.fleet.reviews()[0].id)
+    assert (rig.work("done").tokens, rig.tools_run, rig.server.repeated()) == (4 * TOKENS, ["charge 500"], [])

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import runpy
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import Context
 from dataclasses import dataclass, field, replace
@@ -121,6 +122,9 @@ class Job:
             job = replace(self, stream=False, adapter=self.inner_adapter)
             if self.sub_agent == "in a step":
                 return becalm.step(name="helper")(job.chat_sync_unwrapped)(task)
+            if self.sub_agent == "in a thread":
+                with ThreadPoolExecutor() as pool:
+                    return pool.submit(job.chat_sync_unwrapped, task).result()
             if self.sub_agent == "unwrapped":
                 return job.chat_sync_unwrapped(task)
             return job.adapter.chat_sync(job if self.sub_agent == "wrapped" else replace(job, declare={}), task)
