@@ -36,7 +36,7 @@ def test_a_kill_mid_tool_is_settled_by_the_tools_look_up(rig):
     assert rig.server.repeated() == []
 
 
-@adapters(sync=True)
+@adapters()
 def test_an_unknown_outcome_is_not_handed_to_the_model_to_try_again(rig):
     rig.start(("charge", {"cents": -1}), CHARGE)
     assert "The bank hung up" in rig.work("in_doubt").because
@@ -56,7 +56,7 @@ def test_a_reviewed_tool_runs_once_it_is_approved(rig):
     assert rig.server.turns() == [0, 1, 2]
 
 
-@adapters("tools", sync=True)
+@adapters("tools")
 @HOW_DECLARED
 def test_a_rejection_is_told_to_the_model_in_every_replay(rig, job):
     rig.start(BIG_CHARGE, then_wait=True, **job)

@@ -27,7 +27,7 @@ from becalm.integrations._tools.calls import (
 from becalm.integrations._tools.nesting import to_gate
 from becalm.runtime.adapters import Frame, current, emit_text, frame_for, portals
 
-__all__ = ["Outcome", "PerRun", "Recorder", "Reply", "Request", "Tool"]
+__all__ = ["ModelOptions", "Outcome", "PerRun", "Recorder", "Reply", "Request", "Tool"]
 
 T = TypeVar("T")
 

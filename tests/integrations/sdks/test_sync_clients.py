@@ -6,6 +6,7 @@ import threading
 
 import agents
 import anthropic
+import anyio
 import httpx2
 import openai
 import pydantic_ai
@@ -158,6 +159,29 @@ def test_pydantic_ais_blocking_streams_need_no_with_and_may_be_left_unread(job, 
             return whole, first, stream.response.text
 
     assert (twice(code)[0], len(server.requests)) == ((answer(), OPENING[0], answer()), 3)
+
+
+def test_a_plain_tool_that_runs_an_agent_leaves_a_thread_for_that_agents_tools(job, twice):
+    def look() -> str:
+        return "seen"
+
+    def delegate() -> str:
+        helper = pydantic_ai.Agent(pydantic_adapter.model_for(job), tools=[look])
+        return helper.run_sync(script(("look", {}), name="sub")).output
+
+    async def threads(limit=None):
+        limiter = anyio.to_thread.current_default_thread_limiter()
+        limiter.total_tokens = limit or limiter.total_tokens
+        return limiter.total_tokens
+
+    agent = pydantic_ai.Agent(pydantic_adapter.model_for(job), tools=[delegate])
+    agent = pydantic_adapter.wrap(agent, tools={"delegate": becalm.step})
+
+    def code():
+        sync.call(threads, 1)
+        return agent.run_sync(script(("delegate", {}))).output, sync.call(threads)
+
+    assert twice(code)[0] == (answer(answer("seen")), 1)
 
 
 def test_pydantic_ai_is_unchanged_outside_a_run():

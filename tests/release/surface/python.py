@@ -11,10 +11,18 @@ from release.surface import shapes
 import becalm
 import becalm.integrations
 from becalm import pytest_plugin
-from becalm.integrations import mcp
+from becalm.integrations import kit, mcp
 from becalm.testing import Harness
 
-GIVEN_TO_USERS = (becalm.Child, becalm.sync.Child, mcp.Session, becalm.errors.NotVerified, becalm.testing.Unsafe)
+GIVEN_TO_USERS = (
+    kit.Outcome,
+    becalm.testing.AdapterCase,
+    becalm.Child,
+    becalm.sync.Child,
+    mcp.Session,
+    becalm.errors.NotVerified,
+    becalm.testing.Unsafe,
+)
 """becalm makes these, so how they are made is no promise. The same goes for results."""
 RESULTS = (becalm.testing.Finding, becalm.testing.Report)
 
@@ -53,6 +61,8 @@ def _objects():
         "becalm.Worker": becalm.Worker(agent, url="unused.db"),
         "becalm.errors.Rejected": becalm.Rejected("no"),
         "becalm.errors.NotVerified": becalm.errors.NotVerified("no"),
+        "becalm.integrations.kit.Recorder": kit.Recorder(),
+        "becalm.integrations.kit.PerRun": kit.PerRun(None, None),
         "becalm.testing.Unsafe": becalm.testing.Unsafe("agent", []),
     }
     with Harness() as harness:

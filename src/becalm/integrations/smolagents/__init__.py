@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from becalm.errors import BadInput
-from becalm.integrations.kit import PerRun, Recorder
+from becalm.integrations.kit import ModelOptions, PerRun, Recorder
 
 try:
     from smolagents import MultiStepAgent
@@ -21,7 +21,9 @@ __all__ = ["wrap"]
 Agent = TypeVar("Agent", bound=MultiStepAgent)
 
 
-def wrap(agent: Agent, *, tools: Mapping[str, Callable[[Any], Any]] | None = None, **options: Any) -> Agent:
+def wrap(
+    agent: Agent, *, tools: Mapping[str, Callable[[Any], Any]] | None = None, **options: Unpack[ModelOptions]
+) -> Agent:
     """The agent, with those that it manages, for use inside a plain `def` agent. Each run gets a copy of its own.
 
     Each tool is an effect, unless `tools` has another decorator for its name: `tools={"search": becalm.step}`.

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from becalm.runtime.scheduler.patching import Patches
-from becalm.runtime.scheduler.portals import Portal
+from becalm.runtime.scheduler.portals import Portal, post
 from becalm.runtime.state.execution import current
 
 
@@ -37,10 +37,23 @@ def install(patches: Patches) -> None:
     async def count_thread(fn: Any, args: tuple[Any, ...], *more: Any, **options: Any) -> Any:
         if (frame := current.get()) is None:
             return await to_thread(fn, args, *more, **options)
+        shared = None if options.get("limiter") else backend.AsyncIOBackend.current_default_thread_limiter()
+        grown = ended = False
+
+        def grow() -> None:
+            """Make up for this thread while it blocks in calls. They may need one too, and so do other runs."""
+            nonlocal grown
+            if shared is not None and not ended:
+                grown, shared.total_tokens = True, shared.total_tokens + 1
+
+        portal = Portal(frame, on_first_call=partial(post, frame.ex.loop, grow))
         frame.threads += 1
         try:
-            return await to_thread(Portal(frame).work, (partial(fn, *args),), *more, **options)
+            return await to_thread(portal.work, (partial(fn, *args),), *more, **options)
         finally:
+            ended = True
+            if shared is not None and grown:
+                shared.total_tokens -= 1
             frame.threads -= 1
             frame.ex.changed()
 

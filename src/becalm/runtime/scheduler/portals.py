@@ -46,7 +46,12 @@ class Portal:
     """One thread's way to the loop. `counted` says that the thread is among its frame's `threads` while it runs."""
 
     def __init__(
-        self, frame: Frame, *, counted: bool = True, takes_turns: bool = False, on_first_call: Job | None = None
+        self,
+        frame: Frame,
+        *,
+        counted: bool = True,
+        takes_turns: bool = False,
+        on_first_call: Callable[[], object] | None = None,
     ) -> None:
         self.frame, self._counted, self._on_first_call = frame, counted, on_first_call
         self.task: asyncio.Task[Any] | None = None
