@@ -22,7 +22,17 @@ from becalm.runtime.replay.validation import Replay
 from becalm.runtime.scheduler import portals
 from becalm.runtime.stacks import is_library
 from becalm.runtime.state.attempts import Attempt
-from becalm.runtime.state.execution import Abandoned, Call, Frame, current, enclosing_call, frame_for, outside
+from becalm.runtime.state.execution import (
+    Abandoned,
+    Call,
+    Execution,
+    Frame,
+    Part,
+    current,
+    enclosing_call,
+    frame_for,
+    outside,
+)
 from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.specs import CallSpec
 from becalm.store.group_commit.batch import Write

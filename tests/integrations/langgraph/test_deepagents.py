@@ -3,12 +3,14 @@
 import httpx2
 import pytest
 from deepagents import create_deep_agent
-from deepagents.backends import CompositeBackend, FilesystemBackend, StateBackend
+from deepagents.backends import CompositeBackend, FilesystemBackend, StateBackend, StoreBackend
 from deepagents.middleware import SummarizationMiddleware as DeepSummarization
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.memory import InMemoryStore
 from support.embedded import work
 from support.llm.server import answer, script
 from support.llm.wires import TOKENS
@@ -220,3 +222,38 @@ def test_a_summary_by_another_model_is_made_and_counted_once(run, model, server,
     if kind == "disk":
         [history] = (disk.cwd / "conversation_history").iterdir()
         assert history.read_text().count("## Summarized at") == 1
+
+
+def test_a_thread_keeps_files_and_memories_from_run_to_run_and_after_a_stop(
+    fleet, url, model, server, refund, tmp_path
+):
+    store, thread = InMemoryStore(), {"configurable": {"thread_id": "1"}}
+    shelf = StoreBackend(namespace=lambda runtime: ("ann",))
+    backend = CompositeBackend(default=StateBackend(), routes={"/memories/": shelf})
+    paths = ("/notes.md", "/memories/AGENTS.md")
+    writes = [("write_file", {"file_path": path, "content": f"Kept in {path}."}) for path in paths]
+    prompt = script(*writes, REFUND, ("read_file", {"file_path": paths[0]}))
+
+    with SqliteSaver.from_conn_string(str(tmp_path / "threads.db")) as saver:
+        built = create_deep_agent(model, [refund], backend=backend, memory=[paths[1]], checkpointer=saver, store=store)
+        graph = wrap(built, tools=REVIEWED)
+
+        @becalm.agent
+        def turn(text: str):
+            with becalm.stoppable():
+                graph.invoke({"messages": [("user", text)]}, thread)
+            becalm.receive("go")
+
+        fleet.start(turn, prompt, id="first")
+        work(url, turn)
+        fleet.stop_turn("first")
+        fleet.start(turn, "Go on.", id="second")
+        work(url, turn)
+        for run in ("first", "second"):
+            fleet.send(run, "go", None)
+        work(url, turn)
+        messages = graph.get_state(thread).values["messages"]
+    assert [run.status for run in fleet.ls()] == ["done", "done"]
+    assert [message.type for message in messages] == ["human", *["ai", "tool"] * 3, "human", "ai", "tool", "ai"]
+    assert "Kept in /notes.md." in messages[-1].content
+    assert ([item.key for item in store.search(("ann",))], server.turns()) == (["/AGENTS.md"], [0, 1, 2, 3, 4])

@@ -152,7 +152,7 @@ def test_a_second_message_waits_off_its_worker_through_a_review_and_a_pause(flee
 
 
 def test_branches_of_one_run_take_turns_and_a_reader_that_leaves_early_loses_nothing(fleet, url, saver):
-    graph = wrap(graph_of(checkpointer=saver, count=count, again=count))
+    graph = graph_of(checkpointer=saver, count=count, again=count)  # Its checkpointer has it wrapped as it starts.
 
     @becalm.agent
     async def chat():
@@ -355,7 +355,7 @@ def test_a_chat_shows_each_word_once_and_a_stopped_turn_leaves_the_thread_fit(
     assert (fleet.show("chat").status, sent) == ("review", [5])
     fleet.stop_turn("chat")
     work(url, agent)
-    assert (messages(), graph.get_state(THREAD).next, fleet.reviews()) == ([prompt, "", "refunded 5", CUT_OFF], (), [])
+    assert (messages(), graph.get_state(THREAD).next, fleet.reviews()) == ([prompt, "", CUT_OFF, "refunded 5"], (), [])
 
     stopped = threading.Event()
     server.faults[1].append(Fault(mid_stream=lambda: stopped.wait(PATIENCE_S)))
@@ -369,7 +369,7 @@ def test_a_chat_shows_each_word_once_and_a_stopped_turn_leaves_the_thread_fit(
         fleet.send("chat", "message", text)
         work(url, agent)
     done(fleet, "chat")
-    whole = answer("refunded 5", CUT_OFF)
+    whole = answer(CUT_OFF, "refunded 5")
     assert (messages()[4:], words(), sent, server.turns()) == (
         ["second", "third", whole],
         OPENING[0] + whole,
@@ -401,3 +401,23 @@ def test_the_turn_after_one_that_failed_answers_its_open_tool_calls(fleet, url, 
         "tool",
         "user",
     ]
+
+
+def test_a_pause_or_a_crash_at_any_boundary_leaves_the_same_thread(harness, saver):
+    helper = graph_of(checkpointer=True, count=count)
+
+    def delegate(state):
+        return {"said": [helper.invoke({"said": ["asked"]})["said"]]}
+
+    graph = wrap(graph_of(checkpointer=saver, delegate=delegate), nodes={"delegate": becalm.step})
+
+    @becalm.agent
+    def chat():
+        return [graph.invoke({"said": [text]}, THREAD) for text in ("one", "two")][-1]["said"]
+
+    report = harness.stress(
+        chat,
+        reset=lambda: saver.delete_thread(THREAD["configurable"]["thread_id"]),
+        observe=lambda: map(str, history(graph)),
+    )
+    assert report.run.result == ["one", ["asked", 1], "two", ["asked", 1, "asked", 3]]

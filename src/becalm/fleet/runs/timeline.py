@@ -43,7 +43,7 @@ class PendingCall:
     """hold, doubt, review, timer, backoff, message, child or sibling."""
     why: str
     ref: str | None = None
-    """The review, topic or child that it waits for, or the effect that is in doubt."""
+    """The review, topic or run that it waits for, or the effect that is in doubt."""
     key: str | None = None
     version: str | None = None
     """Of a doubt. Pass it to `resolve` as `if_version` to decide only on what you saw."""

@@ -13,6 +13,7 @@ from becalm.runtime.adapters import current
 with needs("langgraph"):
     from langchain_core.language_models import BaseChatModel
     from langchain_core.tools import BaseTool
+    from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.constants import START
     from langgraph.func import _TaskFunction
     from langgraph.prebuilt import ToolNode
@@ -86,8 +87,11 @@ def _astream(astream: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs:
 @hook(Pregel, "stream")
 def _stream(stream: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
     """And every other."""
-    if (wrapped := _wrapped(graph)) is None:
+    # On the loop it can make no call, and each model and tool refuses for itself.
+    only_computes = current.get() is not None and running.is_on_loop() and not (_is_wrapped(graph) or _remembers(graph))
+    if only_computes or (wrapped := _wrapped(graph)) is None:
         return stream(graph, *args, **kwargs)
+    running.require_thread("invoke or stream", "ainvoke or astream")
     awaited: Any = wrapped.astream
     return running.iterate(awaited(*args, becalm_blocking=True, **kwargs))
 
@@ -97,14 +101,15 @@ def _record_use_of_threads(name: str) -> None:
 
     @hook(Pregel, f"a{name}")
     def _awaited(method: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
-        if current.get() is None or not _is_wrapped(graph):
+        if not _has_recorded_threads(graph):
             return method(graph, *args, **kwargs)
         return getattr(running, f"a{name}")(method, graph, *args, **kwargs)
 
     @hook(Pregel, name)
     def _plain(method: Callable[..., Any], graph: Graph, /, *args: Any, **kwargs: Any) -> Any:
-        if current.get() is None or not _is_wrapped(graph):
+        if not _has_recorded_threads(graph):
             return method(graph, *args, **kwargs)
+        running.require_thread(name.removeprefix("bulk_"), f"a{name.removeprefix('bulk_')}")
         awaited = partial(getattr(graph, f"a{name}"), *args, **kwargs)
         return sync.iterate(awaited()) if name == "get_state_history" else sync.call(awaited)
 
@@ -119,7 +124,7 @@ def _wrapped(graph: Graph) -> Graph | None:
     if _is_wrapped(graph):
         return graph
     reviewed = any_reviewed(describe(tool) for tool in _tools_of(graph) if declared(tool.name))
-    if (reviewed or in_force() is not None) and (scope := to_gate(reviewed=reviewed)) is not None:
+    if (reviewed or in_force() is not None or _remembers(graph)) and (scope := to_gate(reviewed=reviewed)) is not None:
         try:
             return _graph(graph, scope.models, Tools(None), {})
         except BadInput:
@@ -181,6 +186,15 @@ def _named_in(graph: Graph, kind: type) -> list[Any]:
     bodies = [getattr(node, "func", None) or getattr(node, "afunc", None) or node for node in _nodes_of(graph)]
     own = [body for body in bodies if not isinstance(getattr(body, "__self__", None), ToolNode)]
     return [found for found in named_by(own) if isinstance(found, kind)]
+
+
+def _remembers(graph: Graph) -> bool:
+    """Whether a replay would read and write its threads or its store again, if nothing recorded that."""
+    return isinstance(graph.checkpointer, BaseCheckpointSaver) or graph.store is not None
+
+
+def _has_recorded_threads(graph: Graph) -> bool:
+    return current.get() is not None and (_is_wrapped(graph) or (_remembers(graph) and to_gate() is not None))
 
 
 def _is_wrapped(graph: Graph) -> bool:

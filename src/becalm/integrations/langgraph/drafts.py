@@ -18,17 +18,33 @@ from becalm.integrations._tools.nesting import hook
 from becalm.integrations.langgraph import savers
 from becalm.integrations.langgraph.savers import Saver, Stored, address, use
 from becalm.model.errors import Conflict
-from becalm.runtime.adapters import CallSpec, Retry, enclosing_call, frame_for, holder, make_call
+from becalm.runtime.adapters import (
+    CallSpec,
+    Execution,
+    Part,
+    Retry,
+    current,
+    enclosing_call,
+    frame_for,
+    holder,
+    make_call,
+)
 
 _TICKS_BEFORE_1970 = 0x01B21DD213814000
 """A checkpoint's id begins with the time, in ticks of 100 ns since 1582."""
 FOR_EVER_S = 100 * 365 * 86400.0
 
 drafting: ContextVar["Draft | None"] = ContextVar("becalm_draft", default=None)
-_drafts: WeakKeyDictionary[object, list["Draft"]] = WeakKeyDictionary()
-"""By the frame of a run's own code: its turns so far, if their checkpointer is in memory."""
 _in_memory: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
 """By checkpointer in memory: the keys of the turns that it has been given."""
+
+
+class _Replayed(Part):
+    """The turns that this execution has only replayed, if their checkpointer is in memory."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
+        self.drafts: list[Draft] = []
 
 
 class Draft(InMemorySaver):
@@ -91,7 +107,7 @@ class Draft(InMemorySaver):
             kept.checkpoint["channel_values"] |= appended
             return await use(saver, "put", config, kept.checkpoint, kept.metadata, new_versions)
 
-        self._given.append(put)
+        self._keep(put)
         return at
 
     def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, task_path: str = "") -> None:
@@ -102,7 +118,7 @@ class Draft(InMemorySaver):
             writes = [(name, savers.unpack(self, value)) for name, value in kept]
             return await use(saver, "put_writes", config, writes, task_id, task_path)
 
-        self._given.append(put_writes)
+        self._keep(put_writes)
 
     async def fetch(self, namespace: str, which: dict[str, Any]) -> list[str]:
         """Read checkpoints from the user's checkpointer, as a step. Returns their ids."""
@@ -120,8 +136,12 @@ class Draft(InMemorySaver):
         """Give the user's checkpointer all that this one was given."""
         if self._given:
             await make_call(_WRITE_FAILED if failed else _WRITE, (self.thread, self.key, ending, self._write), {})
-            if isinstance(self.saver, InMemorySaver):
-                _drafts.setdefault(self.frame.ex.top, []).append(self)
+            if isinstance(self.saver, InMemorySaver) and self.key not in _in_memory.get(self.saver.stack, ()):
+                _Replayed.of(self.frame.ex).drafts.append(self)
+
+    def _keep(self, give: Callable[[Saver], Awaitable[object]]) -> None:
+        if current.get() is self.frame:  # A replay skips whatever comes from inside a call.
+            self._given.append(give)
 
     def _local(self, namespace: str, id: str | None) -> CheckpointTuple | None:
         found = self.get_tuple(address(self.thread, namespace, id))
@@ -170,7 +190,7 @@ class Draft(InMemorySaver):
         if not isinstance(saver, InMemorySaver):
             return
         given = _in_memory.setdefault(saver.stack, set())  # Its copies share the stack.
-        for draft in (*_drafts.get(self.frame.ex.top, ()), *writing):
+        for draft in (*_Replayed.of(self.frame.ex).drafts, *writing):
             if getattr(draft.saver, "stack", None) is saver.stack and str(draft.key) not in given:
                 given.add(str(draft.key))
                 for stored in draft._read.values():
@@ -189,7 +209,8 @@ def _ticks_of(id: str) -> int:
 
 @hook(_checkpoint, "uuid6")
 def _checkpoint_id(uuid6: Callable[..., UUID], /, **options: Any) -> UUID:
-    return uuid6(**options) if (draft := drafting.get()) is None else draft.next_id()
+    draft = drafting.get()
+    return draft.next_id() if draft is not None and current.get() is draft.frame else uuid6(**options)
 
 
 async def _read(thread: str, namespace: str, which: object, turn: str | None, run: Callable[[], Awaitable[Any]]) -> Any:

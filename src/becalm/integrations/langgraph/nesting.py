@@ -1,6 +1,5 @@
 """LangChain's models and tools that nobody wrapped: each is gated as it starts, or refused."""
 
-import asyncio
 import copy
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +12,10 @@ from becalm import sync
 from becalm.integrations._tools.calls import Tools, any_reviewed
 from becalm.integrations._tools.nesting import Scope, declared, has_asked_a_model, hook, in_force, to_gate
 from becalm.integrations.langgraph.models import is_recorded, recorded
+from becalm.integrations.langgraph.running import is_on_loop
 from becalm.integrations.langgraph.tools import describe, gated, own_call, run_by_itself, running
 from becalm.model.errors import UsageError
-from becalm.runtime.adapters import current, frame_for
+from becalm.runtime.adapters import current
 
 
 def with_gate(node: ToolNode, tools: Tools) -> ToolNode:
@@ -70,7 +70,7 @@ def _gate_plain(run: Callable[..., Any], tool: BaseTool, /, tool_input: Any, *ar
         return sync.call(tool.arun, tool_input, *args, **kwargs)
     if not _is_ungated(tool):
         return run(tool, tool_input, *args, **kwargs)
-    if asyncio._get_running_loop() is frame_for(tool.name).ex.loop:
+    if is_on_loop():
         raise UsageError(f"The tool {tool.name} was run without await in async code. Use `await tool.ainvoke(...)`.")
 
     async def in_thread(given: Any) -> Any:

@@ -6,10 +6,11 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal import _future
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt
@@ -69,9 +70,9 @@ class Node(Runnable[Any, Any]):
             await make_call(self._began, (), {})
 
         async def run(config: RunnableConfig) -> Any:
-            # Middleware with no async form would otherwise run on the loop, where it could make no call.
-            has_plain = getattr(self._bound, "func", True) is not None and not isinstance(self._bound, Pregel)
-            if has_plain and (blocking.get() or not getattr(self._bound, "afunc", not hasattr(self._bound, "func"))):
+            if isinstance(self._bound, Pregel):
+                kwargs["becalm_blocking"] = blocking.get()
+            elif _needs_a_thread(self._bound):
                 return await sync.in_thread(self._bound.invoke, input, config, **kwargs)
             return await self._bound.ainvoke(input, config, **kwargs)
 
@@ -114,6 +115,13 @@ class Node(Runnable[Any, Any]):
         if outcome.edit or "approve" not in allowed:
             return {"type": "edit", "edited_action": {"name": name, "args": {**arguments, **outcome.edit}}}
         return {"type": "approve"}
+
+
+def _needs_a_thread(bound: Runnable[Any, Any]) -> bool:
+    """Middleware with no async form would otherwise run on the loop, where it could make no call."""
+    if not isinstance(bound, RunnableCallable | RunnableLambda):
+        return blocking.get()
+    return getattr(bound, "func", None) is not None and (blocking.get() or getattr(bound, "afunc", None) is None)
 
 
 def _decisions_in(schema: Any) -> list[str]:

@@ -1,20 +1,20 @@
 """How a wrapped graph is run and read inside a run. `invoke` and `stream` go the same way as the awaited forms."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._config import ensure_config
-from langgraph._internal._constants import CONFIG_KEY_TASK_ID
 from langgraph.types import Command
 
 from becalm import sync
 from becalm.integrations._tools.nesting import in_force
 from becalm.integrations.langgraph.drafts import drafting
 from becalm.integrations.langgraph.turns import Graph, turn
-from becalm.runtime.adapters import Frame, current
+from becalm.model.errors import UsageError
+from becalm.runtime.adapters import Frame, current, frame_for
 
 blocking: ContextVar[bool] = ContextVar("becalm_blocking_graph", default=False)
 """The graph was called without await, so its nodes, middleware and tools run in their plain forms."""
@@ -32,11 +32,9 @@ async def astream(
     input: Any,
     config: RunnableConfig | None = None,
     *,
-    becalm_blocking: bool | None = None,
+    becalm_blocking: bool = False,
     **options: Any,
 ) -> AsyncGenerator[Any]:
-    is_nested = CONFIG_KEY_TASK_ID in ensure_config(config)["configurable"]
-    is_blocking = blocking.get() and is_nested if becalm_blocking is None else becalm_blocking
     is_new = input is not None and not isinstance(input, Command)
     async with (
         turn(graph, config, is_new=is_new) as (config, draft),
@@ -46,7 +44,7 @@ async def astream(
             # A generator shares its reader's context.
             with (
                 setting(drafting, draft or drafting.get()),
-                setting(blocking, is_blocking),
+                setting(blocking, becalm_blocking),
                 setting(_frame, current.get()),
             ):
                 try:
@@ -54,6 +52,15 @@ async def astream(
                 except StopAsyncIteration:
                     return
             yield chunk
+
+
+def require_thread(method: str, awaited: str) -> None:
+    if is_on_loop():
+        raise UsageError(f"A graph's {method} would block every run on the worker. In async code, use {awaited}.")
+
+
+def is_on_loop() -> bool:
+    return asyncio._get_running_loop() is frame_for("A wrapped graph").ex.loop
 
 
 def iterate(items: AsyncGenerator[Any]) -> Iterator[Any]:

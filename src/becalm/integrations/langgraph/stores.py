@@ -1,6 +1,5 @@
 """A graph's store of long-term memories. Its reads are steps, and its writes are effects that are safe to repeat."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
@@ -9,6 +8,7 @@ from langgraph.store.base import BaseStore, GetOp, Item, ListNamespacesOp, Op, P
 
 from becalm import sync
 from becalm.integrations.langgraph.drafts import FOR_EVER_S
+from becalm.integrations.langgraph.running import is_on_loop
 from becalm.integrations.langgraph.savers import use
 from becalm.model.errors import UsageError
 from becalm.runtime.adapters import CallSpec, current, make_call, patched
@@ -27,7 +27,7 @@ class RecordedStore(BaseStore):
         frame = current.get()
         if frame is None or not _is_recorded():
             return self._store.batch(ops)
-        if asyncio._get_running_loop() is not frame.ex.loop:
+        if not is_on_loop():
             return sync.call(self.abatch, ops)
         if frame.call is None:
             raise UsageError("In an async node, await the store's aget, aput or asearch, so that a replay can skip it.")

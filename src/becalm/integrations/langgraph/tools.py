@@ -1,6 +1,7 @@
 """The tools of a ToolNode as becalm calls."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -85,12 +86,8 @@ class _GatedTool:
                 return await _invoke(self._tool, asked, config)
             strict = _handling_only_bad_arguments(self._tool) if frame_for(tool.name).in_effect else self._tool
             running.set(strict)
-            try:
+            with _only_bad_arguments_prove_anything(self._tool):
                 return _stored(await answering(lambda c: _invoke(strict, asked, c), config, ask_a_person))
-            except ValidationError as error:
-                if error.title != self._tool.get_input_schema().__name__:
-                    raise ValueError(str(error)) from None  # The function had begun, so this proves nothing.
-                raise _without_inputs(error) from None
 
         token = running.set(self._tool)
         try:
@@ -113,7 +110,8 @@ async def run_by_itself(
 
     async def body(given: dict[str, Any]) -> Any:
         running.set(tool)
-        result = await run(named | given if isinstance(input, dict) else next(iter(given.values())))
+        with _only_bad_arguments_prove_anything(tool):
+            result = await run(named | given if isinstance(input, dict) else next(iter(given.values())))
         return _stored(result) if call_id else result
 
     outcome = await Tools(None).call(described, {k: v for k, v in named.items() if k not in injected}, body)
@@ -139,6 +137,17 @@ def _message(outcome: Outcome, call: dict[str, Any]) -> Any:
     if outcome.rejection is not None:
         return ToolMessage(outcome.rejection, name=call["name"], tool_call_id=call["id"], status="error")
     return _with_note(_loaded(outcome.result, call), outcome.note)
+
+
+@contextmanager
+def _only_bad_arguments_prove_anything(tool: BaseTool) -> Iterator[None]:
+    """A ValidationError counts as proof that the tool did nothing, but its function may raise one too."""
+    try:
+        yield
+    except ValidationError as error:
+        if error.title != tool.get_input_schema().__name__:
+            raise ValueError(str(error)) from None
+        raise _without_inputs(error) from None
 
 
 def _handling_only_bad_arguments(tool: BaseTool) -> BaseTool:

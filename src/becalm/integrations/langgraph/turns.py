@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config, patch_configurable
-from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
+from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, NULL_TASK_ID
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import END, START
 from langgraph.errors import GraphBubbleUp
@@ -113,9 +113,10 @@ async def _tidy(graph: Graph, draft: Draft, head: RunnableConfig, *, only_if_una
         open_calls = _unanswered(state.values)
         if not state.tasks or (only_if_unanswered and not open_calls and not _has_tool_results(state.tasks)):
             return
+        if open_calls:  # As no node's writes, so that no edge runs.
+            await draft.aput_writes(state.config, [("messages", open_calls)], NULL_TASK_ID)
         await graph.aupdate_state(config, None, as_node=END)
-        if open_calls:
-            await graph.aupdate_state(config, {"messages": open_calls}, as_node=START)
+        if (await graph.aget_state(config)).tasks:  # The nodes that had ended have led on to others.
             await graph.aupdate_state(config, None, as_node=END)
     finally:
         drafting.reset(token)
@@ -137,7 +138,9 @@ def _unanswered(values: Any) -> list[ToolMessage]:
         if not isinstance(message, ToolMessage):
             calls = message.tool_calls if isinstance(message, AIMessage) else []
             return [
-                ToolMessage(CUT_OFF, name=call["name"], tool_call_id=call["id"], status="error")
+                ToolMessage(
+                    CUT_OFF, id=f"cut-off-{call['id']}", name=call["name"], tool_call_id=call["id"], status="error"
+                )
                 for call in calls
                 if call["id"] not in answered
             ]
