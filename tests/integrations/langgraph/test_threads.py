@@ -43,7 +43,7 @@ def history(graph):
     """Each checkpoint's step and state, once it is plain that they are all on one line."""
     states = list(graph.get_state_history(THREAD))
     parents = [state.parent_config and state.parent_config["configurable"]["checkpoint_id"] for state in states]
-    assert parents == [*(state.config["configurable"]["checkpoint_id"] for state in states[1:]), None]
+    assert parents == [*(state.config["configurable"]["checkpoint_id"] for state in states), None][1:]
     return [(state.metadata["step"], state.values, state.next) for state in states]
 
 
