@@ -409,15 +409,16 @@ def test_a_pause_or_a_crash_at_any_boundary_leaves_the_same_thread(harness, save
     def delegate(state):
         return {"said": [helper.invoke({"said": ["asked"]})["said"]]}
 
-    graph = wrap(graph_of(checkpointer=saver, delegate=delegate), nodes={"delegate": becalm.step})
+    native = graph_of(checkpointer=saver, delegate=delegate)
+    graph = wrap(native, nodes={"delegate": becalm.step})
+
+    def begin_the_thread():
+        saver.delete_thread(THREAD["configurable"]["thread_id"])
+        native.invoke({"said": ["one"]}, THREAD)
 
     @becalm.agent
     def chat():
-        return [graph.invoke({"said": [text]}, THREAD) for text in ("one", "two")][-1]["said"]
+        return graph.invoke({"said": ["two"]}, THREAD)["said"]
 
-    report = harness.stress(
-        chat,
-        reset=lambda: saver.delete_thread(THREAD["configurable"]["thread_id"]),
-        observe=lambda: map(str, history(graph)),
-    )
+    report = harness.stress(chat, reset=begin_the_thread, observe=lambda: map(str, history(graph)))
     assert report.run.result == ["one", ["asked", 1], "two", ["asked", 1, "asked", 3]]
