@@ -10,6 +10,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import before_model, wrap_model_call, wrap_tool_call
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
@@ -223,3 +224,22 @@ def test_an_entrypoint_remembers_and_its_tasks_may_nest(fleet, url, model, serve
     fleet.send("two", "go", None)
     work(url, turn)
     assert (fleet.show("two").result, sent, len(server.requests)) == ([[answer()] * 2, None], ["one", "two"], 2)
+
+
+def test_a_plain_node_that_is_a_step_can_time_out(run):
+    released = threading.Event()
+    graph = wrap(graph_of(slow=lambda state: released.wait(PATIENCE_S)), nodes={"slow": becalm.step(timeout="10ms")})
+    try:
+        assert "slow did not finish within" in run(graph, {"said": []}).error
+    finally:
+        released.set()
+
+
+def test_a_model_that_is_not_awaited_uses_its_plain_client_and_so_outlives_an_event_loop(url, server):
+    graph = wrap(create_agent(ChatOpenAI(model="gpt-4o", base_url=f"{server.url}/v1", api_key="sk-for-tests"), []))
+
+    @becalm.agent
+    def chat():
+        return graph.invoke({"messages": [("user", script())]})["messages"][-1].content
+
+    assert [becalm.run(chat, url=url).result for _ in range(2)] == [answer()] * 2

@@ -14,6 +14,7 @@ from langchain_core.tools import BaseTool
 
 from becalm import sync
 from becalm.integrations._tools.nesting import hook, in_force, to_gate
+from becalm.integrations.langgraph.running import in_thread
 from becalm.runtime.adapters import CallSpec, current, make_call, step
 
 _STEPS = ("task", "ls", "read_file", "glob", "grep", "check_async_task", "list_async_tasks")
@@ -76,7 +77,7 @@ def _plain_backend_call(method: Callable[..., Any], backend: Any, /, *args: Any,
     run = partial(method, backend, *args, **kwargs)
     if asyncio._get_running_loop() is not None or not _is_recorded(backend):
         return run()
-    return sync.call(_backend_call, method.__name__, partial(sync.in_thread, run), *args, *kwargs.values())
+    return sync.call(_backend_call, method.__name__, partial(in_thread, run), *args, *kwargs.values())
 
 
 def _is_recorded(backend: object) -> bool:

@@ -18,7 +18,7 @@ from langgraph._internal._runnable import RunnableCallable
 from becalm import sync
 from becalm.integrations._tools.nesting import hook
 from becalm.integrations.langgraph.nodes import running_node
-from becalm.integrations.langgraph.running import in_wrapped_graph
+from becalm.integrations.langgraph.running import in_thread, in_wrapped_graph
 from becalm.runtime.adapters import spec_of
 
 
@@ -35,7 +35,7 @@ async def _run(
 
     async def run(config: RunnableConfig) -> Any:
         if getattr(runnable.afunc, "func", None) is run_in_executor:
-            return await sync.in_thread(runnable.invoke, input, config, **kwargs)
+            return await in_thread(runnable.invoke, input, config, **kwargs)
         return await ainvoke(runnable, input, config, **kwargs)
 
     fn: Any = runnable.func or runnable.afunc

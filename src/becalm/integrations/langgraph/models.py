@@ -1,7 +1,7 @@
 """A LangChain chat model's calls as steps."""
 
 import copy
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from contextvars import ContextVar
 from functools import partial
@@ -22,8 +22,10 @@ from becalm.integrations._models.meter import Meter, metering
 from becalm.integrations._models.prices import Item, provider_at
 from becalm.integrations._models.sdk_hooks import gate_retries
 from becalm.integrations._models.streams import Emit
+from becalm.integrations._models.threads import from_thread
 from becalm.integrations._models.usage import chars_in, items_in, mapping, terms_in
-from becalm.integrations.langgraph.running import setting
+from becalm.integrations.langgraph.running import is_on_loop, setting
+from becalm.model.errors import UsageError
 from becalm.runtime.adapters import emit_text
 
 _RUN_BY_THE_CALLER = ("function", "custom", "bash", "computer", "text_editor", "memory", "apply_patch", "local_shell")
@@ -88,16 +90,6 @@ class _Recorded:
         inner: Callable[..., Any] = getattr(super(), method)
         return inner
 
-    def _generate(self, *args: Any, **kwargs: Any) -> Any:
-        if metering.get() is not None:
-            return self._inner("_generate")(*args, **kwargs)
-        return sync.call(self._agenerate, *args, **kwargs)
-
-    def _stream(self, *args: Any, **kwargs: Any) -> Any:
-        if metering.get() is not None:
-            return self._inner("_stream")(*args, **kwargs)
-        return sync.iterate(self._astream(*args, **kwargs))
-
     def _generate_with_cache(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
         with setting(_hidden, TAG_NOSTREAM in getattr(run_manager, "tags", ())):
             return self._inner("_generate_with_cache")(messages, stop, run_manager, **kwargs)
@@ -108,43 +100,55 @@ class _Recorded:
         with setting(_hidden, TAG_NOSTREAM in getattr(run_manager, "tags", ())):
             return await self._inner("_agenerate_with_cache")(messages, stop, run_manager, **kwargs)
 
-    def _awaited(self, method: str) -> Callable[..., Any]:
-        """Requests go by the async client, which a stop can close, unless the user has set up only the other."""
-        if getattr(self, "http_client", None) is not None and getattr(self, "http_async_client", None) is None:
-            return partial(getattr(BaseChatModel, method), self)
-        return self._inner(method)
+    def _generate(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+        generate = partial(self._inner("_generate"), messages, stop=stop, **kwargs)
+        if metering.get() is not None:
+            return generate()
+
+        async def in_thread() -> Any:
+            return [result async for result in from_thread(lambda: [generate()])].pop()
+
+        _require_thread(self)
+        return sync.call(self._answered, _describe(self, messages, kwargs, plain=True), in_thread)
 
     async def _agenerate(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
-        generate = self._awaited("_agenerate")
-        if metering.get() is not None:
-            return await generate(messages, stop=stop, **kwargs)
+        generate = partial(self._inner("_agenerate"), messages, stop=stop, **kwargs)
+        return await (
+            generate() if metering.get() is not None else self._answered(_describe(self, messages, kwargs), generate)
+        )
 
+    def _stream(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+        stream = partial(self._inner("_stream"), messages, stop=stop, **kwargs)
+        if metering.get() is not None:
+            return stream()
+        _require_thread(self)
+        if getattr(self._inner("_stream"), "__func__", None) is BaseChatModel._stream:  # It streams only if awaited.
+            return sync.iterate(self._astream(messages, stop, **kwargs))
+        return sync.iterate(self._streamed(_describe(self, messages, kwargs, plain=True), partial(from_thread, stream)))
+
+    def _astream(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+        stream = partial(self._inner("_astream"), messages, stop=stop, **kwargs)
+        return stream() if metering.get() is not None else self._streamed(_describe(self, messages, kwargs), stream)
+
+    async def _answered(self, request: Request, generate: Callable[[], Awaitable[Any]]) -> ChatResult:
         async def send(meter: Meter) -> dict[str, Any]:
-            result = await generate(messages, stop=stop, **kwargs)
+            result = await generate()
             message, output = result.generations[0].message, result.llm_output or {}
             meter.output(_chars(message))
             _report(meter, message.usage_metadata, output | message.response_metadata, final=True)
             return {"generations": [_dumped(each) for each in result.generations], "llm_output": _plain(output)}
 
-        answer = await type(self)._becalm_models.call(_describe(self, messages, kwargs), send)
+        answer = await type(self)._becalm_models.call(request, send)
         generations = [ChatGeneration(**_loaded(each)) for each in answer["generations"]]
         return ChatResult(generations=generations, llm_output=answer["llm_output"])
 
-    async def _astream(
-        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> AsyncIterator[Any]:
-        stream = self._awaited("_astream")
-        if metering.get() is not None:
-            async for chunk in stream(messages, stop=stop, **kwargs):
-                yield chunk
-            return
-
+    async def _streamed(self, request: Request, stream: Callable[[], Any]) -> AsyncIterator[Any]:
         is_shown = not _hidden.get()
 
         async def send(meter: Meter, emit: Emit) -> None:
             details: dict[str, Any] = {}
             usage, totals = None, _client(self) is not None
-            async with aclosing(stream(messages, stop=stop, **kwargs)) as live:
+            async with aclosing(stream()) as live:
                 async for chunk in live:
                     details |= (chunk.generation_info or {}) | chunk.message.response_metadata
                     if reported := chunk.message.usage_metadata:
@@ -157,18 +161,23 @@ class _Recorded:
                         emit_text(str(chunk.message.text))
             _report(meter, usage, details, final=True)
 
-        async with aclosing(type(self)._becalm_models.stream(_describe(self, messages, kwargs), send)) as chunks:
+        async with aclosing(type(self)._becalm_models.stream(request, send)) as chunks:
             async for data in chunks:
                 yield ChatGenerationChunk(**_loaded(data))
+
+
+def _require_thread(model: object) -> None:
+    if is_on_loop("A wrapped model"):
+        raise UsageError(f"{type(model).__name__} was called without await in async code. Use ainvoke or astream.")
 
 
 def _client(model: Any) -> Any:
     return getattr(model, "root_async_client", None) or getattr(model, "_async_client", None)
 
 
-def _describe(model: Any, messages: list[BaseMessage], kwargs: dict[str, Any]) -> Request:
+def _describe(model: Any, messages: list[BaseMessage], kwargs: dict[str, Any], *, plain: bool = False) -> Request:
     client, about = _client(model), model._get_ls_params(**kwargs)
-    gate_retries(client)
+    gate_retries((getattr(model, "root_client", None) or getattr(model, "_client", None)) if plain else client)
     kinds = [tool.get("type") or "function" for tool in kwargs.get("tools") or () if isinstance(tool, dict)]
     warn_of_hosted_tools(kind for kind in kinds if not kind.startswith(_RUN_BY_THE_CALLER))
     system = [message.content for message in messages if isinstance(message, SystemMessage)]

@@ -12,7 +12,7 @@ from becalm import sync
 from becalm.integrations._tools.calls import Tools, any_reviewed
 from becalm.integrations._tools.nesting import Scope, declared, has_asked_a_model, hook, in_force, to_gate
 from becalm.integrations.langgraph.models import is_recorded, recorded
-from becalm.integrations.langgraph.running import is_on_loop
+from becalm.integrations.langgraph.running import in_thread, is_on_loop
 from becalm.integrations.langgraph.tools import describe, gated, own_call, run_by_itself, running
 from becalm.model.errors import UsageError
 from becalm.runtime.adapters import current
@@ -73,10 +73,13 @@ def _gate_plain(run: Callable[..., Any], tool: BaseTool, /, tool_input: Any, *ar
     if is_on_loop():
         raise UsageError(f"The tool {tool.name} was run without await in async code. Use `await tool.ainvoke(...)`.")
 
-    async def in_thread(given: Any) -> Any:
-        return await sync.in_thread(run, tool, given, *args, **kwargs)
-
-    return sync.call(run_by_itself, tool, in_thread, tool_input, kwargs.get("tool_call_id"))
+    return sync.call(
+        run_by_itself,
+        tool,
+        lambda given: in_thread(run, tool, given, *args, **kwargs),
+        tool_input,
+        kwargs.get("tool_call_id"),
+    )
 
 
 def _is_ungated(tool: BaseTool) -> bool:

@@ -21,7 +21,7 @@ from becalm.integrations._tools.calls import Tool, Tools, require_pausable
 from becalm.integrations._tools.signatures import signature_for
 from becalm.integrations.langgraph import node_calls
 from becalm.integrations.langgraph.node_calls import Declare, NodeOptions
-from becalm.integrations.langgraph.running import blocking, setting
+from becalm.integrations.langgraph.running import blocking, in_thread, setting
 from becalm.journal.entries import Outcome
 from becalm.model.errors import UsageError
 from becalm.model.names import MAX_TEXT
@@ -73,7 +73,7 @@ class Node(Runnable[Any, Any]):
             if isinstance(self._bound, Pregel):
                 kwargs["becalm_blocking"] = blocking.get()
             elif _needs_a_thread(self._bound):
-                return await sync.in_thread(self._bound.invoke, input, config, **kwargs)
+                return await in_thread(self._bound.invoke, input, config, **kwargs)
             return await self._bound.ainvoke(input, config, **kwargs)
 
         return await self.run(name, self._nodes.get(name), {"state": input}, config or {}, run)

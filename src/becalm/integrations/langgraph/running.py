@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -14,7 +15,7 @@ from becalm.integrations._tools.nesting import in_force
 from becalm.integrations.langgraph.drafts import drafting
 from becalm.integrations.langgraph.turns import Graph, turn
 from becalm.model.errors import UsageError
-from becalm.runtime.adapters import Frame, current, frame_for
+from becalm.runtime.adapters import Frame, current, frame_for, threaded
 
 blocking: ContextVar[bool] = ContextVar("becalm_blocking_graph", default=False)
 """The graph was called without await, so its nodes, middleware and tools run in their plain forms."""
@@ -54,13 +55,21 @@ async def astream(
             yield chunk
 
 
+async def in_thread(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run the user's blocking code. Inside a call it runs as a `def` step would, so that a timeout can leave it."""
+    frame = frame_for("A wrapped graph")
+    if frame.call is None:
+        return await sync.in_thread(fn, *args, **kwargs)
+    return await threaded(frame, frame.call.spec.name, partial(fn, *args, **kwargs))
+
+
 def require_thread(method: str, awaited: str) -> None:
     if is_on_loop():
         raise UsageError(f"A graph's {method} would block every run on the worker. In async code, use {awaited}.")
 
 
-def is_on_loop() -> bool:
-    return asyncio._get_running_loop() is frame_for("A wrapped graph").ex.loop
+def is_on_loop(what: str = "A wrapped graph") -> bool:
+    return asyncio._get_running_loop() is frame_for(what).ex.loop
 
 
 def iterate(items: AsyncGenerator[Any]) -> Iterator[Any]:

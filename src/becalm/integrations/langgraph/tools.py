@@ -21,7 +21,7 @@ from becalm.integrations._tools.calls import Outcome, Tool, Tools
 from becalm.integrations.langgraph import deepagents
 from becalm.integrations.langgraph.nodes import answering, ask_a_person
 from becalm.integrations.langgraph.results import Writes, from_send, to_send, with_targets
-from becalm.integrations.langgraph.running import blocking
+from becalm.integrations.langgraph.running import blocking, in_thread
 from becalm.runtime.adapters import frame_for, spec_of, tracking
 
 running: ContextVar[BaseTool | None] = ContextVar("becalm_running_tool", default=None)
@@ -123,7 +123,7 @@ async def run_by_itself(
 async def _invoke(tool: BaseTool, call: Any, config: RunnableConfig) -> Any:
     has_plain, has_async = (getattr(tool, name, None) is not None for name in ("func", "coroutine"))
     if has_plain and (blocking.get() or not has_async):
-        return await sync.in_thread(tool.invoke, call, config)
+        return await in_thread(tool.invoke, call, config)
     return await tool.ainvoke(call, config)
 
 

@@ -17,15 +17,15 @@ def main():
     import becalm.cli
     import becalm.integrations.langgraph
 
-    job, send = serve(), httpx2.AsyncClient.send
+    job, send = serve(), httpx2.Client.send
 
-    async def send_or_die(*args, **kwargs):
+    def send_or_die(*args, **kwargs):
         if len(lines("requests")) == job.get("die_before_request"):
             die_once("request")
         did("requests", "sent")
-        return await send(*args, **kwargs)
+        return send(*args, **kwargs)
 
-    httpx2.AsyncClient.send = send_or_die
+    httpx2.Client.send = send_or_die
     if "script" in job:
         runpy.run_path(job["script"], run_name="__main__")
     else:
