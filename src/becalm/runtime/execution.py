@@ -25,6 +25,7 @@ from becalm.runtime.scheduler.exits import EXITS
 from becalm.runtime.scheduler.patching import Installer
 from becalm.runtime.scheduler.tasks import OwnTasks
 from becalm.runtime.scheduler.teardown import Teardown
+from becalm.runtime.scheduler.threads import are_working
 from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.agents import Agent, decode_input, encode_result
 from becalm.runtime.state.execution import Abandoned, Ending, Execution, current, outside
@@ -56,7 +57,7 @@ async def host(ex: Execution) -> Release | None:
             ex.move(CHECKPOINTING)  # Before the cancel, so that a `finally` block in the agent cannot start a call.
             if ex.lost:
                 return None
-            ex.cut_off += [call.inner for call in ex.open if call.inner is not None and call.inner.threads]
+            ex.cut_off += [call.inner for call in ex.open if call.inner is not None and are_working(call.inner)]
             write = checkpoint.last_write(ex)
             if write.release is not None and ex.has_leftover_threads:
                 write.release = replace(write.release, in_flight=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from becalm.runtime.calls import abandon
+from becalm.runtime.scheduler import threads
 from becalm.runtime.scheduler.tasks import until_idle
 from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.scheduler.waiting import POLL_S, Waiting
@@ -67,7 +68,7 @@ def idle(ex: Execution) -> Idle:
         void=ex.void,
         ended=ex.ending is not None,
         agent_threads=bool(ex.top.threads),
-        step_threads=any(call.inner is not None and call.inner.threads for call in ex.open),
+        step_threads=any(call.inner is not None and threads.are_working(call.inner) for call in ex.open),
     )
 
 

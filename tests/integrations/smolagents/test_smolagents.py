@@ -91,6 +91,19 @@ def test_a_run_parks_for_a_review_inside_a_managed_agent(run, fleet, server, bui
     assert {call.name: call.kind for call in done.timeline}["clerk"] == "step"
 
 
+def test_a_run_parks_while_one_of_a_managed_agents_parallel_tools_waits_for_review(run, fleet, build, charges):
+    clerk = build(smolagents.ToolCallingAgent, name="clerk", description="Takes payments.")
+    dear = becalm.effect(review=becalm.Review(when=lambda cents: cents > 100))
+    manager = wrap(build(tools=(), managed_agents=[clerk]), tools={"charge": dear})
+
+    def chat():
+        return str(manager.run(script(("clerk", {"task": script([CHARGE, ("charge", {"cents": 5})], name="sub")}))))
+
+    assert (run(chat).status, charges) == ("review", [5])
+    fleet.approve(fleet.reviews()[0].id)
+    assert (answer("charged 500", "charged 5") in run(chat).result, charges) == (True, [5, 500])
+
+
 def test_runs_that_share_an_agent_each_have_their_own_memory(run, build):
     model = Scripted(*[code("final_answer('ok')")] * 4)
     original = build(model=model)

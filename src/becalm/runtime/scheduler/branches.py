@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from becalm.runtime import libraries, stacks
-from becalm.runtime.scheduler import patching, portals
+from becalm.runtime.scheduler import patching, portals, threads
 from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.scheduler.portals import Job, Portal
 from becalm.runtime.state.execution import Execution, Frame, Part
@@ -147,7 +147,8 @@ def _watch_waits(patches: Patches) -> None:
     def wait_in_run(condition: Any, timeout: float | None = None) -> bool:
         portal = _among_branches()
         if portal is None or not condition._is_owned() or (timeout is not None and timeout <= 0) or _is_starting():
-            return wait(condition, timeout)
+            with threads.waiting_for_others(portals.own()):
+                return wait(condition, timeout)
         waiter = _Waiter(portal)
         condition._waiters.append(waiter)
         held = condition._release_save()

@@ -53,7 +53,7 @@ class Portal:
         takes_turns: bool = False,
         on_first_call: Callable[[], object] | None = None,
     ) -> None:
-        self.frame, self._counted, self._on_first_call = frame, counted, on_first_call
+        self.frame, self.counted, self._on_first_call = frame, counted, on_first_call
         self.task: asyncio.Task[Any] | None = None
         self.turns = Turns.of(frame.ex) if takes_turns else None
         self._to_thread: queue.SimpleQueue[Reply | Job] = queue.SimpleQueue()
@@ -116,6 +116,10 @@ class Portal:
         self._resume(partial(_start_or_fail, self, start, job))
         value: T = await self._serve()
         return value
+
+    @property
+    def is_blocked(self) -> bool:
+        return self._request is not None
 
     def lend(self, job: Job) -> None:
         """Have the thread, which only waits, do this first."""
@@ -189,7 +193,7 @@ class Portal:
                 variable.reset(taken.pop(variable)[1])
 
     def _resume(self, go: Job) -> None:
-        self.frame.threads += self._counted
+        self.frame.threads += self.counted
         if self.turns is None:
             go()
         else:
@@ -198,7 +202,7 @@ class Portal:
     def _stopped(self, heard: _Request | Reply) -> None:
         # Whoever started a thread that made its own task also counts its end.
         if isinstance(heard, _Request) or not self._has_own_task:
-            self.frame.threads -= self._counted
+            self.frame.threads -= self.counted
         if self.turns is not None:
             self.turns.end(self)
         self.frame.ex.changed()

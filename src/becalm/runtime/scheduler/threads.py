@@ -3,12 +3,17 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from becalm.runtime.scheduler.portals import Portal, post, waiting_only_for
 from becalm.runtime.state.execution import Frame
+
+_pool_jobs: set[Portal] = set()
+_waiting: set[Portal] = set()
+"""The jobs that calls have given to pools, and the calls' own threads that are waiting for some other thread."""
 
 
 class ThreadJob:
@@ -63,7 +68,39 @@ def for_call(frame: Frame, job: Callable[[], Any]) -> Any:
     """Do a job that a call's function gave to another thread, unless that call was given up among its inner calls."""
     if frame.counts and frame.call is not None and (frame.call.interrupted or (frame.ex.over and not frame.closed)):
         raise asyncio.CancelledError
-    return Portal(frame, counted=False).work(job)
+    portal = Portal(frame, counted=False)
+    with _among(_pool_jobs, portal):
+        return portal.work(job)
+
+
+def waiting_for_others(portal: Portal | None) -> AbstractContextManager[None]:
+    """Goes around a thread's wait on a future, a queue or an event."""
+    if portal is None or not portal.counted or portal.frame.call is None:
+        return nullcontext()
+    return _among(_waiting, portal)
+
+
+def are_working(frame: Frame) -> bool:
+    """Whether a call's threads are doing anything. Not if they only wait for pools' jobs that are blocked in calls."""
+    if not frame.threads or frame.threads > sum(portal.frame is frame for portal in list(_waiting)):
+        return bool(frame.threads)
+    jobs = [portal for portal in list(_pool_jobs) if portal.frame is frame]
+    return not jobs or not all(portal.is_blocked for portal in jobs)
+
+
+@contextmanager
+def _among(portals: set[Portal], portal: Portal) -> Iterator[None]:
+    def tell_the_run() -> None:
+        if portal.frame.calls:
+            portal.post(portal.frame.ex.changed)
+
+    portals.add(portal)
+    tell_the_run()
+    try:
+        yield
+    finally:
+        portals.discard(portal)
+        tell_the_run()
 
 
 def in_own_thread(frame: Frame, name: str, fn: Callable[[], Any]) -> "asyncio.Future[Any]":
