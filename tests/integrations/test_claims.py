@@ -46,7 +46,7 @@ CLAIMS = [
      """test_anthropics_uploads_are_effects_and_its_reads_are_steps test_a_deletion_is_an_effect
      test_every_post_route_is_classified"""),
     ("openai", "Signed requests, as to Bedrock, arrive as they were signed", SIGNED),
-    ("anthropic", "Signed requests, as from `AsyncAnthropicAWS`, arrive as they were signed", SIGNED),
+    ("anthropic", "Signed requests, as from `AnthropicAWS`, arrive as they were signed", SIGNED),
 
     (FRAMEWORKS, "Tools are never doubled, parallel ones included",
      f"{NEVER_DOUBLED} test_a_tool_in_flight_finishes_while_its_sibling_waits_for_review"),
@@ -103,6 +103,20 @@ CLAIMS = [
     ("deepagents", "Memory is read once", "test_memory_is_read_once"),
     ("deepagents", "Tools that only read are steps", "test_reading_tools_are_steps_and_a_write_to_disk_is_an_effect"),
     ("deepagents", "A bad path is told to the model", "test_a_bad_path_is_told_to_the_model"),
+
+    ("smolagents", "Pauses between model and tool calls, and no answered request is sent again",
+     """test_a_pause_and_a_new_process_at_every_boundary_repeat_nothing
+     test_an_agent_that_writes_its_calls_as_code_passes"""),
+    ("smolagents", "Tools are never doubled, parallel ones included",
+     f"{NEVER_DOUBLED} test_a_tool_in_flight_finishes_while_its_sibling_waits_for_review"),
+    ("smolagents", "Spend counts against budgets", SPEND),
+    ("smolagents", "Streams are live, recorded and replayed",
+     "test_a_stream_reaches_the_caller_live_and_replays_as_a_stream test_a_user_stops_a_turn_in_mid_answer"),
+    ("smolagents", "The SDK's retries pass the gate",
+     "test_a_hidden_retry_waits_for_a_hold test_its_own_retry_after_a_429_waits_for_a_hold"),
+    ("smolagents", "A run parks inside a managed agent",
+     """test_a_run_parks_for_a_review_inside_a_managed_agent
+     test_a_run_parks_while_one_of_a_managed_agents_parallel_tools_waits_for_review"""),
 ]  # fmt: skip
 
 

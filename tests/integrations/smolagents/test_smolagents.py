@@ -6,7 +6,7 @@ import pytest
 import smolagents
 from support.embedded import work
 from support.llm.adapters.smolagents import tool_for
-from support.llm.server import answer, script
+from support.llm.server import Fault, answer, script
 from support.llm.wires import TOKENS
 
 import becalm
@@ -102,6 +102,14 @@ def test_a_run_parks_while_one_of_a_managed_agents_parallel_tools_waits_for_revi
     assert (run(chat).status, charges) == ("review", [5])
     fleet.approve(fleet.reviews()[0].id)
     assert (answer("charged 500", "charged 5") in run(chat).result, charges) == (True, [5, 500])
+
+
+def test_its_own_retry_after_a_429_waits_for_a_hold(run, fleet, server, build):
+    model = smolagents.OpenAIModel("gpt-4o", f"{server.url}/v1", "sk-for-tests", client_kwargs={"max_retries": 0})
+    model.retryer.wait_seconds = 0
+    server.faults[0] = [Fault(status=429)]
+    server.on_request = lambda request: fleet.pause(all=True, reason="test", wait=False)
+    assert (run(lambda: wrap(build(model=model)).run(script())).status, server.turns()) == ("paused", [0])
 
 
 def test_runs_that_share_an_agent_each_have_their_own_memory(run, build):
