@@ -287,6 +287,8 @@ def on_loop(name: str, fn: Callable[[], T]) -> T:
 
 def waiting_only_for(call: Call) -> Portal | None:
     """Return the portal of a thread that is blocked in this very call, and so is free to run its function."""
+    if asyncio.current_task() is not call.task:  # The function has begun, and may be running in that very thread.
+        return None
     portal = _of_task.get(call.asker)
     is_free = portal and portal._request and portal._request.is_one_call and call in call.frame.calls
     return portal if is_free else None
