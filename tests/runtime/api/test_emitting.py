@@ -1,6 +1,7 @@
 """A follower sees each thing that a run emits once, and how the run stands."""
 
 import asyncio
+from contextlib import suppress
 from datetime import date
 
 import pytest
@@ -227,3 +228,80 @@ def test_bad_input_is_named(fleet, url):
         fleet.stream("r", after="9" * 30)
     with pytest.raises(NotFound):
         list(fleet.stream("other"))
+
+
+@one_store
+@pytest.mark.parametrize("how", ["stop", "timeout"])
+def test_what_an_inner_call_said_stays_when_the_step_around_it_is_given_up(fleet, url, world, how):
+    @becalm.step
+    async def outer():
+        await say("cut short", "never")
+
+    @becalm.step(timeout="300ms" if how == "timeout" else None)
+    async def outermost():
+        await outer()
+
+    @becalm.agent
+    async def talker():
+        with suppress(TimeoutError):
+            async with becalm.stoppable():
+                await outermost()
+        await becalm.receive("go")
+
+    fleet.start(talker, id="r")
+    stream = fleet.stream("r")
+    with working(url, talker):
+        heard = until(stream, "short")
+        if how == "stop":
+            fleet.stop_turn("r")
+        heard += until(stream, "waiting")
+        assert heard[-2].kind == "end"
+        fleet.send("r", "go", None)
+        heard += stream
+    assert shown(heard) == ["cut", "short"]
+
+
+@one_store
+def test_a_call_that_finishes_while_its_run_parks_loses_no_word(fleet, url, world):
+    @becalm.effect
+    async def slow():
+        becalm.emit("one")
+        await wait_at("slow")
+        becalm.emit("two")
+
+    @becalm.step(uses="mail")
+    async def held(): ...
+
+    @becalm.agent
+    async def talker():
+        talking, waiting = asyncio.create_task(slow()), asyncio.create_task(held())
+        await say("", "quick")
+        waiting.cancel()  # It waits for a hold, so nothing that the agent does from here counts.
+        await asyncio.sleep(0)
+        world.open("slow")
+        await talking
+
+    fleet.pause(uses="mail", reason="test", id="h", wait=False)
+    fleet.start(talker, id="r")
+    with working(url, talker):
+        world.arrival("slow")
+        world.open("quick")
+        assert shown(fleet.stream("r")) == ["one", "two"]
+
+
+@one_store
+def test_a_follower_that_is_ahead_of_a_restored_store_is_told_so(fleet, url, tmp_path):
+    @becalm.agent
+    async def talker():
+        await becalm.receive("go")
+        becalm.emit("hello")
+
+    fleet.start(talker, id="r")
+    work(url, talker)
+    fleet.backup(tmp_path / "backup.db")
+    fleet.send("r", "go", None)
+    work(url, talker)
+    after, restored = fleet.output("r").chunks[-1].id, becalm.Fleet(str(tmp_path / "backup.db"))
+    for read in (lambda: next(restored.stream("r", after=after)), lambda: restored.output("r", after=after)):
+        with pytest.raises(NotFound, match="read from the start"):
+            read()

@@ -473,3 +473,70 @@ def test_a_threads_turn_begins_once_the_async_code_before_it_has_settled(url):
 
     becalm.run(mixed, url=url)
     assert order == ["async code", "next thread"]
+
+
+@one_store
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("where", ["agent", "step", "pool"])
+def test_a_call_that_a_decorator_has_made_async_is_not_dropped_in_silence(url, where):
+    async def charge(what):  # As tenacity wraps a `becalm.effect`.
+        return await send(what)
+
+    def forget():
+        charge("lost")
+
+    @becalm.agent
+    def careless():
+        if where == "pool":
+            with ThreadPoolExecutor() as pool:
+                pool.submit(charge, "lost")
+        else:
+            (forget if where == "agent" else sync.step(forget))()
+        send("after")
+
+    run = becalm.run(careless, url=url)
+    assert (run.status, lines("sent")) == ("failed", [])
+    assert f"{__file__}:" in run.error
+    assert "becalm.sync.call" in run.error
+
+
+@one_store
+def test_a_thread_that_one_runs_step_started_can_make_the_calls_of_the_next(url):
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+
+    async def inner(what):
+        return await send(what)
+
+    @sync.step
+    def through_the_loop(what):
+        if not thread.is_alive():
+            thread.start()
+        return asyncio.run_coroutine_threadsafe(inner(what), loop).result()
+
+    @becalm.agent
+    def user(what: str):
+        return through_the_loop(what)
+
+    try:
+        assert [becalm.run(user, what, url=url).result for what in "ab"] == ["a", "b"]
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+@one_store
+def test_a_worker_stops_though_a_step_that_made_inner_calls_still_hangs(url, world):
+    @sync.step(timeout="500ms")
+    def hangs():
+        send("inner")
+        block_at("door")
+
+    @becalm.agent
+    def hurried():
+        with suppress(TimeoutError):
+            hangs()
+
+    assert (becalm.run(hurried, url=url).status, lines("sent")) == ("done", ["inner"])
+    world.open("door")

@@ -10,7 +10,7 @@ from becalm.fleet.actions import Operator
 from becalm.fleet.runs.polling import Poller
 from becalm.fleet.selection import check_limit
 from becalm.journal import codec
-from becalm.model.errors import BadInput, StoreUnavailable
+from becalm.model.errors import BadInput, NotFound, StoreUnavailable
 from becalm.model.names import brief, check_id
 from becalm.model.status import FINAL, Status
 from becalm.store.connection import Tx
@@ -65,6 +65,7 @@ class News(NamedTuple):
     page: Output | None
     """None if there is no such run."""
     version: Version
+    fence: int = 0
 
 
 def output(op: Operator, run: str, *, after: str | None = None, limit: int = PAGE) -> Output:
@@ -73,6 +74,7 @@ def output(op: Operator, run: str, *, after: str | None = None, limit: int = PAG
     place = _place(after)
     with op.store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+        _check_history(row.id, place, row.fence)
         return _page(stored.after(tx, row.n, place, limit + 1), row.status, limit)
 
 
@@ -91,7 +93,7 @@ def news(tx: Tx, positions: Sequence[Position]) -> dict[Position, News]:
     for each, head in changed.items():
         if (rows := read.get((head.run, each.after))) is None:
             rows = stored.after(tx, head.run, each.after, PAGE + 1)
-        found[each] = News(_page(rows, head.status, PAGE), (head.status, head.updated_at))
+        found[each] = News(_page(rows, head.status, PAGE), (head.status, head.updated_at), head.fence)
     return found
 
 
@@ -106,6 +108,15 @@ def _page(rows: Sequence[stored.OutputRow], status: Status, limit: int) -> Outpu
         Chunk(str(each.place), each.kind, call=each.source, at=each.at, **codec.loads(each.body)) for each in rows
     ]
     return Output(chunks[:limit], len(chunks) > limit, status)
+
+
+def _check_history(run: str, place: int, fence: int) -> None:
+    """New chunks would get places before this one, so its follower would miss them in silence."""
+    if place >> stored.FENCE_SHIFT > fence:
+        raise NotFound(
+            f"Run {run} has not come as far as the chunk {place}. The store may have been restored. "
+            "Leave the chunk out to read from the start."
+        )
 
 
 def _place(after: str | None) -> int:
@@ -179,6 +190,8 @@ class Follower:
 
     def _take(self, found: News) -> Output | None:
         page, (run, after, _) = found.page, self._position
+        if page is not None:
+            _check_history(run, after, found.fence)
         self._last, self._has_read, self._began_after = page, True, after
         after = int(page.chunks[-1].id) if page and page.chunks else after
         self._position = Position(run, after, None if page and page.more else found.version)

@@ -30,7 +30,7 @@ class stoppable:
 
         def stop() -> None:
             self.stopped = True
-            for each in [*(each for each in threads if each not in earlier and task in frame.lineage(each)), task]:
+            for each in [*(each for each in threads if each not in earlier and task in threads[each]), task]:
                 each.cancel()
 
         stops.entered += 1

@@ -26,13 +26,17 @@ class Output(Part):
         """The calls that have emitted something, and may run again."""
         self._ended = {each.source for each in ex.emitted if each.kind == "end"}
         """Those of them whose end is marked. A call that was given up has no outcome, so each replay closes it anew."""
+        self._cut_off: dict[str, Call] = {}
+        """Inner calls that were closed with the attempt around them. What becomes of that call decides their fate."""
 
     def emit(self, frame: Frame, task: "asyncio.Task[Any] | None", kind: Kind, value: Tree) -> None:
         ex = self.ex
-        if ex.void or ex.over or frame.closed:
+        if ex.over or frame.closed:
             return
-        if frame.call is not None:
+        if frame.call is not None:  # Even in a void execution, where a call in flight still gets its outcome.
             self._send(kind, frame.call, value)
+        elif ex.void:
+            return
         elif not ex.live:
             self._early.append((kind, value))
         else:
@@ -54,16 +58,30 @@ class Output(Part):
             self._emit_for_agent(None, kind, value)
 
     def attempt_begins(self, call: Call) -> None:
-        if (source := _source(call)) in self._sources:
-            self._retract(source)
+        for source in (*self._take_cut_off(call), _source(call)):
+            if source in self._sources:
+                self._retract(source)
 
     def call_closed(self, call: Call) -> None:
         """Say that its output is whole, or as whole as it will be if the code has given it up."""
-        if (source := _source(call)) in self._sources and not self.ex.void and not self.ex.over:
-            if call.outcome is not None or (call.abandoned and not call.frame.closed and source not in self._ended):
-                self._mark("end", source)
-            if call.outcome is not None:
-                self._sources.remove(source)
+        if self.ex.void or self.ex.over:
+            return
+        source = _source(call)
+        if not _is_last_attempt(call):
+            if source in self._sources and call.frame.closed:
+                self._cut_off[source] = call
+            return
+        for each in (*self._take_cut_off(call), source):
+            if each in self._sources and each not in self._ended:
+                self._mark("end", each)
+        if call.outcome is not None:
+            self._sources.discard(source)
+
+    def _take_cut_off(self, outer: Call) -> list[str]:
+        inside = [source for source, call in self._cut_off.items() if outer in call.frame.enclosing()]
+        for source in inside:
+            del self._cut_off[source]
+        return inside
 
     def _emit_for_agent(self, task: "asyncio.Task[Any] | None", kind: Kind, value: Tree) -> None:
         ex, digest = self.ex, blake2b(codec.canonical(value), digest_size=8).hexdigest()
@@ -77,6 +95,7 @@ class Output(Part):
     def _retract(self, source: str) -> None:
         self._sources.remove(source)
         self._ended.discard(source)
+        self._cut_off.pop(source, None)
         self._mark("retract", source)
 
     def _mark(self, kind: Kind, source: str) -> None:
@@ -95,6 +114,12 @@ class Output(Part):
         session.emit(
             OutputRow(run.n, self._place, run.base_seq, kind, source, digest, codec.dumps(body), session.now())
         )
+
+
+def _is_last_attempt(call: Call) -> bool:
+    """Whether it has an outcome or was given up, other than by an attempt of a call around it that may run again."""
+    outer = call.frame.call if call.frame.closed else None
+    return call.outcome is not None or (call.abandoned and (outer is None or _is_last_attempt(outer)))
 
 
 def _source(call: Call) -> str:

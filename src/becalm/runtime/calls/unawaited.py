@@ -7,10 +7,11 @@ import warnings
 import weakref
 from collections.abc import Callable, Coroutine
 from functools import partial, wraps
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, TypeVar, cast
 
 from becalm.model.errors import UsageError
+from becalm.runtime import stacks
 from becalm.runtime.scheduler import portals
 from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.state.execution import Frame, Unstarted, current
@@ -69,6 +70,16 @@ def _dropped(made: Unstarted) -> None:
         )
 
 
+def _dropped_in_thread(portal: portals.Portal, coroutine: Any, dropper: FrameType | None) -> None:
+    """Blocking code may mistake an async function for a plain one, as when a decorator has made it so."""
+    is_blocking_agent = portal.turns is not None or not inspect.iscoroutinefunction(portal.frame.ex.agent.fn)
+    if dropper is None or not is_blocking_agent or stacks.is_library(file := dropper.f_code.co_filename):
+        return
+    # The garbage collector may drop another run's in this thread, but not on the line that made it.
+    if (file, dropper.f_lineno, dropper.f_code.co_name) in (coroutine.cr_origin or ()):
+        portals.not_awaited(portal.frame, f"{file}:{dropper.f_lineno}", coroutine)
+
+
 def watch_coroutines(patches: Patches) -> None:
     """Hear of dropped coroutines. The interpreter calls this function of `warnings` whatever the filters say."""
     warn = vars(warnings)["_warn_unawaited_coroutine"]
@@ -76,6 +87,8 @@ def watch_coroutines(patches: Patches) -> None:
     def dropped(coroutine: Any) -> None:
         if coroutine.cr_code is _start.__code__:
             _dropped(coroutine.cr_frame.f_locals["made"])
+        elif (portal := portals.own()) is not None:
+            _dropped_in_thread(portal, coroutine, sys._getframe().f_back)
         warn(coroutine)
 
     patches.replace(warnings, "_warn_unawaited_coroutine", dropped)

@@ -1,5 +1,7 @@
 """Stopping one turn of an agent, which then goes on with the next."""
 
+import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,10 +10,15 @@ from becalm.runtime.gate.gate import Check
 from becalm.runtime.gate.leases import STORE
 from becalm.runtime.scheduler import order
 from becalm.runtime.scheduler.tasks import OwnTasks, until_idle
+from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.execution import Call, Execution, Part
 from becalm.runtime.state.waits import Wait
 from becalm.store.group_commit.batch import Write
 from becalm.store.runs import inbox
+
+POLL_S = 0.005
+PATIENCE_S = 2.0
+"""How long a stop waits for a thread while others are in calls. It may be waiting for a lock that one of them has."""
 
 
 class Stops(Part):
@@ -23,6 +30,7 @@ class Stops(Part):
         """Counts of blocks, and of looks and stops under way; and the last stop's place in the inbox."""
         self.open: dict[int, Callable[[], None]] = {}
         """What stops each open block, by its number."""
+        self._waiting_since: float | None = None
 
     def look(self) -> None:
         """See whether a stop has been asked for. No call starts, and the run does not park, until that is known."""
@@ -30,7 +38,17 @@ class Stops(Part):
             self.under_way, self.ex.delivering = self.under_way + 1, self.ex.delivering + 1
             OwnTasks.of(self.ex).start(self._look())
 
+    def waits_for_threads(self) -> bool:
+        """Whether the next stop waits until the agent's threads block. A replay could not find where it met them."""
+        top = self.ex.top
+        if not top.threads or not (top.calls or Timers.of(self.ex).pending):
+            self._waiting_since = None
+            return bool(top.threads)
+        self._waiting_since = self._waiting_since or time.monotonic()
+        return time.monotonic() < self._waiting_since + PATIENCE_S
+
     def deliver(self, blocks: int) -> None:
+        self._waiting_since = None
         for number in [number for number in self.open if number <= blocks]:
             self.open.pop(number)()
 
@@ -58,8 +76,20 @@ class _Stop:
     ready: bool = True
 
     def deliver(self) -> None:
-        self.stops.deliver(self.blocks)
-        OwnTasks.of(self.stops.ex).start(self._once_it_has_arrived())
+        ex = self.stops.ex
+        if self.stops.open and self.stops.waits_for_threads():
+            self.ready = False
+            order.put_back(ex.top, self)
+            OwnTasks.of(ex).start(self._once_threads_block())
+        else:
+            self.stops.deliver(self.blocks)
+            OwnTasks.of(ex).start(self._once_it_has_arrived())
+
+    async def _once_threads_block(self) -> None:
+        while self.stops.waits_for_threads():
+            await asyncio.sleep(POLL_S)
+        self.ready = True
+        order.deliver_soon(self.stops.ex.top)
 
     async def _once_it_has_arrived(self) -> None:
         await until_idle(self.stops.ex.top)

@@ -120,7 +120,7 @@ class Replay(Part):
         if entry["is"] == "cancel":
             Cancellation.of(ex).deliver()
         elif entry["is"] == "stop":
-            if ex.top.threads:  # It is on its way to where the stop met it.
+            if (ex.top.threads and Stops.of(ex).entered < entry["blocks"]) or Stops.of(ex).waits_for_threads():
                 return False
             Stops.of(ex).deliver(entry["blocks"])
         elif not Timers.of(ex).replay(entry):

@@ -6,6 +6,7 @@ For that becalm has to see them wait, so it patches the one wait on which future
 
 import asyncio
 import concurrent.futures
+import inspect
 import queue
 import sys
 import threading
@@ -55,7 +56,8 @@ class Branches(Part):
     def __init__(self, ex: Execution) -> None:
         super().__init__(ex)
         self.started = 0
-        self.tasks: dict[asyncio.Task[None], None] = {}
+        self.tasks: dict[asyncio.Task[None], set[asyncio.Task[Any]]] = {}
+        """Each with the tasks from which it descends, since the lineage ends at one that has ended."""
         self.pools: WeakKeyDictionary[object, tuple[asyncio.Semaphore, dict[Future[Any], None]]] = WeakKeyDictionary()
         """For each pool, its room and its unfinished jobs. They get threads of their own, so runs never queue."""
 
@@ -93,7 +95,8 @@ class Branches(Part):
 
         def create_task() -> None:
             task = self.ex.loop.create_task(branch(), context=context)
-            top.tasks[task], self.tasks[task] = parent.task, None
+            above = (each for near in top.lineage(parent.task) for each in (near, *self.tasks.get(near, ())))
+            top.tasks[task], self.tasks[task] = parent.task, {each for each in above if not each.done()}
             task.add_done_callback(ended, context=context)
             if self.ex.closed:
                 task.cancel()
@@ -197,9 +200,11 @@ def _watch_pools(patches: Patches) -> None:
                 pool._create_worker_context().initialize()
             elif pool._initializer is not None:
                 pool._initializer(*pool._initargs)
-            return fn(*args, **kwargs)
+            if inspect.iscoroutine(result := fn(*args, **kwargs)):
+                portals.not_awaited(branches.ex.top, line or "A pool", result)
+            return result
 
-        branches = Branches.of(portal.frame.ex)
+        branches, line = Branches.of(portal.frame.ex), stacks.users_line(sys._getframe())
         room, jobs = branches.pools.setdefault(pool, (asyncio.Semaphore(pool._max_workers), {}))
         future = branches.start(portal, job, room)
         jobs[future] = None

@@ -20,19 +20,24 @@ def release(call: Call, outcome: Outcome | None) -> None:
     elif not frame.tasks and not deliveries.under_way and deliveries.new[0] is call:
         _deliver(frame, deliveries.new.popleft())  # With no other branch there is nothing to race.
     if deliveries.new:
-        _deliver_soon(frame)
+        deliver_soon(frame)
 
 
 def add(frame: Frame, event: Event) -> None:
     _deliveries(frame).new.append(event)
-    _deliver_soon(frame)
+    deliver_soon(frame)
+
+
+def put_back(frame: Frame, event: Event) -> None:
+    """Keep first place for an event that has found, in its turn, that it is not ready."""
+    _deliveries(frame).new.appendleft(event)
 
 
 def replay(call: Call, outcome: Outcome, position: int) -> None:
     """Deliver a recorded outcome, after any earlier ones that the code is waiting for."""
     call.outcome = outcome
     _deliveries(call.frame).recorded[call] = position
-    _deliver_soon(call.frame)
+    deliver_soon(call.frame)
 
 
 def being_written(frame: Frame) -> list[Call]:
@@ -45,7 +50,7 @@ def _deliveries(frame: Frame) -> Deliveries:
     return frame.deliveries
 
 
-def _deliver_soon(frame: Frame) -> None:
+def deliver_soon(frame: Frame) -> None:
     deliveries = _deliveries(frame)
     if not deliveries.under_way:
         deliveries.under_way = True

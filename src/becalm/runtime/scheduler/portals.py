@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -27,6 +28,8 @@ T = TypeVar("T")
 
 MAX_TURNED_AWAY = 1000
 """Code that catches everything and tries again is left suspended after this many calls that can no longer be made."""
+ORIGIN_DEPTH = 4
+"""How many of the frames that made it a coroutine remembers, to tell whether the line that drops it was one."""
 
 Job = Callable[[], None]
 Reply = tuple[Any, BaseException | None]
@@ -70,9 +73,12 @@ class Portal:
         """Run `fn` in this thread. Its first call starts the portal's task."""
         ident = self._ident = threading.get_ident()
         outer, _of_thread[ident] = _of_thread.get(ident), self
+        depth = sys.get_coroutine_origin_tracking_depth()
+        sys.set_coroutine_origin_tracking_depth(max(depth, ORIGIN_DEPTH))
         try:
             return fn()
         finally:
+            sys.set_coroutine_origin_tracking_depth(depth)
             if outer is None:
                 del _of_thread[ident]
             else:
@@ -175,9 +181,12 @@ class Portal:
             self._request = None
 
     def _is_given_up(self) -> bool:
-        """Count a cancellation. Once the run has left, the first lets the thread unwind and the second leaves it."""
+        """Count a cancellation. Once the run has left, the first lets the thread unwind and the second leaves it.
+
+        A task that the thread made for itself may get only one, when the loop closes, and nobody needs its result.
+        """
         self._cancels_since_close += self.frame.ex.closed
-        return self._cancels_since_close > 1
+        return self._cancels_since_close > (0 if self._has_own_task else 1)
 
     def _take_variables(self, context: Context) -> None:
         """Repeat in this task what the thread has done to its context variables since its last call."""
@@ -236,7 +245,8 @@ def own() -> Portal | None:
 
 def block(name: str, make: Callable[[], Awaitable[T]], *, is_one_call: bool = False) -> T:
     """Await `make()` as part of this thread's run. `name` is for the error if it has none."""
-    if (portal := own()) is not None:
+    # A thread that a call started may outlive it, and be handed the work of other calls with their context.
+    if (portal := own()) is not None and current.get() in (None, portal.frame):
         return portal.call(make, is_one_call=is_one_call)
     portal = Portal(frame_for(name), counted=False)  # Some library has copied the context to a thread of its own.
     return portal.work(partial(portal.call, make))
@@ -267,6 +277,14 @@ def leave(manager: AbstractAsyncContextManager[Any], *raised: Any) -> bool | Non
         if began or not call("A `with` block", partial(manager.__aexit__, type(error), error, error.__traceback__)):
             raise
         return raised[0] is None
+
+
+def not_awaited(frame: Frame, line: str, coroutine: Any) -> None:
+    """Have the run fail, because its blocking code has thrown a coroutine away."""
+    frame.forgotten = frame.forgotten or UsageError(
+        f"{line} calls {coroutine.__qualname__}, which is async, and never awaits it, so it did not run. "
+        "Run it with becalm.sync.call. If a decorator made it async, put becalm.sync.step or effect under that."
+    )
 
 
 def serves(task: object) -> bool:

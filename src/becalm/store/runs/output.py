@@ -49,6 +49,7 @@ class Head(NamedTuple):
     status: Status
     updated_at: float
     place: int
+    fence: int
 
 
 def add(tx: Tx, rows: Sequence[OutputRow]) -> None:
@@ -92,7 +93,7 @@ def heads(tx: Tx, ids: Sequence[str], holds: Sequence[Hold]) -> dict[str, Head]:
     """Of those of these runs that exist. It is asked many times a second, so it reads no more than followers need."""
     status = scopes.status(holds, tx.now)
     select = f"""SELECT r.id, r.n, {status.text}, r.updated_at,
-                        coalesce((SELECT max(o.place) FROM output o WHERE o.run = r.n), 0)
+                        coalesce((SELECT max(o.place) FROM output o WHERE o.run = r.n), 0), r.fence
                  FROM runs r WHERE r.id IN (?...)"""
     return {id: Head(*fields) for id, *fields in tx.run(select, *status.params, list(ids))}
 
