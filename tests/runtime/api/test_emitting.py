@@ -134,6 +134,28 @@ def test_what_an_attempt_said_before_a_crash_is_retracted(cli, fleet, world):
     assert "first" not in [chunk.value for chunk in fleet.output("r").chunks]
 
 
+def test_a_value_behind_a_timer_that_a_crash_lost_is_shown_once(cli, fleet, world):
+    cli.write("""
+        import asyncio, becalm
+        from support import shop
+
+        async def tick():
+            await asyncio.sleep(0.3)
+            becalm.emit("tick")
+
+        @becalm.agent
+        async def talker():
+            await asyncio.gather(tick(), shop.browse("a", "door"))
+    """)
+    fleet.start("talker", id="r")
+    stream, worker = fleet.stream("r"), cli.worker()
+    heard = until(stream, "tick")
+    kill(worker)
+    world.open("door")
+    cli.work()
+    assert shown([*heard, *stream]) == ["tick"]
+
+
 @one_store
 def test_a_retry_retracts_and_a_call_that_was_given_up_does_not(fleet, url, world):
     tries = []

@@ -8,7 +8,7 @@ from becalm.journal.codec import Tree
 from becalm.model.errors import BadInput
 from becalm.runtime.calls.output import Output
 from becalm.runtime.scheduler import portals
-from becalm.runtime.state.execution import Frame, frame_for
+from becalm.runtime.state.execution import Frame, current, frame_for
 from becalm.store.runs.output import Kind
 
 MAX_BYTES = 2**20
@@ -16,7 +16,7 @@ MAX_BYTES = 2**20
 
 def emit(value: object) -> None:
     """Show a value to those who follow the run. It returns at once, and a replay shows nothing twice."""
-    frame = frame_for("becalm.emit()")
+    frame = portal.frame if (portal := portals.own()) and current.get() is None else frame_for("becalm.emit()")
     context = codec.Context(secrets=[])
     if frame.call is not None:
         context.mask = frame.call.mask

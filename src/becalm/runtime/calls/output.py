@@ -21,6 +21,8 @@ class Output(Part):
         self._early: list[tuple[Kind, Tree]] = []
         """What the agent has emitted in its replay."""
         self._stored: Counter[str] = Counter()
+        self._ahead: Counter[str] = Counter()
+        """Digests of the agent's stored values: those that a replay reaches, and those behind a timer that was lost."""
         self._received_when_live = -1
         self._sources = {each.source for each in ex.emitted if each.source is not None}
         """The calls that have emitted something, and may run again."""
@@ -52,7 +54,7 @@ class Output(Part):
                 self._retract(source)
         for each in ex.emitted:
             if each.digest is not None and (each.source is None or each.source in self._sources):
-                self._stored[each.digest] += each.rows
+                (self._ahead if each.ahead else self._stored)[each.digest] += each.rows
         self._received_when_live, early, self._early, ex.emitted = ex.received, self._early, [], []
         for kind, value in early:
             self._emit_for_agent(None, kind, value)
@@ -89,6 +91,8 @@ class Output(Part):
         reading = [each for each in Streams.of(ex).read_by(ex.top, task) if each.call in ex.open]
         if not reading and ex.received == self._received_when_live and self._stored[digest] > 0:
             self._stored[digest] -= 1
+        elif not reading and self._ahead[digest] > 0:
+            self._ahead[digest] -= 1
         else:
             self._send(kind, reading[0].call if reading else None, value, digest)
 
@@ -111,9 +115,8 @@ class Output(Part):
     def _add(self, kind: Kind, source: str | None, digest: str | None, body: Tree) -> None:
         self._place += 1
         run, session = self.ex.run, self.ex.session
-        session.emit(
-            OutputRow(run.n, self._place, run.base_seq, kind, source, digest, codec.dumps(body), session.now())
-        )
+        where = (run.n, self._place, run.base_seq, run.base_seq + self.ex.history.position)
+        session.emit(OutputRow(*where, kind, source, digest, codec.dumps(body), session.now()))
 
 
 def _is_last_attempt(call: Call) -> bool:

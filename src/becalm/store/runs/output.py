@@ -12,10 +12,10 @@ from becalm.store.runs.runs import RunRow
 Kind = Literal["text", "value", "retract", "end"]
 FENCE_SHIFT = 32
 
-_ROW = columns("run int, place int, cycle int, kind text, source text, digest text, body bytes, at float")
+_ROW = columns("run int, place int, cycle int, seq int, kind text, source text, digest text, body bytes, at float")
 _MARKER = columns("run int, place int, source text")
 _PLACE = columns("run int, place int")
-_CYCLE = columns("run int, cycle int")
+_CYCLE = columns("run int, cycle int, head int")
 _STILL_CLAIMED = f"""EXISTS (SELECT 1 FROM runs r WHERE r.n = given.run AND r.worker IS NOT NULL
                                                    AND r.fence = given.place >> {FENCE_SHIFT})"""
 
@@ -26,6 +26,7 @@ class OutputRow(NamedTuple):
     run: int
     place: int
     cycle: int
+    seq: int
     kind: Kind
     source: str | None
     digest: str | None
@@ -39,6 +40,8 @@ class Emitted(NamedTuple):
     source: str | None
     digest: str | None
     kind: Kind
+    ahead: bool
+    """They came after an entry that the journal does not have."""
     rows: int
 
 
@@ -65,11 +68,11 @@ def add(tx: Tx, rows: Sequence[OutputRow]) -> None:
 
 def emitted(tx: Tx, runs: Sequence[RunRow]) -> dict[int, list[Emitted]]:
     """What earlier executions of these runs have emitted."""
-    select = """SELECT o.run, o.source, o.digest, o.kind, count(*) FROM given CROSS JOIN output o
+    select = """SELECT o.run, o.source, o.digest, o.kind, o.seq > given.head, count(*) FROM given CROSS JOIN output o
                 WHERE o.run = given.run AND o.cycle = given.cycle AND o.kind != 'retract'
-                GROUP BY o.run, o.source, o.digest, o.kind ORDER BY min(o.place)"""
+                GROUP BY o.run, o.source, o.digest, o.kind, o.seq > given.head ORDER BY min(o.place)"""
     found: dict[int, list[Emitted]] = {}
-    for run, *fields in tx.bulk(select, _CYCLE, [(run.n, run.base_seq) for run in runs if run.fence > 1]):
+    for run, *fields in tx.bulk(select, _CYCLE, [(run.n, run.base_seq, run.head_seq) for run in runs if run.fence > 1]):
         found.setdefault(run, []).append(Emitted(*fields))
     return found
 

@@ -5,6 +5,8 @@ CREATE TABLE output (
     place BIGINT NOT NULL,
     -- The run's base_seq, which `continue_as_new` moves.
     cycle BIGINT NOT NULL,
+    -- The journal entry that it came after. A crash may have lost that entry, if it was a timer's.
+    seq BIGINT NOT NULL,
     kind TEXT NOT NULL,
     -- The call that it came from, or NULL for the agent's own code.
     source TEXT,
