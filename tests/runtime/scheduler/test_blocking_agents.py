@@ -540,3 +540,29 @@ def test_a_worker_stops_though_a_step_that_made_inner_calls_still_hangs(url, wor
 
     assert (becalm.run(hurried, url=url).status, lines("sent")) == ("done", ["inner"])
     world.open("door")
+
+
+@one_store
+def test_a_step_that_was_parked_while_it_waited_for_its_pool_does_no_more_work(fleet, url):
+    parked, ended = threading.Event(), threading.Event()
+
+    @sync.step
+    def gather():
+        try:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(sync.receive, "go")
+                parked.wait()
+                did("work", "after the run was reported as parked")
+        finally:
+            ended.set()
+
+    @becalm.agent
+    def lead():
+        gather()
+
+    fleet.start(lead, id="r")
+    work(url, lead)
+    quiet(fleet)
+    parked.set()
+    eventually(ended.is_set)
+    assert lines("work") == []

@@ -149,8 +149,10 @@ def _watch_waits(patches: Patches) -> None:
     @wraps(wait)
     def wait_in_run(condition: Any, timeout: float | None = None) -> bool:
         portal = _among_branches()
-        if portal is None or not condition._is_owned() or (timeout is not None and timeout <= 0) or _is_starting():
-            with threads.waiting_for_others(portals.own()):
+        if portals.own() is None or not condition._is_owned() or _is_starting():
+            return wait(condition, timeout)
+        if portal is None or (timeout is not None and timeout <= 0):
+            with threads.waiting_for_others(portals.own(), condition):
                 return wait(condition, timeout)
         waiter = _Waiter(portal)
         condition._waiters.append(waiter)

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -73,11 +73,19 @@ def for_call(frame: Frame, job: Callable[[], Any]) -> Any:
         return portal.work(job)
 
 
-def waiting_for_others(portal: Portal | None) -> AbstractContextManager[None]:
-    """Goes around a thread's wait on a future, a queue or an event."""
+@contextmanager
+def waiting_for_others(portal: Portal | None, condition: threading.Condition) -> Iterator[None]:
+    """Goes around a thread's wait on a future, a queue or an event. It ends there if its run has parked."""
     if portal is None or not portal.counted or portal.frame.call is None:
-        return nullcontext()
-    return _among(_waiting, portal)
+        yield
+        return
+    frame, ex = portal.frame, portal.frame.ex
+    had_left = ex.over
+    with _among(_waiting, portal):
+        yield
+    if ex.over and not had_left and frame.counts and not (frame.closed or frame.in_effect or frame in ex.cut_off):
+        condition.notify()  # What woke this thread is now for the next that waits.
+        raise asyncio.CancelledError
 
 
 def are_working(frame: Frame) -> bool:
