@@ -70,3 +70,15 @@ def test_a_doubt_is_not_taken_as_dealt_with_while_its_run_has_another_status(fle
     work(url, payer("hello"))
     assert (fleet.show("a").status, fleet.show("b").status) == ("done", "in_doubt")
     assert [page["runs"] for page in receiver.pages] == [["a"], ["b"]]
+
+
+def test_a_doubt_that_a_restore_brings_back_is_paged_again(fleet, url, receiver, tmp_path):
+    fleet.set_notifier("hook", receiver.url, on="in_doubt")
+    fleet.start("payer", id="a")
+    work(url, payer("hello"))
+    fleet.backup(tmp_path / "backup")
+    fleet.resolve("a", happened=True)
+    fleet.restore(tmp_path / "backup")
+    work(url, payer("hello"))
+    assert [page["runs"] for page in receiver.pages] == [["a"], ["a"]]
+    assert len({request.headers["webhook-id"] for request in receiver.requests}) == 2

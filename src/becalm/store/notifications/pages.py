@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from becalm.model.names import new_id
 from becalm.store.connection import Tx, columns
 
 _ITEM = columns("event int, run text, ref text")
@@ -112,6 +113,17 @@ def backlog(tx: Tx, notifier: str) -> dict[str, Any]:
     ((unsent, failing, last_sent_at),) = tx.run(sql, notifier)
     sql = "SELECT error FROM pages WHERE notifier = ? AND error IS NOT NULL ORDER BY due_at DESC LIMIT 1"
     return {"unsent": unsent, "failing": failing, "error": tx.value(sql, notifier), "last_sent_at": last_sent_at}
+
+
+def send_again(tx: Tx) -> None:
+    """Make a new page of each sent one that still stands. What people did about it may have been lost in a restore."""
+    sent = "SELECT id FROM pages WHERE sent_at IS NOT NULL AND topic <> 'budget_warning' ORDER BY opened_at"
+    for id in tx.column(sent):
+        if standing := items(tx, id, standing=True):
+            tx.run("DELETE FROM page_items WHERE page = ?", id)
+            add_items(tx, again := new_id("page"), standing)
+            unsent = "follows = NULL, message = NULL, attempts = 0, sent_at = NULL, reached = '[]'"
+            tx.run(f"UPDATE pages SET id = ?, due_at = ?, {unsent} WHERE id = ?", again, tx.now, id)
 
 
 def delete(tx: Tx, id: str) -> None:

@@ -8,6 +8,7 @@ from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
 from becalm.store.connection import Identity, Tx
 from becalm.store.holds import holds
+from becalm.store.notifications import pages
 from becalm.store.restores.watermarks import EVENTS, Watermark, Watermarks
 from becalm.store.runs import restored_runs
 from becalm.store.runs.restored_runs import LOST_COMMITS
@@ -75,6 +76,7 @@ def hold(tx: Tx, sign: str, marks: Collection[Watermark] = ()) -> None:
     restored_runs.add_all(tx, whole_to)
     if not any(each.id == LOST_COMMITS for each in holds.active(tx)):
         reason = f"The store may have gone back in time, in a restore or a failover: {sign}."
+        pages.send_again(tx)
         holds.place(tx, SYSTEM, Scope(), reason, id=LOST_COMMITS)
 
 
