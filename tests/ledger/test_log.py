@@ -11,7 +11,7 @@ from support.processes import eventually, reaches
 
 import becalm
 from becalm.errors import BadInput, Conflict, NotFound, NotVerified
-from becalm.ledger import keys, signing
+from becalm.ledger import keyfile, keys, signing
 from becalm.ledger.layout import Folder
 from becalm.ledger.notes import Head
 from becalm.ledger.stored import Stored
@@ -261,7 +261,7 @@ def test_a_lost_key_is_replaced_and_the_same_folder_goes_on(fleet, tmp_path):
     ("action", "cut"),
     [
         ("init_ledger", (signing, "sign_now")),
-        ("init_ledger", (keys, "_remember")),
+        ("init_ledger", (keyfile.Key, "remember")),
         ("rotate_ledger_key", (signing, "sign_now")),
         ("rotate_ledger_key", (keys, "_put_in_place")),
     ],

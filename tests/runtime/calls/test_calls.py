@@ -15,9 +15,12 @@ from becalm.errors import BadInput, UsageError
 
 
 def test_a_call_outside_a_run_raises_and_its_plain_function_works(world):
-    for call in (shop.browse(1), shop.plain(5)):
+    async def awaiting(call):
+        await call(5)
+
+    for call in (shop.browse, shop.plain):
         with pytest.raises(UsageError, match="outside a run"):
-            asyncio.run(call)
+            asyncio.run(awaiting(call))
     for helper in (becalm.state, becalm.idempotency_key, lambda: shop.browser("a")):
         with pytest.raises(UsageError):
             helper()
@@ -192,7 +195,7 @@ def generator():
         (lambda: becalm.effect(on_change="keep")(len), "no option 'on_change'"),
         (lambda: becalm.effect(idempotent_for="24")(len), "idempotent_for"),
         (lambda: becalm.effect(not_happened="Declined")(len), "exception class"),
-        (lambda: becalm.agent(len), "async def"),
+        (lambda: becalm.agent(len), "must be a function"),
         (lambda: becalm.Retry(attempts=0), "1 or more"),
         (lambda: becalm.Worker([shop.buyer, becalm.agent(name="buyer")(shop.browser.fn)]), "Two different functions"),
     ],

@@ -41,14 +41,14 @@ async def a_child():
     becalm.spawn("other")
 
 
-def plain():
+async def forgets():
     mail("a")
 
 
 FORGETFUL = [dropped, named, kept, a_sleep, a_child]
 
 
-@pytest.mark.parametrize(("code", "in_a_step"), [*((c, s) for c in FORGETFUL for s in (False, True)), (plain, True)])
+@pytest.mark.parametrize(("code", "in_a_step"), [(code, step) for code in FORGETFUL for step in (False, True)])
 def test_a_call_that_is_never_awaited_fails_the_run_with_its_line(harness, world, code, in_a_step):
     @becalm.agent
     async def forgetful():
@@ -73,7 +73,7 @@ def test_once_the_await_is_added_a_retry_makes_the_call(harness, world):
 
         return notifier
 
-    assert harness.run(version(plain), id="r").status == "failed"
+    assert harness.run(version(forgets), id="r").status == "failed"
     harness.fleet.retry("r")
     assert (harness.run(version(mended), id="r").status, world.lines("sends")) == ("done", ["a"])
 
