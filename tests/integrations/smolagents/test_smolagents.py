@@ -140,6 +140,14 @@ def test_code_that_prints_something_new_each_time_does_not_refuse_a_replay(run, 
     assert done.spend["model home-made"].estimated == 0
 
 
+def test_steps_with_different_code_trip_no_wire_for_repeats(fleet, url, build):
+    agent = wrap(build(model=Scripted(*(code(f"print({n})") for n in range(4)), code("final_answer('ok')"))))
+    subject = becalm.agent(name="subject")(lambda: str(agent.run("Count.")))
+    fleet.start(subject, id="run")
+    work(url, subject, max_repeats=3)
+    assert fleet.show("run").result == "ok", fleet.show("run").because
+
+
 def test_a_mistake_in_the_models_code_leaves_no_doubt_and_passes_no_gate(run, build, charges):
     texts = ["charge('plenty')", "charge(1, 2)", "charge(euros=1)", "charge.forward(1)", "charge.original(1)"]
     model = Scripted(*map(code, [*texts, "final_answer('no')"]))

@@ -94,7 +94,7 @@ class Pausable(MultiStepAgent):  # type: ignore[misc]
         if isinstance(self, CodeAgent):
             # A replay runs the model's code again, and it may print the time, a random number or an address.
             told: list[Any] = [step.observations, step.error and str(step.error)]
-            step.observations, error = sync.step(name="code_output")(lambda: told)()
+            step.observations, error = sync.step(name="code_output")(lambda code: told)(step.code_action)
             if step.error is not None and error is not None:
                 step.error.args = (error,)
 
