@@ -20,6 +20,7 @@ from becalm.runtime.replay.identity import was_recorded
 from becalm.runtime.replay.patches import patched
 from becalm.runtime.replay.validation import Replay
 from becalm.runtime.scheduler import portals
+from becalm.runtime.scheduler.tasks import until_idle
 from becalm.runtime.stacks import is_library
 from becalm.runtime.state.attempts import Attempt
 from becalm.runtime.state.execution import (

@@ -22,7 +22,7 @@ from support.llm.server import OPENING, Fault, answer, script
 from support.processes import PATIENCE_S, eventually
 
 import becalm
-from becalm.errors import BadInput
+from becalm.errors import BadInput, UsageError
 from becalm.integrations.langgraph import wrap
 from becalm.integrations.langgraph.turns import CUT_OFF
 
@@ -264,6 +264,49 @@ def test_a_breakpoint_returns_to_the_agent_and_another_run_goes_on_from_it(
     assert sent == [1 if nested else "edited"]
     with pytest.raises(BadInput, match="With no checkpointer"):
         wrap(build(None))
+
+
+@pytest.mark.parametrize(
+    ("options", "leaves"),
+    [({}, True), ({}, False), ({"stream_mode": "values"}, True), ({"version": "v2", "subgraphs": True}, False)],
+    ids=["break", "inside-the-loop", "values", "v2"],
+)
+def test_a_streams_reader_can_go_on_from_a_breakpoint_as_soon_as_it_sees_it(fleet, url, saver, options, leaves):
+    graph = wrap(graph_of(checkpointer=saver, options={"interrupt_before": ["again"]}, count=count, again=count))
+
+    def go_on():
+        return [graph.get_state(THREAD).next, graph.invoke(None, THREAD)["said"]]
+
+    @becalm.agent
+    def chat():
+        for chunk in graph.stream({"said": ["a"]}, THREAD, **options):
+            if "__interrupt__" in chunk.get("data", chunk) or chunk == {"said": ["a", 1]}:
+                if leaves:
+                    break
+                return go_on()
+        return go_on()
+
+    fleet.start(chat, id="chat")
+    work(url, chat)
+    assert done(fleet, "chat") == [["again"], ["a", 1, 2]]
+
+
+def test_a_turn_that_would_wait_for_ever_for_its_own_open_stream_is_refused(fleet, url, saver):
+    graph = wrap(graph_of(checkpointer=saver, count=count, again=count))
+
+    @becalm.agent
+    async def chat():
+        async for _ in graph.astream({"said": ["a"]}, THREAD):
+            break  # Python closes this one a moment later.
+        seen = (await graph.aget_state(THREAD)).values["said"]
+        async for _ in graph.astream({"said": [seen]}, THREAD):
+            with pytest.raises(UsageError, match="is still being read"):
+                await graph.aupdate_state(THREAD, {"said": ["edited"]})
+
+    fleet.start(chat, id="chat")
+    work(url, chat)
+    done(fleet, "chat")
+    assert said(graph) == ["a", 1, ["a", 1], 3, 4]
 
 
 def test_threads_from_before_can_be_resumed_and_forked_and_a_subgraph_keeps_its_own_memory(fleet, url, saver):

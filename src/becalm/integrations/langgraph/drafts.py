@@ -58,6 +58,8 @@ class Draft(InMemorySaver):
         self._config, self._locked = config, key is not None
         self.is_resuming = True
         """Whether the graph's tasks may have checkpoints from an earlier turn."""
+        self.is_left = False
+        """Whether the turn's stream has been closed before its end."""
         self._delta_channels: set[str] = set()
         self._asked: set[tuple[str, str | None]] = set()
         self._read: dict[tuple[str, str], Stored] = {}
@@ -119,6 +121,10 @@ class Draft(InMemorySaver):
             return await use(saver, "put_writes", config, writes, task_id, task_path)
 
         self._keep(put_writes)
+
+    def was_read(self, namespace: str, id: str) -> bool:
+        """Whether this checkpoint is from an earlier turn."""
+        return (namespace, id) in self._read
 
     async def fetch(self, namespace: str, which: dict[str, Any]) -> list[str]:
         """Read checkpoints from the user's checkpointer, as a step. Returns their ids."""

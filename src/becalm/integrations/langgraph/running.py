@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import INTERRUPT
 from langgraph.types import Command
 
 from becalm import sync
@@ -37,8 +38,10 @@ async def astream(
     **options: Any,
 ) -> AsyncGenerator[Any]:
     is_new = input is not None and not isinstance(input, Command)
+    around = drafting.get()
+    last: list[Any] = []
     async with (
-        turn(graph, config, is_new=is_new) as (config, draft),
+        turn(graph, config, is_new=is_new, stops_before=options.get("interrupt_before")) as (config, draft),
         aclosing(original(graph, input, config, **options)) as chunks,
     ):
         while True:
@@ -51,8 +54,25 @@ async def astream(
                 try:
                     chunk = await anext(chunks)
                 except StopAsyncIteration:
-                    return
-            yield chunk
+                    break
+            if last or _is_breakpoint(chunk):  # Its reader may go on with the thread at once, so the turn ends first.
+                last.append(chunk)
+                continue
+            try:
+                yield chunk
+            except GeneratorExit:
+                if draft is not None and draft is not around:
+                    draft.is_left = True
+                raise
+    for chunk in last:
+        yield chunk
+
+
+def _is_breakpoint(chunk: Any) -> bool:
+    """A chunk's data may come by itself, last in a tuple, or under "data"."""
+    data = chunk[-1] if isinstance(chunk, tuple) and chunk else chunk
+    data = data.get("data", data) if isinstance(data, dict) else data
+    return isinstance(data, dict) and data.get(INTERRUPT) == ()
 
 
 async def in_thread(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,8 +1,8 @@
 """One turn on a thread: wait for the turns before it, run against a draft, and then write that."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
@@ -16,17 +16,53 @@ from langgraph.pregel import Pregel
 
 from becalm.integrations.langgraph.drafts import Draft, drafting, lock_name
 from becalm.integrations.langgraph.savers import address
-from becalm.model.errors import BadInput
-from becalm.runtime.adapters import Frame, frame_for, locked
+from becalm.model.errors import BadInput, UsageError
+from becalm.runtime.adapters import Execution, Frame, Part, frame_for, locked, until_idle
 
 Graph = Pregel[Any, Any, Any, Any]
 
 CUT_OFF = "The turn was cut short before this call had a result. It may or may not have run."
 
 
+class _OpenTurns(Part):
+    """By task and thread. A task that meets a turn of its own has left that turn's stream, or is still reading it."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
+        self._turns: dict[tuple[object, str], tuple[Draft, asyncio.Event]] = {}
+
+    @contextmanager
+    def holding(self, draft: Draft) -> Iterator[None]:
+        key, ended = (asyncio.current_task(), draft.thread), asyncio.Event()
+        self._turns[key] = draft, ended
+        try:
+            yield
+        finally:
+            del self._turns[key]
+            ended.set()
+
+    async def wait_for_own(self, thread: str, *, writes: bool) -> None:
+        if (found := self._turns.get((asyncio.current_task(), thread))) is None:
+            return
+        draft, ended = found
+        await until_idle(self.ex)  # Python closes an async generator a moment after it is dropped.
+        if draft.is_left:
+            await ended.wait()
+        elif writes:
+            raise UsageError(
+                f"A stream of the thread {thread!r} is still being read here, so this turn would wait for it for ever. "
+                "Read that stream to its end, or close it, first."
+            )
+
+
 @asynccontextmanager
 async def turn(
-    graph: Graph, config: RunnableConfig | None, *, writes: bool = True, is_new: bool = False
+    graph: Graph,
+    config: RunnableConfig | None,
+    *,
+    writes: bool = True,
+    is_new: bool = False,
+    stops_before: Collection[str] | None = None,
 ) -> AsyncIterator[tuple[RunnableConfig | None, Draft | None]]:
     """Give the config to use, and the draft in it. `is_new` says that the graph is given new input."""
     frame, merged = frame_for("A wrapped graph"), ensure_config(graph.config, config)
@@ -46,11 +82,16 @@ async def turn(
         raise BadInput('A graph with a checkpointer needs a thread: {"configurable": {"thread_id": "..."}}.')
     around = drafting.get()
     is_outermost = around is None or around.thread != str(thread)
-    async with (
-        locked(lock_name(str(thread))) if writes and is_outermost and not frame.in_effect else nullcontext() as key
-    ):
+    open_turns = _OpenTurns.of(frame.ex)
+    if is_outermost:
+        await open_turns.wait_for_own(str(thread), writes=writes)
+    async with AsyncExitStack() as stack:
+        takes_lock = writes and is_outermost and not frame.in_effect
+        key = await stack.enter_async_context(locked(lock_name(str(thread)))) if takes_lock else None
         draft = Draft(saver.saver if isinstance(saver, Draft) else saver, merged, key)
         draft.is_resuming = not is_new
+        if takes_lock:
+            stack.enter_context(open_turns.holding(draft))
         for each in (graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))):
             if isinstance(each, Pregel):
                 draft.serve(each)
@@ -63,7 +104,8 @@ async def turn(
         try:
             yield _with_saver(config, draft), draft
         except (asyncio.CancelledError, GeneratorExit):
-            await _see_through(frame, lambda: _end_early(graph, draft, head))
+            breakpoints = (stops_before or graph.interrupt_before_nodes) if draft.is_left else ()
+            await _see_through(frame, lambda: _end_early(graph, draft, head, breakpoints))
             raise
         except GraphBubbleUp:
             await _see_through(frame, lambda: draft.write("done"))
@@ -94,9 +136,21 @@ async def _see_through(frame: Frame, finish: Callable[[], Awaitable[None]]) -> N
         raise
 
 
-async def _end_early(graph: Graph, draft: Draft, head: RunnableConfig) -> None:
-    await _tidy(graph, draft, head)
+async def _end_early(graph: Graph, draft: Draft, head: RunnableConfig, breakpoints: Collection[str]) -> None:
+    if not await _has_come_to(breakpoints, graph, draft, head):
+        await _tidy(graph, draft, head)
     await draft.write("cut short")
+
+
+async def _has_come_to(breakpoints: Collection[str], graph: Graph, draft: Draft, head: RunnableConfig) -> bool:
+    """Whether the turn was about to end before one of these nodes, so that none of its next step has begun."""
+    if not breakpoints:
+        return False
+    state = await graph.aget_state(patch_configurable(head, {CONFIG_KEY_CHECKPOINTER: draft}))
+    at = state.config["configurable"]
+    if draft.was_read(at.get("checkpoint_ns", ""), at.get("checkpoint_id", "")):  # The turn went on from there.
+        return False
+    return any(task.name != START and (breakpoints == "*" or task.name in breakpoints) for task in state.tasks)
 
 
 async def _tidy(graph: Graph, draft: Draft, head: RunnableConfig, *, only_if_unanswered: bool = False) -> None:
