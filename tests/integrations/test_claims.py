@@ -91,6 +91,10 @@ CLAIMS = [
      "test_an_altered_checkpoint_is_refused test_a_pending_node_that_has_vanished_is_refused"),
     ("langgraph", "What a tool changes in `runtime.context` is there after a resume", CHANGES),
 
+    ("langgraph", "A model's text is [live output](../live-output.md)",
+     "test_a_chat_shows_each_word_once_and_a_stopped_turn_leaves_the_thread_fit"),
+    ("deepagents", "Files are there in the thread's next turn",
+     "test_a_thread_keeps_files_and_memories_from_run_to_run_and_after_a_stop"),
     ("deepagents", "Sub-agents are paused, reviewed and counted",
      """test_the_built_in_sub_agent_waits_for_a_tools_review_and_is_counted test_parallel_sub_agents_each_park_and_go_on
      test_options_may_name_a_tool_that_only_a_sub_agent_has"""),
