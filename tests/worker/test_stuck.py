@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -129,7 +130,7 @@ def is_running(pid):
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def test_a_step_that_is_interrupted_takes_its_processes_with_it(fleet, url, world, monkeypatch, run):
-    monkeypatch.setattr(asyncio, "run", run)
+    monkeypatch.setattr("support.embedded.asyncio", SimpleNamespace(run=run))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
 
     @becalm.step
