@@ -113,6 +113,7 @@ def _after_restores(observations):
     for seen in reversed(observations):
         if seen["is"] in ("backup", "restored"):
             forgetting = seen["is"] == "restored"
+            kept.append(seen)
         elif forgetting and seen["is"] in ("began", "ended"):
             kept.append(seen | {"forgotten": True, "cost": {}})
         elif not (forgetting and seen["is"] in ("saw", "acted", "quiet", "needed")):
