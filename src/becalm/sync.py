@@ -9,12 +9,12 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from functools import partial, wraps
 from types import TracebackType
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from becalm.model.duration import Duration
 from becalm.runtime import children
 from becalm.runtime.api import decorators, waits
-from becalm.runtime.api.decorators import EffectOptions, StepOptions
+from becalm.runtime.api.decorators import EffectOptions, Gated, StepOptions
 from becalm.runtime.scheduler import branches, portals
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import frame_for
@@ -36,38 +36,22 @@ __all__ = [
 ]
 
 P = ParamSpec("P")
-Q = ParamSpec("Q")
 R = TypeVar("R")
-R_co = TypeVar("R_co", covariant=True)
-
-
-class Recorded(Protocol, Generic[P, R_co]):
-    """A step or an effect. Calling it goes through the gate; `fn` is the plain function."""
-
-    __name__: str
-    fn: Callable[..., Any]
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
-
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self: "Recorded[Concatenate[Any, Q], R]", instance: object, owner: type) -> "Recorded[Q, R]": ...
 
 
 class Decorator(Protocol):
     """`step` or `effect`, once it has its options."""
 
     @overload
-    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Recorded[P, R]: ...
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Gated[P, R]: ...
     @overload
-    def __call__(self, fn: Callable[P, R], /) -> Recorded[P, R]: ...
+    def __call__(self, fn: Callable[P, R], /) -> Gated[P, R]: ...
 
 
 @overload
-def step(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Recorded[P, R]: ...
+def step(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Gated[P, R]: ...
 @overload
-def step(fn: Callable[P, R], /) -> Recorded[P, R]: ...
+def step(fn: Callable[P, R], /) -> Gated[P, R]: ...
 @overload
 def step(**options: Unpack[StepOptions]) -> Decorator: ...
 def step(fn: Any = None, /, **options: Unpack[StepOptions]) -> Any:
@@ -78,9 +62,9 @@ def step(fn: Any = None, /, **options: Unpack[StepOptions]) -> Any:
 
 
 @overload
-def effect(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Recorded[P, R]: ...
+def effect(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Gated[P, R]: ...
 @overload
-def effect(fn: Callable[P, R], /) -> Recorded[P, R]: ...
+def effect(fn: Callable[P, R], /) -> Gated[P, R]: ...
 @overload
 def effect(**options: Unpack[EffectOptions]) -> Decorator: ...
 def effect(fn: Any = None, /, **options: Unpack[EffectOptions]) -> Any:

@@ -18,20 +18,25 @@ from becalm.runtime.state.specs import CallSpec
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
 
 
-class Recorded(Protocol, Generic[P, R]):
+class Gated(Protocol, Generic[P, R_co]):
     """A step or an effect. Calling it goes through the gate; `fn` is the plain function."""
 
     __name__: str
     fn: Callable[..., Any]
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
-    def __get__(self: "Recorded[Concatenate[Any, Q], R]", instance: object, owner: type) -> "Recorded[Q, R]": ...
+    def __get__(self: "Gated[Concatenate[Any, Q], R]", instance: object, owner: type) -> "Gated[Q, R]": ...
+
+
+Recorded = Gated[P, Coroutine[Any, Any, R]]
+"""The same, as async code sees it."""
 
 
 class Decorator(Protocol):

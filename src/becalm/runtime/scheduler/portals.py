@@ -21,13 +21,12 @@ from weakref import WeakKeyDictionary
 
 from becalm.model.errors import UsageError
 from becalm.runtime import stacks
+from becalm.runtime.scheduler.teardown import MAX_TURNED_AWAY
 from becalm.runtime.scheduler.turns import Turns
 from becalm.runtime.state.execution import Call, Frame, current, frame_for, outside
 
 T = TypeVar("T")
 
-MAX_TURNED_AWAY = 1000
-"""Code that catches everything and tries again is left suspended after this many calls that can no longer be made."""
 ORIGIN_DEPTH = 4
 """How many of the frames that made it a coroutine remembers, to tell whether the line that drops it was one."""
 

@@ -13,6 +13,7 @@ log = logging.getLogger("becalm")
 
 ROUNDS, ROUND_S = 4, 0.5
 MAX_TURNED_AWAY = 1000
+"""Code that catches everything and tries again is left suspended after this many calls that can no longer be made."""
 _stuck: list[object] = []
 """Tasks that would not stop. Collecting one would throw into it, and it would spin for ever."""
 
