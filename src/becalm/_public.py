@@ -12,6 +12,7 @@ from becalm.runtime.api.decorators import agent, effect, step
 from becalm.runtime.api.emitting import emit
 from becalm.runtime.api.stoppable import stoppable
 from becalm.runtime.api.waits import ask, now, receive, sleep, uuid
+from becalm.runtime.api.workspaces import workspace
 from becalm.runtime.children import Child, spawn
 from becalm.runtime.libraries import safe_to_repeat
 from becalm.runtime.policies import Retry, Review
@@ -70,4 +71,5 @@ __all__ = [
     "sync",
     "uuid",
     "web_app",
+    "workspace",
 ]

@@ -13,7 +13,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from becalm.model.duration import Duration
 from becalm.runtime import children
-from becalm.runtime.api import decorators, waits
+from becalm.runtime.api import decorators, waits, workspaces
 from becalm.runtime.api.decorators import EffectOptions, Gated, StepOptions
 from becalm.runtime.scheduler import branches, portals
 from becalm.runtime.state.agents import Agent
@@ -33,6 +33,7 @@ __all__ = [
     "spawn",
     "step",
     "uuid",
+    "workspace",
 ]
 
 P = ParamSpec("P")
@@ -86,6 +87,7 @@ sleep = _blocking(waits.sleep)
 now = _blocking(waits.now)
 uuid = _blocking(waits.uuid)
 receive = _blocking(waits.receive)
+workspace = _blocking(workspaces.workspace)
 
 
 @overload

@@ -16,6 +16,8 @@ SECTIONS = {
         ("holds", "holds.pause", "List holds, with how long each took."),
         ("history", "overview", "List who did what, newest first."),
         ("artifact", "runs.look", "Print a draft or a file that a run saved."),
+        ("files", "runs.files", "List, print or copy the files of a run's workspace."),
+        ("diff", "runs.files", "Show how a run's files have changed."),
     ],
     "Pause and resume": [
         ("pause", "holds.pause", "Place a hold, and wait until its scope is quiet."),

@@ -1,15 +1,19 @@
 """Reviews: `reviews`, `approve`, `reject` and `answer`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, Reason, Runs, argument, json_value, option
+from becalm.cli.runs import files
 from becalm.fleet.reviews import ReviewInfo
-from becalm.model.errors import BadInput
+from becalm.model.errors import BadInput, Refused, StoreUnavailable
 from becalm.model.names import counted, shell, visible
 
 commands = Commands()
+
+MAX_DIFF_LINES = 60
 
 ReviewId = Annotated[str, argument("REVIEW", "As `reviews` lists it.")]
 IfVersion = Annotated[
@@ -27,7 +31,7 @@ def reviews(
     """List the calls that wait for approval and the questions that wait for an answer, oldest first."""
     found = cli.fleet.reviews(*scope.ids, closed=closed, limit=limit, **scope.where)
     none = "No review has closed." if closed else "Nothing waits for a review."
-    cli.emit(found, lambda: list(map(_show, found)) if found else output.note(none))
+    cli.emit(found, lambda: list(map(partial(_show, cli), found)) if found else output.note(none))
 
 
 @commands.add()
@@ -71,7 +75,7 @@ def answer(
     cli.emit(done, f"Answered {done.id} in {done.run}.")
 
 
-def _show(review: ReviewInfo) -> None:
+def _show(cli: Cli, review: ReviewInfo) -> None:
     output.heading(review.id)
     approvals = f"{len(review.approvals)} of {review.quorum}  {', '.join(review.approvals)}"
     asked = (
@@ -85,6 +89,7 @@ def _show(review: ReviewInfo) -> None:
             **asked,
             # On one line, so that an agent's text cannot pass for a field of its own.
             "summary": review.summary and visible(review.summary),
+            "files": _changes(cli, review) if review.has_files and review.status == "open" else None,
             "state": _in_full(review.state),
             "editable": ", ".join(review.editable),
             "group": review.by,
@@ -93,6 +98,19 @@ def _show(review: ReviewInfo) -> None:
             **({"next": _next(review)} if review.status == "open" else _outcome(review)),
         }
     )
+
+
+def _changes(cli: Cli, review: ReviewInfo) -> str:
+    try:
+        lines = list(files.lines_of(cli.fleet.diff(review.run, review=review.id)))
+    except (Refused, StoreUnavailable) as error:  # The other reviews are still listed.
+        return f"They cannot be shown. {error}"
+    if len(lines) > MAX_DIFF_LINES:
+        more = (
+            f"{len(lines) - MAX_DIFF_LINES:,} MORE LINES: becalm diff {shell(review.run)} --review {shell(review.id)}"
+        )
+        lines[MAX_DIFF_LINES:] = [more]
+    return "\n".join(lines) or "None differs from those that the run began with."
 
 
 def _in_full(values: dict[str, object]) -> str:

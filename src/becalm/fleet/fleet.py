@@ -25,6 +25,7 @@ from becalm.fleet.runs import (
     starting,
     starting_files,
 )
+from becalm.fleet.runs import files as workspaces
 from becalm.fleet.runs.polling import Poller
 from becalm.model.actor import Actor, declared_actor
 from becalm.store.database import Store
@@ -75,6 +76,11 @@ class Fleet:
     history = Action(overview.history, "GET /history", "viewer", cursor=("before", "n"))
     output = Action(following.output, "GET /output", "viewer")
     artifact = Action(details.artifact, "GET /artifact", "viewer", download="{name}")
+    files = Action(workspaces.files, "GET /files", "viewer")
+    file = Action(workspaces.file, "GET /file", "viewer", download="{path}")
+    archive = Action(workspaces.archive, "GET /archive", "viewer", download="{run}.tar")
+    copy_files = Action(workspaces.copy_files, why_no_route=_FILES)
+    diff = Action(workspaces.diff, "GET /diff", "viewer")
     export = Action(bundles.export, "GET /export", "viewer", download="{run}.json")
 
     pause = Action(pausing.pause, "POST /pause", standing=True)

@@ -20,8 +20,9 @@ from becalm.store.engines.checkup import Finding
 from becalm.store.events import NewEvent
 from becalm.store.migrations import FORMAT
 from becalm.store.restores import restores, watermarks
-from becalm.store.runs import output, runs, started
+from becalm.store.runs import contents, output, runs, started
 from becalm.store.scopes import Sql
+from becalm.workspaces import outside
 
 PRUNE_AT_ONCE = 200
 PATIENCE_S = 10.0
@@ -72,6 +73,7 @@ def prune(
         with op.store.write() as tx:
             found = runs.find(tx, old, limit=PRUNE_AT_ONCE)
             started.remember_pruned(tx, found)
+            contents.delete(tx, [run.n for run in found])
             runs.delete(tx, [run.n for run in found])
             told = [
                 NewEvent(
@@ -81,19 +83,36 @@ def prune(
             ]
             events.add_all(tx, op.actor, told)
         if not found:
-            _prune_output(op, age_s, selected)
+            _prune_earlier_cycles(op, age_s, selected)
+            _delete_unused_contents(op)
             return Changed(pruned)
         pruned += [run.id for run in found]
 
 
-def _prune_output(op: Operator, age_s: float, selected: Sql) -> None:
-    """An endless run is never pruned, so what it emitted before its last `continue_as_new` is."""
+def _prune_earlier_cycles(op: Operator, age_s: float, selected: Sql) -> None:
+    """An endless run is never pruned, so its output and its old files from before its last `continue_as_new` are."""
     with op.store.read() as tx:
         endless = [run.n for run in runs.find(tx, scopes.both(runs.CONTINUED, selected))]
+        with_files = contents.runs_with_earlier_cycles(tx, endless)
+    for run in with_files:
+        with op.store.write() as tx:
+            contents.delete_earlier_cycles(tx, run, tx.now - age_s)
     while endless:
         with op.store.write() as tx:
             if not output.delete_earlier_cycles(tx, tx.now - age_s, endless, 50 * PRUNE_AT_ONCE):
                 return
+
+
+def _delete_unused_contents(op: Operator) -> None:
+    """Delete what was kept outside the store. A row goes only after its object, so a later prune finishes the job."""
+    while True:
+        with op.store.read() as tx:
+            if not (urls := contents.unused(tx)):
+                return
+        for url in urls:
+            outside.delete(url)
+        with op.store.write() as tx:
+            contents.forget_unused(tx, urls)
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ class ReviewInfo:
     decided_by: str | None
     reason: str | None
     answer: Any
+    has_files: bool
+    """Whether `diff` has the files that the call would start with."""
 
 
 def reviews(
@@ -210,4 +212,5 @@ def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
         decided_by=response.get("by"),
         reason=response.get("reason"),
         answer=numbers.shown(response.get("answer")),
+        has_files="files" in request,
     )

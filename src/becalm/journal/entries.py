@@ -27,6 +27,24 @@ _IsPark = TypedDict("_IsPark", {"is": Literal["park"]})
 _IsEnd = TypedDict("_IsEnd", {"is": Literal["end"]})
 
 
+class Files(TypedDict):
+    """Changes to the run's workspace, as the digests of stored lists."""
+
+    changes: str
+    inside: NotRequired[list[str]]
+    """The enclosing calls in whose turn they were made."""
+    seed: NotRequired[str]
+    """The files that the workspace began with."""
+
+
+class FilesShown(TypedDict):
+    """For a review: the files that differ from the seed's, as they were and as they are, and a digest of all."""
+
+    was: str
+    now: str
+    digest: str
+
+
 class Start(_IsStart):
     """A run's first entry, or the first after `continue_as_new`."""
 
@@ -36,6 +54,8 @@ class Start(_IsStart):
     json: bool
     reading: NotRequired[dict[str, Any]]
     """What a worker needs to read a row of a file that was started with no schema. Format 1 had none."""
+    files: NotRequired[Files]
+    """What `continue_as_new` carried over."""
     nonce: str
     """Goes into every idempotency key, so a run id that is used again never repeats a key."""
 
@@ -70,6 +90,7 @@ class OutcomeFields(Error, total=False):
     clock: int
     changes: Tree
     """What a tool did to the context that its framework gave it."""
+    files: Files
     fault: str
     """A mistake in the effect's code, which is raised in place of its result until `retry`."""
     message: int
@@ -139,6 +160,7 @@ class Review(_IsReview, AboutCall):
 
     review: str
     sent: Tree
+    files: NotRequired[FilesShown]
     at: NotRequired[float]
 
 

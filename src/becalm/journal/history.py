@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from becalm.journal import codec, entries
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.journal.entries import KINDS, Entry
+from becalm.journal.file_changes import FileChanges
 from becalm.journal.parts import Parts
 from becalm.journal.record import Record
 from becalm.journal.repeats import RepeatCounter
@@ -29,6 +30,7 @@ class History:
         """By frame and name, the last round in which it said False."""
         self.parked_in_format_1 = False
         self.parts = Parts()
+        self.files = FileChanges()
         self.repeats = RepeatCounter()
         self.park: entries.Park | None = None
         self.park_position = self.resolved_position = -1
@@ -96,6 +98,8 @@ class History:
 
     def _start(self, entry: entries.Start) -> None:
         self.start = entry
+        if "files" in entry:
+            self.files.add("", entry["files"])
 
     def _parts(self, entry: entries.NewParts) -> None:
         # The execution that wrote the entry numbered these parts itself.
@@ -105,6 +109,8 @@ class History:
     def _outcome(self, entry: entries.Outcome) -> None:
         record = self._record(entry)
         record.outcome = entry
+        if "files" in entry:
+            self.files.add(record.id, entry["files"])
         if "found" not in entry and (record.kind, record.name) != ("wait", "sleep"):
             self.news_position = self.position
         self.repeats.note(record, entry)
@@ -230,6 +236,7 @@ class History:
         self._drop_events({record.id for record in errors}, cut)
         for record in errors:
             self.repeats.reset(record.name)
+            self.files.drop(record.id)
             record.outcome = record.failure = None
             record.failures = 0
             if record.kind != "step":
@@ -242,6 +249,7 @@ class History:
         named = (self.records[id] for id in entry["calls"] if id in self.records)
         for record in dict.fromkeys([*self.under(ids), *named]):  # An inner call may be named too.
             del self.records[record.id]
+            self.files.drop(record.id)
             self.generations[record.id] = self.generations.get(record.id, 0) + 1
             if record.may_have_happened:
                 record.unclaimed = True

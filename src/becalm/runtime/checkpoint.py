@@ -18,8 +18,10 @@ from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.execution import Call, Ending, Execution
 from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.waits import Wait
+from becalm.runtime.workspace.workspace import Workspace
+from becalm.store.connection import Tx
 from becalm.store.group_commit.batch import Write
-from becalm.store.runs import inbox
+from becalm.store.runs import contents, inbox
 from becalm.store.runs.claims import Release
 
 
@@ -57,6 +59,9 @@ def _untouched(ex: Execution) -> Release:
     if ex.refusal is not None:
         refused = refusal(ex.run.refused_by, ex.session.worker.code, ex.refusal)
         return replace(refused, data=_identity(ex) | refused.data)
+    if (wait := ex.postponed) is not None:
+        unsure, why = bool(ex.history.unsure()), _storable(wait.why)
+        return Release("waiting", why, ready_at=wait.until, unsure=unsure, wakeups_seen=ex.wakeups)
     if ex.run.refused_by:  # It was stopped before this code could show whether it does better.
         return Release("refused", ex.run.because, ready_now=True, unsure=True, refused_by=ex.run.refused_by)
     return Release("queued", ready_now=True, unsure=bool(ex.history.unsure()))
@@ -83,7 +88,7 @@ def _end(ex: Execution, ending: Ending | None) -> Write:
         entry["trace"] = trace_of(error) + RaisedErrors.of(ex).trace(error)
         entry["causes"] = RaisedErrors.of(ex).causes(error)
         entry["status"] = "cancelled" if cancelled else "failed"
-        because = _storable(f"{type(error).__name__}: {entry['error']['message']}")
+        because = _storable(f"{type(error).__name__}: {ex.recorded(entry['error']['message'])}")
         data = {**data, "error": type(error).__name__}
         if ex.received and not entry["causes"]:
             data["after_answers"] = True  # A retry would be given the same ones.
@@ -91,16 +96,24 @@ def _end(ex: Execution, ending: Ending | None) -> Write:
         entry["result"] = ending.result
     # Not packed, so that a parent or `ls` can read the result without the rest of the journal.
     release = Release(entry["status"], because, event=entry["status"], data=data)
-    return Write(ex.claim, [storage.to_bytes(entry)], release=release, exclusive=True)
+    return Write(ex.claim, [storage.to_bytes(ex.recorded(entry))], release=release, exclusive=True)
 
 
 def _continue(ex: Execution, input: Tree) -> Write:
     unread = Unclaimed.of(ex).unread_messages()
-    start = storage.to_bytes(start_entry(ex.run.id, ex.run.agent, input, from_json=False))
+    start = start_entry(ex.run.id, ex.run.agent, ex.recorded(input), from_json=False)
+    cycle, listed, needed = ex.run.base_seq + ex.history.position + 1, {}, set[str]()
+    if ex.history.files.by_call:
+        start["files"], data, needed = Workspace.of(ex).carried_over()
+        listed[start["files"]["changes"]] = data
+
+    def change(tx: Tx) -> None:
+        inbox.mark(tx, unread, taken=False)
+        contents.add(tx, ex.run, listed)
+        contents.carry_over(tx, ex.run.n, needed, cycle)
+
     release = Release("queued", ready_now=True, continued=True, reviews_kept=(), event="continued", data=_identity(ex))
-    return Write.doing(
-        ex.claim, lambda tx: inbox.mark(tx, unread, taken=False), entries=[start], release=release, exclusive=True
-    )
+    return Write.doing(ex.claim, change, entries=[storage.to_bytes(start)], release=release, exclusive=True)
 
 
 def _park(ex: Execution, *, over: bool) -> Release:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from becalm.model.errors import BadInput, Refused
+from becalm.model.status import FINAL
 from becalm.rules.holds import covering
 from becalm.runtime import checkpoint, journal, outside_io
 from becalm.runtime.calls import abandon, dispatch, unawaited
@@ -28,8 +29,9 @@ from becalm.runtime.scheduler.teardown import Teardown
 from becalm.runtime.scheduler.threads import are_working
 from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.agents import Agent, decode_input, encode_result
-from becalm.runtime.state.execution import Abandoned, Ending, Execution, current, outside
+from becalm.runtime.state.execution import Abandoned, Ending, Execution, Rehearsal, current, outside
 from becalm.runtime.state.lifecycle import CHECKPOINTING, CLOSED, LIVE, REPLAYING, VALIDATING
+from becalm.runtime.workspace.workspace import Workspace
 from becalm.store.group_commit.batch import LOST, Write
 from becalm.store.runs import inbox
 from becalm.store.runs.checkpoints import Checkpoint
@@ -48,6 +50,7 @@ def load(agent: Agent[..., Any], stored: Checkpoint) -> Execution:
 
 async def host(ex: Execution) -> Release | None:
     """Work the claimed run. Returns how it was left, or None if the claim was lost."""
+    parked = False
     with hooked():
         try:
             hear_rules(ex)
@@ -61,14 +64,18 @@ async def host(ex: Execution) -> Release | None:
             write = checkpoint.last_write(ex)
             if write.release is not None and ex.has_leftover_threads:
                 write.release = replace(write.release, in_flight=True)
-            return None if await journal.submit(ex, write) is LOST else write.release
+            if await journal.submit(ex, write) is LOST or write.release is None:
+                return None
+            parked = write.release.status not in FINAL and not write.release.in_flight
+            return write.release
         finally:
-            await _close(ex)
+            await _close(ex, parked=parked)
 
 
 @asynccontextmanager
-async def rehearse(ex: Execution) -> AsyncIterator[str | None]:
+async def rehearse(ex: Execution, rehearsal: Rehearsal) -> AsyncIterator[str | None]:
     """Replay without going live, and give why the checkpoint would be refused. The agent stays suspended meanwhile."""
+    ex.rehearsal = rehearsal
     with hooked():
         _start_agent(ex)
         replay = asyncio.Task(_replay(ex), context=outside())
@@ -137,12 +144,18 @@ async def _validate(ex: Execution) -> None:
 
 async def _replay(ex: Execution) -> str | None:
     """Return why the checkpoint is refused, if it is."""
-    if (refusal := await Replay.of(ex).run(partial(dispatch.run_anew, ex))) is not None or ex.rewinding:
-        return refusal
-    return await patches.refusal(ex)
+    refusal = await Replay.of(ex).run(partial(dispatch.run_anew, ex))
+    if refusal is None and not ex.rewinding:
+        refusal = await patches.refusal(ex)
+    if refusal is None and ex.history.files.ever:
+        with suppress(Abandoned):
+            refusal = await Workspace.of(ex).validate()
+    return refusal
 
 
 def _start_agent(ex: Execution) -> None:
+    if ex.history.files.ever:
+        Workspace(ex)
     context = outside()
     context.run(current.set, ex.top)
     ex.root = asyncio.Task(_run_agent(ex), name=f"becalm run {ex.run.id}", context=context)
@@ -150,7 +163,7 @@ def _start_agent(ex: Execution) -> None:
 
 async def _run_agent(ex: Execution) -> None:
     try:
-        args, kwargs = decode_input(ex.agent, ex.history.start)
+        args, kwargs = decode_input(ex.agent, ex.paths.local(ex.history.start) if ex.paths else ex.history.start)
     except (Refused, BadInput) as error:
         if isinstance(error, BadInput) and not ex.history.records:
             return ex.end(Ending(error=error))
@@ -171,6 +184,10 @@ async def _run_agent(ex: Execution) -> None:
         return ex.end(Ending(error=error))
 
 
-async def _close(ex: Execution) -> None:
+async def _close(ex: Execution, *, parked: bool = False) -> None:
     ex.move(CLOSED)
-    await Teardown.of(ex).run()
+    try:
+        await Teardown.of(ex).run()
+    finally:
+        if Workspace in ex.parts:
+            Workspace.of(ex).close(parked=parked)

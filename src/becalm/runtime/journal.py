@@ -26,6 +26,8 @@ _PACKED = ("args", "result", "sent", "state", "pending", "changes")
 
 def add(ex: Execution, entry: Entry) -> None:
     """Add an entry to the history, and have it go with the next write."""
+    if ex.paths is not None:
+        entry = ex.recorded(entry)
     body = storage.to_bytes(entry)
     if len(body) >= PACK_FROM_BYTES and entry["is"] != "parts":
         entry = _pack(ex, entry)
@@ -109,7 +111,7 @@ def state_tree(ex: Execution) -> Tree:
         except (Unstorable, RuntimeError) as error:  # A thread may be changing it.
             encoded = f"<{error}>"
         tree[str(name).replace("$", "＄", 1) if str(name).startswith("$") else str(name)] = encoded  # noqa: RUF001
-    return tree
+    return ex.recorded(tree)
 
 
 def _pack(ex: Execution, entry: E) -> E:

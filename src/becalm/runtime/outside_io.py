@@ -1,7 +1,8 @@
-"""Agent code outside calls may not open a connection or start a process: each resume would do it again."""
+"""Agent code outside calls may not connect, start a process or use its workspace: each resume would do it again."""
 
 import asyncio
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -29,6 +30,12 @@ _EVENTS = {
     "socket.sendto": _SENDS,
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty", "os.exec"), _STARTS),
 }
+_FILE_EVENTS = {
+    **dict.fromkeys(("open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rmdir", "os.truncate"), 1),
+    **dict.fromkeys(("os.chmod", "os.utime", "os.chdir", "shutil.rmtree", "sqlite3.connect"), 1),
+    **dict.fromkeys(("os.rename", "os.link", "os.symlink"), 2),
+}
+"""Each with the number of its arguments that are paths."""
 _LOOP_METHODS = {
     **dict.fromkeys(("create_connection", "create_unix_connection", "create_datagram_endpoint"), _CONNECTS),
     "sock_connect": _CONNECTS,
@@ -106,6 +113,18 @@ def _run_for(submitter: Frame, line: str, job: Callable[[], Any]) -> Any:
 def _audit(event: str, arguments: tuple[object, ...]) -> None:
     if event in _EVENTS:
         _check(_EVENTS[event])
+    elif event in _FILE_EVENTS and (frame := _submitter.get() or current.get()) is not None and frame.call is None:
+        paths = (
+            os.fsdecode(each)
+            for each in arguments[: _FILE_EVENTS[event]]
+            if isinstance(each, str | bytes | os.PathLike)
+        )
+        if frame.ex.paths is not None and any(map(frame.ex.paths.is_in_workspace, paths)):
+            _fail(
+                frame,
+                "uses the workspace's files outside any call. A replay would find other files there, and no "
+                "checkpoint would cover a change. Move it into a @becalm.step.",
+            )
 
 
 def _checked(act: str, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -115,15 +134,19 @@ def _checked(act: str, method: Callable[..., Any], *args: Any, **options: Any) -
 
 
 def _check(act: str) -> None:
-    frame, line = _submitter.get() or current.get(), getattr(_job, "line", None)
-    if frame is None or frame.call is not None or is_allowed(sys._getframe()):
-        return
-    ex = frame.ex
-    error = UsageError(
-        f"{stacks.users_line(sys._getframe()) or line or _line(frame)} {act} outside any call, where every resume "
-        "would do it again and no hold could stop it. Move it into a @becalm.step or @becalm.effect or, if doing it "
-        "again is harmless, into `with becalm.safe_to_repeat():`. Runs that have passed that line need the latter."
-    )
+    frame = _submitter.get() or current.get()
+    if frame is not None and frame.call is None and not is_allowed(sys._getframe()):
+        _fail(
+            frame,
+            f"{act} outside any call, where every resume would do it again and no hold could stop it. "
+            "Move it into a @becalm.step or @becalm.effect or, if doing it again is harmless, into "
+            "`with becalm.safe_to_repeat():`. Runs that have passed that line need the latter.",
+        )
+
+
+def _fail(frame: Frame, mistake: str) -> None:
+    ex, line = frame.ex, stacks.users_line(sys._getframe()) or getattr(_job, "line", None) or _line(frame)
+    error = UsageError(f"{line} {mistake}")
     if ex.closed:
         log.warning("Run %s was stopped as it unwound: %s", ex.run.id, error)
     if ex.closed or ex.failed_with is not None:

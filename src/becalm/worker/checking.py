@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.runs import seal_checks
+from becalm.fleet.runs import bundles, seal_checks
 from becalm.fleet.selection import select
 from becalm.journal.chain import BrokenChain, NewerRelease
+from becalm.model.errors import StoreUnavailable
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import FINAL
 from becalm.runtime import execution
+from becalm.runtime.state.execution import Rehearsal
 from becalm.store import scopes
 from becalm.store.runs import checkpoints, runs
 from becalm.store.runs.checkpoints import Checkpoint
@@ -55,7 +58,9 @@ async def check(
 
     async def check_one(checkpoint: Checkpoint) -> None:
         try:
-            await _rehearse(agents, checkpoint, checked)
+            await _rehearse(
+                agents, checkpoint, Rehearsal(partial(bundles.fetch_object, fleet._store, checkpoint.run.n)), checked
+            )
         finally:
             room.release()
         progress(len(checked.ok) + len(checked.refused), len(numbers))
@@ -79,7 +84,7 @@ def as_forecast(refusal: str) -> str:
     return refusal.replace(" was not resumed: ", " would be refused: ", 1).replace("\nNothing ran. ", "\n", 1)
 
 
-async def _rehearse(agents: Agents, checkpoint: Checkpoint, checked: Checked) -> None:
+async def _rehearse(agents: Agents, checkpoint: Checkpoint, rehearsal: Rehearsal, checked: Checked) -> None:
     run = checkpoint.run
     try:
         with checkpoints.reading():
@@ -91,8 +96,10 @@ async def _rehearse(agents: Agents, checkpoint: Checkpoint, checked: Checked) ->
         because = f"Run {run.id} would be refused: {error}, so its checkpoint was changed or damaged."
         return checked.refused.append(Finding(run.id, run.agent, because))
     try:
-        async with execution.rehearse(ex) as refusal:
+        async with execution.rehearse(ex, rehearsal) as refusal:
             raised = ex.ending.error if ex.ending else None
+    except StoreUnavailable as error:
+        refusal = f"Run {run.id} could not be checked. {error}"
     except Exception as error:
         refusal = f"Run {run.id} would be stopped by a fault in becalm itself: {error!r}"
     if refusal is not None:

@@ -29,6 +29,8 @@ from becalm.store.workers.workers import WorkerRow
 from becalm.worker import faults
 from becalm.worker.collector import Leftovers
 from becalm.worker.sealing import Sealing
+from becalm.workspaces import outside as outside_contents
+from becalm.workspaces.folders import Folders
 
 log = logging.getLogger("becalm")
 
@@ -60,7 +62,8 @@ class Host:
         self.substitute: Callable[[CallSpec], CallSpec] | None = None
         self._wakeups: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
-        self._leftovers = Leftovers()
+        self._leftovers, self._folders = Leftovers(), Folders()
+        outside_contents.configured()  # A mistake in the setting stops the worker, and no run.
         self.session = session(url, worker, on_news=self._hear, report=self.report)
         self._sealing = Sealing(url, self.session)
 
@@ -122,6 +125,7 @@ class Host:
         if not self.session.failed.done():
             await self.session.retire()
             await self._sealing.finish()
+        await self._remove_folders()
 
     def halt(self) -> None:
         """Stop as a crash would: nothing more is written."""
@@ -138,6 +142,11 @@ class Host:
                 task.cancel()
             await asyncio.wait(tasks, timeout=0.5)
         self._leftovers.cancel()
+        await self._remove_folders()
+
+    async def _remove_folders(self) -> None:
+        if self._folders.in_use:
+            await asyncio.to_thread(self._folders.close)
 
     async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int) -> Release | None:
         checkpoint = (await asyncio.shield(loading))[place]
@@ -150,6 +159,7 @@ class Host:
             del checkpoint
             claim = ex.claim
             ex.session, ex.tripwires, ex.substitute = self.session, self._tripwires, self.substitute
+            ex.folders = self._folders
             ex.wakeups, ex.cancel = self._wakeups.get(key, (0, ex.cancel))
             if self.draining:
                 ex.drain()

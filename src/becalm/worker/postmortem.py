@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ from becalm.runtime import execution, journal, stacks
 from becalm.runtime.scheduler.tasks import until_idle
 from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.agents import Agent
-from becalm.runtime.state.execution import Execution
+from becalm.runtime.state.execution import Execution, Rehearsal
 from becalm.worker.checking import as_forecast
 
 PATIENCE_S, POLL_S = 5.0, 0.005
@@ -53,10 +54,12 @@ class Replayed:
 
 
 @asynccontextmanager
-async def replay(agent: Agent[..., Any], bundle: Bundle) -> AsyncIterator[tuple[Replayed, Stack]]:
-    """Replay a bundle. Inside the block the agent is still suspended where it stopped."""
+async def replay(
+    agent: Agent[..., Any], bundle: Bundle, folder: Path | None = None
+) -> AsyncIterator[tuple[Replayed, Stack]]:
+    """Replay a bundle, with its workspace in `folder` if given. Inside the block the agent is still suspended."""
     ex = execution.load(agent, bundle.checkpoint)
-    async with execution.rehearse(ex) as refusal:
+    async with execution.rehearse(ex, Rehearsal(bundle.fetch, folder)) as refusal:
         if refusal is None:
             await _reach_next_call(ex)
         stack = _stack(ex)

@@ -97,22 +97,26 @@ def _look_again(cli: Cli, run: RunDetail, transcript: Transcript) -> RunDetail:
 @commands.add()
 def artifact(cli: Cli, run: RunId, name: Annotated[str, argument("NAME", "As `show` lists it.")]) -> None:
     """Print a draft or a file that a run saved. A pipe or a file gets its exact bytes."""
+    content(cli, cli.fleet.artifact(run, name), f"becalm artifact {shell(run)} {shell(name)}", run=run, name=name)
+
+
+def content(cli: Cli, data: bytes, command: str, **about: str) -> None:
+    """Print what a run wrote: exactly into a pipe or a file, and on a terminal only as text."""
     import base64
 
-    data = cli.fleet.artifact(run, name)
     try:
         text = data.decode()
     except UnicodeDecodeError:
         text = None
     if cli.json:
-        content = {"base64": base64.b64encode(data).decode()} if text is None else {"text": text}
-        output.json({"run": run, "name": name, "size": len(data), **content})
+        held = {"base64": base64.b64encode(data).decode()} if text is None else {"text": text}
+        output.json({**about, "size": len(data), **held})
     elif not sys.stdout.isatty():
         sys.stdout.buffer.write(data)
     elif text is not None:
         output.say(text.replace("\r\n", "\n").expandtabs().removesuffix("\n"))
     else:
-        output.note(f"It is not text. Save it: becalm artifact {shell(run)} {shell(name)} > FILE")
+        output.note(f"It is not text. Save it: {command} > FILE")
 
 
 def describe(run: RunDetail) -> None:
@@ -141,6 +145,8 @@ def describe(run: RunDetail) -> None:
         output.table(["#", "STATUS", "CALL", "OUTCOME"], [call_row(call) for call in run.timeline], title)
     if run.usd or run.tokens:
         spend(run.spend)
+    if run.has_workspace:
+        output.table(None, [[f"becalm {command} {shell(run.id)}"] for command in ("files", "diff")], "Workspace")
     if run.artifacts:
         output.heading("Artifacts")
         for each in run.artifacts:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Coroutine
-from contextlib import redirect_stdout, suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +14,7 @@ from becalm.cli.command import REFUSED, Commands, reading_files
 from becalm.cli.options import Cli, OutputFile, RunId, Runs, argument, option
 from becalm.cli.runs import look
 from becalm.fleet.runs import bundles
+from becalm.fleet.runs.files import writing_to
 from becalm.model.errors import BadInput, BecalmError, NotFound, StoreError
 from becalm.model.names import counted
 
@@ -75,18 +76,19 @@ def replay(
     run: Annotated[str, argument("RUN|BUNDLE", "A run's id, or a file from `export`.")],
     source: Source,
     pdb: Annotated[bool, option("--pdb", "Open a debugger in the agent's frame there.")] = False,
+    files: Annotated[str | None, option("--files FOLDER", "Put the run's workspace in this new folder.")] = None,
 ) -> None:
     """Run the agent's code against its journal, and stop at the call that it was about to make.
 
-    Runs no call and writes nothing. A bundle needs no store. Exits 4 if the code or the checkpoint is refused.
+    Runs no call and changes no store. A bundle needs no store. Exits 4 if the code or the checkpoint is refused.
     """
     from becalm.worker import loading, postmortem
 
     stdout = sys.stdout
 
     async def work() -> int:
-        with redirect_stdout(sys.stderr):
-            async with postmortem.replay(agents[name], bundle) as (report, stack):
+        with redirect_stdout(sys.stderr), writing_to(Path(files)) if files else nullcontext() as folder:
+            async with postmortem.replay(agents[name], bundle, folder) as (report, stack):
                 with redirect_stdout(stdout):
                     cli.emit(report, lambda: _describe_replay(report))
                 if pdb and stack:
@@ -152,7 +154,7 @@ def _describe_replay(report: "Replayed") -> None:
 def export(cli: Cli, run: RunId, to: OutputFile = None) -> None:
     """Write a run's checkpoint as a bundle that replays with no store.
 
-    It holds every argument and result that the run recorded, so treat it like the store.
+    It holds every argument and result that the run recorded, and its files, so treat it like the store.
     """
     data = cli.fleet.export(run)
     output.save(data, to)

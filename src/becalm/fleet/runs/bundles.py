@@ -2,7 +2,9 @@
 
 import json
 import re
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,17 @@ from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import BadInput, Refused
 from becalm.model.names import check_id
 from becalm.store.budgets import spend
+from becalm.store.database import Store
 from becalm.store.holds import holds
-from becalm.store.runs import checkpoints, runs
+from becalm.store.runs import checkpoints, contents, runs
 from becalm.store.runs.checkpoints import Checkpoint
 from becalm.store.runs.runs import RunRow
+from becalm.workspaces.contents import Contents, Damaged, Fetch
 
 FORMAT, VERSION = "becalm-bundle", 1
 MAX_BYTES = 512 * 2**20
 # Any of its keys may come first, since tools and databases that hold JSON reorder them.
-_OPENING = re.compile(rb'\s*\{\s*"(format|version|run|spend|decisions|journal|digest)"')
+_OPENING = re.compile(rb'\s*\{\s*"(format|version|run|spend|decisions|journal|files|digest)"')
 _PEEK_BYTES = 256
 _ROW = ("id", "agent", "labels", "ancestors", "status", "because", "cancel", "calls", "base_seq", "head_seq")
 
@@ -31,10 +35,12 @@ class Bundle:
     checkpoint: Checkpoint
     spend: dict[str, dict[str, int]]
     """By call name: picodollars, tokens, calls, and how many of those were charged an estimate."""
+    fetch: Fetch
+    """Gives the stored objects of its workspace."""
 
 
 def export(op: Operator, run: str) -> bytes:
-    """The run's checkpoint as a JSON file for `becalm replay`. It holds every recorded argument and result."""
+    """The run's checkpoint as a JSON file for `becalm replay`. It holds every recorded value, and its files."""
     bundle = from_store(op, run)
     checkpoint, row = bundle.checkpoint, bundle.checkpoint.run
     content = {
@@ -49,10 +55,38 @@ def export(op: Operator, run: str) -> bytes:
             for seq, body, hash in checkpoint.links
         ],
     }
+    if objects := _objects(bundle):
+        content["files"] = {digest: b64encode(data).decode() for digest, data in objects.items()}
     data = json.dumps({**content, "digest": _digest(content)}, indent=1).encode() + b"\n"
     if len(data) > MAX_BYTES:
-        raise BadInput(f"The bundle of {row.id} would be over {_limit()}. Replay it from the store instead.")
+        raise _too_large(row)
     return data
+
+
+def _objects(bundle: Bundle) -> dict[str, bytes]:
+    """Return what a replay fetches to validate the run's files."""
+    run, objects, room = bundle.checkpoint.run, {}, MAX_BYTES * 3 // 4
+
+    def fetch(digest: str) -> bytes | None:
+        nonlocal room
+        if (data := bundle.fetch(digest)) is not None and digest not in objects:
+            objects[digest], room = data, room - len(data)
+        if room < 0:
+            raise _too_large(run)
+        return data
+
+    stored, changes = Contents(fetch), bundle.checkpoint.decided_history().files
+    try:
+        # Every state, and not just the last: other code may go back to an earlier one, if a rewind waits.
+        for files in changes.by_call.values():
+            stored.verify({path: file for path, file in stored.load(files["changes"]).items() if file})
+    except Damaged as error:
+        raise Refused(f"The checkpoint of {run.id} is damaged: {error}. Restore it from a backup.") from None
+    return objects
+
+
+def _too_large(run: RunRow) -> BadInput:
+    return BadInput(f"The bundle of {run.id} would be over {_limit()}. Replay it from the store instead.")
 
 
 def from_store(op: Operator, run: str) -> Bundle:
@@ -65,9 +99,15 @@ def from_store(op: Operator, run: str) -> Bundle:
         checkpoint.decided_history()
     except BrokenChain as error:
         raise Refused(f"The checkpoint of {row.id} is damaged: {error}. Restore its rows from a backup.") from None
-    return Bundle(
-        checkpoint, {str(name): {**each.cost._asdict(), "estimated": each.estimated} for name, each in totals.items()}
-    )
+    spent = {str(name): {**each.cost._asdict(), "estimated": each.estimated} for name, each in totals.items()}
+    return Bundle(checkpoint, spent, partial(fetch_object, op.store, row.n))
+
+
+def fetch_object(store: Store, run: int, digest: str) -> bytes | None:
+    """Return a stored object of the run's workspace."""
+    with store.read() as tx:
+        found = contents.find(tx, run, digest)
+    return contents.fetched(found)
 
 
 def from_file(path: Path) -> Bundle:
@@ -123,7 +163,8 @@ def _bundle(content: dict[str, Any]) -> Bundle:
         (each["seq"], each["entry"].encode(errors="surrogateescape"), bytes.fromhex(each["hash"]))
         for each in content["journal"]
     ]
-    return Bundle(Checkpoint(row, links, list(enumerate(content["decisions"]))), content["spend"])
+    objects = {digest: b64decode(data) for digest, data in content.get("files", {}).items()}
+    return Bundle(Checkpoint(row, links, list(enumerate(content["decisions"]))), content["spend"], objects.get)
 
 
 def _digest(content: dict[str, Any]) -> str:

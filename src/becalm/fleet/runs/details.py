@@ -78,6 +78,7 @@ class RunDetail(Run):
     state: dict[str, Any] = field(default_factory=dict)
     pending: list[PendingCall] = field(default_factory=list)
     timeline: list[RecordedCall] = field(default_factory=list)
+    has_workspace: bool = False
 
 
 def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -> RunDetail:
@@ -196,6 +197,7 @@ def _journal(
         "state": timeline.shown(history, left.get("state", {})) if (left := end or history.park) else {},
         "pending": [] if row.status in FINAL else timeline.pending(history, cancelled=row.cancel == "now"),
         "timeline": timeline.recorded(history, last, before),
+        "has_workspace": history.files.ever,
     }
 
 

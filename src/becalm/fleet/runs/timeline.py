@@ -40,7 +40,7 @@ class PendingCall:
     kind: str
     args: dict[str, Any]
     waits: str
-    """hold, doubt, review, timer, backoff, message, child, lock or sibling."""
+    """hold, doubt, review, timer, backoff, message, child, lock, workspace, files or sibling."""
     why: str
     ref: str | None = None
     """The review, topic or run that it waits for, or the effect that is in doubt."""

@@ -89,6 +89,7 @@ class Models:
                 ignore=frozenset({"request", "send"}),
                 loose=frozenset({"model", "setup", "wording"}),
                 likeness=likeness,
+                workspace=False,
                 not_happened=_refusals() if request.changes_state else (),
             )
         return self._specs[key]

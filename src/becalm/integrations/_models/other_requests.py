@@ -49,6 +49,7 @@ class OtherRequests:
             uses=self._models.uses or provider,
             ignore=frozenset({"send", "secrets"}),
             not_happened=NEVER_SENT,
+            workspace=False,
         )
         if route.billing is not None:
             model, expected = str(fields.get("model") or route.billing), estimate(route.billing, fields, self._uploads)

@@ -67,6 +67,7 @@ class CallOptions(TypedDict, total=False):
     reserve_usd: Usd | Callable[..., Usd] | None
     review: Review | bool | None
     ignore: str | Sequence[str]
+    workspace: bool
 
 
 class StepOptions(CallOptions, total=False):
@@ -127,7 +128,8 @@ def step(fn: Any = None, /, **options: Unpack[StepOptions]) -> Any:
 
     Once its outcome is recorded it never runs again. `timeout` limits each attempt, `uses` names an upstream
     that a hold can target, `ignore` lists parameters that are neither recorded nor compared, and
-    `on_change="keep"` lets the recorded outcome stand when a deploy changes the arguments.
+    `on_change="keep"` lets the recorded outcome stand when a deploy changes the arguments. `workspace=False` says that
+    it never touches the run's files, so that it need not wait its turn at them.
     """
     return (lambda fn: recorded(step_spec(fn, options))) if fn is None else recorded(step_spec(fn, options))
 
@@ -213,4 +215,5 @@ def _common(fn: Any, options: CallOptions, allowed: Any, what: str) -> dict[str,
         "reserve_usd": reserve,
         "review": Review() if review is True else review or None,
         "ignore": frozenset([ignore] if isinstance(ignore, str) else ignore),
+        "workspace": bool(options.get("workspace", True)),
     }

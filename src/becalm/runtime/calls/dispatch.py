@@ -22,6 +22,7 @@ from becalm.runtime.calls.streams import Streams
 from becalm.runtime.calls.unclaimed import Unclaimed
 from becalm.runtime.gate import budgets
 from becalm.runtime.gate.checks import gate
+from becalm.runtime.gate.files import Turns
 from becalm.runtime.replay import nondeterminism
 from becalm.runtime.replay.edited_requests import MISPLACED
 from becalm.runtime.replay.identity import identify
@@ -58,12 +59,14 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
         spec = ex.substitute(spec)
     if frame.call is not None:
         _begin_inner_call(frame, frame.call, spec)
-    arguments = Arguments(spec, args, kwargs)
+    arguments = Arguments(spec, args, kwargs, ex.paths)
     if (reruns := rerunning.get()) is not None and reruns.frame is frame:
         key = sha256(f"{spec.name} ".encode() + arguments.canonical).digest()
         call, outcome = await reruns.once(key, partial(_call_and_outcome, frame, arguments))
     else:
         call, outcome = await _call_and_outcome(frame, arguments)
+    if ex.paths is not None:
+        outcome = ex.paths.local(ex.history.parts.unpack(outcome))
     if "changes" in outcome and (context := context_changes.around(frame)) is not None:
         await _change_again(call, outcome["changes"], context)
     tree = _receive(call, outcome)
@@ -78,7 +81,9 @@ async def _call_and_outcome(frame: Frame, arguments: Arguments) -> tuple[Call, O
         await _refuse(frame, MISPLACED, error)
     if frame.call is not None:
         call.earlier = Unclaimed.of(frame.ex).running_as(call.id)
-    if record is None or record.outcome is None or call.earlier or not replay.hand_over_now(frame, record):
+        changed_files = record is not None and record.outcome is not None and "files" in record.outcome
+        call.needs_a_task = changed_files or call.earlier is not None
+    if record is None or record.outcome is None or call.needs_a_task or not replay.hand_over_now(frame, record):
         outcome = await _wait_for_outcome(replay, call, record)
     else:
         outcome = record.outcome
@@ -95,7 +100,7 @@ async def _wait_for_outcome(replay: Replay, call: Call, record: Record | None) -
     call.asker = ex.root if frame.call is None and not frame.tasks else asyncio.current_task(ex.loop)
     frame.calls[call] = None
     is_new = record is None or record.outcome is None
-    if record is None or record.outcome is None or call.earlier:
+    if record is None or record.outcome is None or call.needs_a_task:
         _start(call)
     elif frame.call is None and not replay.finished:
         replay.waiting[record], call.context = call, copy_context()
@@ -143,6 +148,8 @@ async def _perform(call: Call) -> None:
             if (mistake := await nondeterminism.confirm(call, *suspect)) is not None:
                 abandon.fail(ex, mistake)
         if record is not None and record.outcome is not None:
+            if "files" in record.outcome:
+                await Turns.of(ex).change_again(gate, call, record.outcome["files"])
             return order.replay(call, record.outcome, record.position)
         if spec.builtin is not None:
             outcome, write = await spec.builtin(call), None
@@ -151,6 +158,8 @@ async def _perform(call: Call) -> None:
         else:
             outcome, write = await steps.perform(call)
         if outcome is not None:
+            if ex.paths is not None:
+                await Turns.of(ex).add_changes(gate, call, outcome)
             _record(call, outcome, write or Write(ex.claim))
             being_written = True
     except Abandoned:
@@ -197,6 +206,8 @@ def _close(call: Call) -> None:
     del ex.open[call]
     if Output in ex.parts:
         Output.of(ex).call_closed(call)
+    if Turns in ex.parts:
+        Turns.of(ex).call_closed(call)
     if call.superseded is not None and not call.superseded.done():
         call.superseded.set_result(None)
     if call.abandoned:

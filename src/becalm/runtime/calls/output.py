@@ -86,7 +86,7 @@ class Output(Part):
         return inside
 
     def _emit_for_agent(self, task: "asyncio.Task[Any] | None", kind: Kind, value: Tree) -> None:
-        ex, digest = self.ex, blake2b(codec.canonical(value), digest_size=8).hexdigest()
+        ex, digest = self.ex, blake2b(codec.canonical(self.ex.recorded(value)), digest_size=8).hexdigest()
         # What it makes of a stream that is not yet recorded stands or falls with that stream.
         reading = [each for each in Streams.of(ex).read_by(ex.top, task) if each.call in ex.open]
         if not reading and ex.received == self._received_when_live and self._stored[digest] > 0:

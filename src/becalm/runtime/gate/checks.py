@@ -1,6 +1,6 @@
 """The checks that every call passes, in the order in which they are asked."""
 
-from becalm.runtime.gate import budgets, cancels, holds, leases, restores, reviews, stops, tripwires
+from becalm.runtime.gate import budgets, cancels, files, holds, leases, restores, reviews, stops, tripwires
 from becalm.runtime.gate.gate import Gate
 
 gate = Gate(
@@ -8,6 +8,7 @@ gate = Gate(
     leases.Lease(),
     cancels.Cancel(),
     stops.Stop(),
+    files.WorkspaceTurn(),
     reviews.Reviews(),
     restores.Restores(),
     tripwires.Tripwires(),

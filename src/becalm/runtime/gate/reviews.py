@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from becalm.journal import codec
 from becalm.journal.codec import Tree
-from becalm.journal.entries import Decided, Entry
+from becalm.journal.entries import Decided, Entry, FilesShown
 from becalm.model.actor import SYSTEM
 from becalm.model.conversion import coerce_parameter
 from becalm.model.duration import human, seconds
@@ -14,6 +14,7 @@ from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.inputs import schema_of
 from becalm.model.names import new_id
 from becalm.runtime import journal
+from becalm.runtime.gate.files import Turns
 from becalm.runtime.gate.gate import Check, Gate
 from becalm.runtime.policies import Review
 from becalm.runtime.state.arguments import by_name
@@ -54,22 +55,32 @@ async def _approve(gate: Gate, attempt: Attempt) -> bool:
                 f"{call.spec.name} needs a review, and a run cannot park inside an effect. "
                 "Make the enclosing call a step."
             )
-        await open_review(call, _request(call, policy, trees, note))
+        await open_review(call, _request(call, policy, trees, note), await _files(call))
     while True:
         note = None
-        if (decision := await decided(gate, call)) is not None:
+        decision, files = await decided(gate, call), await _files(call)
+        shown = call.record.review.get("files") if call.record and call.record.review else None
+        if decision is not None and shown is not None and files is not None and files["digest"] != shown["digest"]:
+            note = "An earlier approval was dropped, because the files are no longer those that it was given for."
+        elif decision is not None:
             try:
                 attempt.arguments = _edited(call, decision.get("edit", {}))
                 return True
             except (BadInput, Unstorable) as error:
                 note = f"An earlier approval was dropped, because its edit does not fit. {error}"
-        await open_review(call, _request(call, policy, trees, note))
+        await open_review(call, _request(call, policy, trees, note), files)
 
 
-async def open_review(call: Call, request: dict[str, Any]) -> None:
+async def _files(call: Call) -> FilesShown | None:
+    return await Turns.of(call.ex).for_review(call) if Turns in call.ex.parts else None
+
+
+async def open_review(call: Call, request: dict[str, Any], files: FilesShown | None = None) -> None:
     ex, id = call.ex, new_id("review")
     request = {"name": call.spec.name, "state": journal.state_tree(ex), **request}
     entry = journal.packed(ex, call.entry("review", review=id, sent=request["args"]))
+    if files is not None:
+        request["files"] = entry["files"] = files
 
     def action(batch: Batch) -> tuple[None, Entry]:
         reviews.open_review(batch.tx, id, ex.run.n, ex.run.id, ex.run.agent, request)
@@ -84,7 +95,7 @@ async def decided(gate: Gate, call: Call) -> Decided | None:
     if record is None or record.review is None:
         return None
     id, asked = record.review["review"], codec.canonical(ex.history.parts.unpack(record.review["sent"]))
-    head = call.entry("decided", review=id)
+    head, files = call.entry("decided", review=id), record.review.get("files")
 
     def decision(response: dict[str, Any], approved: bool, at: float) -> Decided:
         return cast(Decided, {**head, **response, "approved": approved, "at": at})
@@ -93,7 +104,8 @@ async def decided(gate: Gate, call: Call) -> Decided | None:
         tx = batch.tx
         row = reviews.get(tx, id)
         # What the reviewers saw must be what the journal says that they were asked.
-        if row is None or row.status == "withdrawn" or codec.canonical(row.request["args"]) != asked:
+        shown = row and (codec.canonical(row.request["args"]), row.request.get("files"))
+        if row is None or row.status == "withdrawn" or shown != (asked, files):
             reviews.withdraw(tx, id)
             return None, None
         if row.status != "open":

@@ -1,6 +1,8 @@
 """Suspends a call while it waits, and stops the timers that its wait's policy names."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.clock import real_time
@@ -63,24 +65,38 @@ class Waiting(Part):
                 self.wake(call)
         self.ex.changed()
 
+    @contextmanager
+    def clock_stopped(self, call: Call) -> Iterator[None]:
+        """Stop the timers as a pause does, while becalm works for a call in a way that is none of the agent's doing."""
+        self._stop(call, "all_timers")
+        try:
+            yield
+        finally:
+            self._go_on(call, "all_timers")
+
     def _begin(self, call: Call, wait: Wait) -> None:
         self.ex.waiting[call] = wait
-        if wait.stops_time:
+        self._stop(call, wait.policy.stops)
+        self.ex.changed()
+
+    def _stop(self, call: Call, stops: str) -> None:
+        if stops == "all_timers":
             self._stopping_time += 1
             Timers.of(self.ex).stop()
         for outer in call.frame.enclosing():
             outer.inner_waits += 1
-            if wait.policy.stops != "nothing":
+            if stops != "nothing":
                 self._stop_timeout(outer)
-        self.ex.changed()
 
     def _end(self, call: Call) -> None:
         wait = self.ex.waiting.pop(call, None)
         self._woken.pop(call, None)
         self.due.pop(call, None)
-        if wait is None:
-            return
-        if wait.stops_time:
+        if wait is not None:
+            self._go_on(call, wait.policy.stops)
+
+    def _go_on(self, call: Call, stops: str) -> None:
+        if stops == "all_timers":
             self._stopping_time -= 1
             if not self._stopping_time and not self.ex.over:
                 Timers.of(self.ex).start()

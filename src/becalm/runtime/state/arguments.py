@@ -9,6 +9,7 @@ from becalm.journal import codec
 from becalm.journal.codec import Context, Tree
 from becalm.model.errors import Unstorable
 from becalm.model.signatures import signature_of
+from becalm.runtime.state.paths import Paths
 from becalm.runtime.state.specs import CallSpec
 
 _SCALARS = frozenset({str, bool, type(None)})
@@ -18,10 +19,12 @@ _SMALL = 2**53
 class Arguments:
     """The arguments of one call, bound to its parameters and encoded."""
 
-    __slots__ = ("canonical", "contexts", "ignored", "spec", "trees")
+    __slots__ = ("canonical", "contexts", "ignored", "paths", "spec", "trees")
 
-    def __init__(self, spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
-        self.spec = spec
+    def __init__(
+        self, spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object], paths: Paths | None
+    ) -> None:
+        self.spec, self.paths = spec, paths
         self.trees: dict[str, Tree] = {}
         """The arguments that were passed, by parameter."""
         self.ignored: dict[str, object] = {}
@@ -33,6 +36,8 @@ class Arguments:
                 self.trees[name] = value
             else:
                 self._add(name, value)
+        if paths is not None:
+            self.trees = paths.recorded(self.trees)
         strict = {name: self.trees[name] for name in self.trees.keys() - spec.loose} if spec.loose else self.trees
         self.canonical = codec.canonical(strict)
         if len(self.canonical) > codec.MAX_BYTES:
@@ -53,7 +58,10 @@ class Arguments:
         context = self.contexts[name] = Context(secrets=[])
         # An object that holds a frame or a response is working state, and is left out as one with a client is.
         context.added_types = name not in ("self", "cls")
-        return codec.encode(value, f"the argument {name} of {self.spec.name}", context, portable=False)
+        return self._recorded(codec.encode(value, f"the argument {name} of {self.spec.name}", context, portable=False))
+
+    def _recorded(self, tree: Tree) -> Tree:
+        return tree if self.paths is None else self.paths.recorded(tree)
 
     def with_defaults(self) -> dict[str, Tree]:
         """Every argument that can be recorded, so that a deploy cannot change a default under a retry."""
@@ -68,7 +76,8 @@ class Arguments:
 
     def values(self, trees: Mapping[str, Tree]) -> dict[str, object]:
         """A private copy of these recorded arguments, with the live secrets and ignored arguments."""
-        values = {**self.ignored, **trees}
+        paths = self.paths
+        values = {**self.ignored, **(trees if paths is None else paths.local(dict(trees)))}
         if trees is self.trees and not self.contexts:  # Nothing in them can be changed.
             return values
         for name, tree in trees.items():
@@ -78,7 +87,7 @@ class Arguments:
                 # Secrets are handed back in order, and equal dicts can differ in order.
                 if context and context.secrets and codec.canonical(live) == codec.canonical(tree):
                     tree = live
-                values[name] = codec.decode(tree, context)
+                values[name] = codec.decode(tree if paths is None else paths.local(tree), context)
         return values
 
     def changed(self, values: Mapping[str, object], trees: Mapping[str, Tree]) -> str | None:
@@ -86,7 +95,7 @@ class Arguments:
         for name, tree in trees.items():
             if type(tree) is dict or type(tree) is list:
                 try:
-                    after = codec.encode(values[name], name, Context(secrets=[]), portable=False)
+                    after = self._recorded(codec.encode(values[name], name, Context(secrets=[]), portable=False))
                 except Unstorable:
                     return name
                 if after != tree and codec.canonical(after) != codec.canonical(tree):

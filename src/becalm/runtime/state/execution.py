@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from hashlib import sha256
+from pathlib import Path
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, Unpack, overload
 
@@ -24,6 +25,7 @@ from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.arguments import Arguments
 from becalm.runtime.state.clock import Clock
 from becalm.runtime.state.lifecycle import CHECKPOINTING, CLOSED, ENDING, LIVE, REPLAYING, Lifecycle
+from becalm.runtime.state.paths import Paths
 from becalm.runtime.state.specs import CallSpec
 from becalm.runtime.state.spend import Spend
 from becalm.runtime.state.waits import Wait
@@ -32,6 +34,7 @@ from becalm.store.runs.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
     from becalm.store.group_commit.session import Session  # It loads the database driver.
+    from becalm.workspaces.folders import Folders
 
 current: ContextVar["Frame | None"] = ContextVar("becalm_frame", default=None)
 
@@ -52,11 +55,27 @@ class Ending:
     """Tasks that the agent has just started get no turn to make their calls."""
 
 
+@dataclass(frozen=True)
+class Rehearsal:
+    """What a replay that never goes live has in place of a worker."""
+
+    fetch: Callable[[str], bytes | None]
+    """Gives the stored objects of the run's workspace."""
+    folder: Path | None = None
+    """Where to put its files. With none, they are only checked."""
+
+
 class Execution:
     """What all the parts of an execution share. Making one raises BrokenChain if the hash chain is not whole."""
 
     session: "Session"
     """Set by the worker that hosts it. A rehearsal has none, so it cannot write or run a call."""
+    folders: "Folders"
+    rehearsal: Rehearsal | None = None
+    paths: Paths | None = None
+    """Set once the run has a workspace."""
+    postponed: Wait | None = None
+    """Why its checkpoint cannot be validated just now."""
     substitute: Callable[[CallSpec], CallSpec] | None = None
     """How the test harness swaps a call's function. The call passes the gate all the same."""
 
@@ -167,6 +186,14 @@ class Execution:
     def refuse(self, because: str) -> None:
         self.refusal = self.refusal or because
         self.make_void()
+
+    def postpone(self, wait: Wait) -> None:
+        self.postponed = wait
+        self.make_void()
+
+    def recorded(self, tree: Tree) -> Tree:
+        """Return the tree as it is stored, without the place of this execution's workspace."""
+        return tree if self.paths is None else self.paths.recorded(tree)
 
     def crash(self, error: Exception) -> None:
         """Stop for a fault in becalm itself. The run must be treated as if its worker had died."""
@@ -294,6 +321,8 @@ class Call:
     inner: Frame | None = None
     earlier: "Call | None" = None
     """This very call as an earlier attempt of the enclosing step made it, if that has not ended."""
+    needs_a_task = False
+    """There is work to do before a recorded outcome can be handed over."""
     wakeups_seen = inner_waits = 0
     outcome: entries.Outcome | None = None
     ready = False

@@ -29,6 +29,8 @@ class CallSpec:
     review: Review | None = None
     ignore: frozenset[str] = frozenset()
     keep: bool = False
+    workspace: bool = True
+    """Whether it may use the run's files, and so has to take its turn."""
     loose: frozenset[str] = frozenset()
     """Parameters that are recorded but may change. They only tell apart calls that are otherwise the same."""
     likeness: Callable[[Any, Any], float] | None = None

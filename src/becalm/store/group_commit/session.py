@@ -38,6 +38,7 @@ class Session:
         self.failed: asyncio.Future[None] = self._loop.create_future()
         """Gets the error if the writer cannot go on."""
         self._store = Store(url, patience_s=LOCK_PATIENCE_S)
+        self.where = self._store.dialect.shown
         self._on_news = on_news
         self._context = contextvars.Context()
         self._writer = Writer(self._store, worker, partial(self._on_loop, self._receive), report)

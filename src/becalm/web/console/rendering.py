@@ -68,6 +68,7 @@ _templates = Environment(
 _templates.globals.update(STATUSES=STATUSES, FINAL=FINAL, PER_PAGE=PER_PAGE)
 _templates.filters.update(
     value=values.as_html,
+    visible=visible,
     marked=values.marked,
     one_line=values.one_line,
     arguments=values.arguments_line,

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from fastapi import APIRouter, Request, Response
 
 from becalm.fleet.fleet import Fleet
-from becalm.model.errors import BadInput, Conflict
+from becalm.fleet.reviews import ReviewInfo
+from becalm.model.errors import BadInput, Conflict, Refused, StoreUnavailable
 from becalm.web.access import AsReviewer, AsViewer
 from becalm.web.console import forms
 from becalm.web.console.forms import Form
@@ -65,6 +66,13 @@ def _deciding(
     return go_to(request, "/reviews", id)
 
 
+def _changes(fleet: Fleet, review: ReviewInfo) -> dict[str, object]:
+    try:
+        return {"diff": fleet.diff(review.run, review=review.id) if review.has_files else None, "diff_error": None}
+    except (Refused, StoreUnavailable) as error:  # It must still be possible to reject it.
+        return {"diff": None, "diff_error": f"The files cannot be shown. {error}"}
+
+
 def _page(
     request: Request, fleet: Fleet, id: str, status: int, editing: bool, error: str | None, typed: Form
 ) -> Response:
@@ -77,6 +85,7 @@ def _page(
         "review",
         status,
         review=review,
+        **_changes(fleet, review),
         editing=editing and review.status == "open" and bool(review.editable),
         inputs=forms.for_edit(review) if review.question is None else forms.for_answer(review),
         in_group=actor.may_decide_for(review.by),

@@ -1,0 +1,266 @@
+"""The calls of a run with a workspace take turns, so that each outcome has its own changes and no other's.
+
+A call's inner calls take turns among themselves, within its turn.
+"""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+from becalm.journal import codec, entries
+from becalm.journal.entries import AboutCall, Outcome
+from becalm.model.errors import Unstorable
+from becalm.model.names import visible
+from becalm.runtime.gate.gate import Check, Gate
+from becalm.runtime.scheduler import subprocesses
+from becalm.runtime.scheduler.waiting import Waiting
+from becalm.runtime.state.attempts import Attempt, Ended
+from becalm.runtime.state.execution import Call, Execution, Part
+from becalm.runtime.state.waits import SOON_S, Wait, WaitPolicy
+from becalm.runtime.workspace.workspace import Workspace
+from becalm.store.group_commit.batch import Write
+from becalm.workspaces.contents import digest_of
+from becalm.workspaces.files import Files, changes_between, with_changes, without_git
+
+POLL_S = 0.005
+TURN = WaitPolicy(
+    name="workspace", stops="call_timeouts", is_pause=False, stay_s=SOON_S, status="waiting", woken_by="calls", rank=8
+)
+
+
+class WorkspaceTurn(Check):
+    """Gives an attempt the folder to itself, with the files as they were before the call."""
+
+    def prepare(self, gate: Gate, attempt: Attempt) -> Awaitable[bool] | None:
+        call = attempt.call
+        return Turns.of(call.ex).begin(gate, call) if Workspace in call.ex.parts and not call.running else None
+
+    def release(
+        self, call: Call, how: Ended, write: Write, entry: AboutCall | None, error: BaseException | None
+    ) -> None:
+        if Turns in call.ex.parts and not call.running and how not in ("unused", "inner_call", "parked"):
+            Turns.of(call.ex).attempt_ended(call, how, is_outcome=dict(entry or {}).get("is") == "outcome")
+
+
+@dataclass
+class Turn:
+    call: Call
+    before: Files | None = None
+    attempted: bool = False
+    counts: bool = False
+    """The folder is as the attempt that gave the outcome left it."""
+
+
+class Turns(Part):
+    """Which calls have the workspace."""
+
+    def __init__(self, ex: Execution) -> None:
+        super().__init__(ex)
+        self._workspace = Workspace.of(ex)
+        self._turns: dict[Call | None, Turn] = {}
+        """By the enclosing call in whose turn it is."""
+        self._writers: set[Call] = set()
+        """Those that have been let at the folder, and are open."""
+        self._rebuilding: set[Call] = set()
+
+    def of_call(self, call: Call) -> Turn | None:
+        turn = self._turns.get(_within(call))
+        return turn if turn is not None and turn.call is call else None
+
+    async def begin(self, gate: Gate, call: Call) -> bool:
+        """Wait for the call's turn, and for the files. Calls that rebuild a folder go in the turn that needs it."""
+        if not self._rebuilding.isdisjoint(call.frame.enclosing()):
+            self._writers.add(call)
+        elif _uses_files(call):
+            await self._start_from(gate, call, await self._take(gate, call))
+        return True
+
+    def attempt_ended(self, call: Call, how: Ended, *, is_outcome: bool) -> None:
+        if (turn := self.of_call(call)) is None:
+            return
+        turn.attempted, turn.counts = True, is_outcome and call.inner not in self.ex.cut_off
+        if how == "interrupted":
+            self._workspace.half_built, self._workspace.seed = True, None
+        if call.abandoned and not is_outcome:  # It may be in doubt for long, and the code has gone on without it.
+            self._give_up(turn)
+
+    async def add_changes(self, gate: Gate, call: Call, outcome: Outcome) -> None:
+        """Store what the call changed, and name that in its outcome."""
+        turn, record = self.of_call(call), call.record
+        if turn is not None and self._workspace.seed is not None:
+            await self._add_seed(gate, call, outcome, self._workspace.seed)
+            return
+        if turn is not None and turn.counts:
+            try:
+                await self._add_own(turn, outcome)
+                return
+            except Unstorable as error:
+                _fail(call, outcome, error)
+        if turn is not None and turn.attempted and _within(call) is not None and call.inner not in self.ex.cut_off:
+            await self._put(gate, call, await self._before(turn))
+        if record is not None and record.took_from in self.ex.history.aside and record.known is not None:  # noqa: SIM102
+            if record.known["is"] == "outcome" and "files" in record.known:  # A rewind had taken its changes back.
+                outcome["files"] = self._entry(call, record.known["files"]["changes"])
+                await self.change_again(gate, call, outcome["files"])
+
+    async def change_again(self, gate: Gate, call: Call, files: entries.Files) -> None:
+        """Make a call's recorded changes, for an enclosing call that began again from the files before it."""
+        workspace = self._workspace
+        changes = await workspace.in_thread(lambda: workspace.contents.load(files["changes"]))
+        if (outer := _within(call)) is not None and outer.id in files.get("inside", ()):
+            await self._take(gate, call)
+            await self._put(gate, call, with_changes(await self._scan(), [changes]))
+            workspace.as_scanned = False
+
+    async def for_review(self, call: Call) -> entries.FilesShown | None:
+        """Store how the files that the call would start with differ from those that the workspace began with."""
+        if (turn := self.of_call(call)) is None or (files := turn.before) is None:
+            return None
+        contents, seed = self._workspace.contents, self.ex.history.files.seed
+
+        def work() -> entries.FilesShown:
+            was, now = without_git(with_changes({}, map(contents.load, seed))), without_git(files)
+            changed = changes_between(was, now)
+            return {
+                "was": contents.save({path: was[path] for path in changed if path in was}),
+                "now": contents.save({path: now[path] for path in changed if path in now}),
+                "digest": digest_of(codec.dumps(sorted((path, file.without_time()) for path, file in now.items()))),
+            }
+
+        return await self._workspace.in_thread(work)
+
+    def call_closed(self, call: Call) -> None:
+        self._writers.discard(call)
+        self._give_up(self.of_call(call))
+
+    async def _take(self, gate: Gate, call: Call) -> Turn:
+        """Take the turn, and first that of any enclosing call which began before the run had a workspace."""
+        for outer in reversed([each for each in call.frame.enclosing() if _uses_files(each)]):
+            if self.of_call(outer) is None:
+                await self._start_from(gate, call, await self._wait_for_turn(gate, call, outer))
+        return await self._wait_for_turn(gate, call, call)
+
+    async def _wait_for_turn(self, gate: Gate, call: Call, whose: Call) -> Turn:
+        while (turn := self.of_call(whose)) is None:
+            if call.abandoned or not (call.record and call.record.outcome):  # A hold stops no recorded call.
+                await gate.wait(call)
+            if (other := self._in_the_way(whose)) is None:
+                self._turns.setdefault(_within(whose), Turn(whose))
+                self._writers.add(whose)
+            else:
+                await Waiting.of(self.ex).wait(call, Wait(TURN, f"{other.spec.name} has the workspace first."))
+        await self._until_still(call)
+        return turn
+
+    async def _start_from(self, gate: Gate, call: Call, turn: Turn) -> None:
+        """Have the folder as the turn's first attempt finds it, or found it."""
+        if _within(turn.call) is not None and not turn.attempted:
+            turn.before = await self._scan()  # With what the enclosing call has written so far.
+        else:
+            await self._put(gate, call, await self._before(turn))
+        self._workspace.as_scanned = False
+
+    def _in_the_way(self, call: Call) -> Call | None:
+        """Return the call whose turn comes first. They go as they were made, so that no pause changes the order."""
+        if (turn := self._turns.get(outer := _within(call))) is not None:
+            return None if turn.call is call else turn.call
+        wanting = (each for each in self.ex.open if each is call or (_uses_files(each) and not each.abandoned))
+        queue = [each for each in wanting if _within(each) is outer]
+        first = next(filter(self._is_owed_the_turn, queue), queue[0] if queue else call)
+        return None if first is call else first
+
+    def _is_owed_the_turn(self, call: Call) -> bool:
+        """Whether no other call may change the files before this one ends, even across a park."""
+        record = call.record
+        if record is None or record.outcome is not None:
+            return False
+        return record.review is not None or self.ex.history.files.has_some_inside(call.id)
+
+    def _give_up(self, turn: Turn | None) -> None:
+        if turn is not None:
+            del self._turns[_within(turn.call)]
+        Waiting.of(self.ex).wake_all(TURN)
+
+    async def _until_still(self, call: Call) -> None:
+        """Wait for what was cut off or given up and may still be writing: a thread, or an effect."""
+        own = {call, *call.frame.enclosing()}
+        while any(each.started_at is not None for each in self._writers - own) or any(
+            frame.threads and frame.call is not None and _uses_files(frame.call) for frame in self.ex.cut_off
+        ):
+            await asyncio.sleep(POLL_S)
+
+    async def _before(self, turn: Turn) -> Files:
+        if turn.before is None:
+            turn.before = await self._workspace.recorded(before=turn.call.id)
+        return turn.before
+
+    async def _put(self, gate: Gate, call: Call, files: Files) -> None:
+        """Make the folder hold these files. Whatever a rebuild changes besides is undone, or a resume would show."""
+        workspace = self._workspace
+        if workspace.as_scanned and not workspace.half_built and workspace.folder.files == files:
+            return
+        with Waiting.of(self.ex).clock_stopped(call):
+            await self._restore(gate, call, files)
+            if rebuilds := workspace.missing(files):
+                self._rebuilding.add(call)
+                workspace.half_built, workspace.as_scanned = True, False
+                try:
+                    for rebuild in rebuilds.values():
+                        await rebuild(call)
+                finally:
+                    self._rebuilding.discard(call)
+                workspace.half_built = False
+                await self._restore(gate, call, files)
+
+    async def _restore(self, gate: Gate, call: Call, files: Files) -> None:
+        while (wait := await self._workspace.restore(files)) is not None:
+            await Waiting.of(self.ex).wait(call, wait)
+            await gate.wait(call)
+
+    async def _scan(self) -> Files:
+        try:
+            return await self._workspace.scan()
+        except OSError as error:
+            path = visible(str(error.filename or "the workspace"))[:300]
+            raise Unstorable(f"Cannot read {path}: {error.strerror}.") from None
+
+    async def _add_own(self, turn: Turn, outcome: Outcome) -> None:
+        call, workspace, recorded = turn.call, self._workspace, self.ex.history.files
+        await self._until_still(call)
+        if (frame := call.inner) is not None and frame.process_tag is not None:
+            while await workspace.in_thread(lambda: subprocesses.kill_all(frame)):
+                await asyncio.sleep(POLL_S)
+        changes = changes_between(await self._before(turn), await self._scan())
+        if changes or not recorded.by_call or recorded.has_some_inside(call.id):
+            outcome["files"] = self._entry(call, await workspace.in_thread(lambda: workspace.contents.save(changes)))
+        workspace.as_scanned = _within(call) is None
+
+    async def _add_seed(self, gate: Gate, call: Call, outcome: Outcome, seed: str) -> None:
+        workspace = self._workspace
+        outcome["files"], workspace.seed = self._entry(call, seed) | {"seed": seed}, None
+        if _within(call) is not None:
+            await self.change_again(gate, call, outcome["files"])
+        else:  # If the disk is full, the next call finds that too, and waits.
+            await workspace.restore(await workspace.in_thread(lambda: workspace.contents.files([seed])))
+
+    def _entry(self, call: Call, changes: str) -> entries.Files:
+        inside = [outer.id for outer in call.frame.enclosing() if _uses_files(outer)]
+        return {"changes": changes, "inside": inside} if inside else {"changes": changes}
+
+
+def _uses_files(call: Call) -> bool:
+    return call.spec.workspace and call.spec.builtin is None
+
+
+def _within(call: Call) -> Call | None:
+    """Return the enclosing call in whose turn this one takes its own."""
+    return next(filter(_uses_files, call.frame.enclosing()), None)
+
+
+def _fail(call: Call, outcome: Outcome, error: Unstorable) -> None:
+    message = f"What {call.spec.name} did to its files cannot be recorded, and is undone. {error}"
+    if call.spec.kind == "effect":  # It has happened all the same.
+        outcome["fault"] = message
+    else:
+        outcome.pop("result", None)
+        outcome["error"] = codec.encode_error(Unstorable(message))

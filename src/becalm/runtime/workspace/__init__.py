@@ -1,0 +1,1 @@
+"""A run's workspace while it is on a worker."""
