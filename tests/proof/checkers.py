@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from datetime import datetime
 
 
 def calls_finish_and_outcomes_are_durable(record):
@@ -209,10 +210,42 @@ def runs_take_turns_at_a_lock(record):
             holders = {seen["turn"]: seen["run"]}
 
 
+def each_tick_starts_one_run_or_is_skipped(record):
+    """No tick has two runs or goes unmentioned, none starts under a hold, and runs overlap only if they may."""
+    for schedule, end in zip(record.of("scheduled"), record.of("unscheduled"), strict=False):
+        dealt_with, unfinished, tokens, held = Counter(), set(), defaultdict(set), set()
+        for event in record.stored.events:
+            data = json.loads(event["data"])
+            if event["kind"] == "skipped":
+                dealt_with.update(range(data["first"], data["last"] + 1))
+            elif event["kind"] == "start" and "schedule" in data:
+                dealt_with[int(datetime.fromisoformat(event["run"].rpartition("-")[2]).timestamp())] += 1
+                if unfinished and schedule["overlap"] != "allow":
+                    yield f"{event['run']} overlaps {min(unfinished)}"
+                yield from (f"{event['run']} started under {hold}" for hold in sorted(held))
+                unfinished.add(event["run"])
+            elif event["kind"] == "hold" and data["scope"] in ({}, {"selector": "schedule=timed"}):
+                held.add(data["hold"])
+            elif event["kind"] == "release":
+                held.discard(data["hold"])
+            elif event["kind"] in ("done", "failed", "cancelled"):
+                unfinished.discard(event["run"])
+        for tick in sorted({*range(schedule["first"], end["until"]), *dealt_with}):
+            if dealt_with[tick] != 1:
+                yield f"the tick {tick} was started or skipped {dealt_with[tick]} times"
+        for seen in record.of("ticked", "restored"):
+            if seen["is"] == "ticked":
+                tokens[seen["tick"]].add(seen["token"])
+            elif schedule["missed"] == "all":  # It makes up for forgotten runs, and doubts their effects.
+                tokens.clear()
+        yield from (f"the tick {tick} had two runs" for tick, each in tokens.items() if len(each) > 1)
+
+
 def check(record):
     """What is wrong, by the name of the checker that found it. Empty if nothing is."""
     found = {
-        checker.__name__: list(checker(record)) for checker in (*PROMISES, every_run_ends, runs_take_turns_at_a_lock)
+        checker.__name__: list(checker(record))
+        for checker in (*PROMISES, every_run_ends, runs_take_turns_at_a_lock, each_tick_starts_one_run_or_is_skipped)
     }
     return {name: faults for name, faults in found.items() if faults}
 

@@ -14,6 +14,7 @@ From agents' own code:
                                          It was given an outcome. `inner` is for code inside a call, and `durable`
                                          says whether the store had the outcome at that moment.
   locked     run, turn                   It has the lock. `unlocking` (turn) comes just before it lets go.
+  ticked     tick, token                 A scheduled run is executing. The token tells runs apart, whatever their ids.
   owed       run, site                   The run cannot be done without having seen this.
 
 From calls' bodies, and the upstreams:
@@ -51,6 +52,7 @@ From operators. Those in -ing come just before the action, and the others just a
   pruning    run, status, journal        What the store had of a finished run. From `before_pruning`.
   cancelling run                         For each run that it may reach.
   acted      event, actor                The action is due an event of this kind.
+  scheduled  first, overlap, missed      A schedule ticks each second from `first`. `unscheduled` (until) ends that.
   listening                              A notifier is set for everything, before any run starts.
   needed     topic, ref, [since]         This has waited for a person for longer than a page can take. A page from
                                          before `since` was about something earlier in the same run.

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from itertools import count, islice
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,6 +23,7 @@ from becalm.runtime.state.execution import Call
 from becalm.store import events, scopes
 from becalm.store.group_commit.session import Session
 from becalm.store.runs import claims, locks, runs
+from becalm.store.schedules import ticks
 from proof import checkers
 from proof.sim.plan import Plan
 from proof.sim.simulation import simulator
@@ -176,3 +178,17 @@ def test_a_lock_that_a_parked_run_lets_go_of_is_caught(catch, monkeypatch):
 
     monkeypatch.setattr(claims, "release", release_and_unlock)
     catch(checkers.runs_take_turns_at_a_lock, "got the lock while", "lock", "pause")
+
+
+@pytest.mark.parametrize(
+    ("name", "broken", "words", "needs"),
+    [
+        ("skip", lambda tx, actor, schedule, skips: schedule, "skipped 0 times", "freeze"),
+        ("in_the_way", lambda tx, schedule: None, "overlaps", "freeze"),
+        ("holds_on", lambda tx, schedule, in_force: [], "started under", "pause"),
+        ("restores", SimpleNamespace(standing=lambda tx: SimpleNamespace(restored_at=0)), "two runs", "restore"),
+    ],
+)
+def test_a_tick_that_breaks_a_schedules_rules_is_caught(catch, monkeypatch, name, broken, words, needs):
+    monkeypatch.setattr(ticks, name, broken)
+    catch(checkers.each_tick_starts_one_run_or_is_skipped, words, "schedule", needs)

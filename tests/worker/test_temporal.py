@@ -344,3 +344,21 @@ def test_mutual_tls_is_set_up_by_temporals_own_variables(server, queue, hosted, 
         fleet.start(buyer, "a", id="a")
         with hosted(buyer):
             assert fleet.result("a", timeout=PATIENCE_S) == "a:7"
+
+
+@on_sqlite
+def test_each_tick_starts_one_run_among_workers_of_both_kinds(hosted, fleet, url):
+    @becalm.agent
+    async def hourly() -> None:
+        pass
+
+    fleet.set_schedule("hourly", hourly, every="1h", missed="all", overlap="allow")
+    with hosted(hourly), hosted(hourly):
+        advance_clock(fleet, 2 * 3600)
+        eventually(lambda: len(fleet.ls(status="done")) >= 2, "two runs")
+        advance_clock(fleet, 3600)
+        work(url, hourly)
+        eventually(lambda: len(fleet.ls(status="done")) >= 3, "three runs")
+
+    assert len(fleet.ls()) == fleet.schedules()[0].started
+    assert fleet.schedules()[0].skipped == 0

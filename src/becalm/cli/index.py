@@ -6,6 +6,7 @@ SECTIONS = {
         ("worker", "workers.work", "Work on runs until stopped."),
         ("run", "workers.work", "Start one run and work on it here, until it ends or parks."),
         ("start", "runs.start", "Queue runs for the workers."),
+        ("schedule", "schedules", "Start runs by a cron expression, or at an interval."),
         ("send", "runs.start", "Leave a message for a run."),
         ("stop-turn", "runs.start", "Cut short a run's turn. The run goes on."),
     ],

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Annotated
 
-from becalm.cli import budgets, notifications, output
+from becalm.cli import budgets, notifications, output, schedules
 from becalm.cli.command import Commands
 from becalm.cli.holds.pause import holds_table
 from becalm.cli.options import Cli, argument, option
@@ -48,6 +48,7 @@ def _status(fleet: FleetStatus) -> None:
     causes = Counter(hold.cause for hold in fleet.holds if hold.cause)
     holds_table([hold for hold in fleet.holds if causes[hold.cause or ""] <= HOLDS_OF_A_CAUSE], "Holds")
     budgets.budgets_table(fleet.budgets, "Budgets")
+    schedules.schedules_table(fleet.schedules, "Schedules")
     if fleet.spend.by_hour:
         budgets.spend_table(fleet.spend, {}, "Spend in the last 24 hours")
     output.table(None, _attention(fleet, causes), "Needs attention")
@@ -78,4 +79,4 @@ def _attention(fleet: FleetStatus, causes: Counter[str]) -> list[list[str]]:
         [f"{name} is under a dollar budget, but reports no cost", "call becalm.spend(usd=...) in it"]
         for name in fleet.calls_without_cost
     ]
-    return attention + notifications.troubles(fleet.notifiers)
+    return attention + schedules.troubles(fleet.schedules) + notifications.troubles(fleet.notifiers)

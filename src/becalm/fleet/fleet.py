@@ -9,6 +9,7 @@ from becalm.fleet import backups, maintenance, notifications, overview, selectio
 from becalm.fleet import budgets as caps
 from becalm.fleet import ledger as log
 from becalm.fleet import reviews as reviewing
+from becalm.fleet import schedules as timetable
 from becalm.fleet import tokens as access
 from becalm.fleet import workers as team
 from becalm.fleet.actions import Action, LocalTransport, Operator, Transport, reading
@@ -82,6 +83,10 @@ class Fleet:
     copy_files = Action(workspaces.copy_files, why_no_route=_FILES)
     diff = Action(workspaces.diff, "GET /diff", "viewer")
     export = Action(bundles.export, "GET /export", "viewer", download="{run}.json")
+
+    set_schedule = Action(timetable.set_schedule, "POST /schedules")
+    schedules = Action(reading(timetable.schedule_infos), "GET /schedules", "viewer")
+    remove_schedule = Action(timetable.remove_schedule, "POST /schedules/remove")
 
     pause = Action(pausing.pause, "POST /pause", standing=True)
     resume = Action(resuming.resume, "POST /resume")

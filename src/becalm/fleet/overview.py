@@ -9,6 +9,7 @@ from becalm.fleet.holds import pausing
 from becalm.fleet.holds.listing import HoldInfo, hold_infos, named_hold
 from becalm.fleet.holds.pausing import InFlight
 from becalm.fleet.notifications import NotifierInfo, notifier_infos
+from becalm.fleet.schedules import ScheduleInfo, schedule_infos
 from becalm.fleet.selection import Run, check_limit, select
 from becalm.fleet.workers import WorkerInfo, served_agents, worker_infos
 from becalm.model.errors import BadInput
@@ -43,6 +44,7 @@ class FleetStatus:
     calls_without_cost: list[str]
     """Calls under a dollar budget that report no cost, so that it cannot see what they spend."""
     notifiers: list[NotifierInfo]
+    schedules: list[ScheduleInfo]
 
 
 def status(op: Operator) -> FleetStatus:
@@ -67,6 +69,7 @@ def quick_status(op: Operator, costliest: int = 0) -> FleetStatus:
             spend=spend_within(tx, SPEND_WITHIN_S, costliest),
             calls_without_cost=calls_without_cost(tx),
             notifiers=notifier_infos(tx),
+            schedules=schedule_infos(tx),
         )
 
 
@@ -150,6 +153,7 @@ class Measures:
     workers: list[WorkerInfo]
     spend_by_agent: dict[str, Usage]
     budgets: list[BudgetInfo]
+    schedules: list[ScheduleInfo]
 
 
 def measures(tx: Tx) -> Measures:
@@ -163,4 +167,5 @@ def measures(tx: Tx) -> Measures:
         worker_infos(tx),
         {str(agent): Usage.of(total.cost) for agent, total in spend.totals(tx, "agent").items()},
         budget_infos(tx),
+        schedules=schedule_infos(tx),
     )

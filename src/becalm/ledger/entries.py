@@ -21,13 +21,14 @@ PUBLIC: dict[str, tuple[str, ...]] = {
     "rewind": ("agent", "to"),
     "hold": ("cause",),
     "release": ("cause",),
+    "skipped": ("ticks", "cause"),
     "token": ("token", "holder", "role"),
     "revoke": ("token", "holder"),
     "forget": ("worker",),
     "key": ("key", "lost"),
     "seal": ("worker", "checked"),
 }
-_LINKING = ("hold", "review", "budget")
+_LINKING = ("hold", "review", "budget", "schedule")
 """Shown by pseudonym, as runs are, so that anyone can tell which release lifted which hold."""
 
 _dumps = json.JSONEncoder(separators=(",", ":"), default=repr).encode

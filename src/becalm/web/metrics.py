@@ -7,7 +7,7 @@ from typing import get_args
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
 from becalm.fleet.fleet import Fleet
@@ -46,6 +46,7 @@ class _FleetCollector(Collector):
         yield GaugeMetricFamily("becalm_doubts", "Runs with an effect in doubt.", tally.doubts)
         yield from _holds(now)
         yield from _money(now)
+        yield from _schedules(now)
 
 
 def _holds(now: Measures) -> Iterator[Metric]:
@@ -71,6 +72,16 @@ def _money(now: Measures) -> Iterator[Metric]:
     caps = {b.name: float(b.usd + b.granted_usd) for b in now.budgets if b.usd is not None and not b.each_run}
     yield _by("becalm_budget_spent_usd", "Dollars spent in a budget's present period.", "budget", used)
     yield _by("becalm_budget_cap_usd", "A shared budget's dollar cap, with grants.", "budget", caps)
+
+
+def _schedules(now: Measures) -> Iterator[Metric]:
+    ticks = CounterMetricFamily("becalm_schedule_ticks", "Ticks that were dealt with.", labels=["schedule", "outcome"])
+    for each in now.schedules:
+        ticks.add_metric([each.name, "started"], each.started)
+        ticks.add_metric([each.name, "skipped"], each.skipped)
+    yield ticks
+    late = {each.name: now.tally.now - (each.due_since or now.tally.now) for each in now.schedules}
+    yield _by("becalm_schedule_late_seconds", "Age of the oldest tick that is still due, or 0.", "schedule", late)
 
 
 def _by(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:

@@ -17,6 +17,7 @@ from becalm.model.names import check_id, visible
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import outside
 from becalm.worker.host import Host
+from becalm.worker.ticker import Ticker
 from becalm.worker.worker import Worker
 
 try:
@@ -134,8 +135,10 @@ class TemporalWorker(Worker):
             await asyncio.wait(activities.busy)
 
     async def _wake(self, host: Host, waker: Waker, until_idle: bool) -> None:
+        ticker = Ticker(host.session, self._agents)
         while not host.draining:
             self._changed.clear()
+            await ticker.start_due(last_chance=until_idle and not host.tasks)
             if await waker.wake_due():
                 continue
             if until_idle and not host.tasks and await host.session.read(waker.idle):

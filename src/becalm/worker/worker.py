@@ -28,6 +28,7 @@ from becalm.store.workers import workers
 from becalm.worker import collector, loading, watchdog
 from becalm.worker.blocked_loop import BlockedLoop
 from becalm.worker.host import Host
+from becalm.worker.ticker import Ticker
 
 log = logging.getLogger("becalm")
 
@@ -190,8 +191,10 @@ class Worker:
         )
 
     async def _claim_runs(self, host: Host, until_idle: bool) -> None:
+        ticker = Ticker(host.session, self._agents if self._among == scopes.TRUE else ())
         while not host.draining:
             self._changed.clear()
+            tick_s = await ticker.start_due(last_chance=until_idle and not host.tasks)
             limit = min(self._concurrency - len(host.tasks), CLAIM_AT_ONCE)
             sleep_s = IDLE_S
             if limit > 0:
@@ -202,7 +205,7 @@ class Worker:
                 if not busy and not host.tasks:
                     return
             with suppress(TimeoutError):
-                async with asyncio.timeout(sleep_s):
+                async with asyncio.timeout(min(sleep_s, tick_s)):
                     await self._changed.wait()
 
     async def _claim(self, host: Host, limit: int, may_be_idle: bool) -> tuple[list[RunRow], float, bool]:

@@ -42,6 +42,7 @@ FEATURES = {
     "last_replay": 0.2,
     "blocking": 0.25,
     "lock": 0.1,
+    "schedule": 0.08,
 }
 BIG = 0.003
 
@@ -87,6 +88,11 @@ class Plan:
             drain_s=rng.choice((0.02, 25, 25)),
             commit_s=rng.choice((0.0002, 0.002, 0.01)),
         )
+
+    @property
+    def tick_lasts_s(self):
+        """With two workers, a scheduled run outlasts the next tick."""
+        return 1.5 if self.workers > 1 else 0.01
 
     def sites(self):
         """Each node by its site, with the nodes around it in the same run, outermost first."""

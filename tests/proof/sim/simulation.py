@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from becalm.store import clock
 from proof import checkers
 from proof.record import Record, Stored, audit
-from proof.sim import database, stand_ins
+from proof.sim import database, schedules, stand_ins
 from proof.sim.agent import PATCHED, RELEASES, REWORDED, simulated
 from proof.sim.disruptions import Disruptions
 from proof.sim.operators import ACTORS, Operators
@@ -143,6 +143,8 @@ class Simulation:
             self.operators.do("breaker_set", "set_breaker", self.rng.choice(("shop", "model")), runs=1, percent=20)
         if "budget" in self.plan.features:
             self.operators.set_budget()
+        if "schedule" in self.plan.features:
+            schedules.set_up(self.operators)
         for node, _ in self.world.sites.values():
             for site in owed(node) if node.kind == "spawn" or node in self.plan.programs else ():
                 self.world.observe("owed", run=node.site, site=site)
@@ -160,6 +162,8 @@ class Simulation:
 
     def _let_work_happen(self):
         """Disruptions follow the work done and not the time, so that they land in the thick of it."""
+        if "schedule" in self.plan.features and self.rng.random() < 0.5:
+            schedules.let_ticks_pass(self.operators)
         for _ in range(4):
             if self.rng.random() < 0.5:
                 self._look_after_things()
@@ -184,6 +188,8 @@ class Simulation:
         self.world.observe("calm")
         self.database.mishaps.clear()
         deadline = self.scheduler.now + CALM_S
+        while "schedule" in self.plan.features and not schedules.remove(self.operators):
+            self.scheduler.sleep(0.1)
         while not self._all_ended() and self.scheduler.now < deadline:
             self.workers.fill()
             self.scheduler.sleep(0.1)
@@ -287,6 +293,10 @@ def _counts(observations, stored):
             counts[f"runs left as: {data['status']}"] += 1
         elif event["kind"] == "hold":
             counts[f"holds: {'lost commits' if data['hold'] == 'lost-commits' else data['cause']}"] += 1
+        elif event["kind"] == "skipped":
+            counts[f"ticks skipped: {data['cause']}"] += data["ticks"]
+        elif "schedule" in data and event["kind"] == "start":
+            counts["ticks started"] += 1
         elif event["kind"] == "silent_worker":
             counts["workers: silent past dead-after"] += 1
     return counts

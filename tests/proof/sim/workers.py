@@ -4,7 +4,7 @@ from itertools import count
 
 import becalm
 from becalm.errors import Refused, StoreUnavailable, TimedOut
-from proof.sim import blocking
+from proof.sim import blocking, schedules
 from proof.sim.agent import FIRST, simulated
 from proof.sim.scheduler import Loop, Process
 
@@ -25,8 +25,9 @@ class Workers:
     def start(self):
         plan, name = self.plan, f"worker-{next(self._numbers)}"
         process = Process(name, machine=name if "machines" in plan.features else "here", release=self.release)
+        agent = blocking.simulated if "blocking" in plan.features else simulated
         worker = self.serving[process] = becalm.Worker(
-            blocking.simulated if "blocking" in self.world.plan.features else simulated,
+            [agent, schedules.ticking] if "schedule" in plan.features else agent,
             url=self.url,
             concurrency=plan.concurrency,
             lease=plan.lease_s,

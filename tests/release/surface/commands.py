@@ -33,6 +33,7 @@ TOUR = f"""
     notify rm hook | token create ann --role viewer | token ls | token revoke TOKEN | ledger init | ledger ls
     ledger verify | ledger publish public | ledger receipt done -o receipt | ledger rotate | reject REVIEW --reason why
     answer REVIEW true | ledger verify receipt --key STRANGER | show nothing | ls --limit many
+    schedule set hourly order --every 1h --input '["lamp"]' | schedule | schedule ls | schedule rm hourly
     stop-turn waiting | history | backup copy | restore copy | recovery | recovery clear --all
 """
 """Every command that can run in this process, on the kept store."""

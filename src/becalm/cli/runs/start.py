@@ -34,6 +34,8 @@ def start(
     shared_rows: Annotated[
         str | None, option("--shared-rows CHOICE", "With --from: start or skip an earlier file's rows.")
     ] = None,
+    at: Annotated[str | None, option("--at TIME", "Wait until this time, such as 2027-03-01T09:00+01:00.")] = None,
+    after: Annotated[str | None, option("--after DURATION", "Wait for this long.")] = None,
 ) -> None:
     """Queue a run for the workers, and print its id.
 
@@ -45,10 +47,12 @@ def start(
             raise BadInput("--dry-run tries a file out, so it needs --from FILE.")
         if id_column is not None or no_id_column or shared_rows is not None:
             raise BadInput("--id-column, --no-id-column and --shared-rows are about a file, so they need --from FILE.")
-        run = cli.fleet.start(agent, id=id, labels=labels, **given_input(input))
+        run = cli.fleet.start(agent, id=id, labels=labels, at=at, after=after, **given_input(input))
         return cli.emit(run, run.id)
     if input is not None or id is not None:
         raise BadInput("--from takes each run's input and id from the file, so it cannot go with --input or --id.")
+    if at is not None or after is not None:
+        raise BadInput("--at and --after are for one run, so they cannot go with --from.")
     if id_column is not None and no_id_column:
         raise BadInput("Give either --id-column or --no-id-column, not both.")
     options: dict[str, Any] = {"id_column": None if no_id_column else id_column or "id", "shared_rows": shared_rows}

@@ -3,19 +3,23 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from becalm.fleet.actions import Operator
+from becalm.fleet.results import utc
 from becalm.fleet.selection import Run
 from becalm.journal import codec, storage
 from becalm.journal.codec import Tree
 from becalm.journal.entries import Start, start_entry
 from becalm.model import inputs, numbers
 from becalm.model.columns import read_row
+from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, Conflict, StoreError
 from becalm.model.names import check_id, check_labels, new_id, shell
 from becalm.model.parameters import by_position
 from becalm.model.secret_inputs import refuse_secrets, takes_secrets
+from becalm.model.timing import read_moment
 from becalm.runtime.state.agents import Agent, encode_input, encode_value, input_schema
 from becalm.store import events
 from becalm.store.connection import Tx
@@ -42,15 +46,25 @@ def start(
     id: str | None = None,
     labels: Mapping[str, str] | None = None,
     input: object = NOTHING,
+    at: datetime | str | None = None,
+    after: Duration | None = None,
 ) -> Run:
     """Queue a run with these arguments, or with `input` as JSON: an object by name, or an array by position.
 
     The agent is given as itself or by name. The same `id` with the same input changes nothing; with other input it
-    raises Conflict, as it does once the run has been pruned.
+    raises Conflict, as it does once the run has been pruned. A new run waits until the time `at`, or for `after`.
     """
+    if at is not None and after is not None:
+        raise BadInput("Give either --at or --after, not both.")
+    earliest, after_s = 0.0 if at is None else read_moment(at), 0.0 if after is None else seconds(after, "delay")
     start_in = prepare(op, agent, args, new_id("run") if id is None else id, labels, input)
     with op.store.write() as tx:
-        return Run.of(runs.get(tx, start_in(tx), holds.in_force(tx)))
+        until = max(earliest, tx.now + after_s)
+        later = until > tx.now and not (id is not None and runs.with_ids(tx, [id]))
+        id = start_in(tx)
+        if later:
+            runs.put_off(tx, id, until, f"It starts at {utc(until)}.")
+        return Run.of(runs.get(tx, id, holds.in_force(tx)))
 
 
 def prepare(
@@ -64,13 +78,7 @@ def prepare(
     """Check the input, and return what starts the run in a transaction and gives its id."""
     check_id(id, "run id")
     target = target_of(op, agent, labels)
-    if args and input is not NOTHING:
-        raise BadInput("Give the input either as arguments or as input=, not both.")
-    if input is NOTHING and target.agent is not None:
-        tree, from_json = encode_input(target.agent, args), False
-        _refuse_secrets(target, tree)
-    else:
-        tree, from_json = _json_input(target, list(args) if input is NOTHING else input, guess=input is not NOTHING)
+    tree, from_json = read_input(target, args, input)
     op.store.create_if_embedded()
 
     def start_in(tx: Tx) -> str:
@@ -104,6 +112,17 @@ def target_of(op: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, s
             "To start a run and work on it here: becalm run FILE:AGENT"
         )
     return Target(agent, schema, check_labels({**own, **check_labels(labels)}), None)
+
+
+def read_input(target: Target, args: Sequence[object], input: object) -> tuple[Tree, bool]:
+    """Check the input, and return it as a journal keeps it, and whether it is read as JSON."""
+    if args and input is not NOTHING:
+        raise BadInput("Give the input either as arguments or as input=, not both.")
+    if input is NOTHING and target.agent is not None:
+        tree = encode_input(target.agent, args)
+        _refuse_secrets(target, tree)
+        return tree, False
+    return _json_input(target, list(args) if input is NOTHING else input, guess=input is not NOTHING)
 
 
 def _json_input(target: Target, given: Any, *, guess: bool) -> tuple[Tree, bool]:

@@ -18,6 +18,7 @@ from becalm.store.ledger import seals
 from becalm.store.runs import claims, journals
 from becalm.store.runs.claims import Release
 from becalm.store.runs.runs import RunRow
+from becalm.store.schedules import schedules
 
 _CLAIM = columns("n int, fence int")
 _HEAD = columns("n int, seq int, hash bytes, calls int, seal bytes")
@@ -37,6 +38,8 @@ class Rules:
     sealed_by: str = ""
     seal_key: SealKey | None = None
     """This worker's key. It never comes from the store, so no edit there can turn the checking off."""
+    scheduled: frozenset[str] = frozenset()
+    """The agents that have a schedule."""
 
     @property
     def has_the_key(self) -> bool:
@@ -56,6 +59,7 @@ class Rules:
             breakers.all_breakers(tx),
             seals.sealed_by(tx),
             self.seal_key,
+            scheduled=schedules.agents(tx),
         )
 
 

@@ -43,6 +43,16 @@ def add_new(tx: Tx, numbers: Sequence[int]) -> None:
     )
 
 
+def add_repeats(tx: Tx, ids: Sequence[str]) -> None:
+    """These new runs may repeat forgotten ones, although the hold is lifted."""
+    if ids:
+        tx.run(
+            """INSERT INTO restored_runs (run, since, seq, same_past)
+               SELECT r.n, f.restored_to, -1, 0 FROM fleet f CROSS JOIN runs r WHERE r.id IN (?...)""",
+            list(ids),
+        )
+
+
 def among(tx: Tx, numbers: Sequence[int]) -> dict[int, Restored]:
     found = tx.run("SELECT run, since, seq, same_past FROM restored_runs WHERE run IN (?...)", list(numbers))
     return {run: Restored(since, seq, bool(same_past)) for run, since, seq, same_past in found}

@@ -106,6 +106,11 @@ def create(tx: Tx, new: Sequence[NewRun]) -> list[bytes]:
     return hashes
 
 
+def put_off(tx: Tx, id: str, until: float, because: str) -> None:
+    """Have a run that was just created wait before it begins."""
+    tx.update("runs", "id", id, status="waiting", ready_at=until, because=because)
+
+
 def _tags(run: NewRun) -> set[tuple[str, str]]:
     lineage = {tag for id, agent in run.ancestors for tag in (("@run", id), ("@agent", agent))}
     return {*run.labels.items(), *lineage}
@@ -211,11 +216,12 @@ def unfinished_by_agent(tx: Tx) -> dict[str, int]:
 
 
 def wake(tx: Tx, numbers: Sequence[int]) -> None:
-    """Tell runs that something they may be waiting for has happened."""
+    """Tell runs that something they may be waiting for has happened. One that has yet to begin keeps its time."""
     if numbers:
         tx.run(
             """UPDATE runs SET pokes = pokes + 1, needs = NULL,
-                   ready_at = CASE WHEN status IN ('waiting', 'review', 'in_doubt') THEN ? ELSE ready_at END
+                   ready_at = CASE WHEN status IN ('waiting', 'review', 'in_doubt') AND fence > 0
+                                   THEN ? ELSE ready_at END
                WHERE n IN (?...) AND status IN ('queued', 'running', 'waiting', 'review', 'in_doubt')""",
             tx.now,
             list(numbers),

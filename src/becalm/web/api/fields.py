@@ -1,6 +1,7 @@
 """The fields of a request, from the parameters of its action."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from inspect import Parameter
 from itertools import islice
 from typing import Annotated, Any, Self
@@ -36,6 +37,7 @@ _AS_JSON: dict[Any, Any] = {
     object: Any,
     Duration: _Duration,
     Duration | None: _Duration | None,
+    datetime | str | None: Annotated[str, Field(examples=["2027-03-01T09:00+01:00"])] | None,
     Usd | None: Annotated[str | int | float, Field(examples=["5.00"])] | None,
     Mapping[str, str] | None: dict[str, str] | None,
     str | Sequence[str] | None: _Texts | None,
@@ -51,6 +53,7 @@ _STARTING: Fields = {
 _OF_ONE_ACTION: dict[str, Fields] = {
     "start": _STARTING,
     "start_or_send": _STARTING,
+    "set_schedule": _STARTING,
     # Neither may be null: a client's missing value must not turn into approval of something else.
     "approve": {
         "edit": (dict[str, Any], Field(default_factory=dict, min_length=1)),
