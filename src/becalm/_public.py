@@ -7,6 +7,7 @@ import becalm.errors as errors
 import becalm.sync as sync
 from becalm.journal.added import register_type
 from becalm.model.errors import Rejected
+from becalm.runtime.api.commands import CommandResult, command
 from becalm.runtime.api.current_run import continue_as_new, idempotency_key, replaying, save_artifact, spend, state
 from becalm.runtime.api.decorators import agent, effect, step
 from becalm.runtime.api.emitting import emit
@@ -41,6 +42,7 @@ else:
 
 __all__ = [
     "Child",
+    "CommandResult",
     "Fleet",
     "Rejected",
     "Retry",
@@ -49,6 +51,7 @@ __all__ = [
     "ag_ui_response",
     "agent",
     "ask",
+    "command",
     "continue_as_new",
     "effect",
     "emit",

@@ -3,6 +3,7 @@
 from becalm.model.errors import (
     BadInput,
     BecalmError,
+    CommandFailed,
     Conflict,
     NotFound,
     NotHappened,
@@ -20,6 +21,7 @@ from becalm.model.errors import (
 __all__ = [
     "BadInput",
     "BecalmError",
+    "CommandFailed",
     "Conflict",
     "NotFound",
     "NotHappened",

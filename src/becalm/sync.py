@@ -13,7 +13,7 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from becalm.model.duration import Duration
 from becalm.runtime import children
-from becalm.runtime.api import decorators, waits, workspaces
+from becalm.runtime.api import commands, decorators, waits, workspaces
 from becalm.runtime.api.decorators import EffectOptions, Gated, StepOptions
 from becalm.runtime.scheduler import branches, portals
 from becalm.runtime.state.agents import Agent
@@ -23,6 +23,7 @@ __all__ = [
     "Child",
     "ask",
     "call",
+    "command",
     "effect",
     "enter",
     "in_thread",
@@ -83,6 +84,7 @@ def _blocking(fn: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, R]:
     return blocking
 
 
+command = _blocking(commands.command)
 sleep = _blocking(waits.sleep)
 now = _blocking(waits.now)
 uuid = _blocking(waits.uuid)

@@ -1,5 +1,7 @@
 """Every error that becalm raises on purpose. A message names the cause and what to do next."""
 
+from typing import Any
+
 
 class BecalmError(Exception):
     """The base of becalm's own errors."""
@@ -55,6 +57,14 @@ class NotHappened(BecalmError):
 
 class RunFailed(BecalmError):
     """The run that was awaited failed or was cancelled."""
+
+
+class CommandFailed(BecalmError):
+    """A command that was run with `check=True` failed or timed out. `result` is its CommandResult."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class Rejected(BecalmError):

@@ -1,0 +1,1 @@
+"""Running a program so that nothing of it outlives its use, or its worker."""
