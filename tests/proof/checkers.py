@@ -241,11 +241,31 @@ def each_tick_starts_one_run_or_is_skipped(record):
         yield from (f"the tick {tick} had two runs" for tick, each in tokens.items() if len(each) > 1)
 
 
+def files_follow_the_journal(record):
+    """An attempt finds the file of each step that its agent saw succeed, and none from its own earlier attempts."""
+    steps = {seen["site"] for seen in record.of("began") if seen["kind"] == "step"}
+    saw = defaultdict(set)
+    for seen in record.of("saw", "found_files"):
+        if seen["is"] == "found_files":
+            if seen["site"] in seen["files"]:
+                yield f"{seen['attempt']} found what an earlier attempt of {seen['site']} had written"
+            lost = saw[seen["execution"]].difference(seen["files"])
+            yield from (f"{seen['attempt']} did not find what {site} had written" for site in sorted(lost))
+        elif seen["site"] in steps and not seen["failed"] and not seen["inner"]:
+            saw[seen["execution"]].add(seen["site"])
+
+
 def check(record):
     """What is wrong, by the name of the checker that found it. Empty if nothing is."""
     found = {
         checker.__name__: list(checker(record))
-        for checker in (*PROMISES, every_run_ends, runs_take_turns_at_a_lock, each_tick_starts_one_run_or_is_skipped)
+        for checker in (
+            *PROMISES,
+            every_run_ends,
+            runs_take_turns_at_a_lock,
+            each_tick_starts_one_run_or_is_skipped,
+            files_follow_the_journal,
+        )
     }
     return {name: faults for name, faults in found.items() if faults}
 

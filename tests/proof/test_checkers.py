@@ -9,6 +9,7 @@ import pytest
 
 from becalm.fleet.holds import pausing
 from becalm.journal import chain, storage
+from becalm.journal.file_changes import FileChanges
 from becalm.journal.record import Record
 from becalm.ledger import entries as ledger_entries
 from becalm.model.actor import SYSTEM
@@ -24,6 +25,7 @@ from becalm.store import events, scopes
 from becalm.store.group_commit.session import Session
 from becalm.store.runs import claims, locks, runs
 from becalm.store.schedules import ticks
+from becalm.workspaces.folder import Folder
 from proof import checkers
 from proof.sim.plan import Plan
 from proof.sim.simulation import simulator
@@ -192,3 +194,13 @@ def test_a_lock_that_a_parked_run_lets_go_of_is_caught(catch, monkeypatch):
 def test_a_tick_that_breaks_a_schedules_rules_is_caught(catch, monkeypatch, name, broken, words, needs):
     monkeypatch.setattr(ticks, name, broken)
     catch(checkers.each_tick_starts_one_run_or_is_skipped, words, "schedule", needs)
+
+
+def test_a_checkpoint_that_forgets_files_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(FileChanges, "lists", lambda self, before=None: [])
+    catch(checkers.files_follow_the_journal, "did not find what", "workspace")
+
+
+def test_a_failed_attempt_whose_files_stay_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(Folder, "restore", lambda self, *args, **options: self._make())
+    catch(checkers.files_follow_the_journal, "an earlier attempt", "workspace", "flaky")

@@ -37,7 +37,7 @@ Changes = Mapping[str, File | None]
 
 def changes_between(before: Files, after: Files) -> Changes:
     changed = {path: file for path, file in after.items() if before.get(path) != file}
-    return {**dict.fromkeys(before.keys() - after.keys()), **changed}
+    return {**dict.fromkeys(sorted(before.keys() - after.keys())), **changed}
 
 
 def with_changes(files: Files, series: Iterable[Changes]) -> Files:
@@ -57,6 +57,10 @@ def with_changes(files: Files, series: Iterable[Changes]) -> Files:
         if not _make_parents(result, path):
             del result[path]
     return result
+
+
+def present(changes: Changes) -> Files:
+    return {path: file for path, file in changes.items() if file is not None}
 
 
 def without_git(files: Files) -> Files:

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from becalm.workspaces.folder import Folder, remove
 
@@ -21,9 +22,9 @@ class Folders:
     def __init__(self) -> None:
         self._parked: dict[int, tuple[Folder, list[str]]] = {}
         """By run, each with the lists of changes that it had come to."""
-        self._lock: int | None = None
+        self._lock: BinaryIO | None = None
         self._busy = threading.Lock()
-        self._closed = False
+        self._has_begun = self._closed = False
 
     @cached_property
     def root(self) -> Path:
@@ -37,13 +38,15 @@ class Folders:
     def make(self) -> None:
         """Create the root, and remove what dead workers left beside it. Raises OSError."""
         with self._busy:
-            if self._lock is not None:
+            if self._lock is not None and self.is_intact:
                 return
             self.root.parent.mkdir(parents=True, exist_ok=True)
-            self.root.mkdir(0o700)
-            self._lock = os.open(self.root, os.O_RDONLY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
-            (self.root / "locked").touch()
+            self.root.mkdir(0o700, exist_ok=self._has_begun)
+            self._has_begun = True
+            lock = (self.root / "locking").open("wb")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            os.rename(lock.name, self.root / "lock")  # So that nobody finds it unlocked.
+            self._lock = lock
         for other in self.root.parent.glob(f"{PREFIX}*"):
             with suppress(OSError):
                 _remove_if_left(other)
@@ -64,6 +67,11 @@ class Folders:
             remove(folder.path.parent)
 
     @property
+    def is_intact(self) -> bool:
+        """False once something else has cleared them away, as a clean-up of temporary files may."""
+        return (self.root / "lock").exists()
+
+    @property
     def in_use(self) -> bool:
         return self._lock is not None
 
@@ -74,15 +82,12 @@ class Folders:
                 for _ in range(2):  # A folder that is being discarded meanwhile gets in the way.
                     with suppress(OSError):
                         remove(self.root)
-                os.close(self._lock)
+                self._lock.close()
                 self._lock = None
 
 
 def _remove_if_left(root: Path) -> None:
-    fd = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        if os.fstat(fd).st_uid == os.geteuid() and os.listdir(fd):  # An empty one may not be locked yet.
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    if os.lstat(root).st_uid == os.geteuid():
+        with (root / "lock").open("r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             remove(root)
-    finally:
-        os.close(fd)

@@ -1,6 +1,7 @@
 """The simulated agent: a generated program whose calls say what they do, in each of several releases."""
 
 import asyncio
+import os
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
@@ -20,6 +21,7 @@ MODEL = {"retry": TWICE, "uses": "model", "reserve_usd": "0.03"}
 SHOP = {"retry": TWICE, "uses": "shop", "reserve_usd": "0.02", "not_happened": Declined}
 
 _execution = ContextVar("execution")
+_folder = ContextVar("folder", default=None)
 
 
 @contextmanager
@@ -42,6 +44,8 @@ def attempt(site, kind, uses=None, **fields):
     world.attempts[site] += 1
     world.observe("began", **_execution.get(), site=site, attempt=id, kind=kind, uses=uses, **fields)
     becalm.emit(id)
+    if (folder := _folder.get()) is not None:
+        _leave_a_file(folder, site, id)
     how = "raised"
     try:
         world.note_activity()
@@ -52,6 +56,13 @@ def attempt(site, kind, uses=None, **fields):
         raise
     finally:
         world.observe("ended", attempt=id, how=how)
+
+
+def _leave_a_file(folder, site, id):
+    """Say which files the attempt finds, and add its own."""
+    present.world.observe("found_files", **_execution.get(), site=site, attempt=id, files=sorted(os.listdir(folder)))
+    (folder / site).write_text(id)
+    os.utime(folder / site, ns=(0, 0))  # The real time would be in the journal's digests.
 
 
 async def _think(site, **fields):
@@ -187,6 +198,8 @@ async def program(code, site, cycle):
     execution = world.fresh("execution")
     _execution.set({"run": site, "family": site[0], "execution": execution, "process": world.scheduler.process.name})
     world.observe("executing", **_execution.get(), cycle=cycle, release=world.scheduler.process.release)
+    if "workspace" in world.plan.features:
+        _folder.set(await code.workspace())
     if "lock" in world.plan.features and node in world.plan.programs:  # A child would wait for its parent.
         await code.do_locked(site, node.parts[cycle])
     else:
@@ -230,6 +243,9 @@ class Code(Constructs):
             present.world.observe("unlocking", turn=turn)
             raise
         present.world.observe("unlocking", turn=turn)
+
+    def workspace(self):
+        return becalm.workspace()
 
     def receive_last(self, topic):
         return becalm.receive(topic)

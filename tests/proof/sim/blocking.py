@@ -43,6 +43,9 @@ class Code(agent.Code):
         with sync.enter(locked("shared")) as turn:
             await self.do_in_turn(run, turn, node)
 
+    async def workspace(self):
+        return sync.workspace()
+
     async def receive_last(self, topic):
         return sync.receive(topic)
 

@@ -43,6 +43,7 @@ FEATURES = {
     "blocking": 0.25,
     "lock": 0.1,
     "schedule": 0.08,
+    "workspace": 0.12,
 }
 BIG = 0.003
 

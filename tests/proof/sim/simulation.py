@@ -12,8 +12,10 @@ from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from becalm.store import clock
+from becalm.workspaces.folder import remove
 from proof import checkers
 from proof.record import Record, Stored, audit
 from proof.sim import database, schedules, stand_ins
@@ -51,14 +53,15 @@ def simulator():
     """Gives a function from a seed to its Outcome."""
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     database.shared()  # Made later, it would draw on the first seed's chance.
-    with stand_ins.installed(), TemporaryDirectory(dir=in_memory) as folder:
+    with stand_ins.installed(), TemporaryDirectory(dir=in_memory) as folder, patch.dict(os.environ):
+        os.environ["BECALM_WORKSPACES"] = folder
 
         def simulate(seed):
             try:
                 return Simulation(seed, folder).run()
             finally:
-                for key_file in Path(folder).iterdir():
-                    key_file.unlink()
+                for left in Path(folder).iterdir():
+                    remove(left)
                 present.scheduler = present.world = present.database = None
                 gc.collect(0)
 

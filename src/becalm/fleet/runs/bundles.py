@@ -21,6 +21,7 @@ from becalm.store.runs import checkpoints, contents, runs
 from becalm.store.runs.checkpoints import Checkpoint
 from becalm.store.runs.runs import RunRow
 from becalm.workspaces.contents import Contents, Damaged, Fetch
+from becalm.workspaces.files import present
 
 FORMAT, VERSION = "becalm-bundle", 1
 MAX_BYTES = 512 * 2**20
@@ -79,7 +80,7 @@ def _objects(bundle: Bundle) -> dict[str, bytes]:
     try:
         # Every state, and not just the last: other code may go back to an earlier one, if a rewind waits.
         for files in changes.by_call.values():
-            stored.verify({path: file for path, file in stored.load(files["changes"]).items() if file})
+            stored.verify(present(stored.load(files["changes"])))
     except Damaged as error:
         raise Refused(f"The checkpoint of {run.id} is damaged: {error}. Restore it from a backup.") from None
     return objects

@@ -17,7 +17,7 @@ from becalm.store import reviews
 from becalm.workspaces import diffs
 from becalm.workspaces.contents import Contents, Damaged
 from becalm.workspaces.diffs import FileDiff, Kind, kind_of
-from becalm.workspaces.files import Files, without_git
+from becalm.workspaces.files import Files, present, without_git
 from becalm.workspaces.folder import Folder
 
 MAX_DOWNLOAD_BYTES = 512 * 2**20
@@ -103,8 +103,7 @@ def diff(op: Operator, run: str, *, call: int | None = None, review: str | None 
         raise BadInput("A diff is of a call or of a review. Give one of the two.")
     with _opened(op, run) as (contents, history):
         if review is not None:
-            lists = _of_review(op, run, review)
-            was, now = ({path: each for path, each in contents.load(digest).items() if each} for digest in lists)
+            was, now = (present(contents.load(digest)) for digest in _of_review(op, run, review))
         else:
             series = (history.files.seed, history.files.lists()) if call is None else _around(run, history, call)
             was, now = (without_git(contents.files(lists)) for lists in series)

@@ -61,7 +61,7 @@ def replaying() -> bool:
 def continue_as_new(*args: object) -> NoReturn:
     """Start the agent afresh in the same run with this input, so that its resume stays cheap.
 
-    Unread messages, children, artifacts and spend carry over. Nothing after this call runs.
+    Unread messages, children, artifacts, the workspace and spend carry over. Nothing after this call runs.
     """
     frame = frame_for("becalm.continue_as_new()")
     if frame.call is not None:

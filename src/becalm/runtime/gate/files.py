@@ -86,7 +86,7 @@ class Turns(Part):
 
     async def add_changes(self, gate: Gate, call: Call, outcome: Outcome) -> None:
         """Store what the call changed, and name that in its outcome."""
-        turn, record = self.of_call(call), call.record
+        turn = self.of_call(call)
         if turn is not None and self._workspace.seed is not None:
             await self._add_seed(gate, call, outcome, self._workspace.seed)
             return
@@ -98,10 +98,18 @@ class Turns(Part):
                 _fail(call, outcome, error)
         if turn is not None and turn.attempted and _within(call) is not None and call.inner not in self.ex.cut_off:
             await self._put(gate, call, await self._before(turn))
-        if record is not None and record.took_from in self.ex.history.aside and record.known is not None:  # noqa: SIM102
-            if record.known["is"] == "outcome" and "files" in record.known:  # A rewind had taken its changes back.
-                outcome["files"] = self._entry(call, record.known["files"]["changes"])
-                await self.change_again(gate, call, outcome["files"])
+        if (undone := self._taken_over(call)) is not None:
+            outcome["files"] = self._entry(call, undone)
+            await self.change_again(gate, call, outcome["files"])
+
+    def _taken_over(self, call: Call) -> str | None:
+        """Return the changes of an effect that the call took over, if a rewind or an outer retry undid them."""
+        record = call.record
+        if record is None or record.known is None or record.known["is"] != "outcome" or "files" not in record.known:
+            return None
+        files, around = record.known["files"], {outer.id for outer in call.frame.enclosing()}
+        undone = record.took_from in self.ex.history.aside or not around.isdisjoint(files.get("inside", ()))
+        return files["changes"] if undone else None
 
     async def change_again(self, gate: Gate, call: Call, files: entries.Files) -> None:
         """Make a call's recorded changes, for an enclosing call that began again from the files before it."""

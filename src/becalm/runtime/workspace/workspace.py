@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from becalm.journal import entries
-from becalm.model.errors import StoreUnavailable
+from becalm.model.errors import Refused, StoreUnavailable
 from becalm.model.names import shell, visible
 from becalm.runtime.state.execution import Abandoned, Call, Execution, Part, outside
 from becalm.runtime.state.paths import Paths, placeholder
@@ -72,7 +72,18 @@ class Workspace(Part):
 
     async def scan(self) -> Files:
         """Return the files as they are. Their content is stored by the next `save` or restore."""
-        return await self.in_thread(lambda: self.folder.scan(self.add))
+
+        def work() -> Files:
+            files = self.folder.scan(self.add)
+            if not (self.ex.folders.is_intact and self.beside.exists()):  # Or that would be recorded as its work.
+                self._is_whole = False
+                raise Refused(
+                    f"something removed its folder, {self.path.parent}. What it had recorded stands.\n"
+                    f"To go on from there: becalm retry {shell(self.ex.run.id)}"
+                )
+            return files
+
+        return await self.in_thread(work)
 
     def add(self, chunk: bytes) -> str:
         if self.ex.over:
