@@ -9,6 +9,7 @@ import os
 import re
 import runpy
 import shutil
+import sys
 from contextlib import closing, contextmanager
 from dataclasses import make_dataclass
 from decimal import Decimal
@@ -227,3 +228,13 @@ def with_an_mcp_server(reader, request):
     yield
     with Harness() as harness:
         assert harness.run(reader.module.support, 17).result == "Order 17 is refunded."
+
+
+@setting("docs/guides/transactions.md")
+def transactions(reader, request):
+    from becalm.integrations._transactions.results import CREATE
+
+    assert reader.take("sql").strip() == CREATE
+    request.getfixturevalue("monkeypatch").syspath_prepend(reader.folder)
+    request.addfinalizer(lambda: sys.modules.pop("shop", None))
+    yield

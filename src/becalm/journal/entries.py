@@ -111,6 +111,8 @@ class FailedFields(Error, total=False):
     at: float
     retry_at: float
     unknown: bool
+    conclusive: bool
+    """No earlier attempt has happened either."""
     happened: bool
     """The effect returned, but its result could not be stored."""
 

@@ -136,7 +136,7 @@ class History:
         record.failures += 1
         record.failure = entry
         record.attempting = False
-        record.unknown = record.unknown or entry.get("unknown", False)
+        record.unknown = (record.unknown and "conclusive" not in entry) or entry.get("unknown", False)
         self.repeats.note(record, entry)
 
     def _looked_up(self, entry: entries.LookedUp) -> None:

@@ -55,6 +55,10 @@ class NotHappened(BecalmError):
     """Raised by an effect or its `reconcile` function to state that the effect did not happen."""
 
 
+class Unsettled(BecalmError):
+    """An attempt of a transactional effect did not get through to its database. It never reaches the agent."""
+
+
 class RunFailed(BecalmError):
     """The run that was awaited failed or was cancelled."""
 

@@ -2,12 +2,12 @@
 
 from becalm.runtime import journal
 from becalm.runtime.api.current_run import MAX_SPEND_USD, MAX_TOKENS, idempotency_key, spend
-from becalm.runtime.api.decorators import effect, spec_of, step
+from becalm.runtime.api.decorators import CallOptions, Recorded, effect, effect_spec, recorded, spec_of, step
 from becalm.runtime.api.emitting import emit_text
 from becalm.runtime.api.locks import holder, locked
 from becalm.runtime.api.waits import ask, now, sleep
 from becalm.runtime.calls.abandon import fail
-from becalm.runtime.calls.attempts import threaded
+from becalm.runtime.calls.attempts import encode_result, threaded
 from becalm.runtime.calls.builtins import builtin, returning
 from becalm.runtime.calls.context_changes import tracking
 from becalm.runtime.calls.dispatch import edit_listener, make_call
@@ -35,7 +35,7 @@ from becalm.runtime.state.execution import (
     outside,
 )
 from becalm.runtime.state.raised_errors import RaisedErrors
-from becalm.runtime.state.specs import CallSpec
+from becalm.runtime.state.specs import CallSpec, is_async
 from becalm.store.group_commit.batch import Write
 
 

@@ -80,13 +80,15 @@ def test_half_past_two_in_berlin_starts_one_run_on_the_day_that_the_clocks_chang
 
 
 @pytest.mark.parametrize(
-    ("policies", "started", "skipped"),
+    ("url", "policies", "started", "skipped"),
     [
-        ({}, [10], 9),
-        ({"missed": "skip"}, [], 10),
-        ({"missed": "all", "overlap": "wait"}, list(range(1, 11)), 0),
-        ({"missed": "all", "overlap": "allow"}, list(range(1, 11)), 0),
+        ("sqlite", {}, [10], 9),
+        ("postgres", {}, [10], 9),
+        ("sqlite", {"missed": "skip"}, [], 10),
+        ("sqlite", {"missed": "all", "overlap": "wait"}, list(range(1, 11)), 0),
+        ("postgres", {"missed": "all", "overlap": "allow"}, list(range(1, 11)), 0),
     ],
+    indirect=["url"],
 )
 def test_a_hold_over_ten_ticks(fleet, url, world, policies, started, skipped):
     fleet.set_schedule("hourly", report, every="1h", time_as="day", **policies)

@@ -11,7 +11,7 @@ from release.surface import shapes
 import becalm
 import becalm.integrations
 from becalm import pytest_plugin
-from becalm.integrations import kit, mcp
+from becalm.integrations import kit, mcp, psycopg
 from becalm.testing import Harness
 
 GIVEN_TO_USERS = (
@@ -41,6 +41,7 @@ def lines():
         for name in module.__all__:
             yield from _member(f"{module.__name__}.{name}", getattr(module, name))
     yield from _members("becalm.integrations.mcp.wrap()", mcp.Session)
+    yield from _members("becalm.integrations.psycopg.Database()", psycopg.Database("orders", ""))
     yield from _objects()
     yield from (f"pytest fixture {name}" for name in vars(pytest_plugin) if name.startswith("becalm_"))
 

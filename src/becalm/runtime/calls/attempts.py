@@ -121,6 +121,8 @@ def _check_arguments(attempt: Attempt, changed: str | None, watch: Watch | None)
             f"{name} left uncommitted writes in its argument {session}. A park would roll them back, "
             "and a replay would not make them again. Commit inside the call."
         )
+        if attempt.call.spec.conclusive:  # Its own transaction has committed, which an error would deny.
+            attempt.fault, attempt.error = str(attempt.error), None
     elif watch is not None and (session := watch.committed_for_others()):
         attempt.fault = (
             f"{name} wrote or dropped rows that were added to its argument {session} outside it, "

@@ -7,7 +7,7 @@ from becalm.journal import codec, entries
 from becalm.journal.codec import Tree
 from becalm.journal.record import Known, Record
 from becalm.model.conversion import coerce_result
-from becalm.model.errors import BadInput, NotHappened, Rejected, Unstorable, UsageError
+from becalm.model.errors import BadInput, NotHappened, Rejected, Unsettled, Unstorable, UsageError
 from becalm.rules import effects as rules
 from becalm.rules.effects import Action
 from becalm.runtime import journal
@@ -22,6 +22,8 @@ from becalm.runtime.state.execution import Abandoned, Call
 
 UNDER_THE_SAME_KEY = Retry(attempts=3)
 """For an idempotent effect with no policy of its own: asking again is how its outcome is learned."""
+UNTIL_SETTLED = Retry(attempts=2**53)
+"""A tripwire holds the run if that goes on for long."""
 
 
 async def perform(call: Call) -> Outcome:
@@ -111,6 +113,10 @@ def _entry_for(attempt: Attempt) -> entries.Outcome | entries.Failed:
     unknown = attempt.timed_out or not is_among(error, (NotHappened, *spec.not_happened))
     entry = call.entry("failed", at=now, unknown=unknown, **attempts.error_fields(call, error))
     retry = spec.retry or (UNDER_THE_SAME_KEY if unknown and spec.idempotent_s else None)
+    if spec.conclusive and isinstance(error, Unsettled):
+        entry["unknown"], retry = True, UNTIL_SETTLED
+    elif spec.conclusive:
+        entry["unknown"], entry["conclusive"], retry = False, True, spec.retry
     if (wait_s := backoff_s(retry, 1 + (record.failures if record else 0), error)) is not None:
         entry["retry_at"] = now + wait_s
     return entry

@@ -38,6 +38,8 @@ class CallSpec:
     idempotent_s: float | None = None
     not_happened: tuple[type[BaseException], ...] = ()
     reconcile: Callable[..., Any] | None = None
+    conclusive: bool = False
+    """An error of the effect proves that no attempt so far has happened, or can. But Unsettled asks for another."""
     builtin: Callable[[Any], Awaitable[Any]] | None = None
     """For becalm's own calls: what takes the Call and gives its outcome. `fn` gives only the signature."""
 

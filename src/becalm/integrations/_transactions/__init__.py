@@ -1,0 +1,1 @@
+"""What the integrations for databases share: an effect whose writes and result commit together."""
