@@ -1,4 +1,4 @@
-"""The errors that becalm raises, and the one that an effect raises to say that it did not happen."""
+"""The errors that becalm raises, and those that a call raises to say that it did not happen."""
 
 from becalm.model.errors import (
     BadInput,
@@ -11,6 +11,7 @@ from becalm.model.errors import (
     Refused,
     Rejected,
     RunFailed,
+    SlowDown,
     StoreError,
     StoreUnavailable,
     TimedOut,
@@ -29,6 +30,7 @@ __all__ = [
     "Refused",
     "Rejected",
     "RunFailed",
+    "SlowDown",
     "StoreError",
     "StoreUnavailable",
     "TimedOut",

@@ -59,6 +59,9 @@ def test_a_marker_in_customers_data_appears_nowhere_in_the_published_files(fleet
     a, b, c = (f"{MARKER}-{name}" for name in "abc")
     fleet.set_budget(MARKER, labels=f"who={MARKER}", usd=5, reason=MARKER)
     fleet.set_breaker(MARKER, reason=MARKER)
+    fleet.set_limit(MARKER, uses=MARKER, at_once=9, each=MARKER, reason=MARKER)
+    fleet.set_priority(MARKER, labels=f"who={MARKER}", level=1, reason=MARKER)
+    fleet.take_turns(MARKER, reason=MARKER)
     for run, agent in ((a, buyer), (b, buyer), (c, troubled)):
         fleet.start(agent, MARKER, id=run, labels={"who": MARKER, MARKER: "yes"})
     fleet.send(c, MARKER, MARKER, id=MARKER)

@@ -69,6 +69,7 @@ def test_budgets_breakers_and_notifiers_are_set_listed_and_removed(site):
     for things, key, options in [
         ("budgets", {"name": "cap"}, {"all": True, "usd": "0.10", "per": "day"}),
         ("breakers", {"upstream": "cap"}, {"percent": 80}),
+        ("limits", {"name": "cap"}, {"uses": "api", "rate": "50/s", "each": "tenant"}),
         ("notifiers", {"name": "cap"}, {"url": f"{site.url}/credential", "on": ["failed"]}),
     ]:
         client.post(f"/api/v1/{things}", json=key | options).raise_for_status()

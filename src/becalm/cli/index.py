@@ -44,6 +44,8 @@ SECTIONS = {
     "Costs and incidents": [
         ("budget", "budgets", "Cap what runs may spend. Reaching a cap pauses them."),
         ("spend", "budgets", "Where the money went: by agent, call, run and hour."),
+        ("limit", "limits", "Slow calls to a rate, or to so many at once."),
+        ("priority", "limits", "Say which runs go first, and which take turns."),
         ("breaker", "holds.breakers", "Hold an upstream when its calls fail across the fleet."),
         ("notify", "notifications", "Page people, or call a webhook, when a run needs somebody."),
     ],

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Annotated
 
-from becalm.cli import budgets, notifications, output, schedules
+from becalm.cli import budgets, limits, notifications, output, schedules
 from becalm.cli.command import Commands
 from becalm.cli.holds.pause import holds_table
 from becalm.cli.options import Cli, argument, option
@@ -49,6 +49,7 @@ def _status(fleet: FleetStatus) -> None:
     holds_table([hold for hold in fleet.holds if causes[hold.cause or ""] <= HOLDS_OF_A_CAUSE], "Holds")
     budgets.budgets_table(fleet.budgets, "Budgets")
     schedules.schedules_table(fleet.schedules, "Schedules")
+    limits.limits_table(fleet.limits, "Limits")
     if fleet.spend.by_hour:
         budgets.spend_table(fleet.spend, {}, "Spend in the last 24 hours")
     output.table(None, _attention(fleet, causes), "Needs attention")

@@ -8,6 +8,8 @@ from typing import Any, Self
 from becalm.fleet import backups, maintenance, notifications, overview, selection
 from becalm.fleet import budgets as caps
 from becalm.fleet import ledger as log
+from becalm.fleet import limits as limiting
+from becalm.fleet import priorities as ordering
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import schedules as timetable
 from becalm.fleet import tokens as access
@@ -111,6 +113,14 @@ class Fleet:
     set_breaker = Action(breaking.set_breaker, "POST /breakers")
     breakers = Action(reading(breaking.breakers), "GET /breakers", "viewer")
     remove_breaker = Action(breaking.remove_breaker, "POST /breakers/remove")
+
+    set_limit = Action(limiting.set_limit, "POST /limits", standing=True)
+    limits = Action(reading(limiting.limit_infos), "GET /limits", "viewer")
+    remove_limit = Action(limiting.remove_limit, "POST /limits/remove")
+    set_priority = Action(ordering.set_priority, "POST /priorities", standing=True)
+    priorities = Action(reading(ordering.priorities), "GET /priorities", "viewer")
+    remove_priority = Action(ordering.remove_priority, "POST /priorities/remove")
+    take_turns = Action(ordering.take_turns, "POST /priorities/turns")
 
     set_notifier = Action(notifications.set_notifier, "POST /notifiers")
     notifiers = Action(reading(notifications.notifier_infos), "GET /notifiers", "viewer")

@@ -18,6 +18,7 @@ from becalm.store.database import Store
 from becalm.store.engines import checkup
 from becalm.store.engines.checkup import Finding
 from becalm.store.events import NewEvent
+from becalm.store.limits import limits
 from becalm.store.migrations import FORMAT
 from becalm.store.restores import restores, watermarks
 from becalm.store.runs import contents, output, runs, started
@@ -85,6 +86,8 @@ def prune(
         if not found:
             _prune_earlier_cycles(op, age_s, selected)
             _delete_unused_contents(op)
+            with op.store.write() as tx:
+                limits.delete_unused_buckets(tx)
             return Changed(pruned)
         pruned += [run.id for run in found]
 

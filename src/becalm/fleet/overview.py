@@ -8,6 +8,7 @@ from becalm.fleet.budgets import BudgetInfo, Spend, Usage, budget_infos, calls_w
 from becalm.fleet.holds import pausing
 from becalm.fleet.holds.listing import HoldInfo, hold_infos, named_hold
 from becalm.fleet.holds.pausing import InFlight
+from becalm.fleet.limits import LimitInfo, limit_infos
 from becalm.fleet.notifications import NotifierInfo, notifier_infos
 from becalm.fleet.schedules import ScheduleInfo, schedule_infos
 from becalm.fleet.selection import Run, check_limit, select
@@ -45,6 +46,7 @@ class FleetStatus:
     """Calls under a dollar budget that report no cost, so that it cannot see what they spend."""
     notifiers: list[NotifierInfo]
     schedules: list[ScheduleInfo]
+    limits: list[LimitInfo]
 
 
 def status(op: Operator) -> FleetStatus:
@@ -70,6 +72,7 @@ def quick_status(op: Operator, costliest: int = 0) -> FleetStatus:
             calls_without_cost=calls_without_cost(tx),
             notifiers=notifier_infos(tx),
             schedules=schedule_infos(tx),
+            limits=limit_infos(tx),
         )
 
 
@@ -154,6 +157,7 @@ class Measures:
     spend_by_agent: dict[str, Usage]
     budgets: list[BudgetInfo]
     schedules: list[ScheduleInfo]
+    limits: list[LimitInfo]
 
 
 def measures(tx: Tx) -> Measures:
@@ -168,4 +172,5 @@ def measures(tx: Tx) -> Measures:
         {str(agent): Usage.of(total.cost) for agent, total in spend.totals(tx, "agent").items()},
         budget_infos(tx),
         schedules=schedule_infos(tx),
+        limits=limit_infos(tx),
     )

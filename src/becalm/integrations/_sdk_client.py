@@ -46,6 +46,14 @@ class BadStatus(Exception):
         super().__init__(f"HTTP {answer['status']}: {answer['body'][:500]}")
         self.answer = answer
 
+    @property
+    def status(self) -> int:
+        return int(self.answer["status"])
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return dict(self.answer["headers"])
+
 
 class Refusal(BadStatus, NotHappened):
     """The server did not act on the request."""

@@ -110,6 +110,8 @@ class FailedFields(Error, total=False):
 
     at: float
     retry_at: float
+    excused: bool
+    """It counts as no failure and no attempt, as when the upstream said to slow down."""
     unknown: bool
     conclusive: bool
     """No earlier attempt has happened either."""

@@ -133,11 +133,14 @@ class History:
 
     def _failed(self, entry: entries.Failed) -> None:
         record = self._record(entry)
-        record.failures += 1
         record.failure = entry
         record.attempting = False
         record.unknown = (record.unknown and "conclusive" not in entry) or entry.get("unknown", False)
-        self.repeats.note(record, entry)
+        if "excused" in entry:
+            record.excused += 1
+        else:
+            record.failures += 1
+            self.repeats.note(record, entry)
 
     def _looked_up(self, entry: entries.LookedUp) -> None:
         record = self._record(entry)
@@ -238,7 +241,7 @@ class History:
             self.repeats.reset(record.name)
             self.files.drop(record.id)
             record.outcome = record.failure = None
-            record.failures = 0
+            record.failures = record.excused = 0
             if record.kind != "step":
                 record.began = record.review = record.decision = None
             if record.decision is not None and not record.decision["approved"]:

@@ -16,6 +16,8 @@ class Record:
     began: entries.Began | None = None
     """Set for a wait that has a start time, and for a step that has made calls of its own."""
     failures: int = 0
+    excused: int = 0
+    """Attempts that raised, and do not count among its failures."""
     failure: entries.Failed | None = None
     """The latest failed attempt, until another attempt starts."""
     review: entries.Review | None = None

@@ -28,7 +28,7 @@ PUBLIC: dict[str, tuple[str, ...]] = {
     "key": ("key", "lost"),
     "seal": ("worker", "checked"),
 }
-_LINKING = ("hold", "review", "budget", "schedule")
+_LINKING = ("hold", "review", "budget", "limit", "priority", "schedule")
 """Shown by pseudonym, as runs are, so that anyone can tell which release lifted which hold."""
 
 _dumps = json.JSONEncoder(separators=(",", ":"), default=repr).encode

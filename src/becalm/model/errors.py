@@ -59,6 +59,17 @@ class Unsettled(BecalmError):
     """An attempt of a transactional effect did not get through to its database. It never reaches the agent."""
 
 
+class SlowDown(NotHappened):
+    """Raised by a step or an effect to state that its upstream did not act, and asked for fewer calls.
+
+    `retry_after` is a duration, or the text of a Retry-After header.
+    """
+
+    def __init__(self, retry_after: Any = None) -> None:
+        super().__init__("The upstream said to slow down.")
+        self.retry_after = retry_after
+
+
 class RunFailed(BecalmError):
     """The run that was awaited failed or was cancelled."""
 

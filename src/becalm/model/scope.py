@@ -93,7 +93,7 @@ def passing_scope(ids: Sequence[str], where: Where, *, required: bool = True) ->
     """The scope of an action that happens once."""
     scope = _scope(ids, where, required=required)
     if scope.uses is not None:
-        raise BadInput("--uses names calls, so it scopes only holds and budgets. Use run ids, --agent or -l.")
+        raise BadInput("--uses names calls, so it scopes only holds, budgets and limits. Use run ids, --agent or -l.")
     return scope
 
 

@@ -15,6 +15,7 @@ from becalm.runtime.calls.reruns import Reruns
 from becalm.runtime.calls.streams import Preview
 from becalm.runtime.gate import budgets
 from becalm.runtime.gate.checks import gate
+from becalm.runtime.gate.refusals import slow_down_for
 from becalm.runtime.policies import Retry, Review
 from becalm.runtime.replay.identity import was_recorded
 from becalm.runtime.replay.patches import patched

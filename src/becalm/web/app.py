@@ -12,10 +12,22 @@ from becalm.model.errors import BecalmError
 from becalm.web import metrics, problems
 from becalm.web.access import Keys
 from becalm.web.api import routes
-from becalm.web.console import budgets, files, holds, ledger, overview, reviews, runs, schedules, sign_in, workers
+from becalm.web.console import (
+    budgets,
+    files,
+    holds,
+    ledger,
+    limits,
+    overview,
+    reviews,
+    runs,
+    schedules,
+    sign_in,
+    workers,
+)
 from becalm.web.guard import OPEN, Guard, allowed_hosts
 
-_PAGES = (sign_in, overview, holds, budgets, schedules, workers, runs, files, reviews, ledger)
+_PAGES = (sign_in, overview, holds, budgets, limits, schedules, workers, runs, files, reviews, ledger)
 ROUTERS = [each.router for each in (routes, metrics, *_PAGES)]
 
 

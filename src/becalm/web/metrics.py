@@ -47,6 +47,7 @@ class _FleetCollector(Collector):
         yield from _holds(now)
         yield from _money(now)
         yield from _schedules(now)
+        yield from _limits(now)
 
 
 def _holds(now: Measures) -> Iterator[Metric]:
@@ -82,6 +83,18 @@ def _schedules(now: Measures) -> Iterator[Metric]:
     yield ticks
     late = {each.name: now.tally.now - (each.due_since or now.tally.now) for each in now.schedules}
     yield _by("becalm_schedule_late_seconds", "Age of the oldest tick that is still due, or 0.", "schedule", late)
+
+
+def _limits(now: Measures) -> Iterator[Metric]:
+    # By limit and not by the label's value: there can be one for every customer.
+    for name, about, values in (
+        ("calls_waiting", "Calls that wait for a limit on workers.", {it.name: it.waiting for it in now.limits}),
+        ("runs_parked", "Runs that have parked until a limit has room.", {it.name: it.parked for it in now.limits}),
+        ("in_flight", "Calls that hold a limit's slots.", {it.name: it.in_flight for it in now.limits if it.at_once}),
+    ):
+        yield _by(f"becalm_limit_{name}", about, "limit", values)
+    rates = {each.name: each.learnt_rate for each in now.limits if each.learnt_rate}
+    yield _by("becalm_slowdown_calls_per_second", "The rate of an upstream that said to slow down.", "limit", rates)
 
 
 def _by(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:

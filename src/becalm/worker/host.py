@@ -23,11 +23,13 @@ from becalm.store.runs import checkpoints, claims, runs
 from becalm.store.runs.checkpoints import Checkpoint
 from becalm.store.runs.claims import Release
 from becalm.store.runs.runs import RunRow
+from becalm.store.runs.turns import Turns
 from becalm.store.scopes import Sql
 from becalm.store.workers import workers
 from becalm.store.workers.workers import WorkerRow
 from becalm.worker import faults
 from becalm.worker.collector import Leftovers
+from becalm.worker.recalls import Recalls
 from becalm.worker.sealing import Sealing
 from becalm.workspaces import outside as outside_contents
 from becalm.workspaces.folders import Folders
@@ -66,6 +68,7 @@ class Host:
         outside_contents.configured()  # A mistake in the setting stops the worker, and no run.
         self.session = session(url, worker, on_news=self._hear, report=self.report)
         self._sealing = Sealing(url, self.session)
+        self.recalls, self.turns = Recalls(self.session), Turns()
 
     async def register(self) -> None:
         schemas = {name: input_schema(agent) for name, agent in self.agents.items()}
@@ -91,7 +94,8 @@ class Host:
 
     def claim(self, batch: Batch, among: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
         """Claim ready runs. Call this inside a transaction, and pass what it returns to `start`."""
-        claimed = claims.claim(batch.tx, self.session.worker.id, self.ready(batch, among), limit, suspects=suspects)
+        ready, worker = self.ready(batch, among), self.session.worker.id
+        claimed = self.turns.claim(batch.tx, batch.rules.order, worker, ready, limit, suspects=suspects)
         for place, run in enumerate(claimed):
             labels = self.agents[run.agent].labels
             if run.fence == 1 and labels.keys() - run.labels.keys():  # It was started before any worker knew them.
@@ -235,6 +239,14 @@ class Host:
             "rules": rules,
             "delays": sorted(delays),
             "in_flight": (held + others)[:MAX_REPORTED],
+            "waits": self._waits(),
             "draining": self.draining,
             "blocked": self.blocked,
         }
+
+    def _waits(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for ex in [ex for ex in list(self.executions.values()) if ex.waiting][:MAX_REPORTED]:
+            if whys := sorted({wait.why for wait in list(ex.waiting.values()) if wait.reported}):
+                found[ex.run.id] = whys
+        return found

@@ -139,9 +139,10 @@ class TemporalWorker(Worker):
         while not host.draining:
             self._changed.clear()
             await ticker.start_due(last_chance=until_idle and not host.tasks)
+            await host.recalls.look(at_once=until_idle and not host.tasks)
             if await waker.wake_due():
                 continue
-            if until_idle and not host.tasks and await host.session.read(waker.idle):
+            if until_idle and not host.tasks and not host.recalls.more_soon and await host.session.read(waker.idle):
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_S):

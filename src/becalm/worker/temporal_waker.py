@@ -55,11 +55,13 @@ class Waker:
 
     def _ready(self, tx: Tx, room: int) -> list[Placement]:
         ready = self._host.ready(Batch(tx, self._host.session.rules), scopes.TRUE)
-        if room <= 0 or not (due := placements.ready(tx, self._queue, ready, room)):
+        if room <= 0 or not placements.ready(tx, self._queue, ready, 1):
             return []
         # A backlog stays in the store, where a hold can reach it and nothing has to be woken again and again.
         slots = sum(worker.concurrency for worker in workers.all_workers(tx))
-        return due[: max(0, slots - placements.unanswered(tx, self._queue))]
+        room = min(room, max(0, slots - placements.unanswered(tx, self._queue)))
+        order = self._host.session.rules.order
+        return self._host.turns.share(tx, order, ready, room, lambda *these: placements.ready(tx, self._queue, *these))
 
     def _ended(self, tx: Tx) -> list[Placement]:
         if (began := time.monotonic()) < self._ended_due:

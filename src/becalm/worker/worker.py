@@ -25,7 +25,7 @@ from becalm.store.group_commit.session import Session
 from becalm.store.runs import claims, runs
 from becalm.store.runs.runs import RunRow
 from becalm.store.workers import workers
-from becalm.worker import collector, loading, watchdog
+from becalm.worker import collector, loading, recalls, watchdog
 from becalm.worker.blocked_loop import BlockedLoop
 from becalm.worker.host import Host
 from becalm.worker.ticker import Ticker
@@ -198,11 +198,15 @@ class Worker:
             limit = min(self._concurrency - len(host.tasks), CLAIM_AT_ONCE)
             sleep_s = IDLE_S
             if limit > 0:
-                claimed, sleep_s, busy = await self._claim(host, limit, until_idle and not host.tasks)
+                may_be_idle = until_idle and not host.tasks
+                await host.recalls.look(at_once=may_be_idle)
+                claimed, sleep_s, busy = await self._claim(host, limit, may_be_idle)
                 host.start(claimed)
                 if len(claimed) == limit:
                     continue
-                if not busy and not host.tasks:
+                if host.recalls.more_soon:
+                    sleep_s = min(sleep_s, recalls.EVERY_S)
+                elif not busy and not host.tasks:
                     return
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(sleep_s, tick_s)):

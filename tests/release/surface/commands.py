@@ -30,6 +30,8 @@ TOUR = f"""
     approve REVIEW | resolve in_doubt --not-happened | retry failed | accept waiting --name search | rewind waiting
     cancel queued | prune --older-than 30d | budget | budget set new --all --usd 1 | budget ls | budget rm new
     breaker set bank | breaker | breaker ls | breaker rm bank | notify set hook HOOK | notify | notify ls | notify test
+    limit set new --all --rate 5/s | limit | limit ls | limit rm new | priority set new --all --level 1
+    priority turns team | priority | priority ls | priority rm new
     notify rm hook | token create ann --role viewer | token ls | token revoke TOKEN | ledger init | ledger ls
     ledger verify | ledger publish public | ledger receipt done -o receipt | ledger rotate | reject REVIEW --reason why
     answer REVIEW true | ledger verify receipt --key STRANGER | show nothing | ls --limit many

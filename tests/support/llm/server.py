@@ -42,6 +42,8 @@ class Fault:
     error_event: bool = False
     """End the stream with an error, once the first word is sent."""
     hang_up: bool = False
+    headers: dict = field(default_factory=dict)
+    """Sent with the `status`."""
 
 
 @dataclass(eq=False)
@@ -140,7 +142,8 @@ class _Handler(BaseHTTPRequestHandler):
             return None
         if fault.status is not None:
             key = self.headers["authorization"] or self.headers["x-api-key"]
-            return self._send({"error": {"type": "api_error", "message": f"Not now, {key}"}}, fault.status)
+            error = {"type": "api_error", "message": f"Not now, {key}"}
+            return self._send({"error": error}, fault.status, **fault.headers)
         calls = plan["turns"][turn] if turn < len(plan["turns"]) else []
         words = [] if calls else [*OPENING, *filter(None, [" | ".join(results)])]
         words = [json.dumps(plan["object"])] if "response_format" in body and "object" in plan else words
@@ -160,10 +163,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(*reversed(replies.pop(0)))
         return self._send({"id": f"object-{len(self.server.others)}", "object": "list", "data": []})
 
-    def _send(self, data, status=200):
+    def _send(self, data, status=200, **headers):
         kind, content = ("text/event-stream", data) if isinstance(data, str) else ("application/json", json.dumps(data))
         content = content.encode()
-        self._begin(status, {"content-type": kind, "content-length": len(content)})
+        self._begin(status, {"content-type": kind, "content-length": len(content), **headers})
         self.wfile.write(content)
 
     def _stream(self, events, request, fault):

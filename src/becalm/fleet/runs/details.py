@@ -92,14 +92,16 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
         held = [] if row.status in FINAL else covering(in_force, row.subject)
         schema, _ = runs.published_agent(tx, row.agent)
         stale, served = workers.stale_claimants(tx, row.n), row.agent in served_agents(worker_infos(tx))
-        stored = _stored(tx, row)
+        worker = workers.get(tx, row.worker) if row.worker else None
+        report = worker.report if worker else {}
+        stored = _stored(tx, row, report)
     mending = []
     try:
         with checkpoints.reading():
             history = checkpoint.decided_history()
             journal = _journal(history, row, schema, last, before)
             mending = _after_failure(row.id, history) if row.status == "failed" else []
-        because = _because(row, held, stale, served)
+        because = _because(row, held, stale, served, report.get("waits", {}).get(row.id, []))
     except NewerRelease as error:
         journal, because = {}, str(error)
     except BrokenChain as error:
@@ -158,9 +160,8 @@ def artifact(op: Operator, run: str, name: str) -> bytes:
         return data
 
 
-def _stored(tx: Tx, row: RunRow) -> dict[str, Any]:
+def _stored(tx: Tx, row: RunRow, report: dict[str, Any]) -> dict[str, Any]:
     totals = spend.totals(tx, "name", run=row.n)
-    worker = workers.get(tx, row.worker) if row.worker else None
     total = Spent.of(*totals.values())
     return {
         "usd": total.usd,
@@ -174,9 +175,7 @@ def _stored(tx: Tx, row: RunRow) -> dict[str, Any]:
             )
             for key, entry in inbox.evidence(tx, row.n)
         ],
-        "in_flight": [
-            call["name"] for call in (worker.report.get("in_flight", ()) if worker else ()) if call["run"] == row.id
-        ],
+        "in_flight": [call["name"] for call in report.get("in_flight", ()) if call["run"] == row.id],
     }
 
 
@@ -209,10 +208,11 @@ def _without_secrets(agent: str, schema: dict[str, Any], given: object) -> objec
         return HIDDEN
 
 
-def _because(row: RunRow, held: list[Hold], stale: list[str], served: bool) -> str | None:
+def _because(row: RunRow, held: list[Hold], stale: list[str], served: bool, waits: list[str]) -> str | None:
     if row.status in FINAL:
         return row.because
     reasons = [row.because] if row.because and row.status not in ("paused", "running") else []
+    reasons += waits
     if row.cancel:
         reasons.append("It is being cancelled.")
     reasons += [hold.describe() for hold in held if hold.scope.uses in (None, row.needs)]
@@ -244,6 +244,8 @@ def _next(row: RunRow, held: list[Hold], stale: list[str], served: bool, pending
                 f"becalm answer {ref} JSON" if call.kind == "handover" else f"becalm approve {ref}",
                 f"becalm reject {ref} --reason TEXT",
             ]
+        elif call.waits == "limit" and row.status == "waiting" and "becalm limit ls" not in commands:
+            commands.append("becalm limit ls")
         elif call.waits in ("message", "child", "lock"):
             commands.append(f"becalm send {run} {ref} JSON" if call.waits == "message" else f"becalm show {ref}")
     if row.status == "refused":

@@ -1,5 +1,6 @@
 """Hooks on the HTTP client inside an OpenAI or Anthropic client, for what a framework above it never sees."""
 
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from typing import Any
@@ -8,6 +9,7 @@ from becalm import sync
 from becalm.integrations._models.answers import Answer, json_object
 from becalm.integrations._models.meter import Meter, metering
 from becalm.integrations._models.threads import close_if_given_up
+from becalm.runtime.adapters import slow_down_for
 
 RECORDED = "becalm_recorded"
 """In the extensions of a request that a wrapped client sends. It has passed the gate, and is read there."""
@@ -91,7 +93,9 @@ def _note(response: Any, meter: Meter) -> None:
     if response.is_error:
         response._content = without_keys(response.content, response.request)
         response.headers.pop("set-cookie", None)  # Frameworks copy the headers into their errors.
-        if meter.request.changes_state and not meter.refused:
+        # A "slow down" is for the whole fleet to hear, and the SDK's own sleep would keep a pause waiting.
+        slow_down = slow_down_for(response.status_code, response.headers, response.text, time.time())
+        if slow_down is not None or (meter.request.changes_state and not meter.refused):
             response.headers["x-should-retry"] = "false"
     elif _is_answer(response, "application/json"):
         meter.answer().whole(json_object(response.content) or {})

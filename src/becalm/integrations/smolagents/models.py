@@ -1,6 +1,7 @@
 """smolagents' model requests as steps."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import asdict
 from hashlib import sha256
 from typing import Any
@@ -17,7 +18,7 @@ class RecordedModel:
     """Stands for a model, and has its attributes."""
 
     def __init__(self, model: Any, recorder: Recorder) -> None:
-        self._model, self._recorder = model, recorder
+        self._model, self._recorder = _without_retries(model), recorder
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
@@ -71,6 +72,15 @@ class RecordedModel:
             ),
             client=getattr(model, "client", None),
         )
+
+
+def _without_retries(model: Any) -> Any:
+    """smolagents sleeps for minutes after a 429, where no pause can reach it and no other run hears of it."""
+    if getattr(getattr(model, "retryer", None), "max_attempts", 1) > 1:
+        model = copy(model)
+        model.retryer = copy(model.retryer)
+        model.retryer.max_attempts = 1
+    return model
 
 
 def _used(message: Any) -> dict[str, Any] | None:

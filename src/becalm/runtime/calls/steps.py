@@ -55,6 +55,8 @@ def _entry_for(attempt: Attempt) -> entries.Outcome | entries.Failed:
         except Unstorable as unstorable:
             error = unstorable
     fields = attempts.error_fields(call, error)
+    if error is attempt.error and gate.excuse(attempt):
+        return call.entry("failed", at=now, retry_at=now, excused=True, **fields)
     failures = 1 + (call.record.failures if call.record else 0)
     # Trying again cannot mend a mistake in the code.
     wait_s = None if isinstance(error, UsageError) else backoff_s(call.spec.retry, failures, error)

@@ -19,7 +19,7 @@ _UNREACHABLE = re.compile(r"Connect|Timeout|Transport|Network|Unavailable|RateLi
 def watched(call: Call, how: Ended, error: BaseException | None) -> tuple[str, bool] | None:
     """Return the upstream and whether the attempt failed, if a breaker is to count it."""
     upstream = call.spec.uses
-    if upstream is None or upstream not in call.ex.session.rules.breakers:
+    if upstream is None or how == "excused" or upstream not in call.ex.session.rules.breakers:
         return None
     if error is None:
         return (upstream, False) if how == "done" else None
@@ -34,7 +34,7 @@ def is_failure(spec: CallSpec, error: BaseException, *, from_inner_call: bool) -
     if isinstance(error, BaseExceptionGroup):
         return any(is_failure(spec, each, from_inner_call=from_inner_call) for each in error.exceptions)
     for each in _chain(error):
-        if (status := _http_status(each)) is not None:
+        if (status := http_status(each)) is not None:
             return status >= 500 or status in NOT_SERVING
         if _is_unreachable(each):
             return True
@@ -52,7 +52,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _http_status(error: BaseException) -> int | None:
+def http_status(error: BaseException) -> int | None:
     for holder in (error, getattr(error, "response", None)):
         for name in ("status_code", "http_status", "status"):
             if isinstance(status := getattr(holder, name, None), int) and 400 <= status < 600:

@@ -1,6 +1,6 @@
 """The checks that every call passes, in the order in which they are asked."""
 
-from becalm.runtime.gate import budgets, cancels, files, holds, leases, restores, reviews, stops, tripwires
+from becalm.runtime.gate import budgets, cancels, files, holds, leases, limits, restores, reviews, stops, tripwires
 from becalm.runtime.gate.gate import Gate
 
 gate = Gate(
@@ -12,5 +12,6 @@ gate = Gate(
     reviews.Reviews(),
     restores.Restores(),
     tripwires.Tripwires(),
+    limits.Limits(),
     budgets.Budgets(),
 )

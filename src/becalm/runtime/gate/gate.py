@@ -52,6 +52,13 @@ class Check:
         """Return what the attempt must take, in the same commit as an effect's intent."""
         return None
 
+    def turned_back(self, call: Call) -> None:
+        """Give back whatever `prepare` took, because another check has stopped the attempt."""
+
+    def excuses(self, attempt: Attempt) -> bool:
+        """Return whether the attempt's error is no failure. The call then goes again, with no attempt used up."""
+        return False
+
     def release(
         self, call: Call, how: Ended, write: Write, entry: AboutCall | None, error: BaseException | None
     ) -> None:
@@ -78,6 +85,7 @@ class Gate:
                 return False
         intent = journal.packed(ex, attempt.intent()) if attempt.is_effect else None
         if (wait := self.blocks(call)) is not None:
+            self._turn_back(call)
             await Waiting.of(ex).wait(call, wait)
             return False
         needs = []
@@ -94,6 +102,15 @@ class Gate:
         if ex.lost:
             raise Abandoned
         return True
+
+    def excuse(self, attempt: Attempt) -> bool:
+        """Settle whether an attempt that raised goes again as if it had not been made."""
+        attempt.excused = any(check.excuses(attempt) for check in self.checks)
+        return attempt.excused
+
+    def _turn_back(self, call: Call) -> None:
+        for check in self.checks:
+            check.turned_back(call)
 
     def release(
         self, call: Call, how: Ended, entry: AboutCall | None = None, error: BaseException | None = None
@@ -165,6 +182,7 @@ class Gate:
             need.keep(got)
         if refusal is not None:
             call.started_at = None
+            self._turn_back(call)
             if taken:
                 self.release(call, "unused")
             if isinstance(refusal, Wait) and self.blocks(call) is None:

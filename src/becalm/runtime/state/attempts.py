@@ -7,7 +7,7 @@ from becalm.journal.codec import Tree
 from becalm.journal.entries import Intent
 from becalm.runtime.state.execution import Call
 
-Ended = Literal["done", "failed", "timed_out", "interrupted", "unused", "inner_call", "parked"]
+Ended = Literal["done", "failed", "excused", "timed_out", "interrupted", "unused", "inner_call", "parked"]
 """How an attempt ended. With the last two a step is only set aside: for a call of its own, or by a checkpoint."""
 
 
@@ -20,6 +20,8 @@ class Attempt:
     """The error is that of the call's own timeout."""
     interrupted = False
     """becalm cancelled it, so whatever it returned or raised does not count."""
+    excused = False
+    """A check has found that its error is no failure, such as an upstream's "slow down"."""
     fault: str | None = None
     """A mistake in the function that a replay could not repeat."""
 
@@ -28,6 +30,8 @@ class Attempt:
 
     @property
     def ended(self) -> Ended:
+        if self.excused:
+            return "excused"
         return "done" if self.error is None else "timed_out" if isinstance(self.error, TimeoutError) else "failed"
 
     def intent(self) -> Intent:

@@ -46,6 +46,8 @@ class Wait:
     """What it waits for: a review, a topic, a child, or the effect that is in doubt."""
     sooner: Callable[[], asyncio.Future[None]] | None = None
     """Gives a future that is done when looking again is worthwhile."""
+    reported: bool = False
+    """Whether its worker tells the store of it, so that `show` can name it while the run is running."""
 
     @property
     def stops_time(self) -> bool:

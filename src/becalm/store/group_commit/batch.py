@@ -10,11 +10,15 @@ from becalm.model.errors import StoreError
 from becalm.rules.breakers import Breaker
 from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold
+from becalm.rules.limits import Limit
+from becalm.rules.priorities import Order
+from becalm.store import priorities
 from becalm.store.budgets import budgets
 from becalm.store.budgets.accounts import Accounts, Charge
 from becalm.store.connection import Query, Tx, columns
 from becalm.store.holds import breakers, holds
 from becalm.store.ledger import seals
+from becalm.store.limits import limits
 from becalm.store.runs import claims, journals
 from becalm.store.runs.claims import Release
 from becalm.store.runs.runs import RunRow
@@ -29,12 +33,14 @@ LOST: Any = object()
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """The holds, budgets, breakers and seal in force."""
+    """The holds, budgets, breakers, limits, order and seal in force."""
 
     version: int = -1
     holds: Sequence[Hold] = ()
     budgets: Sequence[Budget] = ()
     breakers: Mapping[str, Breaker] = field(default_factory=dict)
+    limits: Mapping[str, Limit] = field(default_factory=dict)
+    order: Order = field(default_factory=Order)
     sealed_by: str = ""
     seal_key: SealKey | None = None
     """This worker's key. It never comes from the store, so no edit there can turn the checking off."""
@@ -57,6 +63,8 @@ class Rules:
             holds.in_force(tx),
             budgets.all_budgets(tx),
             breakers.all_breakers(tx),
+            limits.all_limits(tx),
+            priorities.order(tx),
             seals.sealed_by(tx),
             self.seal_key,
             scheduled=schedules.agents(tx),

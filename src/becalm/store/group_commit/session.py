@@ -34,6 +34,8 @@ class Session:
     ) -> None:
         self.worker = worker
         self.rules = Rules()
+        self.parts: dict[type, Any] = {}
+        """What checks keep for the whole worker, by its class."""
         self._loop = asyncio.get_running_loop()
         self.failed: asyncio.Future[None] = self._loop.create_future()
         """Gets the error if the writer cannot go on."""

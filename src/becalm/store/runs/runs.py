@@ -13,7 +13,7 @@ from becalm.model.names import shell
 from becalm.model.scope import Subject
 from becalm.model.status import Status
 from becalm.rules.holds import Hold
-from becalm.store import scopes
+from becalm.store import priorities, scopes
 from becalm.store.connection import Row, Tx, columns
 from becalm.store.runs import journals, restored_runs
 from becalm.store.scopes import Sql
@@ -101,6 +101,7 @@ def create(tx: Tx, new: Sequence[NewRun]) -> list[bytes]:
     journals.append(tx, [(numbers[run.id], 0, run.start, hash) for run, hash in zip(new, hashes, strict=True)])
     tags = [(numbers[run.id], key, value) for run in new for key, value in _tags(run)]
     tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)
+    priorities.rank(tx, list(numbers.values()))
     restored_runs.add_new(tx, list(numbers.values()))
     tx.wake_workers()
     return hashes
@@ -249,6 +250,7 @@ def ask_to_cancel(tx: Tx, numbers: Sequence[int], how: str) -> None:
 def delete(tx: Tx, numbers: Sequence[int]) -> None:
     for table in ("journal", "tags", "inbox", "artifacts", "output", "spend", "reviews", "ghosts", "restored_runs"):
         tx.run(f"DELETE FROM {table} WHERE run IN (?...)", list(numbers))
+    tx.run("DELETE FROM limit_waits WHERE run IN (?...)", list(numbers))
     for table in ("accounts", "families"):
         tx.run(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE n IN (?...))", list(numbers))
     tx.run("DELETE FROM runs WHERE n IN (?...)", list(numbers))
@@ -269,3 +271,4 @@ def add_labels(tx: Tx, run: RunRow, labels: Mapping[str, str]) -> None:
     tx.run("UPDATE runs SET labels = ? WHERE n = ?", json.dumps({**labels, **run.labels}), run.n)
     tags = [(run.n, key, value) for key, value in labels.items() if key not in run.labels]
     tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)
+    priorities.rank(tx, [run.n])

@@ -46,7 +46,7 @@ class WorkerRow:
     """0, EXPIRED or ANNOUNCED."""
     vouched_for: str = ""
     report: dict[str, Any] = field(default_factory=dict)
-    """rules (the version that its gates enforce), delays (hold numbers), in_flight, draining, and blocked."""
+    """rules (the version that its gates enforce), delays (hold numbers), in_flight, waits, draining, and blocked."""
 
     def is_gone(self) -> bool:
         return process.is_gone(self.machine, self.pid, self.process_start)
