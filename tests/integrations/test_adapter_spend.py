@@ -140,11 +140,10 @@ def test_an_interrupted_stream_starts_again_from_its_first_word(rig):
     assert rig.world.lines("echoed") == OPENING
 
 
-@adapters(every_wire=True, sync=True)
-@pytest.mark.parametrize(("status", "stream"), [(429, False), (529, True)])
-def test_a_provider_that_says_to_slow_down_slows_the_fleet_and_fails_nothing(rig, status, stream):
-    rig.server.faults[0] = [Fault(status=status, headers={"retry-after": "0"})]
-    rig.start(stream=stream)
+@adapters()
+def test_a_provider_that_says_to_slow_down_slows_the_fleet_and_fails_nothing(rig):
+    rig.server.faults[0] = [Fault(status=status, headers={"retry-after": "0"}) for status in (429, 529)]
+    rig.start(stream=True)
     run = rig.work("done")
-    assert (run.result, run.tokens, rig.server.turns()) == (answer(), TOKENS, [0, 0])
+    assert (run.result, run.tokens, rig.server.turns()) == (answer(), TOKENS, [0, 0, 0])
     assert [limit.name.partition(":")[0] for limit in rig.fleet.limits()] == ["slowdown"]

@@ -4,6 +4,8 @@ import json
 from collections import Counter, defaultdict
 from datetime import datetime
 
+JITTER_S = 0.1
+
 
 def calls_finish_and_outcomes_are_durable(record):
     """1. A call that began is allowed to finish, and its outcome is durable before the agent sees it."""
@@ -255,6 +257,58 @@ def files_follow_the_journal(record):
             saw[seen["execution"]].add(seen["site"])
 
 
+def limits_are_kept(record):
+    """No more calls go than a limit allows, and a call that was told to slow down waits as long as it was told."""
+    for limit in record.of("limiting"):
+        if limit["unit"] == "rate":
+            yield from _calls_too_close(record, limit)
+        else:
+            yield from _too_many_at_once(record, limit)
+    told = {}
+    for seen in record.of("slowed", "began", "died", "cut_off", "restored"):
+        if seen["is"] == "slowed":
+            told[seen["site"]] = seen["at"] + seen["retry_after"]
+        elif seen["is"] != "began":
+            told.clear()  # The store may not have heard.
+        elif seen["at"] < told.pop(seen["site"], 0):
+            yield f"{seen['site']} went again before its Retry-After"
+
+
+def _too_many_at_once(record, limit):
+    """A worker that has lost its runs has lost their slots, and so has a thread that was given up on."""
+    flying, excused, counted = {}, set(), "run" if limit["unit"] == "runs" else "attempt"
+    for seen in record.of("began", "ended", "died", "cut_off"):
+        if seen["is"] == "ended":
+            flying.pop(seen["attempt"], None)
+        elif seen["is"] != "began":
+            excused.add(seen["process"])
+        elif _covers(limit["scope"], seen) and not seen.get("outer") and not seen.get("lingers"):
+            flying[seen["attempt"]] = seen
+            at_once = {each[counted] for each in flying.values() if each["process"] not in excused}
+            if len(at_once) > limit["most"]:
+                yield f"{seen['site']} made {len(at_once)} at once, over a limit of {limit['most']}"
+
+
+def _calls_too_close(record, limit):
+    """Up to the first fault of the store, after which a call may start long after it was let through."""
+    times = []
+    for seen in record.of("began", "disruption"):
+        if seen.get("what") in (
+            "freeze",
+            "isolate",
+            "outage",
+            "fail_commits",
+            "lose_replies",
+            "delay_reply",
+            "restore",
+        ):
+            return
+        if seen["is"] == "began" and _covers(limit["scope"], seen):
+            times.append(seen["at"])
+            if len(times) > limit["most"] and times[-1] - times[-1 - limit["most"]] < 1 - JITTER_S:
+                yield f"{seen['site']} was over a limit of {limit['most']} a second"
+
+
 def check(record):
     """What is wrong, by the name of the checker that found it. Empty if nothing is."""
     found = {
@@ -265,6 +319,7 @@ def check(record):
             runs_take_turns_at_a_lock,
             each_tick_starts_one_run_or_is_skipped,
             files_follow_the_journal,
+            limits_are_kept,
         )
     }
     return {name: faults for name, faults in found.items() if faults}

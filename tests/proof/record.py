@@ -30,6 +30,7 @@ From calls' bodies, and the upstreams:
   ended      attempt, how                "returned", "declined" (a `not_happened` error), "raised" or "cancelled".
   happened   site, receipt               The world changed. The effect returns the receipt.
   looked_up  site, found
+  slowed     site, attempt, retry_after  The upstream said to slow down. The attempt ends as declined.
   paged      topic, refs                 A page arrived, naming these runs, holds and reviews.
 
 From whoever injects faults, just before doing so:
@@ -45,6 +46,7 @@ From operators. Those in -ing come just before the action, and the others just a
   quiet      hold, scope
   lifting    hold
   capping    budget, scope, caps, [each_run]   A budget is set before its runs start, or is raised to these caps.
+  limiting   scope, unit, most           A limit is set before its runs start. A rate is for one second.
   approving  site, args                  `unapproved` (site, args) follows if that certainly failed.
   rejected   site
   resolving  site, happened

@@ -14,7 +14,7 @@ from becalm.journal.record import Record
 from becalm.ledger import entries as ledger_entries
 from becalm.model.actor import SYSTEM
 from becalm.notify import alerts, outbox
-from becalm.rules import budgets
+from becalm.rules import budgets, limits, slowdowns
 from becalm.runtime import execution
 from becalm.runtime.calls import effects
 from becalm.runtime.calls.output import Output
@@ -204,3 +204,14 @@ def test_a_checkpoint_that_forgets_files_is_caught(catch, monkeypatch):
 def test_a_failed_attempt_whose_files_stay_is_caught(catch, monkeypatch):
     monkeypatch.setattr(Folder, "restore", lambda self, *args, **options: self._make())
     catch(checkers.files_follow_the_journal, "an earlier attempt", "workspace", "flaky")
+
+
+@pytest.mark.parametrize("words", ["at once", "a second"])
+def test_a_limit_that_always_has_room_is_caught(catch, monkeypatch, words):
+    monkeypatch.setattr(limits.Bucket, "opens_in", lambda *args: 0.0)
+    catch(checkers.limits_are_kept, words, "limit")
+
+
+def test_ignoring_retry_after_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(slowdowns, "note_refusal", lambda bucket, refusal: None)
+    catch(checkers.limits_are_kept, "Retry-After", "slow_down")

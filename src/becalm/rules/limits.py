@@ -115,13 +115,18 @@ class Bucket:
             return 0.0 if len(self.slots) < getattr(limit, unit) else math.inf
         return max(0.0, (self.used - rate.most * BURST) / drain_per_s(rate), self.closed_until - self.at)
 
-    def is_for_another(self, worker: str, priority: int, served_at: float) -> bool:
-        """Whether calls on another worker come first. Otherwise one that frees a slot would always take it again."""
-        return any(
-            (each.priority, served_at - TURN_S) > (priority, each.served_at)
-            for other, each in self.waiting.items()
-            if other != worker and each.until > self.at
-        )
+    def is_for_another(self, limit: Limit, unit: Unit, worker: str, priority: int, served_at: float) -> bool:
+        """Whether its room is for calls on another worker. Otherwise one that frees a slot would always take it again.
+
+        Calls of the same priority are left only as much as can wait for them without going unused.
+        """
+        others = [each for other, each in self.waiting.items() if other != worker and each.until > self.at]
+        if any(each.priority > priority for each in others):
+            return True
+        ahead = sum(each.priority == priority and each.served_at < served_at - TURN_S for each in others)
+        if (rate := self.rate_of(limit, unit)) is None:
+            return bool(getattr(limit, unit) - len(self.slots) <= ahead)
+        return ahead > 0 and self.used > rate.most * BURST / 2
 
     @property
     def calls_waiting(self) -> int:

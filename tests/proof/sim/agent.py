@@ -49,10 +49,12 @@ def attempt(site, kind, uses=None, **fields):
     how = "raised"
     try:
         world.note_activity()
+        if uses is not None:
+            world.throttle(site, id)
         yield node, world.attempts[site] == 1
         how = "returned"
-    except (Declined, asyncio.CancelledError) as error:
-        how = "declined" if isinstance(error, Declined) else "cancelled"
+    except (Declined, becalm.errors.SlowDown, asyncio.CancelledError) as error:
+        how = "cancelled" if isinstance(error, asyncio.CancelledError) else "declined"
         raise
     finally:
         world.observe("ended", attempt=id, how=how)

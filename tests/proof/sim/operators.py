@@ -39,6 +39,16 @@ class Operators:
         self.world.observe("capping", **self.budget)
         self.do("budget_set", "set_budget", "cap", each_run=each_run, **_caps(self.budget), **where(scope))
 
+    def set_limit(self):
+        scope = self.rng.choice(({}, {"uses": "model"}, {"uses": "shop"}))
+        unit, most = self.rng.choice((("at_once", 1), ("at_once", 1), ("at_once", 2), ("rate", 3), ("runs", 1)))
+        self.world.observe("limiting", scope=scope, unit=unit, most=most)
+        amount = {unit: f"{most}/s" if unit == "rate" else most}
+        self.do("limit_set", "set_limit", "pace", **amount, **where(scope))
+        if self.rng.random() < 0.5:
+            self.do("turns_set", "take_turns", "family")
+            self.do("priority_set", "set_priority", "first", labels="family=b", level=1)
+
     def send(self, run, topic):
         if (run, topic) not in self._sent and self.do("send", "send", run, topic, f"{topic}#sent", id=topic):
             self._sent.add((run, topic))

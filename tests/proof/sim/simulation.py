@@ -148,6 +148,8 @@ class Simulation:
             self.operators.set_budget()
         if "schedule" in self.plan.features:
             schedules.set_up(self.operators)
+        if "limit" in self.plan.features:
+            self.operators.set_limit()
         for node, _ in self.world.sites.values():
             for site in owed(node) if node.kind == "spawn" or node in self.plan.programs else ():
                 self.world.observe("owed", run=node.site, site=site)

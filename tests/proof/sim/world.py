@@ -5,6 +5,7 @@ from itertools import count, dropwhile
 
 from support.generated.world import Declined
 
+from becalm.errors import SlowDown
 from becalm.notify.senders import Failure
 from proof.sim.stand_ins import Waiters
 
@@ -42,6 +43,13 @@ class World:
 
     def fresh(self, site):
         return f"{site}#{next(self._serial)}#"
+
+    def throttle(self, site, attempt):
+        if "slow_down" in self.plan.features and not self.calm and self.scheduler.rng.random() < 0.25:
+            self.counts["fault: upstream said to slow down"] += 1
+            retry_after = self.scheduler.rng.choice((0.05, 0.3, 0.3, 12))
+            self.observe("slowed", site=site, attempt=attempt, retry_after=retry_after)
+            raise SlowDown(retry_after)
 
     def act(self, node, key, first, *, honour_key):
         if honour_key and key in self.receipts:

@@ -107,7 +107,7 @@ def test_an_upstream_that_says_no_is_not_held(fleet, url, world, ask, status):
         (refused(requests, data=b"x"), 200),
         (refused_in_other_words, 200),
         (posting(httpx, content=b"x"), 503),
-        (posting(requests, data=b"x"), 429),
+        (posting(requests, data=b"x"), 408),
     ],
 )
 def test_an_upstream_that_is_down_is_held_although_the_effect_did_not_happen(fleet, url, world, ask, status):

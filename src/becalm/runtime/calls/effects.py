@@ -112,13 +112,13 @@ def _entry_for(attempt: Attempt) -> entries.Outcome | entries.Failed:
     # becalm's own timeout proves nothing, even if `not_happened` names a base class of it.
     unknown = attempt.timed_out or not is_among(error, (NotHappened, *spec.not_happened))
     entry = call.entry("failed", at=now, unknown=unknown, **attempts.error_fields(call, error))
-    if (not unknown or _key_holds(call)) and gate.excuse(attempt):
-        return entry | {"retry_at": now, "excused": True}
     retry = spec.retry or (UNDER_THE_SAME_KEY if unknown and spec.idempotent_s else None)
     if spec.conclusive and isinstance(error, Unsettled):
         entry["unknown"], retry = True, UNTIL_SETTLED
     elif spec.conclusive:
         entry["unknown"], entry["conclusive"], retry = False, True, spec.retry
+    if (not entry["unknown"] or _key_holds(call)) and gate.excuse(attempt):
+        return entry | {"retry_at": now, "excused": True}
     if (wait_s := backoff_s(retry, 1 + (record.failures if record else 0), error)) is not None:
         entry["retry_at"] = now + wait_s
     return entry

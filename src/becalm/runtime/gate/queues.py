@@ -88,8 +88,8 @@ class Queues:
         if waiter.granted:
             waiter.granted = False
             self.give_back(Return(waiter.lane.keys, waiter.ask, -waiter.ask.tokens, unused=True))
-        else:
-            self._remove(waiter)
+        elif self._remove(waiter) and waiter.lane not in self._queues:
+            self.give_back(Return(waiter.lane.keys, waiter.ask))  # So that the buckets stop leaving room for it.
 
     def give_back(self, returned: Return) -> None:
         self._returns.append(returned)

@@ -165,9 +165,8 @@ class _Round:
             granted[place] += 1
             if granted[place] < len(queue.asks):
                 heapq.heappush(turns, (-queue.priority, self._now, granted[place], place))
-        asked_for = {key for queue in queues for key in queue.keys}
-        for key in asked_for & self._buckets.keys():
-            self._buckets[key].waiting.pop(self._worker, None)
+        for bucket in self._buckets.values():
+            bucket.waiting.pop(self._worker, None)
         for key, mine in waiting.items():
             self._buckets[key].waiting[self._worker] = mine
         return Grants(granted, stops, ask_again_s)
@@ -180,7 +179,7 @@ class _Round:
             if key.unit == "runs" and ask.slot(key) in bucket.slots:
                 continue
             opens_in_s = bucket.opens_in(limit, key.unit)
-            if opens_in_s or bucket.is_for_another(self._worker, priority, served_at):
+            if opens_in_s or bucket.is_for_another(limit, key.unit, self._worker, priority, served_at):
                 rate = bucket.rate_of(limit, key.unit)
                 each_s = (ask.tokens if key.unit == "tokens" else 1) / drain_per_s(rate) if rate else 0.0
                 if opens_in_s == math.inf:  # Slots that have long been taken are not looked at so often.
