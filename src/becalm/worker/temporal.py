@@ -139,7 +139,7 @@ class TemporalWorker(Worker):
         while not host.draining:
             self._changed.clear()
             await ticker.start_due(last_chance=until_idle and not host.tasks)
-            await host.recalls.look(at_once=until_idle and not host.tasks)
+            await host.recalls.look(may_be_idle=until_idle and not host.tasks)
             if await waker.wake_due():
                 continue
             if until_idle and not host.tasks and not host.recalls.more_soon and await host.session.read(waker.idle):

@@ -199,7 +199,7 @@ class Worker:
             sleep_s = IDLE_S
             if limit > 0:
                 may_be_idle = until_idle and not host.tasks
-                await host.recalls.look(at_once=may_be_idle)
+                await host.recalls.look(may_be_idle=may_be_idle, among=self._among)
                 claimed, sleep_s, busy = await self._claim(host, limit, may_be_idle)
                 host.start(claimed)
                 if len(claimed) == limit:

@@ -10,6 +10,7 @@ from support.world import did, wait_at
 
 import becalm
 from becalm.errors import BadInput, NotFound
+from becalm.runtime.gate import limits
 from becalm.store.engines import sqlite
 
 
@@ -259,3 +260,17 @@ def test_limits_are_set_changed_listed_and_removed_on_the_record(fleet, url):
         fleet.remove_limit("apis")
     command(url, "limit", "rm", "api")
     assert [event.kind for event in fleet.history()] == ["limit_removed", "limit_set", "limit_set"]
+
+
+@sqlite_only
+def test_a_limit_that_is_removed_just_as_a_run_parks_for_it_strands_nothing(fleet, url, world, monkeypatch):
+    def remove_first(*args, park=limits._park):
+        fleet.remove_limit("hourly")
+        park(*args)
+
+    monkeypatch.setattr(limits, "_park", remove_first)
+    fleet.set_limit("hourly", all=True, rate="1/h")
+    for who in "ab":
+        fleet.start(asker, who)
+        work(url, asker)
+    assert world.lines("asked") == ["a", "b"]

@@ -1,6 +1,6 @@
 """Calls wait for room under their limits, and go again when an upstream has said to slow down."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 
 from becalm.journal.entries import AboutCall
@@ -16,9 +16,10 @@ from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.attempts import Attempt, Ended
 from becalm.runtime.state.execution import Call, Execution, Part
 from becalm.runtime.state.waits import Wait, WaitPolicy
-from becalm.store.group_commit.batch import Write
+from becalm.store.group_commit.batch import Batch, Write
 from becalm.store.limits import parked
 from becalm.store.limits.grants import Ask, Return
+from becalm.store.runs import runs
 
 LIMIT = WaitPolicy(
     name="limit",
@@ -174,7 +175,16 @@ def _settle(waiter: Waiter, how: Ended, tokens: int) -> None:
 
 def _park(waiter: Waiter, key: Key) -> None:
     ex, lane = waiter.call.ex, waiter.lane
-    journal.send(ex, Write.doing(ex.claim, lambda tx: parked.add(tx, ex.run, key, lane.priority, lane.turn)))
+    limit = ex.session.rules.limits.get(key.limit)
+
+    def action(batch: Batch) -> tuple[None, Sequence[bytes]]:
+        if limit is not None and batch.rules.limits.get(key.limit) == limit:
+            parked.add(batch.tx, ex.run, key, lane.priority, lane.turn)
+        else:  # It was changed just now, and whoever did so has woken only the runs that had parked.
+            runs.wake(batch.tx, [ex.run.n])
+        return None, ()
+
+    journal.send(ex, Write(ex.claim, action=action, exclusive=True))
 
 
 def _report(call: Call, retry_after_s: float | None) -> None:

@@ -234,11 +234,12 @@ class Writer:
         watched_s = now - self._connected_since if now < self.leased_until and not self.away else 0.0
         with self._store.read() as tx:
             self._restore_check.follow(tx)
-            needed = any(workers.overdue(tx, watched_s))
-        if needed:
+            overdue = workers.overdue(tx, watched_s)
+        if any(overdue):
+            dead = [worker.id for worker in overdue.finished if worker.is_gone()]
             with self._store.write() as tx:
                 # Waiting for the lock may have been an outage, during which nobody could renew.
-                workers.sweep(tx, watched_s if time.monotonic() - now < self._beat_s else 0.0)
+                workers.sweep(tx, watched_s if time.monotonic() - now < self._beat_s else 0.0, dead)
 
     def _try(self, task: Callable[[], None]) -> None:
         try:

@@ -1,6 +1,6 @@
 """The runs that parked for a limit. They are woken a few at a time, as it has room for them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from becalm.model.actor import SYSTEM
@@ -11,6 +11,7 @@ from becalm.store.connection import Tx
 from becalm.store.limits import limits as rows
 from becalm.store.runs import runs
 from becalm.store.runs.runs import RunRow
+from becalm.store.scopes import Sql
 
 _OF_BUCKET = "name = ? AND unit = ? AND value = ?"
 _STILL_PARKED = """FROM limit_waits w CROSS JOIN runs r
@@ -19,6 +20,7 @@ _STILL_PARKED = """FROM limit_waits w CROSS JOIN runs r
 
 def add(tx: Tx, run: RunRow, key: Key, priority: int, turn: str) -> None:
     """It joins the round after its value's last run or, if there is none, the round that is being served."""
+    rows.lock_buckets(tx, [key])  # `prune` may just have deleted it.
     same = f"FROM limit_waits WHERE {_OF_BUCKET} AND priority = ?"
     tx.run(
         f"""INSERT INTO limit_waits (run, fence, name, unit, value, priority, turn, round)
@@ -35,21 +37,27 @@ def count_by_limit(tx: Tx) -> dict[str, int]:
     return dict(tx.run(f"SELECT w.name, count(DISTINCT w.run) {_STILL_PARKED} GROUP BY w.name"))
 
 
+def any_among(tx: Tx, keys: Sequence[Key], these: Sql) -> bool:
+    """Whether one of these runs has parked for one of these buckets."""
+    sql = f"SELECT 1 {_STILL_PARKED} AND {_OF_BUCKET} AND {these.text} LIMIT 1"
+    return any(tx.run(sql, *key, *these.params) for key in keys)
+
+
 class Due(NamedTuple):
     recalls: dict[Key, tuple[Bucket, int]]
     """How many runs to wake for each bucket."""
     over: list[str]
     """The slowdowns that have ended."""
-    soon: bool
-    """Whether a parked run will be woken too soon for its worker to count as idle."""
+    moving: list[Key]
+    """The buckets that have parked runs, and can be expected to have room soon."""
 
 
 def due(tx: Tx, most_waiting: int) -> Due:
     limits = rows.all_limits(tx)
     wanted = rows.read_buckets(tx, limits, rows.HAS_PARKED_RUNS)
     counts = {key: runs_to_recall(limits[key.limit], key.unit, bucket, most_waiting) for key, bucket in wanted.items()}
-    soon = any(is_moving(limits[key.limit], key.unit, bucket) for key, bucket in wanted.items())
-    return Due({key: (wanted[key], n) for key, n in counts.items() if n}, _ended(tx, limits, wanted), soon)
+    moving = [key for key, bucket in wanted.items() if is_moving(limits[key.limit], key.unit, bucket)]
+    return Due({key: (wanted[key], n) for key, n in counts.items() if n}, _ended(tx, limits, wanted), moving)
 
 
 def _ended(tx: Tx, limits: Mapping[str, Limit], wanted: Mapping[Key, Bucket]) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -139,14 +139,18 @@ class Overdue(NamedTuple):
     """Newly long silent, with runs that it may still act on."""
 
 
-def overdue(tx: Tx, watched_s: float) -> Overdue:
+def overdue(tx: Tx, watched_s: float, dead: Collection[str] = ()) -> Overdue:
     """The workers about which something must be done.
 
     Silence counts only for an observer that has itself reached the store for a whole lease: before that,
-    it may be the store that was away.
+    it may be the store that was away. `dead` were found dead a moment ago: that takes a look at every process, which
+    is too slow to do again while the fleet's lock is held.
     """
     found = Overdue([], [], [])
     for worker in all_workers(tx):
+        if worker.id in dead:
+            found.finished.append(worker)
+            continue
         silent_s, gone = tx.now - worker.seen_at if watched_s > worker.lease_s else 0.0, worker.is_gone()
         long_silent = silent_s > worker.dead_after_s
         # Silence never shows that nothing of it can act any more.
@@ -159,9 +163,9 @@ def overdue(tx: Tx, watched_s: float) -> Overdue:
     return found
 
 
-def sweep(tx: Tx, watched_s: float) -> None:
+def sweep(tx: Tx, watched_s: float, dead: Collection[str] = ()) -> None:
     """Free the runs of lost workers. Needs an exclusive transaction."""
-    found = overdue(tx, watched_s)
+    found = overdue(tx, watched_s, dead)
     for worker in found.finished:
         remove(tx, worker.id)
     for worker in found.late:
