@@ -36,6 +36,7 @@ TOUR = f"""
     ledger verify | ledger publish public | ledger receipt done -o receipt | ledger rotate | reject REVIEW --reason why
     answer REVIEW true | ledger verify receipt --key STRANGER | show nothing | ls --limit many
     schedule set hourly order --every 1h --input '["lamp"]' | schedule | schedule ls | schedule rm hourly
+    files WRITER | files WRITER note --cat | files WRITER --to copied | diff WRITER
     stop-turn waiting | history | backup copy | restore copy | recovery | recovery clear --all
 """
 """Every command that can run in this process, on the kept store."""
@@ -45,6 +46,11 @@ PRINTS_NOTHING = ("becalm", "becalm token", "becalm ledger")
 @becalm.agent
 async def asker() -> None:
     await becalm.ask("Go on?", bool)
+
+
+@becalm.agent
+async def writer() -> None:
+    await becalm.command("echo text > note")
 
 
 def lines(folder):
@@ -100,6 +106,7 @@ def _tour(hook):
     fill_ins = {
         "HOOK": lambda _: hook,
         "REVIEW": review,
+        "WRITER": lambda _: becalm.run(writer, id="writer", url="fleet.db").id,
         "TOKEN": lambda _: fleet.tokens()[0].id,
         "STRANGER": lambda _: stranger.init_ledger().public_key,
     }
