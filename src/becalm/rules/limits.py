@@ -125,7 +125,7 @@ class Bucket:
             return True
         ahead = sum(each.priority == priority and each.served_at < served_at - TURN_S for each in others)
         if (rate := self.rate_of(limit, unit)) is None:
-            return bool(getattr(limit, unit) - len(self.slots) <= ahead)
+            return ahead > 0 and getattr(limit, unit) - len(self.slots) <= ahead
         return ahead > 0 and self.used > rate.most * BURST / 2
 
     @property
