@@ -127,7 +127,7 @@ $(SUPPORTED:%=.venv-%/ready): .venv-%/ready: $(LISTS) | .venv-uv/ready
 .venv-lowest/ready: KEPT = .
 .venv-lowest/ready: TOOLS = test
 .venv-lowest-integrations/ready: EXTRAS = all
-.venv-lowest-integrations/ready: KEPT = anthropic|genai|langchain|langgraph|mcp|openai|pydantic-ai|smolagents
+.venv-lowest-integrations/ready: KEPT = anthropic|claude|genai|langchain|langgraph|mcp|openai|pydantic-ai|smolagents
 .venv-lowest-integrations/ready: TOOLS = dev
 .venv-lowest/ready .venv-lowest-integrations/ready: $(LISTS) | .venv-uv/ready
 	$(VENV) 3.11

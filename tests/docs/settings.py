@@ -18,6 +18,7 @@ import mcp
 from docs.pages import ROOT
 from fastapi.testclient import TestClient
 from support import postgres, temporal, web
+from support.llm import claude
 from support.llm.forks import QUIET
 from support.llm.server import answer, script, serving
 from support.processes import reaches
@@ -220,6 +221,16 @@ def with_a_model(reader, request):
         yield
         run = asyncio.run(ask_for_a_refund(harness))
     assert run.result == (answer("Order 17 is refunded.") if has_tools else answer())
+
+
+@setting("docs/guides/integrations/claude_agent_sdk.md")
+def with_claude_code(reader, request):
+    with serving() as model, Harness() as harness:
+        model.plans = claude.Plans()
+        set_environment(request, ANTHROPIC_BASE_URL=model.url, ANTHROPIC_API_KEY="sk-for-tests", **QUIET)
+        yield
+        run = harness.run(reader.module.coder, script(("Write", {"file_path": "a.txt", "content": "a"})))
+        assert (run.status, harness.fleet.file(run.id, "a.txt")) == ("done", b"a")
 
 
 @setting("docs/guides/integrations/mcp.md")

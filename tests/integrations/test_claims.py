@@ -22,6 +22,8 @@ BAD_ARGUMENTS = "test_arguments_that_do_not_fit_go_back_to_the_model"
 CHANGES = "test_a_later_tool_sees_what_an_earlier_one_changed_before_a_park"
 NESTED = """test_a_run_parks_inside_a_sub_agent test_a_tools_review_follows_it_into_a_sub_agent
     test_a_pause_inside_an_unwrapped_sub_agent_repeats_nothing_and_its_tools_keep_their_kind"""
+EVERY_BOUNDARY = "test_a_pause_at_every_boundary_changes_no_request_and_repeats_no_tool"
+KILLED = "test_a_kill_ends_the_program_and_repeats_only_what_was_cut_off_and_is_a_step"
 SIGNED = "test_a_signed_request_reaches_the_server_as_it_was_signed"
 
 # The pages, the promise as their tables word it, and its tests.
@@ -121,6 +123,17 @@ CLAIMS = [
     ("smolagents", "A run parks inside a managed agent",
      """test_a_run_parks_for_a_review_inside_a_managed_agent
      test_a_run_parks_while_one_of_a_managed_agents_parallel_tools_waits_for_review"""),
+
+    ("claude_agent_sdk", "Pauses between model and tool calls, and no answered request is sent again", EVERY_BOUNDARY),
+    ("claude_agent_sdk", "Tools are never doubled, parallel ones included", f"{EVERY_BOUNDARY} {KILLED}"),
+    ("claude_agent_sdk", "Spend counts against budgets",
+     """test_a_budget_stops_a_session_before_the_request_that_it_has_no_room_for
+     test_a_summary_of_a_long_conversation_is_metered_and_can_be_paused"""),
+    ("claude_agent_sdk", "Permission requests wait in the review inbox",
+     "test_a_permission_request_waits_in_the_inbox_with_no_program_running"),
+    ("claude_agent_sdk", "The program and its commands die with the worker", KILLED),
+    ("claude_agent_sdk", "The worker's key stays out of the program's environment",
+     "test_the_key_stays_with_the_worker_and_the_proxy_answers_only_its_session"),
 ]  # fmt: skip
 
 

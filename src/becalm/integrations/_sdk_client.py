@@ -166,7 +166,7 @@ class RecordingClient(httpx2.AsyncClient):
         send = partial(send_in_thread, self._inner) if self._is_sync else self._inner.send
         response: httpx2.Response = await send(request, stream=True, **options)
         if response.is_error:
-            answer = await _answer(response)
+            answer = await answer_in(response)
             answer["body"] = _text(without_keys(_bytes(answer["body"]), request))
             raise (Refusal if response.is_client_error else BadStatus)(answer)
         return response
@@ -197,7 +197,7 @@ class _Body(httpx2.AsyncByteStream):
         self._chunks.has_been_read()
 
 
-async def _begin(send: Send, meter: Meter) -> tuple[httpx2.Response, Answer]:
+async def begin(send: Send, meter: Meter) -> tuple[httpx2.Response, Answer]:
     try:
         return await send(), meter.answer()
     except (httpx2.ReadTimeout, httpx2.ReadError):
@@ -207,9 +207,9 @@ async def _begin(send: Send, meter: Meter) -> tuple[httpx2.Response, Answer]:
 
 async def _whole(send: Send, meter: Meter | None) -> dict[str, Any]:
     if meter is None:
-        return await _answer(await send())
-    response, reading = await _begin(send, meter)
-    answer = await _answer(response)
+        return await answer_in(await send())
+    response, reading = await begin(send, meter)
+    answer = await answer_in(response)
     if _is_stream(response):
         for _, data in [*reading.events(_bytes(answer["body"])), reading.rest()]:
             reading.event(data)
@@ -223,10 +223,10 @@ async def _whole(send: Send, meter: Meter | None) -> dict[str, Any]:
 
 async def _streamed(send: Send, hides_usage: bool, meter: Meter, emit: Emit) -> None:
     """With `hides_usage`, the caller did not ask for the last chunk, and may not expect one with no choices."""
-    response, reading = await _begin(send, meter)
+    response, reading = await begin(send, meter)
     async with aclosing(response):
         emit(_head(response))
-        async for event, data in _events(response, reading):
+        async for event, data in events_in(response, reading):
             reading.event(data)
             if reading.error is not None:
                 error = StreamError(_text(without_keys(reading.error.encode(), response.request)))
@@ -237,7 +237,7 @@ async def _streamed(send: Send, hides_usage: bool, meter: Meter, emit: Emit) -> 
                 emit_text(text_in(data))
 
 
-async def _events(response: httpx2.Response, reading: Answer) -> AsyncIterator[tuple[bytes, dict[str, Any]]]:
+async def events_in(response: httpx2.Response, reading: Answer) -> AsyncIterator[tuple[bytes, dict[str, Any]]]:
     """Each server-sent event and its data. Other formats come as they arrive."""
     async for content in response.aiter_bytes():
         for event in reading.events(content) if _is_stream(response) else [(content, {})]:
@@ -249,7 +249,7 @@ def _is_stream(response: httpx2.Response) -> bool:
     return "text/event-stream" in response.headers.get("content-type", "")
 
 
-async def _answer(response: httpx2.Response) -> dict[str, Any]:
+async def answer_in(response: httpx2.Response) -> dict[str, Any]:
     async with aclosing(response):
         content = await response.aread()
     try:

@@ -17,11 +17,12 @@ from becalm.runtime.gate import budgets
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.gate.refusals import slow_down_for
 from becalm.runtime.policies import Retry, Review
+from becalm.runtime.processes import supervised
 from becalm.runtime.replay.identity import was_recorded
 from becalm.runtime.replay.patches import patched
 from becalm.runtime.replay.validation import Replay
 from becalm.runtime.scheduler import portals
-from becalm.runtime.scheduler.tasks import until_idle
+from becalm.runtime.scheduler.tasks import OwnTasks, until_idle
 from becalm.runtime.stacks import is_library
 from becalm.runtime.state.attempts import Attempt
 from becalm.runtime.state.execution import (
@@ -37,6 +38,7 @@ from becalm.runtime.state.execution import (
 )
 from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.specs import CallSpec, is_async
+from becalm.runtime.workspace.workspace import Workspace
 from becalm.store.group_commit.batch import Write
 
 

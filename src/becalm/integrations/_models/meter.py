@@ -60,6 +60,11 @@ class Meter:
         if any(count for item in items for count in item.counts.values()):  # They give zeros if a server says nothing.
             self._reported, self._final = items, final
 
+    def usd(self) -> Decimal:
+        """What the attempt has cost so far."""
+        costs = (self._prices.cost(item, self.request.model, self.request.provider) for item in self._items())
+        return sum((cost.usd for cost in costs), Decimal(0))
+
     def charge(self) -> None:
         """Charge the attempt, with an estimate for whatever was not reported."""
         call, request = self._call, self.request
