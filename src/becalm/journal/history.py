@@ -102,9 +102,7 @@ class History:
             self.files.add("", entry["files"])
 
     def _parts(self, entry: entries.NewParts) -> None:
-        # The execution that wrote the entry numbered these parts itself.
-        if self.events is not None:
-            self.parts.add(entry["parts"])
+        self.parts.add(entry["parts"])
 
     def _outcome(self, entry: entries.Outcome) -> None:
         record = self._record(entry)

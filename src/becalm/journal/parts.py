@@ -25,12 +25,14 @@ class Parts:
         self._parts: list[Tree] = []
         self._numbers: dict[bytes, int] = {}
         self._indexed = 0
+        self._latest: list[Tree] = []
         self._blocks: dict[bytes, int] = {}
         self._expanded: dict[int, Tree] = {}
 
     def add(self, new_parts: list[Tree]) -> None:
-        """Register parts that an earlier `pack` returned, in the same order."""
-        self._parts.extend(new_parts)
+        """Register parts that an earlier `pack` returned, in the same order. Those of its own it has already."""
+        if new_parts is not self._latest:
+            self._parts.extend(new_parts)
 
     def pack(self, tree: Tree) -> tuple[Tree, list[Tree]]:
         """Return the tree with references in place of its large nodes, and the parts that are new.
@@ -45,7 +47,8 @@ class Parts:
         else:
             packed = self._pack(tree)
         self._indexed = len(self._parts)
-        return packed, self._parts[known:]
+        self._latest = self._parts[known:]
+        return packed, self._latest
 
     def unpack(self, tree: Tree) -> Tree:
         """Return the tree that was packed."""

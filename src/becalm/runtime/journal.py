@@ -26,7 +26,7 @@ _PACKED = ("args", "result", "sent", "state", "pending", "changes")
 
 def add(ex: Execution, entry: Entry) -> None:
     """Add an entry to the history, and have it go with the next write."""
-    if ex.paths is not None:
+    if ex.paths is not None and entry["is"] != "parts":
         entry = ex.recorded(entry)
     body = storage.to_bytes(entry)
     if len(body) >= PACK_FROM_BYTES and entry["is"] != "parts":

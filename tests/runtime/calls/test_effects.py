@@ -237,6 +237,30 @@ def test_an_effect_whose_result_cannot_be_stored_happened_and_is_not_repeated(fl
     assert (fleet.result("r", timeout=0), lines("requests")) == (7, ["x"])
 
 
+def test_a_large_result_from_a_person_leaves_later_values_readable(fleet, url):
+    @becalm.effect
+    async def send():
+        raise ConnectionError
+
+    @becalm.step
+    async def fill(letter):
+        return letter * 5000
+
+    @becalm.agent
+    async def sender():
+        values = [await send(), await fill("b"), await fill("c")]
+        await becalm.receive("go")
+        return [each[0] for each in values]
+
+    fleet.start(sender, id="s")
+    work(url, sender)
+    fleet.resolve("s", happened=True, result="a" * 5000)
+    work(url, sender)
+    fleet.send("s", "go", None)
+    work(url, sender)
+    assert fleet.show("s").result == ["a", "b", "c"]
+
+
 def test_two_doubts_are_resolved_one_by_one(fleet, url, world):
     @becalm.effect
     async def send(to):
