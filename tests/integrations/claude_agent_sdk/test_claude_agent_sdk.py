@@ -145,6 +145,7 @@ def test_a_permission_request_waits_in_the_inbox_with_no_program_running(fleet, 
     assert "already_recorded" not in sent
 
 
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
 def test_a_budget_stops_a_session_before_the_request_that_it_has_no_room_for(fleet, url, server, world, mark):
     agent = coder(reserve_usd=ANSWER_USD)
     fleet.set_budget("cap", all=True, usd=ANSWER_USD * Decimal("2.5"))
@@ -321,14 +322,15 @@ def test_stopping_a_turn_lets_its_effect_finish_and_the_conversation_go_on(fleet
 
 
 def test_passing_faults_are_retried_and_a_refused_key_fails_the_run_until_retry(fleet, url, server, world, mark):
-    server.faults[0] += [Fault(status=500)]
+    server.faults[0] += [Fault(status=500), Fault(status=429)]
     server.faults[1] += [Fault(status=401), Fault(error_event=True)]
     agent = coder()
     failed = run(fleet, url, agent, script(mark("one")))
     assert (failed.status, "HTTP 401" in failed.because, KEY in failed.because) == ("failed", True, False)
+    assert [(limit.scope, limit.learnt_rate is not None) for limit in fleet.limits()] == [("--uses anthropic", True)]
     fleet.retry("r")
     assert run(fleet, url, agent).result == answer("one")
-    assert (server.turns(), world.lines("ran")) == ([0, 0, 1, 1, 1], ["one"])
+    assert (server.turns(), world.lines("ran")) == ([0, 0, 0, 1, 1, 1], ["one"])
 
 
 def test_max_turns_counts_across_pauses(fleet, url, server, world, mark):

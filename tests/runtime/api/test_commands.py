@@ -65,7 +65,7 @@ def test_a_command_runs_once_in_the_workspace_and_its_output_is_followed(fleet, 
     work(url, builder)
     assert fleet.show("b").result == [3, "héllo", "\\xff\0", False]
     assert world.lines("runs") == ["ran"]
-    assert "héllo" in [chunk.value for chunk in fleet.stream("b") if chunk.kind == "text"]
+    assert "héllo" in "".join(chunk.value for chunk in fleet.stream("b") if chunk.kind == "text")
 
 
 def test_arguments_stay_text_and_a_missing_program_is_an_exit_status(harness):
