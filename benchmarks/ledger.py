@@ -77,7 +77,7 @@ def fill(url: str, entries: int) -> None:
                 how = Release("waiting" if parks else "done", event="parked" if parks else "done", data=IDENTITY)
                 body = storage.to_bytes({"is": "park" if parks else "end", "at": tx.now, "pending": [], "state": {}})
                 heads = [(run, chain.link(hash, body)) for run, hash in heads]
-                journals.append(tx, [(run.n, seq, body, hash) for run, hash in heads])
+                journals.append(tx, [(run.n, seq, body, hash) for run, hash in heads], {})
                 claims.release(tx, [(run, seq, hash, how) for run, hash in heads])
             tx.bulk(MOVE_HEADS, columns("n int, seq int, hash bytes"), [(run.n, PARKS + 1, h) for run, h in heads])
 

@@ -53,7 +53,7 @@ def append(fleet, run, entry):
     with fleet._store.write() as tx:
         row, body = runs.get(tx, run), json.dumps(entry).encode()
         head = row.head_seq + 1, chain.link(row.head_hash, body)
-        journals.append(tx, [(row.n, head[0], body, head[1])])
+        journals.append(tx, [(row.n, head[0], body, head[1])], {})
         tx.run("UPDATE runs SET head_seq = ?, head_hash = ? WHERE n = ?", *head, row.n)
 
 

@@ -54,6 +54,8 @@ SECTIONS = {
         ("doctor", "maintenance", "Check the store, its durability, and the workers."),
         ("workers", "workers.listing", "List the workers, or forget one that is dead."),
         ("prune", "maintenance", "Delete finished runs and their journals."),
+        ("erase", "maintenance", "Delete runs, with every trace of their values."),
+        ("key", "keys", "Encrypt what runs hold, and change the key."),
         ("backup", "backups", "Write a consistent copy of the store, while workers go on."),
         ("restore", "backups", "Put a backup in the store's place, with the whole fleet held."),
         ("recovery", "backups", "After a restore: the runs that may have gone further, and what to do."),

@@ -1,4 +1,4 @@
-"""Looking after the store: `init`, `doctor` and `prune`."""
+"""Looking after the store: `init`, `doctor`, `prune` and `erase`."""
 
 from typing import Annotated
 
@@ -49,3 +49,12 @@ def prune(
     """Delete finished runs and their journals. Their ids stay taken."""
     changed = cli.fleet.prune(*scope.ids, older_than=older_than, reason=reason, dry_run=dry_run, **scope.where)
     report(cli, changed, "delete", "Deleted")
+
+
+@commands.add()
+def erase(cli: Cli, scope: Runs, reason: Reason = None, dry_run: DryRun = False) -> None:
+    """Delete finished runs and their children, with all that the store and its free space have of their values.
+
+    It cannot be undone. Their ids stay taken, and the history keeps who did what.
+    """
+    report(cli, cli.fleet.erase(*scope.ids, reason=reason, dry_run=dry_run, **scope.where), "erase", "Erased")

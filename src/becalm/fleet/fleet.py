@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from becalm.fleet import backups, maintenance, notifications, overview, selection
 from becalm.fleet import budgets as caps
+from becalm.fleet import encryption as encrypting
 from becalm.fleet import ledger as log
 from becalm.fleet import limits as limiting
 from becalm.fleet import priorities as ordering
@@ -23,6 +24,7 @@ from becalm.fleet.runs import (
     decisions,
     details,
     doubts,
+    erasing,
     following,
     messages,
     starting,
@@ -36,6 +38,7 @@ from becalm.store.overview import agent_names, tally
 
 _FILES = "It reads or writes the server's files."
 _TOKENS = "Whoever manages tokens can be any person in any group, and so a whole quorum."
+_KEYS = "It goes by the keys of the process that runs it."
 _RESTORED = "A restored store accepts tokens that have since been revoked."
 
 
@@ -143,6 +146,10 @@ class Fleet:
     workers = Action(reading(team.worker_infos), "GET /workers", "viewer")
     forget_worker = Action(team.forget_worker, "POST /workers/forget")
     prune = Action(maintenance.prune, "POST /prune")
+    erase = Action(erasing.erase, "POST /erase")
+    encryption = Action(reading(encrypting.encryption), "GET /encryption", "viewer")
+    encrypt = Action(encrypting.encrypt, why_no_route=_KEYS)
+    rotate_key = Action(encrypting.rotate_key, why_no_route=_KEYS)
     backup = Action(backups.backup, why_no_route=_FILES)
     restore = Action(backups.restore, why_no_route=_FILES)
     recovery = Action(backups.recovery, why_no_route=_RESTORED)

@@ -1,7 +1,7 @@
 """Looking after the store: creating it, pruning it, and checking that it can keep the promises."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -9,10 +9,10 @@ from becalm.fleet.actions import Operator
 from becalm.fleet.selection import Changed
 from becalm.fleet.workers import served_agents, worker_infos
 from becalm.model.duration import Duration, seconds
-from becalm.model.errors import StoreError
+from becalm.model.errors import NoKey, StoreError
 from becalm.model.names import shell
 from becalm.model.scope import Where, passing_scope
-from becalm.store import events, scopes
+from becalm.store import encrypting, events, run_keys, scopes
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.engines import checkup
@@ -22,6 +22,7 @@ from becalm.store.limits import limits
 from becalm.store.migrations import FORMAT
 from becalm.store.restores import restores, watermarks
 from becalm.store.runs import contents, output, runs, started
+from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
 from becalm.workspaces import outside
 
@@ -73,23 +74,28 @@ def prune(
     while True:  # In parts, so that workers can commit in between.
         with op.store.write() as tx:
             found = runs.find(tx, old, limit=PRUNE_AT_ONCE)
-            started.remember_pruned(tx, found)
-            contents.delete(tx, [run.n for run in found])
-            runs.delete(tx, [run.n for run in found])
-            told = [
-                NewEvent(
-                    "prune", run.id, reason, {"agent": run.agent, "seq": run.head_seq, "head": run.head_hash.hex()}
-                )
-                for run in found
-            ]
-            events.add_all(tx, op.actor, told)
+            delete_runs(op, tx, found, reason)
         if not found:
             _prune_earlier_cycles(op, age_s, selected)
-            _delete_unused_contents(op)
+            delete_unused_contents(op)
             with op.store.write() as tx:
                 limits.delete_unused_buckets(tx)
             return Changed(pruned)
         pruned += [run.id for run in found]
+
+
+def delete_runs(
+    op: Operator, tx: Tx, found: Sequence[RunRow], reason: str | None, *, remember_inputs: bool = True
+) -> None:
+    """Delete the runs, keep their ids taken, and put their last heads on record."""
+    started.remember_pruned(tx, found, with_inputs=remember_inputs)
+    contents.delete(tx, [run.n for run in found])
+    runs.delete(tx, [run.n for run in found])
+    told = [
+        NewEvent("prune", run.id, reason, {"agent": run.agent, "seq": run.head_seq, "head": run.head_hash.hex()})
+        for run in found
+    ]
+    events.add_all(tx, op.actor, told)
 
 
 def _prune_earlier_cycles(op: Operator, age_s: float, selected: Sql) -> None:
@@ -106,7 +112,7 @@ def _prune_earlier_cycles(op: Operator, age_s: float, selected: Sql) -> None:
                 return
 
 
-def _delete_unused_contents(op: Operator) -> None:
+def delete_unused_contents(op: Operator) -> None:
     """Delete what was kept outside the store. A row goes only after its object, so a later prune finishes the job."""
     while True:
         with op.store.read() as tx:
@@ -133,7 +139,7 @@ def doctor(op: Operator) -> Checkup:
         with store.read() as tx:
             findings.append(Finding("store", "ok", f"{store.dialect.shown} answers."))
             findings.append(Finding("format", "ok", f"Format {tx.format}, as this release uses."))
-            findings += _workers(tx)
+            findings += [*_encryption(tx), *_workers(tx)]
             findings += checkup.examine(store.dialect, tx)
         with store.transaction("exclusive") as tx:
             checkup.try_writing(tx)
@@ -156,6 +162,17 @@ def _history(tx: Tx, store: Store) -> Iterator[Finding]:
     if not os.access(next(each for each in (folder, *folder.parents) if os.path.exists(each)), os.W_OK):
         remedy = "Name a folder that lasts with XDG_STATE_HOME."
         yield Finding("restore", "warning", f"{folder} cannot be written, so some restores go unnoticed. {remedy}")
+
+
+def _encryption(tx: Tx) -> Iterator[Finding]:
+    if keys := run_keys.fleet_keys(tx):
+        try:
+            run_keys.require(tx)
+            yield Finding("encryption", "ok", f"The store is encrypted with the key {keys[-1]}.")
+        except NoKey as error:
+            yield Finding("encryption", "problem", str(error))
+        if len(keys) > 1 or encrypting.has_plain_left(tx):
+            yield Finding("encryption", "warning", "Encrypting or a rotation is not finished. See: becalm key status")
 
 
 def _workers(tx: Tx) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Turns entries into the bytes that are stored, and back. Nothing else does, so encryption would go here.
+"""Turns entries into the bytes that are stored, and back. Nothing else does. The store may encrypt them in its turn.
 
 Hashes and seals cover these bytes, and bundles and receipts carry them as they are.
 """

@@ -1,9 +1,11 @@
 """What the public sees of an event. A field is private unless it is listed here."""
 
 import json
+from collections.abc import Iterable
 from hashlib import blake2b, sha256
 from typing import Any
 
+from becalm.store import amending
 from becalm.store.ledger.ledger import EventRow
 
 SALT_BYTES = 16
@@ -24,6 +26,7 @@ PUBLIC: dict[str, tuple[str, ...]] = {
     "skipped": ("ticks", "cause"),
     "token": ("token", "holder", "role"),
     "revoke": ("token", "holder"),
+    "encryption": ("key",),
     "forget": ("worker",),
     "key": ("key", "lost"),
     "seal": ("worker", "checked"),
@@ -79,6 +82,16 @@ def entry_for(event: EventRow, salts: Salts) -> bytes:
 def stands_for(entry: bytes, salt: bytes, text: str) -> bool:
     """Only the digest is compared, so an entry stays valid when a later release would show other fields."""
     return entry.endswith(f'"event":"{digest(salt, text)}"}}'.encode())
+
+
+def stands_for_amended(entry: bytes, event: EventRow, others: Iterable[EventRow]) -> bool:
+    """Whether the event was erased or encrypted since it was signed, on the word of another of its run's events.
+
+    What the entry shows of it must be as it was.
+    """
+    shown, data = fields_of(entry), fields_of(event.data) | event._asdict()
+    same = all(shown[name] == data.get(name) for name in shown.keys() - {"event", "run", *_LINKING})
+    return same and amending.vouch_for(event, others)
 
 
 def fields_of(text: str | bytes) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from becalm.ledger import entries, tree
 from becalm.ledger.stored import Stored
 from becalm.model.errors import NotVerified
+from becalm.store import events as stored_events
 from becalm.store.ledger import ledger
 from becalm.store.ledger.ledger import EntryRow, EventRow
 
@@ -52,7 +53,8 @@ def for_events(stored: Stored, believed: bool, numbers: Sequence[int]) -> list[L
         row, event = rows.get(n), events.get(n)
         sound = believed and row is not None and event is not None and _is_sound(stored, row, event)
         listed.append(shown(n, row, event, "verified" if sound else "unsigned" if n > last else "failed"))
-    return listed
+    told = stored_events.shown(stored.tx, [(each.run, each.reason, each.data) for each in listed])
+    return [replace(each, reason=reason, data=data) for each, (reason, data) in zip(listed, told, strict=True)]
 
 
 def shown(n: int, row: EntryRow | None, event: EventRow | None, status: Standing) -> LedgerEntry:
@@ -74,8 +76,8 @@ def shown(n: int, row: EntryRow | None, event: EventRow | None, status: Standing
 
 
 def _is_sound(stored: Stored, row: EntryRow, event: EventRow) -> bool:
-    head, salt = stored.head, stored.salts.of_event(event.n)
-    if type(row.place) is int and entries.stands_for(row.body, salt, entries.event_text(event)):
+    head = stored.head
+    if type(row.place) is int and stored.stands_for(row, event):
         with suppress(NotVerified):
             proof = stored.tree.inclusion(row.place)
             return tree.includes(head.root, head.size, row.place, tree.leaf_hash(row.body), proof)

@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from pathlib import Path
@@ -15,8 +16,10 @@ from becalm.ledger.stored import Stored
 from becalm.ledger.trust import Keyring
 from becalm.model.errors import BadInput, Conflict, NotFound, NotVerified
 from becalm.model.names import shell
+from becalm.store.keyring import is_encrypted
 from becalm.store.ledger import ledger
 from becalm.store.ledger.ledger import EntryRow, EventRow
+from becalm.store.run_keys import UNREADABLE
 from becalm.store.runs import runs
 
 FORMAT = "becalm receipt 1"
@@ -122,18 +125,29 @@ class Receipt:
             raise NotVerified("The receipt has no entry that vouches for a journal.")
         if self.journal or all(event.kind != "prune" for _, event in proven):
             self._check_journal(heads)
-        return [listing.shown(e.n, EntryRow(proof.index, e.n, proof.entry), e, "verified") for proof, e in proven]
+        shown = [(proof, e._replace(reason=UNREADABLE) if is_encrypted(e.reason) else e) for proof, e in proven]
+        return [listing.shown(e.n, EntryRow(proof.index, e.n, proof.entry), e, "verified") for proof, e in shown]
 
     def _event(self, proof: Proof) -> EventRow:
         index, head = proof.index, self.head
         if not tree.includes(head.root, head.size, index, tree.leaf_hash(proof.entry), proof.path):
             raise NotVerified(f"Entry {index} is not in the signed ledger.", index)
-        if len(proof.salt) != entries.SALT_BYTES or not entries.stands_for(proof.entry, proof.salt, proof.event):
+        is_as_signed = len(proof.salt) == entries.SALT_BYTES and entries.stands_for(
+            proof.entry, proof.salt, proof.event
+        )
+        if not is_as_signed and not self._was_amended(proof):
             raise NotVerified(f"Entry {index} and its event differ: one of them was changed.", index)
         event = EventRow._make(json.loads(proof.event))
         if event.run != self.run:
             raise NotVerified(f"Entry {index} is about another run.", index)
         return event
+
+    def _was_amended(self, proof: Proof) -> bool:
+        """The event that says so is checked in its own turn."""
+        with suppress(ValueError, TypeError):
+            event, *others = (EventRow._make(json.loads(each.event)) for each in (proof, *self.proofs))
+            return entries.stands_for_amended(proof.entry, event, others)
+        return False
 
     def _check_journal(self, heads: list[tuple[int, tuple[int, str]]]) -> None:
         hashes = list(accumulate(self.journal, chain.link, initial=chain.origin(self.run)))[1:]

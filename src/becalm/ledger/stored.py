@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from becalm.ledger import entries
 from becalm.ledger.entries import Salts
 from becalm.ledger.notes import Head
 from becalm.ledger.tree import HASH, HEIGHT, WIDTH, Tree
@@ -10,7 +11,7 @@ from becalm.ledger.trust import Keyring
 from becalm.model.errors import NotFound, NotVerified
 from becalm.store.connection import Tx
 from becalm.store.ledger import ledger
-from becalm.store.ledger.ledger import EntryRow
+from becalm.store.ledger.ledger import EntryRow, EventRow
 
 
 class NoLedger(NotFound):
@@ -47,6 +48,14 @@ class Stored:
     def bundles(self, first: int = 0) -> Iterator[list[EntryRow]]:
         for start in range(first * WIDTH, self.head.size, WIDTH):
             yield self.bundle(start // WIDTH, min(WIDTH, self.head.size - start))
+
+    def stands_for(self, row: EntryRow, event: EventRow) -> bool:
+        """Whether this is the event's entry."""
+        if entries.stands_for(row.body, self.salts.of_event(event.n), entries.event_text(event)):
+            return True
+        if entries.fields_of(row.body).get("run") != self.salts.pseudonym("run", event.run):
+            return False
+        return entries.stands_for_amended(row.body, event, ledger.events_of_runs(self.tx, [str(event.run)]))
 
     def last_event(self) -> int:
         size, event = ledger.end(self.tx)

@@ -127,7 +127,7 @@ def _check_entries(stored: Stored) -> int:
 
 
 def _bundles_matching_events(stored: Stored) -> Iterator[Sequence[bytes]]:
-    after, salts = -1, stored.salts
+    after = -1
     for rows in stored.bundles():
         events = ledger.events_after(stored.tx, after, len(rows))
         fault = None
@@ -136,7 +136,7 @@ def _bundles_matching_events(stored: Stored) -> Iterator[Sequence[bytes]]:
                 added = event is not None and ledger.events_numbered(stored.tx, [row.event] * (type(row.event) is int))
                 how = "is out of order, or an event was slipped in before it" if added else "has lost its event"
                 fault = NotVerified(f"Entry {row.place} {how}.", row.place)
-            elif not entries.stands_for(row.body, salts.of_event(event.n), entries.event_text(event)):
+            elif not stored.stands_for(row, event):
                 fault = NotVerified(f"Entry {row.place} and its event differ: one of them was changed.", row.place)
             if fault:
                 yield [row.body for row in rows if row.place <= (fault.entry or 0)]  # An earlier fault comes first.

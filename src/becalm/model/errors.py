@@ -39,6 +39,10 @@ class StoreUnavailable(StoreError):
     """The store cannot be reached or written just now. Trying again may work."""
 
 
+class NoKey(BecalmError):
+    """The store is encrypted, and this process lacks its key. Nothing is damaged."""
+
+
 class TimedOut(BecalmError, TimeoutError):
     """What was waited for did not happen in time."""
 

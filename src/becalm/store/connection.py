@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from becalm.store.keyring import Keyring
+
 Mode = Literal["read", "shared", "exclusive", "unsynced"]
 """A "shared" writer touches only rows that its claims own. Everything else is "exclusive".
 
@@ -75,6 +77,7 @@ class Tx(ABC):
     began: float
     """This process's monotonic time at `now`."""
     woke: bool
+    keyring: Keyring
     identity: Identity
     """Known in every transaction that may write."""
     answers: list[Rows]
@@ -167,6 +170,9 @@ class Dialect(ABC):
     @abstractmethod
     def connect(self, *, create: bool, patience_s: float) -> Tx:
         """Open a connection that waits up to `patience_s` for a lock."""
+
+    def wipe_free_space(self, patience_s: float) -> None:  # noqa: B027
+        """Leave no trace in the database's files of what was deleted or overwritten, where that can be done."""
 
     def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
         """Call `wake`, from any thread, when the store may have changed. Returns a function that stops it."""

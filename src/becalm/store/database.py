@@ -13,6 +13,7 @@ from becalm.model.errors import BadInput, StoreError, StoreUnavailable
 from becalm.store import migrations
 from becalm.store.connection import Dialect, Mode, Query, Tx
 from becalm.store.engines.sqlite import SQLite, keep_private
+from becalm.store.keyring import Keyring
 from becalm.store.restores import restores, watermarks
 from becalm.store.restores.watermarks import Watermarks
 
@@ -35,7 +36,7 @@ class Store:
         given = os.environ.get("BECALM_URL") or DEFAULT_PATH if url is None else os.fspath(url)
         self.dialect = dialect_for(given)
         self.url = f"sqlite:///{self.dialect.shown}" if isinstance(self.dialect, SQLite) else given
-        self._patience_s = patience_s
+        self.keyring, self._patience_s = Keyring(), patience_s
         self._mark_folders = [*filter(None, [self.dialect.marks_folder]), watermarks.state_folder()]
         self._exists = self.has_written = False
         self._start_pool()
@@ -105,6 +106,9 @@ class Store:
         else:
             tx.close()
 
+    def wipe_free_space(self) -> None:
+        self.dialect.wipe_free_space(self._patience_s)
+
     def close(self) -> None:
         _close_all(self._idle, self._pid)
 
@@ -137,6 +141,7 @@ class Store:
         except IndexError:
             tx, reused = self.dialect.connect(create=False, patience_s=self._patience_s), False
         try:
+            tx.keyring = self.keyring
             tx.begin(mode, queries)
         except BaseException as error:
             tx.close()

@@ -2,14 +2,21 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from becalm.model.actor import Actor
 from becalm.model.events import Event
+from becalm.store import run_keys
 from becalm.store.connection import Tx, columns
+from becalm.store.keyring import RunKey, is_encrypted
 from becalm.store.scopes import Sql
 
+PLAIN_KINDS = ("hold", "budget_warning", "grant", "parked", "prune", "erase", "encrypt")
+"""Of a run's events, those that never quote its values. Their reasons are neither encrypted nor erased."""
+VALUE, HIDDEN_VALUE = "result", "encrypted_result"
+"""The one field of an event's data that may hold a value, and its name once it is encrypted."""
 _SHAPE = columns("place int, kind text, run text, reason text, data text")
 
 
@@ -27,6 +34,8 @@ def add(tx: Tx, actor: Actor, kind: str, *, run: str | None = None, reason: str 
 
 def add_all(tx: Tx, actor: Actor, events: Sequence[NewEvent]) -> None:
     """Needs an exclusive transaction."""
+    if keys := run_keys.for_writing(tx, {each.run for each in events if each.run is not None and _is_telling(each)}):
+        events = [hidden(each, keys[each.run]) if each.run in keys else each for each in events]
     tx.bulk(
         """INSERT INTO events (at, kind, actor, via, run, reason, data)
            SELECT ?, kind, ?, ?, run, reason, data FROM given ORDER BY place""",
@@ -36,6 +45,39 @@ def add_all(tx: Tx, actor: Actor, events: Sequence[NewEvent]) -> None:
         actor.name,
         actor.via,
     )
+
+
+def hidden(event: NewEvent, key: RunKey) -> NewEvent:
+    """Return the event as an encrypted store keeps it."""
+    if not _is_telling(event):
+        return event
+    data, reason = dict(event.data), event.reason
+    if VALUE in data:
+        data[HIDDEN_VALUE] = key.encrypt_text(json.dumps(data.pop(VALUE)))
+    return replace(event, data=data, reason=key.encrypt_text(reason) if reason and not is_encrypted(reason) else reason)
+
+
+def shown(
+    tx: Tx, stored: Sequence[tuple[str | None, str | None, dict[str, Any]]]
+) -> list[tuple[str | None, dict[str, Any]]]:
+    """Return the reason and the data of each (run, reason, data), decrypted as far as the key is at hand."""
+    reasons = run_keys.shown(tx, [(run, reason) for run, reason, _ in stored])
+    values = run_keys.shown(tx, [(run, data.get(HIDDEN_VALUE)) for run, _, data in stored])
+    return [
+        (reason, data if value is None else _with_value(data, value))
+        for (_, _, data), reason, value in zip(stored, reasons, values, strict=True)
+    ]
+
+
+def _with_value(data: dict[str, Any], text: str) -> dict[str, Any]:
+    others = {name: each for name, each in data.items() if name != HIDDEN_VALUE}
+    with suppress(ValueError, TypeError):
+        return {**others, VALUE: json.loads(text)}
+    return {**others, VALUE: run_keys.UNREADABLE}
+
+
+def _is_telling(event: NewEvent) -> bool:
+    return event.kind not in PLAIN_KINDS and bool(event.reason or VALUE in event.data)
 
 
 def after(tx: Tx, n: int, limit: int) -> list[Event]:
@@ -57,4 +99,7 @@ def latest(tx: Tx, where: Sql, limit: int) -> list[Event]:
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Event]:
     found = tx.rows(f"SELECT n, at, kind, actor, via, run, reason, data FROM events {clause}", *params)
-    return [Event(**row | {"data": json.loads(row["data"])}) for row in found]
+    told = shown(tx, [(row["run"], row["reason"], json.loads(row["data"])) for row in found])
+    for row, (reason, data) in zip(found, told, strict=True):
+        row.update(reason=reason, data=data)
+    return [Event(**row) for row in found]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from becalm.journal import codec
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Subject
-from becalm.store import events, scopes
+from becalm.store import events, run_keys, scopes
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.scopes import Sql
@@ -32,7 +32,8 @@ class ReviewRow:
 
 
 def open_review(tx: Tx, id: str, run: int, run_id: str, agent: str, request: dict[str, Any]) -> None:
-    tx.insert("reviews", id=id, run=run, status="open", request=codec.dumps(request), response=b"{}", opened_at=tx.now)
+    asked = run_keys.encrypted(tx, run, codec.dumps(request))
+    tx.insert("reviews", id=id, run=run, status="open", request=asked, response=b"{}", opened_at=tx.now)
     question = bool(request.get("question"))
     events.add(tx, SYSTEM, "review", run=run_id, review=id, agent=agent, name=request["name"], question=question)
     tx.wake_workers()
@@ -40,7 +41,8 @@ def open_review(tx: Tx, id: str, run: int, run_id: str, agent: str, request: dic
 
 def respond(tx: Tx, id: str, status: ReviewStatus, response: dict[str, Any]) -> None:
     closed_at = None if status == "open" else tx.now
-    tx.update("reviews", "id", id, status=status, response=codec.dumps(response), closed_at=closed_at)
+    said = run_keys.encrypted(tx, tx.value("SELECT run FROM reviews WHERE id = ?", id), codec.dumps(response))
+    tx.update("reviews", "id", id, status=status, response=said, closed_at=closed_at)
 
 
 def withdraw(tx: Tx, id: str) -> None:
@@ -81,6 +83,8 @@ def find(tx: Tx, where: Sql, limit: int, *, newest_first: bool = False) -> list[
         *where.params,
         limit,
     )
+    stored = [(row["run"], row[name]) for row in found for name in ("request", "response")]
+    plain = map(codec.loads, run_keys.decrypted(tx, stored, "A review"))
     for row in found:
-        row.update(request=codec.loads(row["request"]), response=codec.loads(row["response"]))
+        row.update(request=next(plain), response=next(plain))
     return [ReviewRow(**row) for row in found]

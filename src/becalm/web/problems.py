@@ -19,6 +19,7 @@ _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.NotFound, 404, "not_found"),
     (errors.Conflict, 409, "conflict"),
     (errors.Refused, 409, "refused"),
+    (errors.NoKey, 409, "no_key"),
     (errors.StoreError, 503, "unavailable"),
     (Exception, 400, "bad_input"),
 )

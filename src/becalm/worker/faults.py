@@ -1,10 +1,13 @@
 """How a worker gives up a run that it cannot work, and goes on with its others."""
 
 import logging
+from dataclasses import replace
 
 from becalm.journal.chain import BrokenChain, NewerRelease
+from becalm.model.errors import NoKey
 from becalm.model.names import shell, visible
 from becalm.runtime import checkpoint
+from becalm.store import keyring
 from becalm.store.group_commit.batch import Claim, Write
 from becalm.store.runs import claims
 from becalm.store.runs.claims import Release
@@ -21,6 +24,9 @@ def last_write(claim: Claim, code: str, error: Exception) -> Write:
         return Write.doing(
             claim, lambda tx: claims.leave_to_newer_workers(tx, run.n, kind), release=release, exclusive=True
         )
+    if isinstance(error, NoKey):
+        release = Release("queued", "It waits for a worker that has the store's key.", ready_now=True, unsure=True)
+        return Write(claim, release=replace(release, refused_by=run.refused_by), exclusive=True)
     if isinstance(error, BrokenChain):
         because = (
             f"Run {run.id} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
@@ -33,7 +39,10 @@ def last_write(claim: Claim, code: str, error: Exception) -> Write:
 def _faulted(claim: Claim, code: str, error: Exception) -> Release:
     """Leave the run for other code or for a person, since the same code would only meet the same fault."""
     run = claim.run
-    log.error("becalm itself failed in run %s.", visible(run.id), exc_info=error, extra={"run": run.id})
+    told = error
+    if keyring.is_configured():  # Its message may quote a value.
+        told = Exception(f"{type(error).__name__} {keyring.for_log(error)}").with_traceback(error.__traceback__)
+    log.error("becalm itself failed in run %s.", visible(run.id), exc_info=told, extra={"run": run.id})
     because = (
         f"Run {run.id} was stopped by a fault in becalm itself ({type(error).__name__}), which its worker logged.\n"
         f"What it had recorded stands. To try it again: becalm retry {shell(run.id)}"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from becalm.model.errors import BecalmError
+from becalm.model.errors import BecalmError, StoreError
 from becalm.model.names import visible
 from becalm.rules.tripwires import Tripwires
 from becalm.runtime import execution
@@ -15,10 +15,11 @@ from becalm.runtime.state.agents import Agent, input_schema
 from becalm.runtime.state.execution import Execution, outside
 from becalm.runtime.state.lifecycle import CLOSED
 from becalm.runtime.state.specs import CallSpec
-from becalm.store import scopes
-from becalm.store.group_commit.batch import LOST, Batch, Claim
+from becalm.store import run_keys, scopes
+from becalm.store.group_commit.batch import LOST, Batch, Claim, Rules
 from becalm.store.group_commit.session import Session
 from becalm.store.group_commit.writer import News
+from becalm.store.keyring import for_log
 from becalm.store.runs import checkpoints, claims, runs
 from becalm.store.runs.checkpoints import Checkpoint
 from becalm.store.runs.claims import Release
@@ -74,19 +75,21 @@ class Host:
         schemas = {name: input_schema(agent) for name, agent in self.agents.items()}
 
         def publish(batch: Batch) -> None:
+            run_keys.switch_on(batch.tx)
+            run_keys.require(batch.tx)
             for name, agent in self.agents.items():
                 runs.publish_agent(batch.tx, name, schemas[name], agent.labels)
             workers.sweep(batch.tx, watched_s=0.0)
 
-        await self.session.transact(publish)
         try:
+            await self.session.transact(publish)
             await self._sealing.start()
         except BecalmError:
             await self.retire()
             raise
 
     def ready(self, batch: Batch, among: Sql) -> Sql:
-        if not batch.rules.has_the_key:
+        if not batch.rules.has_the_key or self._missing_key(batch.rules):
             return scopes.FALSE
         return scopes.both(
             claims.ready(list(self.agents), self.session.worker.code, batch.rules.holds, batch.tx.now), among
@@ -101,13 +104,18 @@ class Host:
             if run.fence == 1 and labels.keys() - run.labels.keys():  # It was started before any worker knew them.
                 runs.add_labels(batch.tx, run, labels)
                 claimed[place] = replace(run, labels={**labels, **run.labels})
+        if keys := run_keys.for_writing(batch.tx, [run.id for run in claimed] if batch.rules.fleet_keys else []):
+            claimed = [replace(run, key=keys[run.id]) for run in claimed]
         return [run.checked(batch.rules.seal_key) for run in claimed]
+
+    def _missing_key(self, rules: Rules) -> str | None:
+        return next((id for id in rules.fleet_keys if not self.session.keyring.has(id)), None)
 
     def start(self, claimed: Sequence[RunRow]) -> list[asyncio.Task[Release | None]]:
         if not claimed:
             return []
         loading = asyncio.Task(self.session.read(lambda tx: checkpoints.load(tx, claimed)), context=outside())
-        started = [asyncio.Task(self._execute(loading, place), context=outside()) for place in range(len(claimed))]
+        started = [asyncio.Task(self._execute(loading, *each), context=outside()) for each in enumerate(claimed)]
         for task, run in zip(started, claimed, strict=True):
             self.tasks[task] = run
             task.add_done_callback(self._finished)
@@ -152,12 +160,11 @@ class Host:
         if self._folders.in_use:
             await asyncio.to_thread(self._folders.close)
 
-    async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int) -> Release | None:
-        checkpoint = (await asyncio.shield(loading))[place]
-        del loading
-        run, key = checkpoint.run, (checkpoint.run.n, checkpoint.run.fence)
-        claim = Claim.of(run)
+    async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int, run: RunRow) -> Release | None:
+        key, claim = (run.n, run.fence), Claim.of(run)
         try:
+            checkpoint = (await asyncio.shield(loading))[place]
+            del loading
             with checkpoints.reading():
                 ex = self.executions[key] = execution.load(self.agents[run.agent], checkpoint)
             del checkpoint
@@ -165,7 +172,7 @@ class Host:
             ex.session, ex.tripwires, ex.substitute = self.session, self._tripwires, self.substitute
             ex.folders = self._folders
             ex.wakeups, ex.cancel = self._wakeups.get(key, (0, ex.cancel))
-            if self.draining:
+            if self.draining or self._missing_key(self.session.rules):
                 ex.drain()
             try:
                 left = await execution.host(ex)
@@ -173,6 +180,8 @@ class Host:
                 del self.executions[key]
             if left is not None and left.in_flight:
                 self._outlived[ex] = asyncio.Task(self._await_threads(ex), context=outside())
+        except StoreError:
+            raise
         except Exception as error:
             write = faults.last_write(claim, self.session.worker.code, error)
             left = None if await self.session.submit(write) is LOST else write.release
@@ -180,7 +189,7 @@ class Host:
             log.warning("Run %s was taken over by another worker.", visible(run.id))
             await self.session.transact(lambda batch: workers.end_stale_claim(batch.tx, *key))
         elif left.event in ("failed", "refused", "in_doubt"):
-            because = visible(left.because or "", lines=True)
+            because = visible(for_log(left.because or ""), lines=True)
             log.warning("Run %s is %s: %s", visible(run.id), left.status, because, extra={"run": run.id})
         return left
 
@@ -208,6 +217,10 @@ class Host:
             for ex in [*self.executions.values(), *self._outlived]:
                 execution.hear_rules(ex)
             self._rules = news.rules.version
+            if missing := self._missing_key(news.rules):
+                log.warning("This worker parks its runs and takes no more: it lacks the store's key, %s.", missing)
+                for ex in list(self.executions.values()):
+                    ex.drain()
             self.session.report_now()
         if news.version != self._version:
             self._version = news.version

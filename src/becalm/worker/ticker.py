@@ -8,6 +8,7 @@ from functools import partial
 from becalm.model.errors import BadInput
 from becalm.model.names import visible
 from becalm.rules.schedules import Schedule
+from becalm.store import run_keys
 from becalm.store.connection import Tx
 from becalm.store.group_commit.batch import Batch
 from becalm.store.group_commit.session import Session
@@ -51,7 +52,7 @@ class Ticker:
         in_force = holds.active(tx)
         own = [each for each in schedules.all_schedules(tx) if each.agent in self._agents and self._can_read(each)]
         times = [each.next_tick if each.next_tick > tx.now else tx.now + WAITING_S for each in own]
-        names = [each.name for each in own if ticks.needs_advancing(tx, each, in_force)]
+        names = [each.name for each in own if ticks.needs_advancing(tx, each, in_force) and run_keys.can_read(tx)]
         return names, tx.now, min(times, default=math.inf)
 
     def _can_read(self, schedule: Schedule) -> bool:

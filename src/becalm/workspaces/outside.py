@@ -39,12 +39,11 @@ def put(url: str, data: bytes) -> None:
             return
         path = Path(url)
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.") as file:
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f"{path.name}.", delete=False) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-            path.unlink(missing_ok=True)
-            os.link(file.name, path)
+        os.replace(file.name, path)
         for folder in (path.parent, path.parent.parent):
             fd = os.open(folder, os.O_RDONLY)
             os.fsync(fd)

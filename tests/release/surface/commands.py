@@ -19,6 +19,7 @@ import becalm
 from becalm.cli.app import build
 from becalm.cli.command import exit_status
 from becalm.demo.stage import Outcome
+from becalm.store.keyring import new_key
 from becalm.worker.checking import Checked
 
 AGENTS = stored_agents.__name__
@@ -37,6 +38,7 @@ TOUR = f"""
     answer REVIEW true | ledger verify receipt --key STRANGER | show nothing | ls --limit many
     schedule set hourly order --every 1h --input '["lamp"]' | schedule | schedule ls | schedule rm hourly
     files WRITER | files WRITER note --cat | files WRITER --to copied | diff WRITER
+    erase writer | key new | key | key status
     stop-turn waiting | history | backup copy | restore copy | recovery | recovery clear --all
 """
 """Every command that can run in this process, on the kept store."""
@@ -120,6 +122,10 @@ def _tour(hook):
 def _in_processes(folder):
     """The commands that take over a process's signals."""
     with Cli("own.db", folder) as cli:
+        cli.env["BECALM_ENCRYPTION_KEY"] = new_key()
+        cli("init")
+        for words in (["key", "encrypt"], ["key", "rotate"]):
+            yield words, 0, cli(*words, "--json").stdout
         for words in (["run", f"{AGENTS}:order", "--input", '["lamp"]'], ["worker", AGENTS, "--until-idle"]):
             done = cli(*words, "--json", status=None)
             yield words, done.returncode, done.stdout

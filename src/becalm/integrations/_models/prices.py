@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from becalm.model.errors import BadInput
 from becalm.model.money import Usd, dollars, picos
+from becalm.store.keyring import for_log
 
 log = logging.getLogger("becalm")
 
@@ -102,7 +103,7 @@ class Prices:
         try:
             return self._cost(item, models, provider)
         except Exception as error:
-            log.warning("The usage of %r could not be priced, so it is estimated: %r", asked, error)
+            log.warning("The usage of %r could not be priced, so it is estimated: %s", asked, for_log(repr(error)))
             return Cost(_stand_in(item), estimated=True)
 
     def _cost(self, item: Item, models: list[str], provider: str) -> Cost:

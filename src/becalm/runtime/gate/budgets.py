@@ -16,6 +16,7 @@ from becalm.runtime.state.execution import Call
 from becalm.runtime.state.waits import NEVER, Wait, WaitPolicy
 from becalm.store.budgets.accounts import Charge, Reservation
 from becalm.store.group_commit.batch import Batch, Write
+from becalm.store.keyring import for_log
 
 log = logging.getLogger("becalm")
 
@@ -109,7 +110,7 @@ def _estimate(attempt: Attempt) -> Amounts:
         if spec.reserve_tokens is not None:
             tokens = spec.reserve_tokens(**by_name(spec, spec.reserve_tokens, call.arguments.values(trees)))
     except Exception as error:
-        log.warning("The cost of %s could not be estimated: %s", spec.name, call.mask(repr(error)))
+        log.warning("The cost of %s could not be estimated: %s", spec.name, for_log(call.mask(repr(error))))
     # Entering a step again after a pause is not another call.
     spend.counted = record is not None and record.began is not None and record.failure is None
     return Amounts(spend.estimate, tokens, 0 if spend.counted else 1)

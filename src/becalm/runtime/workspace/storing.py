@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from becalm.model.errors import StoreUnavailable
 from becalm.runtime import journal
 from becalm.runtime.state.execution import Abandoned, Execution
+from becalm.store import run_keys
 from becalm.store.connection import Tx
 from becalm.store.group_commit.batch import Write
 from becalm.store.runs import contents
@@ -41,7 +42,8 @@ class Storing:
     def _put_outside(self, digest: str, data: bytes) -> bool:
         url = f"{self._outside}/{self._folder}/{digest}"
         try:
-            outside.put(self._commit(lambda tx: contents.add_outside(tx, self._ex.run, digest, url)), data)
+            where, key = self._commit(lambda tx: contents.add_outside(tx, self._ex.run, digest, url))
+            outside.put(where, run_keys.under(key, data))
         except StoreUnavailable as error:  # The call has been made, and a pause may be waiting for its outcome.
             log.warning("%s Until run %s next parks, its files go in the store.", error, self._ex.run.id)
             self._outside = None

@@ -6,7 +6,7 @@ import os
 import struct
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -59,6 +59,20 @@ class SQLite(Dialect):
             raise StoreError(
                 f"Cannot open the store at {self.path}: {error}. Check the path and its permissions."
             ) from None
+
+    def wipe_free_space(self, patience_s: float) -> None:
+        """Write the file anew, and empty its log. Writers wait meanwhile."""
+        with closing(self.connect(create=False, patience_s=patience_s)) as db:
+            try:
+                db.script("VACUUM")
+                is_wiped = not db.value("PRAGMA wal_checkpoint(TRUNCATE)")
+            except StoreUnavailable:
+                is_wiped = False
+        if not is_wiped:
+            raise StoreUnavailable(
+                f"The change is made, but the old values are still in the free space of {self.path}. Wiping that "
+                "needs room for a copy of the file, and a moment when nothing reads it. Run the command again."
+            )
 
 
 def keep_private(path: Path) -> None:

@@ -12,7 +12,7 @@ from becalm.rules.budgets import Budget
 from becalm.rules.holds import Hold
 from becalm.rules.limits import Limit
 from becalm.rules.priorities import Order
-from becalm.store import priorities
+from becalm.store import priorities, run_keys
 from becalm.store.budgets import budgets
 from becalm.store.budgets.accounts import Accounts, Charge
 from becalm.store.connection import Query, Tx, columns
@@ -46,6 +46,8 @@ class Rules:
     """This worker's key. It never comes from the store, so no edit there can turn the checking off."""
     scheduled: frozenset[str] = frozenset()
     """The agents that have a schedule."""
+    fleet_keys: Sequence[str] = ()
+    """The ids of the keys that the store is encrypted with."""
 
     @property
     def has_the_key(self) -> bool:
@@ -68,6 +70,7 @@ class Rules:
             seals.sealed_by(tx),
             self.seal_key,
             scheduled=schedules.agents(tx),
+            fleet_keys=run_keys.fleet_keys(tx),
         )
 
 
@@ -238,4 +241,8 @@ class Batch:
         key = rules.seal_key if rules.has_the_key else None
         heads = [(c.run.n, *head, key and key.seal(c.run.id, head[1])) for c, head in self.heads.items()]
         self.tx.bulk(update, _HEAD, heads)
-        journals.append(self.tx, self._rows)
+        keys = {}
+        if rules.fleet_keys:  # A claim from before the store was encrypted has no key.
+            keys = {claim.run.n: claim.run.key for claim in self.heads if claim.run.key is not None}
+            keys |= run_keys.for_writing_numbered(self.tx, {claim.run.n for claim in self.heads} - keys.keys())
+        journals.append(self.tx, self._rows, keys)

@@ -40,6 +40,8 @@ class Session:
         self.failed: asyncio.Future[None] = self._loop.create_future()
         """Gets the error if the writer cannot go on."""
         self._store = Store(url, patience_s=LOCK_PATIENCE_S)
+        self.keyring = self._store.keyring
+        self.keyring.is_needed = False
         self.where = self._store.dialect.shown
         self._on_news = on_news
         self._context = contextvars.Context()

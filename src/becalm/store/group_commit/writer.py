@@ -157,9 +157,9 @@ class Writer:
             raise Forgotten
         if expired:
             self._published = None
-        if self._output_taken:  # First, since a write may give up its claim.
-            output.add(tx, self._output_taken)
         batch = Batch(tx, self._rules.refreshed(tx))
+        if self._output_taken:  # First, since a write may give up its claim.
+            output.add(tx, self._output_taken, encrypt=bool(batch.rules.fleet_keys))
         results = None if writes is None else batch.apply(writes, set(lost))
         if time.monotonic() >= self.report_due:
             self.report_due = time.monotonic() + self._beat_s
@@ -222,8 +222,9 @@ class Writer:
         with self._store.transaction("unsynced") as tx:
             if tx.identity != self._restore_check.identity:
                 return
-            output.add(tx, self._output_taken)
-            news = None if tx.version <= self._version else self._news(tx, self._rules.refreshed(tx))
+            rules = self._rules.refreshed(tx)
+            output.add(tx, self._output_taken, encrypt=bool(rules.fleet_keys))
+            news = None if tx.version <= self._version else self._news(tx, rules)
         self._output_taken = []
         if news is not None:
             self._deliver(news)

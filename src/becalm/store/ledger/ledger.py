@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from becalm.store.connection import Tx, columns
 from becalm.store.ledger import seals
-from becalm.store.runs.journals import as_bytes
+from becalm.store.runs.journals import as_bytes, decrypted
 
 _ENTRY = columns("place int, event int, body bytes")
 _TILE = columns("level int, number int, hashes bytes")
@@ -118,6 +118,10 @@ def events_numbered(tx: Tx, numbers: Sequence[int]) -> list[EventRow]:
     return _events(tx, "n IN (?...)", list(numbers))
 
 
+def events_of_runs(tx: Tx, runs: Sequence[str]) -> list[EventRow]:
+    return _events(tx, "run IN (?...) ORDER BY n", list(runs))
+
+
 def count_events_after(tx: Tx, n: int) -> int:
     return int(tx.value("SELECT count(*) FROM events WHERE n > ?", n))
 
@@ -133,9 +137,12 @@ def _events(tx: Tx, where: str, *params: object) -> list[EventRow]:
 
 def journal_hashes(tx: Tx, logged: Sequence[tuple[int, str, int]]) -> dict[int, bytes]:
     """For each (event, run id, seq), the hash that the run's journal has there, if it has one."""
-    select = """SELECT given.n, j.hash FROM given CROSS JOIN runs r CROSS JOIN journal j
+    select = """SELECT given.n, r.n, CASE WHEN length(j.hash) = 0 THEN j.body END, j.hash
+                FROM given CROSS JOIN runs r CROSS JOIN journal j
                 WHERE r.id = given.run AND j.run = r.n AND j.seq = given.seq"""
-    return {n: as_bytes(hash) for n, hash in tx.bulk(select, _LOGGED, logged)}
+    found = tx.bulk(select, _LOGGED, logged)
+    plain = decrypted(tx, [(run, body, hash) for _, run, body, hash in found])
+    return {row[0]: hash for row, (_, hash) in zip(found, plain, strict=True)}
 
 
 def journal_heads(tx: Tx, after: int | None, limit: int) -> list[JournalHead]:
@@ -152,6 +159,7 @@ def links(tx: Tx, first: int, last: int) -> Iterator[tuple[int, int, bytes, byte
                 ORDER BY run, seq LIMIT ?"""
     after = (first, -_LAST)
     while page := tx.run(select, *after, last, _LINKS_AT_ONCE):
-        for run, seq, body, hash in page:
-            yield run, seq, as_bytes(body), as_bytes(hash)
+        plain = decrypted(tx, [(run, body, hash) for run, _, body, hash in page])
+        for (run, seq, _, _), (body, hash) in zip(page, plain, strict=True):
+            yield run, seq, body, hash
         after = page[-1][:2]

@@ -9,7 +9,7 @@ from becalm.model.actor import SYSTEM, Actor
 from becalm.model.status import FINAL, Status
 from becalm.rules.holds import Hold
 from becalm.rules.tripwires import SUSPECT_CRASHES
-from becalm.store import events, reviews, scopes
+from becalm.store import events, reviews, run_keys, scopes
 from becalm.store.connection import Row, Tx, columns
 from becalm.store.events import NewEvent
 from becalm.store.runs import locks, runs
@@ -19,6 +19,8 @@ from becalm.store.scopes import Sql
 _RELEASE = columns(
     "n int, status text, because text, ready_at float, needs text, unsure int, pokes int, refused_by text, base_seq int"
 )
+TELLING = ("failed", "cancelled", "refused", "in_doubt")
+"""The statuses whose reasons can quote arguments and errors."""
 _READABLE = Sql("r.needs_kind IS NULL OR r.needs_kind IN (?...)", (KINDS,))
 
 
@@ -109,11 +111,13 @@ def woken(tx: Tx, worker: str) -> list[tuple[int, int, int, str | None]]:
 
 def release(tx: Tx, released: Sequence[tuple[RunRow, int, bytes, Release]], actor: Actor = SYSTEM) -> None:
     """Park or end each (run, head seq, head hash, how). Needs an exclusive transaction."""
+    telling = [(run.id, how.because) for run, _, _, how in released if how.because and how.status in TELLING]
+    hidden = dict(zip((id for id, _ in telling), run_keys.hidden(tx, telling), strict=True))
     rows = [
         (
             run.n,
             how.status,
-            how.because,
+            hidden.get(run.id, how.because),
             tx.now if how.ready_now else how.ready_at,
             how.needs,
             int(how.unsure),

@@ -1,8 +1,11 @@
 """The stored objects that make up the files of a run's workspace."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
+from becalm.store import run_keys
 from becalm.store.connection import Tx
+from becalm.store.keyring import RunKey
 from becalm.store.runs.runs import RunRow
 from becalm.workspaces import outside
 
@@ -11,26 +14,41 @@ _AT_ONCE = 500
 
 
 def add(tx: Tx, run: RunRow, objects: Mapping[str, bytes]) -> None:
+    key = run_keys.for_writing(tx, [run.id] if objects else []).get(run.id)
     for digest, data in objects.items():
         sql = f"{_INSERT} DO UPDATE SET cycle = excluded.cycle, data = excluded.data"
-        tx.run(sql, run.n, digest, run.base_seq, tx.now, None, data)
+        tx.run(sql, run.n, digest, run.base_seq, tx.now, None, run_keys.under(key, data))
 
 
-def add_outside(tx: Tx, run: RunRow, digest: str, url: str) -> str:
-    """Note an object that is about to be put outside the store, and return where it belongs."""
+def add_outside(tx: Tx, run: RunRow, digest: str, url: str) -> tuple[str, RunKey | None]:
+    """Note an object that is about to be put outside the store. Returns where it belongs, and under which key."""
     sql = f"{_INSERT} DO UPDATE SET cycle = excluded.cycle, url = coalesce(contents.url, excluded.url) RETURNING url"
-    return str(tx.value(sql, run.n, digest, run.base_seq, tx.now, url, None))
+    url, key = (
+        tx.value(sql, run.n, digest, run.base_seq, tx.now, url, None),
+        run_keys.for_writing(tx, [run.id]).get(run.id),
+    )
+    tx.run("UPDATE contents SET plain_outside = ? WHERE run = ? AND digest = ?", int(key is None), run.n, digest)
+    return url, key
 
 
-def find(tx: Tx, run: int, digest: str) -> bytes | str | None:
-    """Return an object, or its URL for `fetched`."""
+class Found(NamedTuple):
+    """An object as it is stored, or where it is."""
+
+    data: bytes | None
+    url: str | None
+    key: RunKey | None
+
+
+def find(tx: Tx, run: int, digest: str) -> Found:
     rows = tx.run("SELECT data, url FROM contents WHERE run = ? AND digest = ?", run, digest)
-    return next((url if data is None else data for data, url in rows), None)
+    data, url = rows[0] if rows else (None, None)
+    return Found(data, url, run_keys.for_reading(tx, [run]).get(run))
 
 
-def fetched(found: bytes | str | None) -> bytes | None:
-    """Finish `find`. This may be slow, so no transaction should be open."""
-    return outside.get(found) if isinstance(found, str) else found
+def fetched(found: Found) -> bytes | None:
+    """Return the object, or what is left of a damaged one. This may be slow, so no transaction should be open."""
+    data = outside.get(found.url) if found.data is None and found.url else found.data
+    return data and (run_keys.opened(found.key, data) or data)
 
 
 def carry_over(tx: Tx, run: int, digests: Collection[str], cycle: int) -> None:

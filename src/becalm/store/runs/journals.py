@@ -1,15 +1,24 @@
 """Journal rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from becalm.store import run_keys
 from becalm.store.connection import Tx, columns
+from becalm.store.keyring import RunKey, is_encrypted
 
 Links = list[tuple[int, bytes, bytes]]
 _ROW = columns("run int, seq int, body bytes, hash bytes")
+_HASH_BYTES = 32
 _FROM = columns("run int, seq int")
 
 
-def append(tx: Tx, rows: Sequence[tuple[int, int, bytes, bytes]]) -> None:
+def append(tx: Tx, rows: Sequence[tuple[int, int, bytes, bytes]], keys: Mapping[int, RunKey]) -> None:
+    """Add (run, seq, body, hash). The hash could confirm a guess of the body, so the two are encrypted together."""
+    if keys:
+        rows = [
+            (run, seq, keys[run].encrypt(body + hash), b"") if run in keys else (run, seq, body, hash)
+            for run, seq, body, hash in rows
+        ]
     tx.bulk("INSERT INTO journal (run, seq, body, hash) SELECT * FROM given", _ROW, rows)
 
 
@@ -24,12 +33,27 @@ def links(tx: Tx, starts: Sequence[tuple[int, int]]) -> dict[int, Links]:
         found[run].append((seq, body, hash))
     for entries in found.values():
         entries.sort()
+    hidden = [run for run, entries in found.items() if not all(hash for _, _, hash in entries)]
+    for run, key in run_keys.for_reading(tx, hidden).items():
+        found[run] = [(seq, *_opened(key, body, hash)) for seq, body, hash in found[run]]
     return found
 
 
+def decrypted(tx: Tx, rows: Sequence[tuple[int, object, object]]) -> list[tuple[bytes, bytes]]:
+    """Return the body and the hash of each (run, body, hash) as they were written. Raises NoKey."""
+    keys = run_keys.for_reading(tx, {run for run, body, _ in rows if is_encrypted(body) and type(run) is int})
+    return [_opened(keys.get(run), as_bytes(body), as_bytes(hash)) for run, body, hash in rows]
+
+
+def _opened(key: RunKey | None, body: bytes, hash: bytes) -> tuple[bytes, bytes]:
+    """What cannot be decrypted is left as it is, and then fails the check of the chain."""
+    both = key.decrypt(body) if key is not None and is_encrypted(body) else None
+    return (body, hash) if both is None else (both[:-_HASH_BYTES], both[-_HASH_BYTES:])
+
+
 def first_entries(tx: Tx, runs: Sequence[int]) -> dict[int, bytes]:
-    found = tx.run("SELECT run, body FROM journal WHERE run IN (?...) AND seq = 0", list(runs))
-    return {run: as_bytes(body) for run, body in found}
+    found = tx.run("SELECT run, body, hash FROM journal WHERE run IN (?...) AND seq = 0", list(runs))
+    return {run: body for (run, _, _), (body, _) in zip(found, decrypted(tx, found), strict=True)}
 
 
 def as_bytes(value: object) -> bytes:

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from becalm.model.status import Status
 from becalm.rules.holds import Hold
-from becalm.store import scopes
-from becalm.store.connection import Tx, columns
+from becalm.store import run_keys, scopes
+from becalm.store.connection import Rows, Tx, columns
+from becalm.store.keyring import is_encrypted
 from becalm.store.runs.runs import RunRow
 
 Kind = Literal["text", "value", "retract", "end"]
@@ -55,8 +56,11 @@ class Head(NamedTuple):
     fence: int
 
 
-def add(tx: Tx, rows: Sequence[OutputRow]) -> None:
+def add(tx: Tx, rows: Sequence[OutputRow], *, encrypt: bool) -> None:
     """Add those whose claim stands, and delete what they retract. Doing it twice changes nothing."""
+    if encrypt:
+        keys = run_keys.for_writing_numbered(tx, {row.run for row in rows})
+        rows = [row._replace(body=run_keys.under(keys.get(row.run), row.body)) for row in rows]
     tx.bulk(f"INSERT INTO output SELECT * FROM given WHERE {_STILL_CLAIMED} ON CONFLICT DO NOTHING", _ROW, rows)
     if markers := [(row.run, row.place, row.source) for row in rows if row.kind == "retract"]:
         delete = f"""DELETE FROM output WHERE (run, place) IN (
@@ -79,7 +83,7 @@ def emitted(tx: Tx, runs: Sequence[RunRow]) -> dict[int, list[Emitted]]:
 
 def after(tx: Tx, run: int, place: int, limit: int) -> list[OutputRow]:
     select = "SELECT * FROM output WHERE run = ? AND place > ? ORDER BY place LIMIT ?"
-    return [OutputRow(*row) for row in tx.run(select, run, place, limit)]
+    return _decrypted(tx, tx.run(select, run, place, limit))
 
 
 def after_each(tx: Tx, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], list[OutputRow]]:
@@ -87,9 +91,18 @@ def after_each(tx: Tx, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int
     select = """SELECT given.place, o.* FROM given CROSS JOIN output o
                 WHERE o.run = given.run AND o.place > given.place ORDER BY o.place"""
     found: dict[tuple[int, int], list[OutputRow]] = {each: [] for each in places}
-    for place, *row in tx.bulk(select, _PLACE, list(found)):
-        found[row[0], place].append(OutputRow(*row))
+    rows = tx.bulk(select, _PLACE, list(found))
+    for (place, *_), row in zip(rows, _decrypted(tx, [each[1:] for each in rows]), strict=True):
+        found[row.run, place].append(row)
     return found
+
+
+def _decrypted(tx: Tx, found: Rows) -> list[OutputRow]:
+    rows = [OutputRow(*each) for each in found]
+    if not any(is_encrypted(row.body) for row in rows):
+        return rows
+    bodies = run_keys.decrypted(tx, [(row.run, row.body) for row in rows], "A run's output")
+    return [row._replace(body=body) for row, body in zip(rows, bodies, strict=True)]
 
 
 def heads(tx: Tx, ids: Sequence[str], holds: Sequence[Hold]) -> dict[str, Head]:

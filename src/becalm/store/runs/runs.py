@@ -13,8 +13,9 @@ from becalm.model.names import shell
 from becalm.model.scope import Subject
 from becalm.model.status import Status
 from becalm.rules.holds import Hold
-from becalm.store import priorities, scopes
+from becalm.store import priorities, run_keys, scopes
 from becalm.store.connection import Row, Tx, columns
+from becalm.store.keyring import RunKey, is_encrypted
 from becalm.store.runs import journals, restored_runs
 from becalm.store.scopes import Sql
 
@@ -53,6 +54,8 @@ class RunRow:
     seal: bytes | None = None
     forged: bool = False
     """Its seal was checked, and does not fit."""
+    key: RunKey | None = None
+    """Set by a claim in an encrypted store."""
 
     @classmethod
     def of(cls, row: Row) -> "RunRow":
@@ -98,7 +101,8 @@ def create(tx: Tx, new: Sequence[NewRun]) -> list[bytes]:
         SELECT id, agent, labels, ancestors, parent, hash, 'queued', ?, ?, ? FROM given ORDER BY place
         RETURNING id, n"""
     numbers: dict[str, int] = dict(tx.bulk(insert, _NEW, rows, tx.now, tx.now, tx.now))
-    journals.append(tx, [(numbers[run.id], 0, run.start, hash) for run, hash in zip(new, hashes, strict=True)])
+    keys = {numbers[id]: key for id, key in run_keys.for_writing(tx, numbers).items()}
+    journals.append(tx, [(numbers[run.id], 0, run.start, hash) for run, hash in zip(new, hashes, strict=True)], keys)
     tags = [(numbers[run.id], key, value) for run in new for key, value in _tags(run)]
     tx.bulk("INSERT INTO tags (run, key, value) SELECT * FROM given", _TAG, tags)
     priorities.rank(tx, list(numbers.values()))
@@ -123,7 +127,13 @@ def find(tx: Tx, where: Sql, holds: Sequence[Hold] = (), *, limit: int | None = 
     sql = f"SELECT {COLUMNS}, {status.text} AS status FROM runs r WHERE {where.text} ORDER BY r.n DESC"
     if limit is not None:
         sql += f" LIMIT {int(limit)}"
-    return [RunRow.of(row) for row in tx.rows(sql, *status.params, *where.params)]
+    found = tx.rows(sql, *status.params, *where.params)
+    if hidden := [row for row in found if is_encrypted(row["because"])]:
+        for row, because in zip(
+            hidden, run_keys.shown(tx, [(row["id"], row["because"]) for row in hidden]), strict=True
+        ):
+            row["because"] = because
+    return [RunRow.of(row) for row in found]
 
 
 def with_ids(tx: Tx, ids: Sequence[str]) -> list[RunRow]:

@@ -16,9 +16,9 @@ def input_digest(id: str, agent: str, input: Tree) -> str:
     return sha256(codec.canonical([id, agent, input])).hexdigest()[:12]
 
 
-def remember_pruned(tx: Tx, runs: Sequence[RunRow]) -> None:
+def remember_pruned(tx: Tx, runs: Sequence[RunRow], *, with_inputs: bool) -> None:
     """Call it before the runs are deleted."""
-    firsts = journals.first_entries(tx, [run.n for run in runs])
+    firsts = journals.first_entries(tx, [run.n for run in runs]) if with_inputs else {}
 
     def digest(run: RunRow) -> str | None:
         try:
@@ -28,6 +28,10 @@ def remember_pruned(tx: Tx, runs: Sequence[RunRow]) -> None:
 
     tx.run("DELETE FROM pruned WHERE id IN (?...)", [run.id for run in runs])
     tx.bulk("INSERT INTO pruned (id, input) SELECT * FROM given", _PRUNED, [(run.id, digest(run)) for run in runs])
+
+
+def forget_inputs(tx: Tx, ids: Sequence[str]) -> None:
+    tx.run("UPDATE pruned SET input = NULL WHERE id IN (?...)", list(ids))
 
 
 def pruned(tx: Tx, ids: Sequence[str]) -> dict[str, str | None]:

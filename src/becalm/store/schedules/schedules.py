@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 from becalm.journal import codec
 from becalm.journal.codec import Tree
+from becalm.model.errors import Refused
 from becalm.model.timing import Timing
 from becalm.rules.schedules import Schedule, Skip
+from becalm.store import run_keys
 from becalm.store.connection import Tx
+from becalm.store.keyring import is_encrypted
 
 _COLUMNS = """name, agent, labels, cron, zone, every_s, overlap, missed, time_as,
               next_tick, started, last_run, last_started_at, skipped, skips"""
@@ -21,7 +24,8 @@ class Input(NamedTuple):
 
 def save(tx: Tx, schedule: Schedule, input: Input) -> None:
     tx.change_rules()
-    tx.upsert("schedules", "name", **_row(schedule), input=codec.dumps(input.tree), from_json=int(input.from_json))
+    body = _encrypted(tx, schedule.name, codec.dumps(input.tree))
+    tx.upsert("schedules", "name", **_row(schedule), input=body, from_json=int(input.from_json))
 
 
 def note_progress(tx: Tx, schedule: Schedule) -> None:
@@ -31,6 +35,7 @@ def note_progress(tx: Tx, schedule: Schedule) -> None:
 def remove(tx: Tx, name: str) -> None:
     tx.change_rules()
     tx.run("DELETE FROM schedules WHERE name = ?", name)
+    run_keys.delete(tx, [_owner(name)])
 
 
 def agents(tx: Tx) -> frozenset[str]:
@@ -48,7 +53,27 @@ def named(tx: Tx, name: str) -> Schedule | None:
 
 def input_of(tx: Tx, name: str) -> Input:
     ((body, from_json),) = tx.run("SELECT input, from_json FROM schedules WHERE name = ?", name)
-    return Input(codec.loads(bytes(body)), bool(from_json))
+    key = run_keys.named(tx, [_owner(name)] if is_encrypted(body) else []).get(_owner(name))
+    if (plain := run_keys.opened(key, bytes(body))) is None:
+        raise Refused(f"The input of the schedule {name} is damaged. Give it again: becalm schedule set")
+    return Input(codec.loads(plain), bool(from_json))
+
+
+def encrypt_inputs(tx: Tx) -> int:
+    """Returns the number that were plain."""
+    plain = [(name, body) for name, body in tx.run("SELECT name, input FROM schedules") if not is_encrypted(body)]
+    for name, body in plain:
+        tx.update("schedules", "name", name, input=_encrypted(tx, name, body))
+    return len(plain)
+
+
+def _encrypted(tx: Tx, name: str, body: bytes) -> bytes:
+    return run_keys.under(run_keys.for_writing(tx, [_owner(name)]).get(_owner(name)), body)
+
+
+def _owner(name: str) -> str:
+    """What its key is kept under. No run's id has a line break."""
+    return f"schedule\n{name}"
 
 
 def _row(schedule: Schedule) -> dict[str, Any]:
