@@ -1,15 +1,18 @@
 """No-op steps a second, beside the bare database with one synced commit per step."""
 
 import argparse
+import os
 import statistics
 import time
 from functools import partial
+from unittest.mock import patch
 
 import apsw
 import psycopg
 from common import STORES, NewStore, report, stores, work_until_idle
 
 import becalm
+from becalm.store.keyring import VARIABLE, new_key
 
 BODY = b"x" * 200
 BARE_COMMITS = 3000
@@ -65,13 +68,31 @@ def steps_a_second(new_store: NewStore, runs: int, steps: int, *, paying: bool =
         return runs * steps / seconds
 
 
+def encrypted(new_store: NewStore, steps: int) -> float:
+    with patch.dict(os.environ, {VARIABLE: new_key()}):
+        return steps_a_second(new_store, 200, steps)
+
+
+def compare_encryption(kind: str, steps: int, times: int) -> None:
+    with stores(kind) as new_store:
+        pairs = [(steps_a_second(new_store, 200, steps), encrypted(new_store, steps)) for _ in range(times)]
+    shares = sorted(with_key / without for without, with_key in pairs)
+    share = statistics.median(shares)
+    spread = f"{share:.0%} ({shares[0]:.0%} to {shares[-1]:.0%})"
+    report(f"{kind}: 200 runs with a key, as a share of those without", spread, "over 90%", share > 0.9)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", choices=STORES, action="append")
     parser.add_argument("--steps", type=int, default=200, help="for each of the 200 runs")
     parser.add_argument("--times", type=int, default=3)
+    parser.add_argument("--encryption", action="store_true", help="only compare with a key and without")
     options = parser.parse_args()
     for kind in options.store or STORES:
+        if options.encryption:
+            compare_encryption(kind, options.steps, options.times)
+            continue
         with stores(kind) as new_store:
             many = partial(steps_a_second, new_store, 200, options.steps)
             measures = [partial(bare, new_store), many, partial(many, paying=True), partial(many, budget=True)]

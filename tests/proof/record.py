@@ -62,10 +62,23 @@ From operators. Those in -ing come just before the action, and the others just a
 """
 
 import json
+import os
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.keywrap import aes_key_unwrap
+
 from becalm.errors import NotVerified
+
+
+def plain(tx, run, body, *, hash_bytes=32):
+    """A stored value as it was written. With a key, one that is not encrypted is an error."""
+    if not (key := os.environ.get("BECALM_ENCRYPTION_KEY")):
+        return bytes(body)
+    wrapped = tx.value("SELECT wrapped FROM run_keys WHERE run = ?", run)
+    own = aes_key_unwrap(bytes.fromhex(key.removeprefix("becalm-key-")[:64]), wrapped)
+    return AESGCM(own).decrypt(body[4:16], body[16:], None)[: -hash_bytes or None]
 
 
 @dataclass(frozen=True)
@@ -83,14 +96,15 @@ class Stored:
     def read(cls, tx):
         journals = defaultdict(list)
         for run, body in tx.run("SELECT r.id, j.body FROM journal j JOIN runs r ON r.n = j.run ORDER BY j.run, j.seq"):
-            journals[run].append(json.loads(bytes(body)))
+            journals[run].append(json.loads(plain(tx, run, body)))
+        output = tx.rows("SELECT id AS run, source, body FROM output JOIN runs ON n = run WHERE kind = 'value'")
         return cls(
             dict(tx.run("SELECT id, status FROM runs ORDER BY n")),
             journals,
             tx.rows("SELECT kind, actor, run, data FROM events ORDER BY n"),
             tx.rows("SELECT id, lifted_at FROM holds ORDER BY number"),
             tx.value("SELECT count(*) FROM reservations"),
-            tx.rows("SELECT id AS run, source, body FROM output JOIN runs ON n = run WHERE kind = 'value'"),
+            [row | {"body": plain(tx, row["run"], row["body"], hash_bytes=0)} for row in output],
         )
 
 
@@ -130,7 +144,8 @@ def before_pruning(tx, limit):
     ended = tx.run("SELECT n, id, status FROM runs WHERE status IN ('done', 'cancelled') ORDER BY n LIMIT ?", limit)
     found = []
     for n, run, status in ended:
-        entries = map(json.loads, map(bytes, tx.column("SELECT body FROM journal WHERE run = ? ORDER BY seq", n)))
+        bodies = tx.column("SELECT body FROM journal WHERE run = ? ORDER BY seq", n)
+        entries = [json.loads(plain(tx, run, body)) for body in bodies]
         journal = [{"is": entry["is"], "key": entry.get("key")} for entry in entries]
         found.append({"run": run, "status": status, "journal": journal})
     return found

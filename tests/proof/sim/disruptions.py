@@ -71,12 +71,12 @@ class Disruptions:
         direct, parked = self.database.direct, "worker IS NULL AND status NOT IN ('done', 'failed', 'cancelled')"
         intact = f"""SELECT r.id, j.rowid, j.body FROM runs r JOIN journal j ON j.run = r.n AND j.seq >= r.base_seq
                      WHERE {parked} AND r.n NOT IN (SELECT run FROM ghosts)
-                     AND r.n NOT IN (SELECT run FROM journal WHERE substr(body, -1) = x'20') ORDER BY j.rowid"""
+                     AND r.n NOT IN (SELECT run FROM journal WHERE substr(body, -8) = x'{"20" * 8}') ORDER BY j.rowid"""
         for _ in range(10):
             if entries := direct.run(intact):
                 run, row, body = self.rng.choice(entries)
                 self.world.observe("damaged", run=run)
-                direct.run("UPDATE journal SET body = ? WHERE rowid = ?", body + b" ", row)
+                direct.run("UPDATE journal SET body = ? WHERE rowid = ?", body + b" " * 8, row)
                 self.scheduler.sleep(0.3)
                 direct.run("UPDATE journal SET body = ? WHERE rowid = ?", body, row)
                 return self.world.observe("repaired", run=run)

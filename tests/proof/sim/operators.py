@@ -1,9 +1,13 @@
 """Operators and reviewers. They see the world as it is, and tell the truth about it."""
 
 import json
+from contextlib import suppress
+
+from cryptography.exceptions import InvalidTag
 
 import becalm
 from becalm.errors import Conflict, NotFound, Refused, StoreUnavailable
+from proof.record import plain
 from proof.sim.agent import PRICE
 from proof.sim.scheduler import EPOCH
 
@@ -95,7 +99,10 @@ class Operators:
     def _send_what_is_awaited(self):
         parked = """SELECT r.id, j.body FROM runs r JOIN journal j ON j.run = r.n AND j.seq = r.head_seq
                     WHERE r.status IN ('waiting', 'review', 'in_doubt') ORDER BY r.n"""
-        for run, body in self.direct.run(parked):
+        for run, stored in self.direct.run(parked):
+            body = stored
+            with suppress(InvalidTag):  # It is damaged on purpose.
+                body = plain(self.direct, run, stored)
             if (
                 b'"message"' in body
                 and self._looked_at.get(run) != body

@@ -44,6 +44,7 @@ FEATURES = {
     "lock": 0.1,
     "schedule": 0.08,
     "workspace": 0.12,
+    "encrypted": 0.1,
     "limit": 0.15,
     "slow_down": 0.1,
 }

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from becalm.store import clock
+from becalm.store.keyring import VARIABLE, new_key
 from becalm.workspaces.folder import remove
 from proof import checkers
 from proof.record import Record, Stored, audit
@@ -73,6 +74,7 @@ class Simulation:
         self.rng = random.Random(seed)
         self.plan = plan = Plan.draw(self.rng)
         self.scheduler = present.scheduler = Scheduler(self.rng)
+        os.environ[VARIABLE] = new_key() if "encrypted" in plan.features else ""
         self.world = present.world = World(self.scheduler, plan)
         remote = "remote" in plan.features
         self.database = present.database = database.Database(folder, self.world, remote=remote, commit_s=plan.commit_s)
