@@ -1,12 +1,14 @@
 """Operators and reviewers. They see the world as it is, and tell the truth about it."""
 
 import json
+from base64 import b64decode
 from contextlib import suppress
 
 from cryptography.exceptions import InvalidTag
 
 import becalm
 from becalm.errors import Conflict, NotFound, Refused, StoreUnavailable
+from becalm.store.keyring import TEXT_MARK
 from proof.record import plain
 from proof.sim.agent import PRICE
 from proof.sim.scheduler import EPOCH
@@ -96,6 +98,12 @@ class Operators:
         self._send_what_is_awaited()
         self.forget_the_dead()
 
+    def _because(self, run):
+        text = self.direct.value("SELECT coalesce(because, '') FROM runs WHERE id = ?", run)
+        if not text.startswith(TEXT_MARK):
+            return text
+        return plain(self.direct, run, b64decode(text.removeprefix(TEXT_MARK)), hash_bytes=0).decode()
+
     def _send_what_is_awaited(self):
         parked = """SELECT r.id, j.body FROM runs r JOIN journal j ON j.run = r.n AND j.seq = r.head_seq
                     WHERE r.status IN ('waiting', 'review', 'in_doubt') ORDER BY r.n"""
@@ -121,7 +129,7 @@ class Operators:
                     self.do("forget", "forget_worker", worker)
 
     def _retry(self, run):
-        if f"{run[0]}.fragile" in self.direct.value("SELECT coalesce(because, '') FROM runs WHERE id = ?", run):
+        if f"{run[0]}.fragile" in self._because(run):
             self.do("retry", "retry", run)
 
     def _make_room(self, hold):
