@@ -56,7 +56,7 @@ def test_a_model_with_no_price_is_reported_and_not_free(rig):
 @adapters(every_wire=True)
 def test_hidden_retries_count_against_a_budget(rig):
     rig.fleet.set_budget("requests", all=True, calls=2)
-    rig.server.faults[0] = [Fault(status=500), Fault(status=429)]
+    rig.server.faults[0] = [Fault(status=500), Fault(status=503)]
     rig.start()
     rig.work("paused")
     assert rig.server.turns() == [0, 0]

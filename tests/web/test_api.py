@@ -163,6 +163,7 @@ def test_metrics_describe_the_fleet(site, fleet, busy, work, world):
             ("becalm_doubts",): 1,
             ("becalm_spend_usd", "thinker"): 0.02,
             ("becalm_budget_cap_usd", "cap"): 5,
+            ("becalm_limit_runs_parked", "pace"): 0,
         }.items()
     )
     assert found["becalm_oldest_review_age_seconds",] > found["becalm_oldest_hold_age_seconds", "pause"] > 0

@@ -10,7 +10,19 @@ from support.review_agents import HOSTILE
 
 from becalm.web.console.values import as_html
 
-PAGES = ["/", "/runs", "/reviews", "/doubts", "/holds", "/pause", "/budgets", "/schedules", "/workers", "/history"]
+PAGES = [
+    "/",
+    "/runs",
+    "/reviews",
+    "/doubts",
+    "/holds",
+    "/pause",
+    "/budgets",
+    "/limits",
+    "/schedules",
+    "/workers",
+    "/history",
+]
 
 
 def crawl(client):

@@ -362,3 +362,23 @@ def test_each_tick_starts_one_run_among_workers_of_both_kinds(hosted, fleet, url
 
     assert len(fleet.ls()) == fleet.schedules()[0].started
     assert fleet.schedules()[0].skipped == 0
+
+
+@on_sqlite
+def test_runs_that_parked_for_a_limit_are_woken_by_priority(fleet, hosted, world):
+    @becalm.step
+    async def serve(who: str):
+        did("served", who)
+
+    @becalm.agent
+    async def customer(who: str):
+        await serve(who)
+
+    fleet.set_limit("hourly", all=True, rate="1/h")
+    fleet.set_priority("rush", "c", level=1)
+    with hosted(customer):
+        for who in "abc":
+            reaches(fleet, fleet.start(customer, who, id=who).id, "done" if who == "a" else "waiting")
+        advance_clock(fleet, 3600)
+        reaches(fleet, "c", "done")
+    assert world.lines("served") == ["a", "c"]

@@ -154,9 +154,10 @@ def test_a_tenant_at_its_limit_holds_up_no_other(fleet, url, world):
         assert any("for tenant=big" in (run.because or "") for run in fleet.ls(status="waiting"))
         world.open("door")
         eventually(lambda: fleet.status().runs["done"] == 13)
+    advance_clock(fleet, 5)
     fleet.prune(older_than=0)
     with fleet._store.read() as tx:
-        assert tx.value("SELECT count(*) FROM limit_waits") == 0
+        assert [tx.value(f"SELECT count(*) FROM {table}") for table in ("limit_waits", "buckets")] == [0, 0]
 
 
 @sqlite_only
