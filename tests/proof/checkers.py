@@ -246,10 +246,13 @@ def each_tick_starts_one_run_or_is_skipped(record):
 def files_follow_the_journal(record):
     """An attempt finds the file of each step that its agent saw succeed, and none from its own earlier attempts."""
     steps = {seen["site"] for seen in record.of("began") if seen["kind"] == "step"}
-    saw = defaultdict(set)
-    for seen in record.of("saw", "found_files"):
-        if seen["is"] == "found_files":
-            if seen["site"] in seen["files"]:
+    saw, keys = defaultdict(set), defaultdict(set)
+    for seen in record.of("began", "saw", "found_files"):
+        if seen["is"] == "began":
+            keys[seen["site"]].add(seen.get("key"))
+        elif seen["is"] == "found_files":
+            # With another key it is another call, and the first one's outcome has kept its file.
+            if seen["site"] in seen["files"] and len(keys[seen["site"]]) == 1:
                 yield f"{seen['attempt']} found what an earlier attempt of {seen['site']} had written"
             lost = saw[seen["execution"]].difference(seen["files"])
             yield from (f"{seen['attempt']} did not find what {site} had written" for site in sorted(lost))
