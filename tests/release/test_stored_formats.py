@@ -4,12 +4,14 @@ import getpass
 import json
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
+from itertools import count, groupby
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +21,7 @@ from support.embedded import work
 from support.processes import Cli
 
 import becalm
+from becalm.errors import StoreError
 from becalm.model.status import STATUSES
 from becalm.store.migrations import FORMAT
 from becalm.store.workers import process
@@ -71,9 +74,64 @@ def test_the_parked_runs_of_a_kept_store_finish_with_no_call_repeated(kept):
     fleet = kept.fleet
     assert {run.id: run.status for run in fleet.ls(labels="team=checkout")} == {each: each for each in STATUSES}
     assert len(kinds_of_entry(fleet)) == KINDS_OF_ENTRY[kept.format]
-    spent = fleet.budgets()[0].spent.usd
-
     fleet.forget_worker("lost")
+    finish(kept, fleet, kept.url)
+
+
+KILLED_AT_A_COMMIT = """
+import os, signal
+from becalm.store.engines import postgres, sqlite
+
+left = int(os.environ["COMMITS"])
+
+
+def killing(commit):
+    def counted(self):
+        global left
+        if (left := left - 1) < 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        commit(self)
+
+    return counted
+
+
+for engine in (postgres, sqlite):
+    engine._Connection.commit = killing(engine._Connection.commit)
+becalm.Fleet().move(os.environ["TO"])
+os._exit(0)
+"""
+
+
+@pytest.mark.server
+def test_a_kept_store_moves_to_the_other_engine_though_the_move_is_killed_at_every_commit(
+    kept, postgres_server, tmp_path
+):
+    def opens(url):
+        with closing(becalm.Fleet(url)._store) as store, suppress(StoreError), store.read() as tx:
+            return bool(tx.run("SELECT 1 FROM runs"))
+        return False
+
+    to = postgres_server.url(postgres_server.new_database()) if kept.store == "sqlite" else str(tmp_path / "moved.db")
+    kept.fleet.forget_worker("lost")
+    kept.fleet.pause(all=True, reason="Moving.", id="moving")
+    stages = []
+    with Cli(kept.url, tmp_path) as cli:
+        mover = cli.write(KILLED_AT_A_COMMIT)
+        for commits in count():
+            done = cli("check", mover, env=cli.env | {"COMMITS": str(commits), "TO": to}, status=None)
+            stages.append((opens(kept.url), opens(to)))
+            if done.returncode != -signal.SIGKILL:
+                break
+    assert (done.returncode, len(stages) > 15) == (0, True), done.stderr
+    assert [stage for stage, _ in groupby(stages)] == [(True, False), (False, False), (False, True)]
+    fleet = becalm.Fleet(to, actor="tester")
+    with closing(fleet._store):
+        fleet.resume("moving", wait=False)
+        finish(kept, fleet, to)
+
+
+def finish(kept, fleet, url):
+    spent = fleet.budgets()[0].spent.usd
     fleet.resume("deploy", wait=False)
     fleet.resume("tripwire:proofread", wait=False)
     fleet.approve(fleet.reviews("review")[0].id)
@@ -81,7 +139,7 @@ def test_the_parked_runs_of_a_kept_store_finish_with_no_call_repeated(kept):
     fleet.retry("failed", "refused")
     for id in ("waiting", "child", *stored_agents.HISTORIES):
         fleet.send(id, "go", None)
-    work(kept.url, *stored_agents.AGENTS)
+    work(url, *stored_agents.AGENTS)
 
     ids = {*STATUSES, "child", *stored_agents.HISTORIES}
     results = {run.id: fleet.show(run.id).result or run.status for run in fleet.ls()}

@@ -59,6 +59,7 @@ SECTIONS = {
         ("backup", "backups", "Write a consistent copy of the store, while workers go on."),
         ("restore", "backups", "Put a backup in the store's place, with the whole fleet held."),
         ("recovery", "backups", "After a restore: the runs that may have gone further, and what to do."),
+        ("move", "moving", "Take a paused fleet to another store, and retire this one."),
         ("serve", "serve", "Serve the console, the HTTP API and Prometheus metrics."),
         ("token", "serve", "Issue, list and revoke tokens for the console and the API."),
         ("ledger", "ledger", "Keep a signed, public log of who did what."),

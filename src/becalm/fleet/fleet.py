@@ -10,6 +10,7 @@ from becalm.fleet import budgets as caps
 from becalm.fleet import encryption as encrypting
 from becalm.fleet import ledger as log
 from becalm.fleet import limits as limiting
+from becalm.fleet import moving as relocating
 from becalm.fleet import priorities as ordering
 from becalm.fleet import reviews as reviewing
 from becalm.fleet import schedules as timetable
@@ -150,6 +151,8 @@ class Fleet:
     encryption = Action(reading(encrypting.encryption), "GET /encryption", "viewer")
     encrypt = Action(encrypting.encrypt, why_no_route=_KEYS)
     rotate_key = Action(encrypting.rotate_key, why_no_route=_KEYS)
+    move = Action(relocating.move, why_no_route=_FILES)
+    call_off_move = Action(relocating.call_off_move, why_no_route=_FILES)
     backup = Action(backups.backup, why_no_route=_FILES)
     restore = Action(backups.restore, why_no_route=_FILES)
     recovery = Action(backups.recovery, why_no_route=_RESTORED)

@@ -25,6 +25,7 @@ _WORDS = {
     "erase": "erased what a run held",
     "encrypt": "encrypted what a run's events say",
     "encryption": "had the store encrypted with the key {key}",
+    "move": "moved the fleet to {target}",
     "restore": "put a backup in the store's place",
     "cleared": "said that a run made no effect which the restored store forgot",
     "silent_worker": "found the worker {worker} silent",

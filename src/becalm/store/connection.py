@@ -113,6 +113,9 @@ class Tx(ABC):
         changes = ", ".join(f"{name} = ?" for name in values)
         self.run(f"UPDATE {table} SET {changes} WHERE {key} = ?", *values.values(), value)
 
+    def number_on(self, table: str, column: str) -> None:  # noqa: B027
+        """Have a serial column go on after the numbers that were inserted into it, where it would not by itself."""
+
     def value(self, sql: str, *params: object) -> Any:
         found = self.run(sql, *params)
         return found[0][0] if found else None

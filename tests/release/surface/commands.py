@@ -40,6 +40,7 @@ TOUR = f"""
     files WRITER | files WRITER note --cat | files WRITER --to copied | diff WRITER
     erase writer | key new | key | key status
     stop-turn waiting | history | backup copy | restore copy | recovery | recovery clear --all
+    move --call-off | move moved.db
 """
 """Every command that can run in this process, on the kept store."""
 PRINTS_NOTHING = ("becalm", "becalm token", "becalm ledger")

@@ -220,6 +220,10 @@ class _Connection(Tx):
     def _not_a_store(self) -> StoreError:
         return StoreError(f"The schema 'becalm' at {self._shown} is not a becalm store, and was left as it is.")
 
+    def number_on(self, table: str, column: str) -> None:
+        last = f"(SELECT coalesce(max({column}), 0) + 1 FROM {table})"
+        self.run(f"SELECT setval(pg_get_serial_sequence('{table}', '{column}'), {last}, false)")
+
     def script(self, sql: str) -> None:
         self._exchange()  # What is queued goes first: a pipeline takes no script.
         try:
