@@ -83,12 +83,9 @@ def _prepare(target: Store, mine: Standing) -> str:
     with _open(target, "exclusive") as tx:
         fleet = tx.value("SELECT id FROM fleet")
         used = tx.run("SELECT 1 FROM events UNION ALL SELECT 1 FROM workers LIMIT 1")
-        if not (
-            tx.format == ARRIVING or (tx.format == FORMAT and not used) or (tx.format, fleet) == (RETIRED, mine.fleet)
-        ):
+        is_its_own = tx.format in (ARRIVING, RETIRED) and fleet == mine.fleet
+        if not is_its_own and (tx.format != FORMAT or used):
             raise Conflict(f"{target.dialect.shown} is in use, or holds another fleet. Move to a new file or database.")
-        if tx.format == ARRIVING and fleet != mine.fleet:
-            raise Conflict(f"Another fleet is being moved to {target.dialect.shown}. Move to a new file or database.")
         tx.run("UPDATE fleet SET id = ?, format = ?, move = ?", mine.fleet, ARRIVING, id := secrets.token_hex(8))
     return id
 
