@@ -326,6 +326,19 @@ def test_a_workspace_starts_from_a_git_revision(harness, tmp_path):
     assert "Check the address and the revision" in harness.run(agent, "nope").error
 
 
+def test_a_worker_that_a_git_hook_started_leaves_that_repository_alone(harness, tmp_path, monkeypatch):
+    git("init", "-q", "--template=", "source", cwd=tmp_path)
+    git("commit", "--allow-empty", "-m", "one", cwd=tmp_path / "source")
+    before = listing(tmp_path / "source")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "source" / ".git"))
+
+    @becalm.agent
+    async def agent():
+        await becalm.workspace(git=tmp_path / "source", revision="HEAD~0")
+
+    assert (harness.run(agent).status, listing(tmp_path / "source")) == ("done", before)
+
+
 def test_a_password_in_a_git_address_is_stored_nowhere(harness, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     address = f"http://ada:hunter2hunter2@127.0.0.1:{free_port()}/shop.git"

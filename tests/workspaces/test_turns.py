@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import threading
+from contextlib import suppress
 
 import pytest
 from support.files import add_to, append, listing, texts
@@ -56,6 +57,165 @@ def test_a_step_that_is_entered_again_starts_from_the_files_before_it_and_its_in
     run = harness.run(agent)
     harness.advance("1h")
     assert harness.work(run.id).result == {"log": "abcde"}
+
+
+def test_changes_inside_steps_that_take_no_turn_are_made_again_in_the_order_of_the_journal(harness):
+    @becalm.step(workspace=False)
+    async def each(letters):
+        for letter in letters:
+            await append("log", letter)
+
+    @becalm.step
+    async def outer():
+        await asyncio.gather(each("ac"), each("b"))
+        await becalm.receive("go")
+
+    @becalm.agent
+    async def agent():
+        await becalm.workspace()
+        await outer()
+        return await texts()
+
+    run = harness.run(agent)
+    harness.fleet.send(run.id, "go", None)
+    assert harness.work(run.id).result == {"log": "abc"}
+
+
+@pytest.mark.parametrize("parks", [False, True])
+def test_the_finished_calls_of_an_effect_that_raised_stand_inside_a_step_too(harness, parks):
+    @becalm.effect
+    async def declined(folder):
+        await append("log", "inner")
+        add_to(folder / "own", "x")
+        raise NotHappened
+
+    @becalm.step
+    async def outer(folder):
+        with suppress(NotHappened):
+            await declined(folder)
+        await becalm.sleep("1h" if parks else "1ms")
+
+    @becalm.agent
+    async def agent():
+        await outer(await becalm.workspace())
+        return await texts()
+
+    run = harness.run(agent)
+    harness.advance("1h")
+    assert harness.work(run.id).result == {"log": "inner"}
+
+
+def test_a_step_that_is_entered_again_keeps_the_files_that_it_has_open_and_writes_through_no_hard_link(
+    harness, tmp_path
+):
+    add_to(tmp_path / "outside", "untouched")
+
+    @becalm.step
+    def replace(file):
+        file.unlink()
+        file.write_text("new")
+
+    @becalm.step
+    async def outer(folder):
+        os.link(tmp_path / "outside", folder / "linked")
+        with (folder / "log").open("a", buffering=1) as log:
+            log.write("a\n")
+            await append("log", "b\n")
+            await replace(folder / "linked")
+            await becalm.receive("go")
+            log.write("c\n")
+
+    @becalm.agent
+    async def agent():
+        await outer(await becalm.workspace())
+        return await texts()
+
+    run = harness.run(agent)
+    harness.fleet.send(run.id, "go", None)
+    assert harness.work(run.id).result == {"log": "a\nb\nc\n", "linked": "new"}
+    assert (tmp_path / "outside").read_text() == "untouched"
+
+
+def test_a_link_to_a_full_path_in_the_folder_leads_there_after_a_resume(harness):
+    @becalm.step
+    def link(folder):
+        add_to(folder / "v1" / "f", "x")
+        (folder / "top").symlink_to(folder)
+        (folder / "v1" / "same").symlink_to(folder / "v1")
+
+    @becalm.step
+    def read(file):
+        return file.read_text()
+
+    @becalm.agent
+    async def agent():
+        await link(folder := await becalm.workspace())
+        await becalm.receive("go")
+        return await read(folder / "top" / "v1" / "same" / "f")
+
+    run = harness.run(agent)
+    harness.fleet.send(run.id, "go", None)
+    assert harness.work(run.id).result == "x"
+
+
+def test_an_effect_inside_a_step_that_was_given_up_makes_its_calls_and_then_the_next_call_goes(harness):
+    tasks, gone_on = [], asyncio.Event()
+
+    @becalm.effect
+    async def push():
+        tasks[0].cancel()
+        await gone_on.wait()
+        await append("log", "p")
+
+    @becalm.step
+    async def outer():
+        await push()
+
+    @becalm.agent
+    async def agent():
+        await becalm.workspace()
+        tasks.append(asyncio.create_task(outer()))
+        await asyncio.wait(tasks)
+        await becalm.sleep("20ms")
+        gone_on.set()
+        return await texts()
+
+    assert harness.run(agent).result == {"log": "p"}
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_an_effect_that_began_without_a_turn_does_not_wait_for_the_review_of_another_call(harness, declared):
+    @becalm.step(review=True)
+    async def reviewed():
+        pass
+
+    @becalm.step
+    async def inner():
+        pass
+
+    @becalm.effect(workspace=not declared)
+    async def under_way():
+        await (inner() if declared else append("log", "e"))
+
+    @becalm.agent
+    async def agent():
+        if declared:
+            await becalm.workspace()
+        await asyncio.gather(reviewed(), under_way())
+
+    assert harness.run(agent).status == "review"
+
+
+def test_an_effect_that_declares_no_use_of_the_files_cannot_run_a_command(harness):
+    @becalm.effect(workspace=False)
+    async def send():
+        await becalm.command("true")
+
+    @becalm.agent
+    async def agent():
+        await send()
+
+    assert "the effect send says workspace=False. Remove that" in harness.run(agent).because
 
 
 def test_steps_may_be_the_first_to_ask_for_the_workspace(harness, tmp_path):
@@ -178,6 +338,23 @@ def test_a_process_that_a_step_leaves_behind_is_ended_before_the_files_are_recor
         return await leave(await becalm.workspace())
 
     assert start_of(harness.run(agent).result) is None
+
+
+def test_so_is_one_that_a_failed_attempt_or_a_look_up_leaves_behind(harness):
+    left = []
+
+    def leave(*_):
+        left.append(subprocess.Popen(["sleep", "60"]).pid)
+        raise NotHappened if len(left) > 1 else ConnectionError
+
+    @becalm.agent
+    async def agent():
+        await becalm.workspace()
+        await becalm.effect(leave, reconcile=leave)()
+
+    harness.run(agent)
+    assert len(left) > 1
+    assert not any(map(start_of, left))
 
 
 @pytest.mark.parametrize("use", [lambda path: path.write_text("x"), lambda path: list(path.parent.iterdir())])

@@ -32,7 +32,7 @@ class Files(TypedDict):
 
     changes: str
     inside: NotRequired[list[str]]
-    """The enclosing calls in whose turn they were made."""
+    """The calls around the one that made them."""
     seed: NotRequired[str]
     """The files that the workspace began with."""
 

@@ -32,6 +32,16 @@ class FileChanges:
             if "inside" not in files or not any(outer == before or outer in self.by_call for outer in files["inside"])
         ]
 
+    def left_by(self, call: str) -> dict[str, str]:
+        """Return, by call and in order, the digest of this one's own changes, or else those that stand inside it."""
+        if call in self.by_call:
+            return {call: self.by_call[call]["changes"]}
+        return {
+            id: files["changes"]
+            for id, files in self.by_call.items()
+            if call in (inside := files.get("inside", [])) and self.by_call.keys().isdisjoint(inside)
+        }
+
     def until(self, call: str) -> "FileChanges":
         """Return them as they stood before this call's outcome."""
         earlier = FileChanges()

@@ -11,7 +11,7 @@ from becalm.workspaces.contents import CHUNK_BYTES, Contents
 from becalm.workspaces.files import LEFT_OUT, File, Files
 from becalm.workspaces.scanning import Rebuilt, Scan, Status
 
-_NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_WRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 
 
 class Folder:
@@ -39,10 +39,19 @@ class Folder:
         self._remember(files, found, changed, now)
         return files
 
-    def restore(self, files: Files, contents: Contents, *, verify_all: bool = False, afresh: bool = False) -> None:
+    def restore(
+        self,
+        files: Files,
+        contents: Contents,
+        *,
+        verify_all: bool = False,
+        afresh: bool = False,
+        in_place: bool = False,
+    ) -> None:
         """Make it hold these files, apart from any folder that is left out and not there. Raises Damaged or OSError.
 
         With `verify_all`, what need not be written is fetched and checked too. `afresh` removes what is left out.
+        `in_place` writes into the files that are there, for a call that is still running and may have them open.
         """
         self._make()
         with Scan(self.path, self.rebuilt, own=True) as scan:
@@ -55,7 +64,8 @@ class Folder:
             if stat.S_ISDIR(mode) and mode & 0o700 != 0o700:
                 os.chmod(self._at(path), 0o700)
         for path in sorted(found.keys() - right, reverse=True):
-            remove(self._at(path))
+            if not (in_place and path in wanted and stat.S_ISREG(wanted[path].mode) and _empty(self._at(path))):
+                remove(self._at(path))
         for path in folders:
             if path in wanted:
                 os.mkdir(self._at(path), 0o700)
@@ -87,14 +97,14 @@ class Folder:
                 os.mkfifo(self._at(path))
                 os.chmod(self._at(path), stat.S_IMODE(file.mode))
             elif stat.S_ISREG(file.mode) and not file.chunks:
-                statuses[path] = self._write_chunk(path, file, 0, b"", first=True, last=True)
+                statuses[path] = self._write_chunk(path, file, 0, b"", last=True)
         for path, number, content in contents.read(files, also_verify=also_verify):
-            first, left[path] = left[path] == len(files[path].chunks), left[path] - 1
-            statuses[path] = self._write_chunk(path, files[path], number, content, first=first, last=not left[path])
+            left[path] -= 1
+            statuses[path] = self._write_chunk(path, files[path], number, content, last=not left[path])
         return statuses
 
-    def _write_chunk(self, path: str, file: File, number: int, content: bytes, *, first: bool, last: bool) -> Status:
-        fd = os.open(self._at(path), _NEW if first else os.O_WRONLY | os.O_NOFOLLOW, 0o600)
+    def _write_chunk(self, path: str, file: File, number: int, content: bytes, *, last: bool) -> Status:
+        fd = os.open(self._at(path), _WRITE, 0o600)
         try:
             done = 0
             while done < len(content):
@@ -128,6 +138,15 @@ class Folder:
 
     def _at(self, path: str) -> str:
         return f"{self.path}/{path}"
+
+
+def _empty(path: str) -> bool:
+    """Empty a plain file, unless it is read-only, is a running program, or has another name, which may be outside."""
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_nlink == 1:
+            os.truncate(path, 0)
+            return True
+    return False
 
 
 def remove(path: str | Path) -> None:

@@ -67,7 +67,7 @@ class Scan:
             name = self._name_for(path) or ""
             return File(LEFT_OUT, target=name if self._rebuilt[name] else "")
         if stat.S_ISLNK(mode):
-            return File(stat.S_IFLNK, target=os.readlink(path, dir_fd=self._root))
+            return File(stat.S_IFLNK, target=self._target(path))
         if stat.S_ISBLK(mode) or stat.S_ISCHR(mode):
             raise Unstorable(f"{visible(path)} is a device, which a workspace cannot keep. Remove it.")
         if not stat.S_ISREG(mode):
@@ -79,6 +79,13 @@ class Scan:
             file = stack.enter_context(open(fd, "rb"))
             chunks = tuple(map(add, iter(partial(file.read, CHUNK_BYTES), b"")))
             return File(mode, file.tell(), mtime_ns, chunks)
+
+    def _target(self, link: str) -> str:
+        """A link that names a place in the folder by its full path becomes relative, since the folder will move."""
+        target, root = os.readlink(link, dir_fd=self._root), str(self._path)
+        if not f"{target}/".startswith(f"{root}/"):
+            return target
+        return "../" * link.count("/") + target.removeprefix(root).lstrip("/") or "."
 
     def _list(self, prefix: str) -> list[tuple[str, os.stat_result]]:
         fd = os.open(prefix[:-1] or ".", _FOLDER, dir_fd=self._root)

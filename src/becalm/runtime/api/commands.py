@@ -17,6 +17,7 @@ from becalm.runtime.api.decorators import StepOptions, step_spec
 from becalm.runtime.api.emitting import emit_text
 from becalm.runtime.calls.dispatch import make_call
 from becalm.runtime.calls.unawaited import awaited_or_blocking
+from becalm.runtime.gate.files import workspace_for
 from becalm.runtime.policies import Retry, Review
 from becalm.runtime.processes import supervised
 from becalm.runtime.processes.capture import Capture
@@ -93,7 +94,7 @@ async def command(
         # There it is the effect's own action, so no attempt or look-up may be handed the outcome of an earlier one.
         "attempt": new_id("attempt") if frame.in_effect else None,
     }
-    workspace = Workspace.of(frame.ex)
+    workspace = workspace_for(frame, "becalm.command")
 
     async def command(
         args: str | list[str],

@@ -12,12 +12,11 @@ from becalm.model.names import shell
 from becalm.runtime.api.decorators import spec_of
 from becalm.runtime.calls.dispatch import make_call
 from becalm.runtime.calls.unawaited import awaited_or_blocking
-from becalm.runtime.gate.files import Turns
+from becalm.runtime.gate.files import FileTurns, workspace_for
 from becalm.runtime.policies import Retry
 from becalm.runtime.state.execution import Call, Frame, current, frame_for
 from becalm.runtime.state.specs import CallSpec, is_async
 from becalm.runtime.workspace import seeding
-from becalm.runtime.workspace.workspace import Workspace
 from becalm.workspaces.files import is_inside
 from becalm.workspaces.scanning import ANY_DEPTH
 
@@ -40,13 +39,13 @@ async def workspace(
     frame = frame_for("becalm.workspace")
     source = seeding.source(seed, git, revision)
     rebuilds = _checked(frame, rebuild) if rebuild is not None else {}
-    own = Workspace.of(frame.ex)
+    own = workspace_for(frame, "becalm.workspace")
     if source and (own.seeded_from or source) != source:
         raise UsageError("A run has one workspace, and this one has another seed. Clone the second inside it.")
     own.seeded_from = source or own.seeded_from
     own.rebuilds |= {name: step and partial(_rebuild, name, step) for name, step in rebuilds.items()}
     own.folder.rebuilt = {name: step is not None for name, step in own.rebuilds.items()}
-    if source or frame.call is None or Turns.of(frame.ex).of_call(frame.call) is None:
+    if source or frame.call is None or FileTurns.of(frame.ex).of_call(frame.call) is None:
         await make_call(_WORKSPACE, (), {**source, "address": os.fspath(git or "")})
     return own.path
 

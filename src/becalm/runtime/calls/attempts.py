@@ -19,6 +19,7 @@ from becalm.runtime.calls.ignored import Watch
 from becalm.runtime.calls.output import Output
 from becalm.runtime.calls.unclaimed import Unclaimed
 from becalm.runtime.gate.checks import gate
+from becalm.runtime.gate.files import FileTurns
 from becalm.runtime.replay.edited_requests import MISPLACED, EditedRequests
 from becalm.runtime.scheduler import subprocesses
 from becalm.runtime.scheduler.threads import in_own_thread
@@ -183,6 +184,8 @@ async def run_function(attempt: Attempt, function: Callable[[], Any], is_async: 
     if frame.counts or attempt.error is not None or attempt.interrupted:
         await _clean_up(call, frame, cut_off=attempt.error is not None or attempt.interrupted)
     frame.closed = True
+    if FileTurns in ex.parts:
+        await FileTurns.of(ex).end_processes(call, frame)
 
 
 async def threaded(frame: Frame, name: str, function: Callable[[], Any]) -> Any:

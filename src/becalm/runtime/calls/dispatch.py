@@ -22,7 +22,7 @@ from becalm.runtime.calls.streams import Streams
 from becalm.runtime.calls.unclaimed import Unclaimed
 from becalm.runtime.gate import budgets
 from becalm.runtime.gate.checks import gate
-from becalm.runtime.gate.files import Turns
+from becalm.runtime.gate.files import FileTurns, changed_files
 from becalm.runtime.replay import nondeterminism
 from becalm.runtime.replay.edited_requests import MISPLACED
 from becalm.runtime.replay.identity import identify
@@ -81,8 +81,7 @@ async def _call_and_outcome(frame: Frame, arguments: Arguments) -> tuple[Call, O
         await _refuse(frame, MISPLACED, error)
     if frame.call is not None:
         call.earlier = Unclaimed.of(frame.ex).running_as(call.id)
-        changed_files = record is not None and record.outcome is not None and "files" in record.outcome
-        call.needs_a_task = changed_files or call.earlier is not None
+        call.needs_a_task = changed_files(frame.ex, record) or call.earlier is not None
     if record is None or record.outcome is None or call.needs_a_task or not replay.hand_over_now(frame, record):
         outcome = await _wait_for_outcome(replay, call, record)
     else:
@@ -148,8 +147,8 @@ async def _perform(call: Call) -> None:
             if (mistake := await nondeterminism.confirm(call, *suspect)) is not None:
                 abandon.fail(ex, mistake)
         if record is not None and record.outcome is not None:
-            if "files" in record.outcome:
-                await Turns.of(ex).change_again(gate, call, record.outcome["files"])
+            if changed_files(ex, record):
+                await FileTurns.of(ex).change_again(gate, call)
             return order.replay(call, record.outcome, record.position)
         if spec.builtin is not None:
             outcome, write = await spec.builtin(call), None
@@ -159,7 +158,7 @@ async def _perform(call: Call) -> None:
             outcome, write = await steps.perform(call)
         if outcome is not None:
             if ex.paths is not None:
-                await Turns.of(ex).add_changes(gate, call, outcome)
+                await FileTurns.of(ex).add_changes(gate, call, outcome)
             _record(call, outcome, write or Write(ex.claim))
             being_written = True
     except Abandoned:
@@ -206,8 +205,8 @@ def _close(call: Call) -> None:
     del ex.open[call]
     if Output in ex.parts:
         Output.of(ex).call_closed(call)
-    if Turns in ex.parts:
-        Turns.of(ex).call_closed(call)
+    if FileTurns in ex.parts:
+        FileTurns.of(ex).call_closed(call)
     if call.superseded is not None and not call.superseded.done():
         call.superseded.set_result(None)
     if call.abandoned:

@@ -10,7 +10,7 @@ from becalm.runtime import journal
 from becalm.runtime.calls import attempts
 from becalm.runtime.calls.doubts import wait_for_a_person
 from becalm.runtime.gate.checks import gate
-from becalm.runtime.gate.files import Turns
+from becalm.runtime.gate.files import FileTurns
 from becalm.runtime.policies import Retry, backoff_s, is_among
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.attempts import Attempt
@@ -81,7 +81,7 @@ async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:
         return "it has no look-up"
     for failures in range(1, LOOK_UPS.attempts + 1):
         if ex.paths is not None:
-            await Turns.of(ex).begin(gate, call)
+            await FileTurns.of(ex).begin(gate, call)
         await gate.wait(call)
         arguments = by_name(call.spec, reconcile, call.arguments.values(attempts.first_arguments(call, record)), skip=1)
         call.started_at = ex.session.now()

@@ -5,22 +5,23 @@ A call's inner calls take turns among themselves, within its turn.
 
 import asyncio
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from becalm.journal import codec, entries
 from becalm.journal.entries import AboutCall, Outcome
-from becalm.model.errors import Unstorable
+from becalm.journal.record import Record
+from becalm.model.errors import Unstorable, UsageError
 from becalm.model.names import visible
 from becalm.runtime.gate.gate import Check, Gate
 from becalm.runtime.scheduler import subprocesses
 from becalm.runtime.scheduler.waiting import Waiting
 from becalm.runtime.state.attempts import Attempt, Ended
-from becalm.runtime.state.execution import Call, Execution, Part
+from becalm.runtime.state.execution import Call, Execution, Frame, Part
 from becalm.runtime.state.waits import SOON_S, Wait, WaitPolicy
 from becalm.runtime.workspace.workspace import Workspace
 from becalm.store.group_commit.batch import Write
 from becalm.workspaces.contents import digest_of
-from becalm.workspaces.files import Files, changes_between, with_changes, without_git
+from becalm.workspaces.files import Changes, Files, changes_between, with_changes, without_git
 
 POLL_S = 0.005
 TURN = WaitPolicy(
@@ -33,13 +34,13 @@ class WorkspaceTurn(Check):
 
     def prepare(self, gate: Gate, attempt: Attempt) -> Awaitable[bool] | None:
         call = attempt.call
-        return Turns.of(call.ex).begin(gate, call) if Workspace in call.ex.parts and not call.running else None
+        return FileTurns.of(call.ex).begin(gate, call) if Workspace in call.ex.parts and not call.running else None
 
     def release(
         self, call: Call, how: Ended, write: Write, entry: AboutCall | None, error: BaseException | None
     ) -> None:
-        if Turns in call.ex.parts and not call.running and how not in ("unused", "inner_call", "parked"):
-            Turns.of(call.ex).attempt_ended(call, how, is_outcome=dict(entry or {}).get("is") == "outcome")
+        if FileTurns in call.ex.parts and not call.running and how not in ("unused", "inner_call", "parked"):
+            FileTurns.of(call.ex).attempt_ended(call, how, is_outcome=dict(entry or {}).get("is") == "outcome")
 
 
 @dataclass
@@ -49,9 +50,11 @@ class Turn:
     attempted: bool = False
     counts: bool = False
     """The folder is as the attempt that gave the outcome left it."""
+    changed_at: dict[str, int] = field(default_factory=dict)
+    """For each path that this attempt's recorded inner calls have changed again, the latest one's journal position."""
 
 
-class Turns(Part):
+class FileTurns(Part):
     """Which calls have the workspace."""
 
     def __init__(self, ex: Execution) -> None:
@@ -78,11 +81,17 @@ class Turns(Part):
     def attempt_ended(self, call: Call, how: Ended, *, is_outcome: bool) -> None:
         if (turn := self.of_call(call)) is None:
             return
-        turn.attempted, turn.counts = True, is_outcome and call.inner not in self.ex.cut_off
+        turn.attempted, turn.counts, turn.changed_at = True, is_outcome and call.inner not in self.ex.cut_off, {}
         if how == "interrupted":
             self._workspace.half_built, self._workspace.seed = True, None
         if call.abandoned and not is_outcome:  # It may be in doubt for long, and the code has gone on without it.
-            self._give_up(turn)
+            self._give_up(call)
+
+    async def end_processes(self, call: Call, frame: Frame) -> None:
+        """Kill what an attempt or a look-up left running, however it ended, since that could go on writing."""
+        if call in self._writers and frame.process_tag is not None:
+            while await self._workspace.in_thread(lambda: subprocesses.kill_all(frame)):
+                await asyncio.sleep(POLL_S)
 
     async def add_changes(self, gate: Gate, call: Call, outcome: Outcome) -> None:
         """Store what the call changed, and name that in its outcome."""
@@ -100,25 +109,42 @@ class Turns(Part):
             await self._put(gate, call, await self._before(turn))
         if (undone := self._taken_over(call)) is not None:
             outcome["files"] = self._entry(call, undone)
-            await self.change_again(gate, call, outcome["files"])
+            await self._change(gate, call, {self.ex.history.position: undone})
+        elif _uses_files(call):
+            await self.change_again(gate, call)  # The finished calls inside it stand.
 
     def _taken_over(self, call: Call) -> str | None:
         """Return the changes of an effect that the call took over, if a rewind or an outer retry undid them."""
         record = call.record
         if record is None or record.known is None or record.known["is"] != "outcome" or "files" not in record.known:
             return None
-        files, around = record.known["files"], {outer.id for outer in call.frame.enclosing()}
+        files, around = record.known["files"], {outer.id for outer in call.frame.enclosing() if _uses_files(outer)}
         undone = record.took_from in self.ex.history.aside or not around.isdisjoint(files.get("inside", ()))
         return files["changes"] if undone else None
 
-    async def change_again(self, gate: Gate, call: Call, files: entries.Files) -> None:
+    async def change_again(self, gate: Gate, call: Call) -> None:
         """Make a call's recorded changes, for an enclosing call that began again from the files before it."""
-        workspace = self._workspace
-        changes = await workspace.in_thread(lambda: workspace.contents.load(files["changes"]))
-        if (outer := _within(call)) is not None and outer.id in files.get("inside", ()):
-            await self._take(gate, call)
-            await self._put(gate, call, with_changes(await self._scan(), [changes]))
-            workspace.as_scanned = False
+        if _within(call) is not None:
+            history = self.ex.history
+            left = history.files.left_by(call.id)
+            await self._change(gate, call, {history.records[id].position: digest for id, digest in left.items()})
+
+    async def _change(self, gate: Gate, call: Call, lists: dict[int, str]) -> None:
+        """Apply lists of changes, given by journal position, in an enclosing call's turn.
+
+        Those inside calls that took no turn may have alternated, so a path keeps the change that was recorded last.
+        """
+        if (outer := _within(call)) is None or not lists:
+            return
+        workspace, series = self._workspace, list[Changes]()
+        await self._take(gate, call)
+        changed_at = self._turns[_within(outer)].changed_at
+        loaded = await workspace.in_thread(lambda: {at: workspace.contents.load(each) for at, each in lists.items()})
+        for at, changes in loaded.items():
+            series.append({path: file for path, file in changes.items() if changed_at.get(path, at) <= at})
+            changed_at |= dict.fromkeys(series[-1], at)
+        await self._put(gate, call, with_changes(await self._scan(), series))
+        workspace.as_scanned = False
 
     async def for_review(self, call: Call) -> entries.FilesShown | None:
         """Store how the files that the call would start with differ from those that the workspace began with."""
@@ -139,7 +165,7 @@ class Turns(Part):
 
     def call_closed(self, call: Call) -> None:
         self._writers.discard(call)
-        self._give_up(self.of_call(call))
+        self._give_up(call)
 
     async def _take(self, gate: Gate, call: Call) -> Turn:
         """Take the turn, and first that of any enclosing call which began before the run had a workspace."""
@@ -172,9 +198,12 @@ class Turns(Part):
         """Return the call whose turn comes first. They go as they were made, so that no pause changes the order."""
         if (turn := self._turns.get(outer := _within(call))) is not None:
             return None if turn.call is call else turn.call
-        wanting = (each for each in self.ex.open if each is call or (_uses_files(each) and not each.abandoned))
+        wanting = (each for each in self.ex.open if each is call or _wants_a_turn(each))
         queue = [each for each in wanting if _within(each) is outer]
-        first = next(filter(self._is_owed_the_turn, queue), queue[0] if queue else call)
+        # An effect that began before the run had a workspace cannot park, so it must not wait for a call that can.
+        effects = (each for each in self.ex.open if each.spec.kind == "effect" and each.started_at is not None)
+        under_way = {each for effect in effects if _uses_files(effect) for each in (effect, *effect.frame.enclosing())}
+        first = min(queue, key=lambda each: (each not in under_way, not self._is_owed_the_turn(each)), default=call)
         return None if first is call else first
 
     def _is_owed_the_turn(self, call: Call) -> bool:
@@ -184,9 +213,14 @@ class Turns(Part):
             return False
         return record.review is not None or self.ex.history.files.has_some_inside(call.id)
 
-    def _give_up(self, turn: Turn | None) -> None:
-        if turn is not None:
-            del self._turns[_within(turn.call)]
+    def _give_up(self, call: Call) -> None:
+        """End the call's turn. It lasts for as long as that of an effect inside it, which runs to its end."""
+        ended: Call | None = call
+        while ended is not None and ended not in self._turns:
+            if self.of_call(ended) is not None:
+                del self._turns[_within(ended)]
+            outer = _within(ended)
+            ended = None if outer in self.ex.open else outer
         Waiting.of(self.ex).wake_all(TURN)
 
     async def _until_still(self, call: Call) -> None:
@@ -221,7 +255,7 @@ class Turns(Part):
                 await self._restore(gate, call, files)
 
     async def _restore(self, gate: Gate, call: Call, files: Files) -> None:
-        while (wait := await self._workspace.restore(files)) is not None:
+        while (wait := await self._workspace.restore(files, in_place=_within(call) is not None)) is not None:
             await Waiting.of(self.ex).wait(call, wait)
             await gate.wait(call)
 
@@ -235,9 +269,6 @@ class Turns(Part):
     async def _add_own(self, turn: Turn, outcome: Outcome) -> None:
         call, workspace, recorded = turn.call, self._workspace, self.ex.history.files
         await self._until_still(call)
-        if (frame := call.inner) is not None and frame.process_tag is not None:
-            while await workspace.in_thread(lambda: subprocesses.kill_all(frame)):
-                await asyncio.sleep(POLL_S)
         changes = changes_between(await self._before(turn), await self._scan())
         if changes or not recorded.by_call or recorded.has_some_inside(call.id):
             outcome["files"] = self._entry(call, await workspace.in_thread(lambda: workspace.contents.save(changes)))
@@ -247,17 +278,41 @@ class Turns(Part):
         workspace = self._workspace
         outcome["files"], workspace.seed = self._entry(call, seed) | {"seed": seed}, None
         if _within(call) is not None:
-            await self.change_again(gate, call, outcome["files"])
+            await self._change(gate, call, {self.ex.history.position: seed})
         else:  # If the disk is full, the next call finds that too, and waits.
             await workspace.restore(await workspace.in_thread(lambda: workspace.contents.files([seed])))
 
     def _entry(self, call: Call, changes: str) -> entries.Files:
-        inside = [outer.id for outer in call.frame.enclosing() if _uses_files(outer)]
+        inside = [outer.id for outer in call.frame.enclosing()]
         return {"changes": changes, "inside": inside} if inside else {"changes": changes}
 
 
+def workspace_for(frame: Frame, name: str) -> Workspace:
+    """Return the run's workspace, and make it if need be. Raises UsageError where no turn can be had."""
+    if (effect := _effect_without_files(frame)) is not None:
+        raise UsageError(f"{name} uses the files, but the effect {effect.spec.name} says workspace=False. Remove that.")
+    return Workspace.of(frame.ex)
+
+
+def changed_files(ex: Execution, record: Record | None) -> bool:
+    """Whether the call has an outcome, and it or a call inside it changed the files."""
+    if ex.paths is None or record is None or record.outcome is None:
+        return False
+    may_have_inner_calls = record.kind == "effect" or record.began is not None
+    return "files" in record.outcome or (may_have_inner_calls and ex.history.files.has_some_inside(record.id))
+
+
+def _wants_a_turn(call: Call) -> bool:
+    return not call.abandoned and (_uses_files(call) or changed_files(call.ex, call.record))
+
+
 def _uses_files(call: Call) -> bool:
-    return call.spec.workspace and call.spec.builtin is None
+    return call.spec.workspace and call.spec.builtin is None and _effect_without_files(call.frame) is None
+
+
+def _effect_without_files(frame: Frame) -> Call | None:
+    """Such an effect speaks for its inner calls too: it cannot park, so they cannot wait for a call that does."""
+    return next((call for call in frame.enclosing() if call.spec.kind == "effect" and not call.spec.workspace), None)
 
 
 def _within(call: Call) -> Call | None:

@@ -14,7 +14,7 @@ from becalm.model.errors import BadInput, Rejected, Unstorable, UsageError
 from becalm.model.inputs import schema_of
 from becalm.model.names import new_id
 from becalm.runtime import journal
-from becalm.runtime.gate.files import Turns
+from becalm.runtime.gate.files import FileTurns
 from becalm.runtime.gate.gate import Check, Gate
 from becalm.runtime.policies import Review
 from becalm.runtime.state.arguments import by_name
@@ -72,7 +72,7 @@ async def _approve(gate: Gate, attempt: Attempt) -> bool:
 
 
 async def _files(call: Call) -> FilesShown | None:
-    return await Turns.of(call.ex).for_review(call) if Turns in call.ex.parts else None
+    return await FileTurns.of(call.ex).for_review(call) if FileTurns in call.ex.parts else None
 
 
 async def open_review(call: Call, request: dict[str, Any], files: FilesShown | None = None) -> None:

@@ -16,6 +16,8 @@ from becalm.workspaces.scanning import Scan
 
 TIMEOUT_S = 3600.0
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+"""As a git hook has them. They would turn the checkout on that repository."""
 
 
 def source(folder: object, git: object, revision: object) -> dict[str, str]:
@@ -88,7 +90,8 @@ async def _clone(url: str, address: str, revision: str, to: Path) -> None:
 
 async def _git(*args: str) -> None:
     """It has the worker's environment, and so its credentials."""
-    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    env["GIT_TERMINAL_PROMPT"] = "0"
     try:
         process = await asyncio.create_subprocess_exec(
             "git", *args, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE

@@ -90,7 +90,7 @@ class Workspace(Part):
             raise Abandoned
         return self.contents.add(chunk)
 
-    async def restore(self, files: Files, *, verify_all: bool = False) -> Wait | None:
+    async def restore(self, files: Files, *, verify_all: bool = False, in_place: bool = False) -> Wait | None:
         """Make the folder hold these files, or return what to wait for. Raises Damaged."""
         afresh, self.as_scanned, self._is_whole = self.half_built, False, False
 
@@ -99,7 +99,7 @@ class Workspace(Part):
                 self.ex.folders.make()
                 self.beside.mkdir(0o700, parents=True, exist_ok=True)
             self.contents.flush()
-            self.folder.restore(files, self.contents, verify_all=verify_all, afresh=afresh)
+            self.folder.restore(files, self.contents, verify_all=verify_all, afresh=afresh, in_place=in_place)
 
         try:
             await self.in_thread(work)
