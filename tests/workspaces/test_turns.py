@@ -206,6 +206,29 @@ def test_an_effect_that_began_without_a_turn_does_not_wait_for_the_review_of_ano
     assert harness.run(agent).status == "review"
 
 
+def test_a_step_that_let_such_an_effect_go_first_has_its_turn_though_the_effect_is_tried_again(harness):
+    began, tried = asyncio.Event(), []
+
+    @becalm.step
+    async def edit():
+        await began.wait()
+        await append("log", "s")
+
+    @becalm.effect(retry=becalm.Retry(attempts=2, backoff="1ms"))
+    async def flaky():
+        began.set()
+        tried.append(await asyncio.sleep(0.02))
+        if len(tried) == 1:
+            raise NotHappened
+
+    @becalm.agent
+    async def agent():
+        await asyncio.gather(edit(), flaky())
+        return await texts()
+
+    assert harness.run(agent).result == {"log": "s"}
+
+
 def test_an_effect_that_declares_no_use_of_the_files_cannot_run_a_command(harness):
     @becalm.effect(workspace=False)
     async def send():

@@ -62,6 +62,8 @@ class FileTurns(Part):
         self._workspace = Workspace.of(ex)
         self._turns: dict[Call | None, Turn] = {}
         """By the enclosing call in whose turn it is."""
+        self._asking: dict[Call, Call] = {}
+        """Those that wait, each with the call whose turn it needs: itself, or one around it."""
         self._writers: set[Call] = set()
         """Those that have been let at the folder, and are open."""
         self._rebuilding: set[Call] = set()
@@ -175,14 +177,19 @@ class FileTurns(Part):
         return await self._wait_for_turn(gate, call, call)
 
     async def _wait_for_turn(self, gate: Gate, call: Call, whose: Call) -> Turn:
-        while (turn := self.of_call(whose)) is None:
-            if call.abandoned or not (call.record and call.record.outcome):  # A hold stops no recorded call.
-                await gate.wait(call)
-            if (other := self._in_the_way(whose)) is None:
-                self._turns.setdefault(_within(whose), Turn(whose))
-                self._writers.add(whose)
-            else:
-                await Waiting.of(self.ex).wait(call, Wait(TURN, f"{other.spec.name} has the workspace first."))
+        self._asking[call] = whose
+        try:
+            while (turn := self.of_call(whose)) is None:
+                if call.abandoned or not (call.record and call.record.outcome):  # A hold stops no recorded call.
+                    await gate.wait(call)
+                self._wake(first := self._first(_within(whose)))
+                if first is whose:
+                    self._turns.setdefault(_within(whose), Turn(whose))
+                    self._writers.add(whose)
+                else:
+                    await Waiting.of(self.ex).wait(call, Wait(TURN, f"{call.spec.name} waits for the workspace."))
+        finally:
+            del self._asking[call]
         await self._until_still(call)
         return turn
 
@@ -194,17 +201,28 @@ class FileTurns(Part):
             await self._put(gate, call, await self._before(turn))
         self._workspace.as_scanned = False
 
-    def _in_the_way(self, call: Call) -> Call | None:
-        """Return the call whose turn comes first. They go as they were made, so that no pause changes the order."""
-        if (turn := self._turns.get(outer := _within(call))) is not None:
-            return None if turn.call is call else turn.call
-        wanting = (each for each in self.ex.open if each is call or _wants_a_turn(each))
-        queue = [each for each in wanting if _within(each) is outer]
-        # An effect that began before the run had a workspace cannot park, so it must not wait for a call that can.
+    def _first(self, outer: Call | None) -> Call | None:
+        """Return the call that has the turn inside this one, or is next.
+
+        They go as they were made, so that no pause changes the order. But an effect that began before the run had a
+        workspace cannot park, so it must not wait for a call that can.
+        """
+        if (turn := self._turns.get(outer)) is not None:
+            return turn.call
+        asking = dict.fromkeys(self._asking.values())
+        wanting = [each for each in self.ex.open | asking if each in asking or _wants_a_turn(each)]
         effects = (each for each in self.ex.open if each.spec.kind == "effect" and each.started_at is not None)
         under_way = {each for effect in effects if _uses_files(effect) for each in (effect, *effect.frame.enclosing())}
-        first = min(queue, key=lambda each: (each not in under_way, not self._is_owed_the_turn(each)), default=call)
-        return None if first is call else first
+        queue = (each for each in wanting if _within(each) is outer)
+        return min(queue, key=lambda each: (each not in under_way, not self._is_owed_the_turn(each)), default=None)
+
+    def _wake(self, first: Call | None) -> None:
+        """Only those that wait for this call's turn, since there may be thousands of others."""
+        waiting = Waiting.of(self.ex)
+        for call, whose in self._asking.items():
+            if whose is first and (wait := self.ex.waiting.get(call)) is not None and wait.policy is TURN:
+                waiting.wake(call)
+        self.ex.changed()
 
     def _is_owed_the_turn(self, call: Call) -> bool:
         """Whether no other call may change the files before this one ends, even across a park."""
@@ -220,8 +238,9 @@ class FileTurns(Part):
             if self.of_call(ended) is not None:
                 del self._turns[_within(ended)]
             outer = _within(ended)
+            if self._asking:
+                self._wake(self._first(outer))
             ended = None if outer in self.ex.open else outer
-        Waiting.of(self.ex).wake_all(TURN)
 
     async def _until_still(self, call: Call) -> None:
         """Wait for what was cut off or given up and may still be writing: a thread, or an effect."""
