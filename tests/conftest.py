@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 
 import pytest
-from support import postgres
+from support import postgres, transports
 from support.processes import TESTS, Cli, World
 
 import becalm
@@ -91,8 +91,15 @@ def world(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(url, world, tmp_path):
-    with Cli(url, tmp_path) as cli:
+def transport(request, url):
+    """How commands reach the store. With TRANSPORT=http, every test's go through a server."""
+    with transports.through(getattr(request, "param", os.environ.get("TRANSPORT", "store")), url) as transport:
+        yield transport
+
+
+@pytest.fixture
+def cli(url, world, transport, tmp_path):
+    with Cli(url, tmp_path, transport) as cli:
         yield cli
 
 

@@ -11,11 +11,11 @@ from support import cli_agents, embedded, in_process
 class Here:
     agents = cli_agents.__name__
 
-    def __init__(self, url, folder):
-        self.url, self.folder = url, folder
+    def __init__(self, url, folder, transport):
+        self.url, self.folder, self._transport = url, folder, transport
 
     def __call__(self, *args, status=0, input=None):
-        done = in_process.command(self.url, *args, input=input)
+        done = in_process.command(self.url, *args, input=input, transport=self._transport)
         allowed = status if isinstance(status, tuple) else (status,)
         assert done.exit_code in allowed, f"Exit {done.exit_code}:\n{done.stdout}\n{done.stderr}"
         return done
@@ -36,10 +36,10 @@ class Here:
 
 
 @pytest.fixture
-def here(url, world, tmp_path, monkeypatch):
+def here(url, world, transport, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    yield Here(url, tmp_path)
+    yield Here(url, tmp_path, transport)
     for name in [name for name in sys.modules if name.startswith("release_")]:
         del sys.modules[name]
 

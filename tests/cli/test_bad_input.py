@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 from support import cli_agents
-from support.marks import sqlite_only
+from support.marks import both_transports, sqlite_only
 
 import becalm
 
@@ -56,6 +56,7 @@ MISTAKES = [
 ]
 
 
+@both_transports
 def test_a_mistake_gets_one_message_and_changes_nothing(here, fleet, at_the_till, subtests):
     before = contents(fleet)
     for args, status, cause in MISTAKES:
@@ -73,6 +74,7 @@ def contents(fleet):
         return {table: tx.rows(f"SELECT * FROM {table}") for table in tables}
 
 
+@both_transports
 def test_a_dry_run_changes_nothing(here, fleet, at_the_till, tmp_path):
     fleet.start(cli_agents.fragile, id="failed")
     here.work()

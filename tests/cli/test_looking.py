@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import typer.main
 from support import cli_agents, embedded, talkers
-from support.marks import sqlite_only
+from support.marks import both_transports, sqlite_only
 from support.processes import eventually
 
 from becalm.cli.app import build
@@ -153,6 +153,7 @@ def test_follow_prints_each_call_once_and_ends_with_the_run(here, at_the_till, c
 
 
 @sqlite_only
+@both_transports
 def test_follow_prints_output_as_text_and_says_what_is_retracted(here, cli, fleet, url, world):
     here("send", "r", "message", json.dumps("one\x1b[2J \nr is done. \u202etwo"), "--start", "chat", "-l", "team=shop")
     assert "need --start" in here("send", "r", "message", "1", "-l", "a=b", status=2).stderr

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 from support import cli_agents, embedded, faults
-from support.marks import sqlite_only
+from support.marks import both_transports, sqlite_only
 from support.processes import eventually, reaches
 
 
@@ -36,6 +36,7 @@ def test_pause_names_the_straggler_then_reports_quiet_and_resume_reports_the_run
 
 
 @sqlite_only
+@both_transports
 def test_time_running_out_is_status_3(here, fleet, world, url):
     fleet.start(cli_agents.buyer, ["slow"], id="r")
     with embedded.working(url, cli_agents):
@@ -55,6 +56,7 @@ def test_a_scope_that_matches_nothing_is_held_with_a_warning(here, fleet):
 
 @sqlite_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@both_transports
 def test_an_interrupted_pause_keeps_its_hold_and_names_the_stragglers(cli, fleet, world, url, number):
     fleet.start(cli_agents.buyer, ["slow"], id="r")
     with embedded.working(url, cli_agents):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from support import cli_agents, embedded
-from support.marks import sqlite_only
+from support.marks import both_transports, sqlite_only
 from support.processes import PATIENCE_S, eventually, reaches
 
 WINDOW = ["window", "--all", "--id", "deploy", "--reason", "x"]
@@ -18,6 +18,7 @@ def held(fleet):
     return [hold.id for hold in fleet.holds(lifted=0)]
 
 
+@both_transports
 def test_the_command_runs_between_quiet_and_resume(cli, fleet, world, url):
     fleet.start(cli_agents.buyer, ["slow", "lamp"], id="r")
     with embedded.working(url, cli_agents):

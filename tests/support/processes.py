@@ -67,8 +67,8 @@ def _command_server(**read_at_start):
 class Cli:
     """Runs each command in a forked process of its own. For a new interpreter, give `command` to subprocess."""
 
-    def __init__(self, url, folder):
-        self.folder, self.started = folder, []
+    def __init__(self, url, folder, transport=lambda args, env: env):
+        self.folder, self.started, self._transport = folder, [], transport
         self.env = {**os.environ, "BECALM_URL": url, "BECALM_ACTOR": "tester", "PYTHONPATH": str(TESTS)}
 
     def __enter__(self):
@@ -124,4 +124,4 @@ class Cli:
 
     def _start(self, args, env, **streams):
         server = _command_server(**{name: env[name] for name in sorted(env) if name.startswith(READ_AT_START)})
-        return server.start(list(map(str, args)), cwd=self.folder, env=env, **streams)
+        return server.start(list(map(str, args)), cwd=self.folder, env=self._transport(args, env), **streams)

@@ -108,7 +108,7 @@ async def test_more_followers_than_threads_share_their_reads(site, fleet, monkey
 
     async with httpx.AsyncClient(base_url=site.url, headers=headers, timeout=PATIENCE_S, trust_env=False) as client:
         followers = asyncio.gather(*(follow() for _ in range(count)))
-        await asyncio.to_thread(eventually, lambda: len(fleet._poller._waiting) == count)
+        await asyncio.to_thread(eventually, lambda: sum(len(it._waiting) for it in fleet._pollers.values()) == count)
         await client.post("/api/v1/cancel", json={"ids": ["r"]})
         assert await followers == [["queued", "cancelled"]] * count
     assert len(pages) < count * 1.5  # One each as it connects, and not another each for the change.
@@ -246,8 +246,8 @@ def test_a_stream_outlasts_an_outage_of_the_store(fleet, url):
     fleet.start(chat, id="r")
     with Proxy(url) as proxy, serving(becalm.Fleet(proxy.url)) as site, events(site.client("viewer")) as heard:
         heard.until(value="queued")
-        looks, look = [], site.fleet._poller.look
-        site.fleet._poller.look = lambda positions: looks.append(proxy.down) or look(positions)
+        looks, look = [], site.fleet._pollers[None].look
+        site.fleet._pollers[None].look = lambda positions: looks.append(proxy.down) or look(positions)
         proxy.go_down()
         eventually(lambda: looks.count(True) > 1)
         fleet.cancel("r")

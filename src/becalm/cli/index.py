@@ -76,7 +76,7 @@ Pause a fleet of AI agents and resume it, with nothing done twice and nothing lo
 {sections}
 
 Options:
-  --url URL   The store. By default BECALM_URL, else .becalm/fleet.db.
+  --url URL   Store or server. By default BECALM_URL, else .becalm/fleet.db.
   --json      Print JSON.
   --version   Print the version.
   -h, --help  Print this. For a command's own: becalm COMMAND --help

@@ -28,7 +28,7 @@ def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help)
 
 
-Url = Annotated[str | None, option("--url URL", "The store. By default BECALM_URL, else .becalm/fleet.db.")]
+Url = Annotated[str | None, option("--url URL", "Store or server. By default BECALM_URL, else .becalm/fleet.db.")]
 Json = Annotated[bool, option("--json", "Print JSON.")]
 DryRun = Annotated[bool, option("--dry-run", "Say what would happen, and change nothing.")]
 Reason = Annotated[str | None, option("--reason TEXT", "Why, for the record.")]
@@ -79,7 +79,7 @@ class Cli(Options):
             for_people()
 
 
-def _once(flag: str, values: list[str] | None) -> str | None:
+def once(flag: str, values: list[str] | None) -> str | None:
     # Taking the last would quietly leave the other out of the scope.
     if values and len(set(values)) > 1:
         raise BadInput(f"{flag} can be given once, because the parts of a scope are ANDed. Run one command for each.")
@@ -104,7 +104,7 @@ class Scope(Options):
     @property
     def where(self) -> Where:
         labels = ",".join(self.selector) if self.selector else None
-        return {"all": self.all, "agent": _once("--agent", self.agent), "labels": labels}
+        return {"all": self.all, "agent": once("--agent", self.agent), "labels": labels}
 
 
 @dataclass
@@ -129,4 +129,4 @@ class Standing(Scope):
 
     @property
     def where(self) -> Where:
-        return {**super().where, "uses": _once("--uses", self.uses)}
+        return {**super().where, "uses": once("--uses", self.uses)}

@@ -1,19 +1,31 @@
 """How an operator action is declared, and how a call of it reaches the store."""
 
 import inspect
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY, dataclass, field
-from functools import partial, wraps
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from becalm.model.actor import Actor, Role
 from becalm.model.names import check_text
+from becalm.model.scope import Scope
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One attempt at a call by a client, which sends it again if the answer is lost."""
+
+    once: Callable[[Callable[[], Any], Any], Any]
+    """Makes a change whose result has this type, unless another attempt has. Returns the result either way."""
+    earlier_s: float
+    """How long ago the first attempt began."""
 
 
 @dataclass
@@ -24,6 +36,19 @@ class Operator:
     actor: Actor
     doubts_shown: set[str | None] = field(default_factory=set)
     """The versions of the doubts that a stress test has just put before its stand-in for a person."""
+    attempt: Attempt | None = None
+
+    def once(self, change: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Make a change, or return what it came to before. An action that waits calls this for the part that writes."""
+        if self.attempt is None:
+            return change(*args, **kwargs)
+        returns = inspect.signature(change).return_annotation
+        result: R = self.attempt.once(partial(change, *args, **kwargs), returns)
+        return result
+
+    def began(self) -> float:
+        """When the call began, by this process's monotonic clock."""
+        return time.monotonic() - (self.attempt.earlier_s if self.attempt else 0.0)
 
     def changing(self, dry_run: bool) -> AbstractContextManager[Tx]:
         """A transaction for a change. A dry run only reads, so it takes no lock and cannot change anything."""
@@ -56,6 +81,14 @@ class Action(Generic[P, R]):
         self.name = name
 
     @property
+    def changes(self) -> bool:
+        return self.role != "viewer" and not str(self.route).startswith("GET")
+
+    @property
+    def waits(self) -> bool:
+        return "progress" in self.signature.parameters
+
+    @cached_property
     def signature(self) -> inspect.Signature:
         """As callers see it, without the operator."""
         return inspect.signature(partial(self.fn, None))  # type: ignore[arg-type]
@@ -90,12 +123,20 @@ class LocalTransport:
     """Runs the action's function in this process."""
 
     operator: Operator
+    confine: Callable[[Operator, Scope, Action[..., Any], Mapping[str, Any]], Store]
+    """Refuses a call by a confined token, or gives the store that it is to use."""
 
     def call(self, action: Action[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         reason: Any = kwargs.get("reason")
         if reason is not None:
             check_text(reason, "reason")
-        return action.fn(self.operator, *args, **kwargs)
+        op = self.operator
+        if op.actor.scope is not None:
+            given = action.signature.bind(*args, **kwargs).arguments
+            op = replace(op, store=self.confine(op, op.actor.scope, action, given))
+        if action.changes and not action.waits:
+            return op.once(action.fn, op, *args, **kwargs)
+        return action.fn(op, *args, **kwargs)
 
 
 class Method(Generic[P, R]):

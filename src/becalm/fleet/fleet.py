@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any, Self
 
-from becalm.fleet import backups, maintenance, notifications, overview, selection
+from becalm.fleet import backups, confinement, maintenance, notifications, overview, selection
 from becalm.fleet import budgets as caps
 from becalm.fleet import encryption as encrypting
 from becalm.fleet import ledger as log
@@ -16,7 +16,7 @@ from becalm.fleet import reviews as reviewing
 from becalm.fleet import schedules as timetable
 from becalm.fleet import tokens as access
 from becalm.fleet import workers as team
-from becalm.fleet.actions import Action, LocalTransport, Operator, Transport, reading
+from becalm.fleet.actions import Action, Attempt, LocalTransport, Operator, Transport, reading
 from becalm.fleet.holds import breakers as breaking
 from becalm.fleet.holds import listing, pausing, resuming
 from becalm.fleet.runs import (
@@ -34,7 +34,8 @@ from becalm.fleet.runs import (
 from becalm.fleet.runs import files as workspaces
 from becalm.fleet.runs.polling import Poller
 from becalm.model.actor import Actor, declared_actor
-from becalm.store.database import Store
+from becalm.model.scope import Scope
+from becalm.store.database import Store, given_url, is_server, needs_the_store
 from becalm.store.overview import agent_names, tally
 
 _FILES = "It reads or writes the server's files."
@@ -44,24 +45,50 @@ _RESTORED = "A restored store accepts tokens that have since been revoked."
 
 
 class Fleet:
-    """The store at `url`, else BECALM_URL, else .becalm/fleet.db.
+    """The store or the server at `url`, else BECALM_URL, else .becalm/fleet.db.
 
     Methods block; each has an `.aio` form. A scope is run ids, and `all=`, `agent=`, `labels=`, `uses=`,
     `status=` or `since=`, ANDed. `actor` is who the record says acted: by default BECALM_ACTOR, else user@host.
+    A server takes `token`, else BECALM_TOKEN, and the token's owner is the actor.
     """
 
-    def __init__(self, url: str | os.PathLike[str] | None = None, *, actor: str | None = None) -> None:
-        self._use(Operator(Store(url), declared_actor(actor)))
-        self._poller = Poller(self._news, following.BUSY_POLL_S)
+    def __init__(
+        self, url: str | os.PathLike[str] | None = None, *, actor: str | None = None, token: str | None = None
+    ) -> None:
+        self._transport: Transport
+        self._pollers: dict[Scope | None, Poller[following.Position, following.News]] = {}
+        """Followers share one if they may see the same runs."""
+        if is_server(given := given_url(url)):
+            from becalm.fleet.remote.client import HttpTransport
 
-    def _use(self, operator: Operator) -> None:
-        self._transport: Transport = LocalTransport(operator)
-        # For what always runs beside the store: the server, `check`, and the test harness.
-        self._operator, self._store, self._actor = operator, operator.store, operator.actor
+            self._transport = HttpTransport(given, token, EVERY_ACTION)
+        else:
+            self._transport = LocalTransport(Operator(Store(given), declared_actor(actor)), confinement.store_for)
+
+    @property
+    def _operator(self) -> Operator:
+        """For what always runs beside the store: the server and the test harness."""
+        if not isinstance(self._transport, LocalTransport):
+            raise needs_the_store()
+        return self._transport.operator
+
+    @property
+    def _store(self) -> Store:
+        return self._operator.store
+
+    @property
+    def _actor(self) -> Actor:
+        return self._operator.actor
 
     def _acting_as(self, actor: Actor) -> Self:
+        return self._through(replace(self._operator, actor=actor))
+
+    def _attempting(self, store: Store, attempt: Attempt) -> Self:
+        return self._through(replace(self._operator, store=store, attempt=attempt))
+
+    def _through(self, operator: Operator) -> Self:
         other = copy.copy(self)
-        other._use(replace(self._operator, actor=actor))
+        other._transport = LocalTransport(operator, confinement.store_for)
         return other
 
     def stream(self, run: str, *, after: str | None = None) -> following.Stream:
@@ -69,7 +96,9 @@ class Fleet:
         return following.Stream(self._follower(run, after))
 
     def _follower(self, run: str, after: str | None = None) -> following.Follower:
-        return following.Follower(self._poller, run, after)
+        local = isinstance(self._transport, LocalTransport)
+        poller = Poller(self._news, following.BUSY_POLL_S if local else following.PARKED_POLL_S)
+        return following.Follower(self._pollers.setdefault(self._actor.scope if local else None, poller), run, after)
 
     start = Action(starting.start, "POST /runs")
     start_from = Action(starting_files.start_from, why_no_route=_FILES)
@@ -160,13 +189,20 @@ class Fleet:
 
     # Only for becalm's own commands and console, so they have no route and no reference.
     _bundle = Action(bundles.from_store)
-    _unknown_name = Action(reading(selection.unknown_name))
+    _checkpoint = Action(bundles.checkpoint_of, role="viewer")
+    _checkpoints = Action(bundles.checkpoints_of, role="viewer")
+    _object = Action(bundles.stored_object, role="viewer")
+    _to_check = Action(reading(selection.to_check), role="viewer")
+    _ending = Action(details.ending, role="viewer")
+    _start_rows = Action(starting_files.start_rows)
+    _verify_store = Action(log.verify_for_a_client, role="viewer")
+    _unknown_name = Action(reading(selection.unknown_name), role="viewer")
     _sign_ledger = Action(log.sign_what_was_done)
     _ledger_entries = Action(log.entries_of)
     _ledger_file = Action(log.public_file)
     _token_with_secret = Action(reading(access.with_secret))
     _exact_review = Action(reading(reviewing.exact))
-    _news = Action(reading(following.news))
+    _news = Action(reading(following.news), role="viewer")
     _output_tail = Action(reading(following.tail))
     _quick_status = Action(overview.quick_status)
     _measures = Action(reading(overview.measures))
@@ -177,7 +213,6 @@ class Fleet:
     _hold_picture = Action(reading(overview.of_hold))
 
 
-ACTIONS: dict[str, Action[..., Any]] = {
-    name: each for name, each in vars(Fleet).items() if isinstance(each, Action) and name[0] != "_"
-}
+EVERY_ACTION: dict[str, Action[..., Any]] = {name: it for name, it in vars(Fleet).items() if isinstance(it, Action)}
+ACTIONS = {name: each for name, each in EVERY_ACTION.items() if name[0] != "_"}
 """The public actions, by name."""

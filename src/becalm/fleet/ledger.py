@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ log = logging.getLogger("becalm")
 
 MAX_LIMIT = 10_000
 PathLike = str | os.PathLike[str]
+
+_verifying = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -136,21 +139,40 @@ def verify_ledger(
 
     `key` is the public key, or a file that holds it. `against` is an earlier published folder, or its checkpoint.
     """
-    trusted = None if key is None else _public_key(key)
-    witness = None if against is None else Witness.at(_path(against))
+    trusted, witness = given_to_trust(key, against)
     if path is None:
-        own = keyfile.find(op.store)
-        found = verifying.verify_store(op.store, own, trusted, witness)
-        return Verified(*_about(found.head, found.key), found.pinned, found.journals, found.unsigned, found.sealed)
+        return _verify_store(op, trusted, witness)
+    return verify_files(path, trusted, witness, lambda: keyfile.find(op.store))
+
+
+def given_to_trust(key: str | None, against: PathLike | None) -> tuple[PublicKey | None, Witness | None]:
+    return None if key is None else _public_key(key), None if against is None else Witness.at(_path(against))
+
+
+def verify_for_a_client(op: Operator, key: str | None, witness: tuple[str, bytes] | None) -> Verified:
+    """Takes no path: `witness` is the name and the content of a checkpoint. It reads the whole store, so they queue."""
+    earlier = witness and Witness(witness[0], Head.parse(witness[1], witness[0]))
+    with _verifying:
+        return _verify_store(op, None if key is None else PublicKey.parse(key), earlier)
+
+
+def _verify_store(op: Operator, trusted: PublicKey | None, witness: Witness | None) -> Verified:
+    found = verifying.verify_store(op.store, keyfile.find(op.store), trusted, witness)
+    return Verified(*_about(found.head, found.key), found.pinned, found.journals, found.unsigned, found.sealed)
+
+
+def verify_files(
+    path: PathLike, trusted: PublicKey | None, witness: Witness | None, find_own: Callable[[], Key | None]
+) -> Verified:
     if _path(path).is_dir():
         folder = Folder(_path(path))
         keyring = folder.keyring()
-        found = verifying.verify_folder(folder, keyring, trusted or _own_key(op, keyring), witness)
+        found = verifying.verify_folder(folder, keyring, trusted or _own_key(find_own(), keyring), witness)
         return Verified(*_about(found.head, found.key))
     if witness is not None:
         raise BadInput("A receipt is checked by itself. Leave out --against.")
     given = Receipt.read(_path(path))
-    trusted = trusted or _own_key(op, given.keyring)
+    trusted = trusted or _own_key(find_own(), given.keyring)
     proven = given.check(trusted)
     return Verified(*_about(given.head, trusted), run=given.run, entries=proven, calls=_calls(given.journal))
 
@@ -218,9 +240,8 @@ def _public_key(given: str) -> PublicKey:
     return PublicKey.parse((given if data is None else files.as_text(data)).strip())
 
 
-def _own_key(op: Operator, keyring: Keyring) -> PublicKey:
+def _own_key(own: Key | None, keyring: Keyring) -> PublicKey:
     """The key that a file names for itself proves nothing, so it has to come from elsewhere."""
-    own = keyfile.find(op.store)
     if own is None:
         raise BadInput("Say which public key you trust, as its keepers gave it to you: --key NAME+1a2b3c4d+AbC…")
     named = [key for key, _ in keyring.keys]

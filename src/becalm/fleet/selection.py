@@ -58,6 +58,12 @@ def select(tx: Tx, scope: Scope, also: Sql = scopes.TRUE, *, limit: int | None =
     return runs.find(tx, where, in_force, limit=limit)
 
 
+def to_check(tx: Tx, scope: Scope) -> list[tuple[int, str, str]]:
+    """The number, id and agent of the runs in a scope, oldest first. Without a status, only the unfinished ones."""
+    found = select(tx, scope, scopes.TRUE if scope.status else runs.UNFINISHED)
+    return [(run.n, run.id, run.agent) for run in reversed(found)]
+
+
 def unknown_name(tx: Tx, scope: Scope) -> str | None:
     """What the scope names that no run or agent has, if it also leaves out some run."""
     if not runs.exists(tx, scopes.negate(scopes.covered(scope))):

@@ -1,14 +1,17 @@
 """Tokens, with which people and programs sign in to the console and the API."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from typing import Any
 
 from becalm.fleet.actions import Operator
 from becalm.model.actor import ROLES, SYSTEM, Role
+from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, new_id, shell
+from becalm.model.scope import passing_scope
 from becalm.store import events
 from becalm.store import tokens as rows
 from becalm.store.connection import Tx
@@ -25,19 +28,41 @@ class NewToken:
     groups: list[str]
     token: str = field(repr=False)
     """The secret. It is not stored, so it cannot be shown again."""
+    expires_at: float | None = None
+    agent: str | None = None
+    labels: str | None = None
 
 
-def create_token(op: Operator, actor: str, *, role: Role, groups: Sequence[str] = ()) -> NewToken:
-    """Issue a token. Whatever is done with it is recorded as done by `actor`."""
+def create_token(
+    op: Operator,
+    actor: str,
+    *,
+    role: Role,
+    groups: Sequence[str] = (),
+    expires: Duration | None = None,
+    agent: str | None = None,
+    labels: str | Mapping[str, str] | None = None,
+) -> NewToken:
+    """Issue a token. Whatever is done with it is recorded as done by `actor`.
+
+    It is refused once `expires` has passed. With `agent` or `labels`, it sees and changes only the runs in that scope.
+    """
     if check_id(actor, "actor") == SYSTEM.name:
         raise BadInput(f"The record uses the name {actor} for what no person did. Choose another.")
     if role not in ROLES:
         raise BadInput(f"{brief(role)} is not a role. Use one of: {', '.join(ROLES)}.")
     member_of = sorted({check_id(group, "group") for group in ([groups] if isinstance(groups, str) else groups)})
-    new = NewToken(new_id("token"), actor, role, member_of, new_secret())
+    scope = passing_scope((), {"agent": agent, "labels": labels}, required=False)
+    if any(term.negated for term in scope.terms):  # A run gains labels from its agent, and a child from its parent.
+        raise BadInput("A token's selector names labels that runs have, as in team=shop. Leave out !, != and notin.")
+    if (lasts_s := None if expires is None else seconds(expires, "--expires")) == 0:
+        raise BadInput("--expires takes how long the token lasts, such as 30d. Leave it out for no expiry.")
     with op.store.write() as tx:
-        rows.add(tx, Token(new.id, actor, role, member_of, tx.now, op.actor.name), _digest(new.token))
-        events.add(tx, op.actor, "token", token=new.id, holder=actor, role=role, groups=member_of)
+        bounds: dict[str, Any] = {"expires_at": lasts_s and tx.now + lasts_s, "agent": agent, "labels": scope.selector}
+        new = NewToken(new_id("token"), actor, role, member_of, new_secret(), **bounds)
+        rows.add(tx, Token(new.id, actor, role, member_of, tx.now, op.actor.name, **bounds), _digest(new.token))
+        told: dict[str, Any] = {"groups": member_of, "expires_at": new.expires_at, "scope": scope.to_json()}
+        events.add(tx, op.actor, "token", token=new.id, holder=actor, role=role, **told)
     return new
 
 

@@ -3,7 +3,7 @@
 from becalm.journal.classes import Context, classes_near
 from becalm.journal.decode import Decoder
 from becalm.journal.display import display, render
-from becalm.journal.encode import Encoder, Obstacle, TooDeep
+from becalm.journal.encode import Encoded, Encoder, Obstacle, TooDeep
 from becalm.journal.exceptions import read_error, write_error
 from becalm.journal.masking import without_credentials
 from becalm.journal.trees import MAX_BYTES, MAX_DEPTH, Tree, canonical, check_size, dumps, loads
@@ -13,6 +13,7 @@ __all__ = [
     "MAX_BYTES",
     "MAX_DEPTH",
     "Context",
+    "Encoded",
     "Tree",
     "canonical",
     "check_size",

@@ -11,6 +11,7 @@ from typing import Any
 
 from becalm.journal import added, classes, instances
 from becalm.journal.classes import Context
+from becalm.journal.display import display, render
 from becalm.journal.leaves import FACTORIES, LEAF_BY_CLASS
 from becalm.journal.trees import MAX_BYTES, MAX_DEPTH, Tree, canonical, over_the_limit, to_text
 
@@ -60,6 +61,19 @@ def _path(trail: Iterable[tuple[str, object]]) -> str:
 
 def _full_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Encoded:
+    """A value that a client has encoded. A server stores it as it is, and never looks for the classes that it names."""
+
+    tree: Tree
+
+    @classmethod
+    def checked(cls, tree: Tree) -> "Encoded":
+        """Raises what showing or comparing it would, so that a malformed one is never stored."""
+        display(tree), render(tree), canonical(tree)
+        return cls(tree)
 
 
 class Encoder:
@@ -314,6 +328,7 @@ class Encoder:
 
 _Method = Callable[[Encoder, Any, int], Tree]
 _BUILTINS: dict[type, _Method] = {
+    Encoded: lambda encoder, value, depth: value.tree,
     dict: Encoder.mapping,
     list: Encoder.items,
     tuple: Encoder.tuple_,

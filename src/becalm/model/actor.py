@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from becalm.model.names import check_id
+from becalm.model.scope import Scope
 
 Role = Literal["viewer", "reviewer", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -21,6 +22,8 @@ class Actor:
     via: Literal["declared", "token", "system"] = "declared"
     groups: tuple[str, ...] | None = None
     """A token's groups. None for someone with direct access to the store, whom no group can bind."""
+    scope: Scope | None = None
+    """The runs that a token is confined to."""
 
     def may_decide_for(self, group: str | None) -> bool:
         return group is None or self.groups is None or group in self.groups

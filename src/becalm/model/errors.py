@@ -23,6 +23,10 @@ class Refused(BecalmError):
     """A checkpoint failed validation, or an action would break a promise."""
 
 
+class Forbidden(Refused):
+    """The token is missing or not valid, or its role, groups or scope do not allow this. Nothing was changed."""
+
+
 class NotVerified(Refused):
     """The ledger, a published folder or a receipt is not what was signed. `entry` is the first bad one, if known."""
 

@@ -59,6 +59,12 @@ class Scope:
             and all(term.matches(run.labels) for term in self.terms)
         )
 
+    def is_within(self, other: "Scope") -> bool:
+        """Whether its agent and labels alone show that `other`, which has only those, covers all that it does."""
+        return other.agent in (None, self.agent) and all(
+            any(own.implies(term) for own in self.terms) for term in other.terms
+        )
+
     def to_json(self) -> dict[str, Any]:
         fields = {"ids": list(self.ids), "agent": self.agent, "selector": self.selector, "uses": self.uses}
         return {name: value for name, value in fields.items() if value}

@@ -27,6 +27,11 @@ class Term:
         found = self.key in labels and (self.values is None or labels[self.key] in self.values)
         return found != self.negated
 
+    def implies(self, other: "Term") -> bool:
+        if self.key != other.key or self.negated or other.negated:
+            return self == other
+        return other.values is None or (self.values is not None and set(self.values) <= set(other.values))
+
 
 def parse_selector(text: str) -> tuple[Term, ...]:
     """Return the selector's terms, all of which must match."""

@@ -9,7 +9,7 @@ from becalm.journal import codec
 from becalm.model import numbers
 from becalm.model.actor import Actor
 from becalm.model.conversion import check_against
-from becalm.model.errors import BadInput, Conflict, Refused, Unstorable
+from becalm.model.errors import BadInput, Conflict, Forbidden, Unstorable
 from becalm.model.jsontext import parse_json
 from becalm.model.names import brief, shell, suggestion
 from becalm.model.schemas import branches, exacting
@@ -17,7 +17,7 @@ from becalm.model.schemas import branches, exacting
 Json = Mapping[str, Any]
 
 
-class NotInGroup(Refused):
+class NotInGroup(Forbidden):
     """The review is for a group that this person's token does not name."""
 
 
@@ -58,7 +58,7 @@ def with_approval(id: str, request: Json, response: Json, person: str, edit: obj
 def checked_answer(id: str, request: Json, value: object) -> Any:
     if not request.get("question"):
         raise BadInput(f"Review {id} is for a call, not a question. To let it run: becalm approve {shell(id)}")
-    schema, answer = request["schema"], _as_json(value, "the answer")
+    schema, answer = request["schema"], as_json(value, "the answer")
     takes_null = any(branch.get("type") == "null" for branch in branches(schema, schema))
     if (answer is None and not takes_null) or (isinstance(answer, str) and not answer.strip()):
         raise BadInput(f"The answer is empty. Give one, or decline: becalm reject {shell(id)} --reason TEXT")
@@ -79,7 +79,7 @@ def _checked_edit(request: Json, edit: object) -> dict[str, Any]:
             allowed = f"Only {', '.join(editable)} may be edited." if editable else "Approve or reject it as it is."
             hint = suggestion(str(name), editable)
             raise BadInput(f"{brief(name)} is not an editable argument of {request['name']}.{hint} {allowed}")
-        checked[name] = _as_json(value, name)
+        checked[name] = as_json(value, name)
     return checked
 
 
@@ -104,7 +104,7 @@ def _holds_a_secret(tree: object) -> bool:
     return isinstance(tree, list) and any(map(_holds_a_secret, tree))
 
 
-def _as_json(value: object, what: str) -> Any:
+def as_json(value: object, what: str) -> Any:
     from pydantic_core import to_jsonable_python
 
     try:

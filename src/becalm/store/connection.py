@@ -64,6 +64,9 @@ class Tx(ABC):
     """
 
     types: ClassVar[Mapping[str, str]]
+    schema: ClassVar[str]
+    as_json: ClassVar[str]
+    """What follows a column of text, for `->` to read it."""
     skip_locked: ClassVar[str]
     sum_of_usd: ClassVar[str]
     """Two sums of a column `usd`, which no total overflows: of its millions, and of the rest."""

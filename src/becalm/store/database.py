@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
 from becalm.store import migrations
@@ -33,7 +34,7 @@ class Store:
     """A pool of connections to one database. Nothing is opened or created until it is used."""
 
     def __init__(self, url: str | os.PathLike[str] | None = None, *, patience_s: float = PATIENCE_S) -> None:
-        given = os.environ.get("BECALM_URL") or DEFAULT_PATH if url is None else os.fspath(url)
+        given = given_url(url)
         self.dialect = dialect_for(given)
         self.url = f"sqlite:///{self.dialect.shown}" if isinstance(self.dialect, SQLite) else given
         self.keyring, self._patience_s = Keyring(), patience_s
@@ -52,6 +53,11 @@ class Store:
         if found == 1 and isinstance(self.dialect, SQLite):  # That format's files were readable by all.
             keep_private(self.dialect.path)
         return found
+
+    @property
+    def whole(self) -> "Store":
+        """This store, with whatever a token's scope hides."""
+        return self
 
     def watermarks(self) -> Watermarks:
         return Watermarks(() if self.dialect.shown in watermarks.temporary_stores else self._mark_folders)
@@ -157,7 +163,34 @@ class Store:
             return migrations.migrate(tx, self.dialect.shown, upgrade=upgrade)
 
 
+class Wrapped(Store):
+    """A store that stands in front of another, and changes how its transactions go."""
+
+    def __init__(self, inner: Store) -> None:
+        self.inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
+def given_url(url: str | os.PathLike[str] | None) -> str:
+    return os.environ.get("BECALM_URL") or DEFAULT_PATH if url is None else os.fspath(url)
+
+
+def is_server(url: str) -> bool:
+    return url.lstrip().lower().startswith(("http://", "https://"))
+
+
+def needs_the_store() -> BadInput:
+    return BadInput(
+        "Workers and servers need the store itself, and were given a server's address. "
+        "Name the SQLite file or the PostgreSQL database with --url or BECALM_URL."
+    )
+
+
 def dialect_for(url: str) -> Dialect:
+    if is_server(url):
+        raise needs_the_store()
     scheme = re.match(r"([A-Za-z][A-Za-z0-9+.-]*):/", url)
     if scheme and scheme[1] in ("postgresql", "postgres"):
         from becalm.store.engines.postgres import Postgres
@@ -169,7 +202,7 @@ def dialect_for(url: str) -> Dialect:
         # The text is not echoed: it may hold a password.
         raise BadInput(
             "That is not a store URL. Use sqlite:///relative/path, sqlite:////absolute/path "
-            "or postgresql://user@host/database, with --url or BECALM_URL."
+            "or postgresql://user@host/database, or a server's https://host, with --url or BECALM_URL."
         )
     return SQLite(Path(path).expanduser())
 

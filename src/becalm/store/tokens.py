@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 from becalm.model.actor import Role
+from becalm.model.scope import Scope
 from becalm.store.connection import Tx
 
 
@@ -16,6 +17,14 @@ class Token:
     created_at: float
     created_by: str
     revoked_at: float | None = None
+    expires_at: float | None = None
+    agent: str | None = None
+    """Like `labels`, what it is confined to."""
+    labels: str | None = None
+
+
+def scope_of(token: Token) -> Scope | None:
+    return Scope(agent=token.agent, selector=token.labels) if token.agent or token.labels else None
 
 
 def add(tx: Tx, token: Token, digest: str) -> None:
@@ -36,11 +45,13 @@ def get(tx: Tx, id: str) -> Token | None:
 
 
 def valid(tx: Tx, digest: str) -> Token | None:
-    return next(iter(_select(tx, "WHERE digest = ? AND revoked_at IS NULL", digest)), None)
+    good = "digest = ? AND revoked_at IS NULL AND (expires_at IS NULL OR expires_at > ?)"
+    return next(iter(_select(tx, f"WHERE {good}", digest, tx.now)), None)
 
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Token]:
-    sql = f"SELECT id, actor, role, member_of, created_at, created_by, revoked_at FROM tokens {clause}"
+    sql = f"""SELECT id, actor, role, member_of, created_at, created_by, revoked_at, expires_at, agent, labels
+              FROM tokens {clause}"""
     return [
         Token(id, actor, role, json.loads(groups), *rest) for id, actor, role, groups, *rest in tx.run(sql, *params)
     ]

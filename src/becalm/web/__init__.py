@@ -40,5 +40,8 @@ async def ag_ui_response(
 
 
 def check_installed() -> None:
-    if not all(find_spec(name) for name in ("fastapi", "uvicorn", "jinja2", "prometheus_client", "sse_starlette")):
+    if not all(
+        find_spec(name)
+        for name in ("fastapi", "uvicorn", "jinja2", "prometheus_client", "sse_starlette", "cryptography")
+    ):
         raise BecalmError("The console and the API need more packages: pip install 'becalm[web]'")

@@ -9,6 +9,7 @@ from fastapi import Depends, HTTPException, Request
 
 from becalm.fleet.fleet import Fleet
 from becalm.model.actor import ROLES, Actor, Role
+from becalm.store.tokens import scope_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Keys:
         if self.is_local(secret):
             return Person(self.fleet._actor, "operator")
         token = self.fleet._token_with_secret(secret)
-        return None if token is None else Person(Actor(token.actor, "token", tuple(token.groups)), token.role)
+        if token is None:
+            return None
+        return Person(Actor(token.actor, "token", tuple(token.groups), scope_of(token)), token.role)
 
 
 def keys_of(request: Request) -> Keys:

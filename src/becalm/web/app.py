@@ -11,7 +11,7 @@ from becalm.fleet.fleet import Fleet
 from becalm.model.errors import BecalmError
 from becalm.web import metrics, problems
 from becalm.web.access import Keys
-from becalm.web.api import routes
+from becalm.web.api import calls, routes
 from becalm.web.console import (
     budgets,
     files,
@@ -28,7 +28,7 @@ from becalm.web.console import (
 from becalm.web.guard import OPEN, Guard, allowed_hosts
 
 _PAGES = (sign_in, overview, holds, budgets, limits, schedules, workers, runs, files, reviews, ledger)
-ROUTERS = [each.router for each in (routes, metrics, *_PAGES)]
+ROUTERS = [each.router for each in (routes, calls, metrics, *_PAGES)]
 
 
 def build(

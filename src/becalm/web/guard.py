@@ -8,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from becalm.fleet.remote import wire
 from becalm.model.errors import BadInput, StoreError
 from becalm.model.jsontext import MAX_BYTES
 from becalm.model.names import brief
@@ -19,6 +20,8 @@ LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 OPEN = ("/sign-in", "/static/")
 """The only paths that need no token. One that ends in a slash stands for all below it."""
 MAX_ANONYMOUS_BYTES = 16 * 2**10
+MAX_CALL_BYTES = 384 * 2**20
+"""Room for the largest file of `start --from`, in base64."""
 
 _HOST = re.compile(r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?")
 _HEADERS = {
@@ -59,7 +62,7 @@ class Guard:
             self._check_host(request)
             _check_origin(request)
             await self._sign_in(request)
-            receive = _limited(request, receive, MAX_BYTES if person_of(request) else MAX_ANONYMOUS_BYTES)
+            receive = _limited(request, receive, _most_bytes(request))
         except (HTTPException, StoreError) as error:
             return await problems.respond(request, error)(scope, receive, send)
         return await self._app(scope, receive, send)
@@ -100,6 +103,12 @@ def _check_origin(request: Request) -> None:
         own = "cookie" not in request.headers or request.headers.get("authorization", "").lower().startswith("bearer ")
     if not own:
         raise HTTPException(403, "This request did not come from the console's own pages, so nothing was changed.")
+
+
+def _most_bytes(request: Request) -> int:
+    if (person := person_of(request)) is None:
+        return MAX_ANONYMOUS_BYTES
+    return MAX_CALL_BYTES if person.can("operator") and own_path(request).startswith(wire.PATH) else MAX_BYTES
 
 
 def _limited(request: Request, receive: Receive, limit: int) -> Receive:

@@ -9,13 +9,12 @@ from starlette.exceptions import HTTPException
 
 from becalm.model import errors
 from becalm.model.names import visible
-from becalm.rules.reviews import NotInGroup
 from becalm.web.console.rendering import page
 from becalm.web.links import address, go_to, own_path
 from becalm.web.replies import as_json
 
 _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
-    (NotInGroup, 403, "forbidden"),
+    (errors.Forbidden, 403, "forbidden"),
     (errors.NotFound, 404, "not_found"),
     (errors.Conflict, 409, "conflict"),
     (errors.Refused, 409, "refused"),

@@ -6,16 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from becalm.fleet.fleet import Fleet
-from becalm.fleet.runs import bundles, seal_checks
-from becalm.fleet.selection import select
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import StoreUnavailable
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import FINAL
 from becalm.runtime import execution
 from becalm.runtime.state.execution import Rehearsal
-from becalm.store import scopes
-from becalm.store.runs import checkpoints, runs
+from becalm.store.runs import checkpoints
 from becalm.store.runs.checkpoints import Checkpoint
 from becalm.worker.loading import Agents
 
@@ -48,29 +45,23 @@ async def check(
 ) -> Checked:
     """Replay the runs in a scope: by default, every unfinished one."""
     scope, checked = passing_scope(ids, where, required=False), Checked()
-    with fleet._store.read() as tx:
-        found = select(tx, scope, scopes.TRUE if scope.status else runs.UNFINISHED)[::-1]
-    for run in found:
-        if run.agent not in agents:
-            checked.missing.setdefault(run.agent, []).append(run.id)
-    numbers = [run.n for run in found if run.agent in agents]
-    room, keys = asyncio.Semaphore(AT_ONCE), seal_checks.own_keys(fleet._store)
+    found = fleet._to_check(scope)
+    for _, id, agent in found:
+        if agent not in agents:
+            checked.missing.setdefault(agent, []).append(id)
+    numbers = [n for n, _, agent in found if agent in agents]
+    room = asyncio.Semaphore(AT_ONCE)
 
     async def check_one(checkpoint: Checkpoint) -> None:
         try:
-            await _rehearse(
-                agents, checkpoint, Rehearsal(partial(bundles.fetch_object, fleet._store, checkpoint.run.n)), checked
-            )
+            await _rehearse(agents, checkpoint, Rehearsal(partial(fleet._object, checkpoint.run.n)), checked)
         finally:
             room.release()
         progress(len(checked.ok) + len(checked.refused), len(numbers))
 
     tasks = []
     for at in range(0, len(numbers), LOAD_AT_ONCE):
-        with fleet._store.read() as tx:  # Each row again, since a running run's head has moved.
-            rows = runs.with_numbers(tx, numbers[at : at + LOAD_AT_ONCE])
-            loaded = checkpoints.load(tx, seal_checks.checked(tx, keys, rows))
-        for checkpoint in loaded:
+        for checkpoint in fleet._checkpoints(numbers[at : at + LOAD_AT_ONCE]):
             await room.acquire()
             tasks.append(asyncio.create_task(check_one(checkpoint)))
     await asyncio.gather(*tasks)

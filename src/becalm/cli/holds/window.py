@@ -10,11 +10,11 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from becalm.cli import output, signals
-from becalm.cli.command import ERROR, REFUSED, Command, Commands
+from becalm.cli.command import ERROR, REFUSED, Command, Commands, exit_status
 from becalm.cli.holds.pause import SIGNALLED, Ramp, Request, place_hold, report_resume, resume_progress, summary
 from becalm.cli.options import Cli, Standing, option
 from becalm.model.duration import human, seconds
-from becalm.model.errors import BadInput, StoreUnavailable
+from becalm.model.errors import BadInput, BecalmError, StoreUnavailable
 from becalm.model.names import counted, shell
 from becalm.model.scope import standing_scope
 
@@ -144,7 +144,7 @@ def _keep_hold(cli: Cli, report: Window, why: str, status: int) -> NoReturn:
 
 
 def _resume(cli: Cli, report: Window, hold: str, ramp: str, timeout: str, began: float) -> int:
-    """The command may have restarted the database that holds the store, so this waits for it to be back."""
+    """The command may have restarted the store's database or its server, so this waits for it to be back."""
     deadline = time.monotonic() + seconds(timeout)
     lifted_early = None
     with output.Progress() as progress:
@@ -162,6 +162,10 @@ def _resume(cli: Cli, report: Window, hold: str, ramp: str, timeout: str, began:
                     _keep_hold(cli, report, f"The command succeeded, but the store is away. {error}", ERROR)
                 progress.update("Waiting for the store to come back")
                 time.sleep(RETRY_S)
+            except BecalmError as error:  # Its token may have expired meanwhile.
+                _keep_hold(
+                    cli, report, f"The command succeeded, but the hold was not lifted. {error}", exit_status(error)
+                )
     report.lifted, report.seconds_to_resume = True, state.seconds
     report.resumed, report.queued = state.resumed, state.queued
     report.refused, report.holds = state.refused, state.holds

@@ -11,7 +11,7 @@ from becalm.fleet.workers import trouble
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import Conflict, StoreUnavailable
 from becalm.model.names import check_id, check_text
-from becalm.model.scope import Where, standing_scope
+from becalm.model.scope import Scope, Where, standing_scope
 from becalm.rules.holds import Hold
 from becalm.store import scopes
 from becalm.store.connection import Tx
@@ -70,7 +70,7 @@ def pause(
     The hold stays either way, and the same `id` is the same hold until that is lifted. With `interrupt_steps`, steps
     (never effects) that are still in flight after that long are cancelled, to run again later.
     """
-    began = time.monotonic()
+    began = op.began()
     scope, timeout_s = standing_scope(ids, where), seconds(timeout, "timeout")
     check_text(reason, "reason")
     id = None if id is None else check_id(id, "hold id")
@@ -79,6 +79,11 @@ def pause(
         with op.store.read() as tx:
             covered, running = _count(tx, scopes.covered(scope))
         return Pause(None, False, 0.0, covered=covered, parked=covered - running, dry_run=True)
+    hold = op.once(_place, op, scope, reason, id, interrupt_s)
+    return _wait(op, hold, began, timeout_s if wait else 0.0, progress)
+
+
+def _place(op: Operator, scope: Scope, reason: str, id: str | None, interrupt_s: float | None) -> Hold:
     with op.store.write() as tx:
         hold = holds.named(tx, id) if id else None
         if hold is None or hold.lifted_at is not None:
@@ -87,7 +92,7 @@ def pause(
             raise Conflict(f"Hold {hold.id} is in place with another scope ({hold.scope}). Use another --id.")
         if interrupt_s is not None:
             holds.interrupt_steps(tx, hold, interrupt_s)
-    return _wait(op, hold, began, timeout_s if wait else 0.0, progress)
+    return hold
 
 
 def obstacles(tx: Tx, hold: Hold) -> set[str]:

@@ -63,13 +63,32 @@ def resume(
     A budget's hold raises Refused while the budget is spent, unless `grant` adds enough dollars to it (to each
     held run, if it is a budget for each run). Check `refused` and `timed_out`.
     """
-    began = time.monotonic()
+    began = op.began()
     ramp_s, timeout_s = seconds(ramp, "ramp"), seconds(timeout, "timeout")
+    state, fences, found = op.once(_lift, op, hold, ramp_s, grant, reason, dry_run)
+    if wait and not dry_run:
+        state = _wait(op, state, fences, began + ramp_s + timeout_s, progress)
+        if state.resumed and not state.queued:
+            with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
+                for each in found:
+                    holds.note_resumed(tx, each, tx.now)
+    return replace(state, seconds=round(time.monotonic() - began, 3))
+
+
+def _lift(
+    op: Operator, hold: str, ramp_s: float, grant: Usd | None, reason: str | None, dry_run: bool
+) -> tuple[Resume, dict[int, int], list[Hold]]:
+    """Also returns the fence of each run to wait for. It writes last, so that a client's reply is in that commit."""
     with op.store.read() as tx:
         found = [each for each in holds.active(tx) if each.cause and each.cause == hold] or [named_hold(tx, hold)]
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         quiet = {each.number: quiet_at(tx, each) for each in found}
+        others = [
+            each.id
+            for each in holds.active(tx)
+            if each.number not in quiet and runs.exists(tx, scopes.both(where, scopes.covered(each.scope)))
+        ]
     with op.changing(dry_run) as tx:
         lifted = [each for each in holds.active(tx) if each.number in quiet]
         if lifted:
@@ -78,20 +97,8 @@ def resume(
             holds.lift(tx, op.actor, each, ramp_s, reason)
             if (at := quiet[each.number]) is not None:
                 holds.note_quiet(tx, each, at)
-    with op.store.read() as tx:
-        others = [
-            each.id
-            for each in holds.active(tx)
-            if each.number not in quiet and runs.exists(tx, scopes.both(where, scopes.covered(each.scope)))
-        ]
     state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
-    if wait and not dry_run:
-        state = _wait(op, state, {row["n"]: row["fence"] for row in parked}, began + ramp_s + timeout_s, progress)
-        if state.resumed and not state.queued:
-            with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
-                for each in found:
-                    holds.note_resumed(tx, each, tx.now)
-    return replace(state, seconds=round(time.monotonic() - began, 3))
+    return state, {row["n"]: row["fence"] for row in parked}, found
 
 
 def _wait(
@@ -100,7 +107,7 @@ def _wait(
     slow_from = time.monotonic() + 1
     while fences:
         looked = time.monotonic()
-        with suppress(StoreUnavailable), op.store.read() as tx:
+        with suppress(StoreUnavailable), op.store.whole.read() as tx:  # Any run may be what fills a worker.
             state, expected = _survey(tx, state, fences)
             if not expected:
                 break

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 from becalm.fleet.input_files.csv_rows import is_total, read_table
 from becalm.fleet.input_files.json_rows import is_json, json_rows
 from becalm.fleet.input_files.row_ids import OTHER_IDS, derived_id, explicit_id, ids_in
-from becalm.fleet.input_files.text_files import read_text
+from becalm.fleet.input_files.text_files import as_text, read_bytes
 from becalm.model.columns import Plan, json_row_reader, known_names, plan_columns, typed_row, with_iso_dates
 from becalm.model.dates import day_orders
 from becalm.model.errors import BadInput
@@ -54,19 +55,28 @@ class File:
     """What `read_row` needs, if there was no schema to read the rows with."""
 
 
-def read_file(path: Path, agent: str, schema: Schema | None, id_column: str | None = "id") -> File:
+def read_file(
+    path: Path, agent: str, schema: Schema | None, id_column: str | None = "id", content: bytes | None = None
+) -> File:
     """Return every row of a CSV, TSV, JSON or JSON Lines file, or raise BadInput naming the first bad line.
 
-    With a schema each input is named and checked. Ids are the same with a schema and without.
+    With a schema each input is named and checked. Ids are the same with a schema and without. Given `content`,
+    the path is only a name.
     """
-    try:
-        text, suffix = read_text(path), path.suffix.lower()
+    with naming(path):
+        text, suffix = as_text(read_bytes(path) if content is None else content), path.suffix.lower()
         if not is_json(text, suffix):
             return _read_csv(text, agent, schema, id_column)
         records = _limited(json_rows(text, suffix))
         reading = {"id_column": id_column, "day_first": day_orders(row for _, row in records)}
         rows = _build(agent, schema, records, _id_column(records, id_column), reading, None)
         return File(rows, False, [], {} if schema else reading)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except BadInput as error:
         raise BadInput(visible(f"No run was started from {path}: {error}")) from None
 

@@ -27,8 +27,7 @@ _NOT_WESTERN = re.compile(
 )
 
 
-def read_text(path: Path) -> str:
-    """Return the file's text, with newline as its only line ending."""
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             # A pipe reports no size, so the read has a bound as well.
@@ -37,6 +36,11 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{error.strerror}. Give the path of a CSV, JSON or JSON Lines file.") from None
     if max(size, len(data)) > MAX_BYTES:
         raise BadInput("it is over 256 MiB. Split it into smaller files.")
+    return data
+
+
+def as_text(data: bytes) -> str:
+    """Return a file's text, with newline as its only line ending."""
     for signature, kind in _SIGNATURES.items():
         if data.startswith(signature):
             raise BadInput(f"it is {kind}. {_SAVE}")

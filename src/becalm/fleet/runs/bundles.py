@@ -15,7 +15,6 @@ from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import BadInput, Refused
 from becalm.model.names import check_id
 from becalm.store.budgets import spend
-from becalm.store.database import Store
 from becalm.store.holds import holds
 from becalm.store.runs import checkpoints, contents, runs
 from becalm.store.runs.checkpoints import Checkpoint
@@ -91,6 +90,12 @@ def _too_large(run: RunRow) -> BadInput:
 
 
 def from_store(op: Operator, run: str) -> Bundle:
+    checkpoint, spent = checkpoint_of(op, run)
+    return Bundle(checkpoint, spent, partial(stored_object, op, checkpoint.run.n))
+
+
+def checkpoint_of(op: Operator, run: str) -> tuple[Checkpoint, dict[str, dict[str, int]]]:
+    """With what the run has spent."""
     keys = seal_checks.own_keys(op.store)
     with op.store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
@@ -101,12 +106,18 @@ def from_store(op: Operator, run: str) -> Bundle:
     except BrokenChain as error:
         raise Refused(f"The checkpoint of {row.id} is damaged: {error}. Restore its rows from a backup.") from None
     spent = {str(name): {**each.cost._asdict(), "estimated": each.estimated} for name, each in totals.items()}
-    return Bundle(checkpoint, spent, partial(fetch_object, op.store, row.n))
+    return checkpoint, spent
 
 
-def fetch_object(store: Store, run: int, digest: str) -> bytes | None:
+def checkpoints_of(op: Operator, numbers: list[int]) -> list[Checkpoint]:
+    keys = seal_checks.own_keys(op.store)
+    with op.store.read() as tx:
+        return checkpoints.load(tx, seal_checks.checked(tx, keys, runs.with_numbers(tx, numbers)))
+
+
+def stored_object(op: Operator, run: int, digest: str) -> bytes | None:
     """Return a stored object of the run's workspace."""
-    with store.read() as tx:
+    with op.store.read() as tx:
         found = contents.find(tx, run, digest)
     return contents.fetched(found)
 

@@ -1,9 +1,11 @@
 """Looking at one run: why is it not moving, what will it do next, and what is there to type?"""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from becalm.fleet.actions import Operator
@@ -122,8 +124,14 @@ def result(op: Operator, run: str, *, timeout: Duration | None = None, agent: Ag
 
     `agent` is needed only if the result's class is defined inside a function.
     """
+    return wait_for_result(partial(ending, op, run), timeout, agent, POLL_S)
+
+
+def wait_for_result(
+    look: Callable[[], tuple[Run, End | None]], timeout: Duration | None, agent: Agent[..., Any] | None, poll_s: float
+) -> Any:
     deadline = None if timeout is None else time.monotonic() + seconds(timeout, "timeout")
-    row, end = _standing(op, run)
+    row, end = look()
     while True:
         if end is not None and "result" in end:
             return codec.decode(end["result"], codec.Context(classes=codec.classes_near(agent.fn) if agent else {}))
@@ -132,23 +140,23 @@ def result(op: Operator, run: str, *, timeout: Duration | None = None, agent: Ag
             raise RunFailed(f"Run {row.id} failed: {row.because}" if end else f"Run {row.id} was cancelled.") from cause
         if deadline is not None and time.monotonic() >= deadline:
             raise TimedOut(f"Run {row.id} is still {in_words(row.status)}. See why: becalm show {shell(row.id)}")
-        time.sleep(POLL_S)
+        time.sleep(poll_s)
         with suppress(StoreUnavailable):  # The run outlasts an outage, so the wait does too.
-            row, end = _standing(op, run)
+            row, end = look()
 
 
-def _standing(op: Operator, run: str) -> tuple[RunRow, End | None]:
+def ending(op: Operator, run: str) -> tuple[Run, End | None]:
     """The run, and the entry that it ended with if it is done or has failed."""
     with op.store.read() as tx:
         row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
         if row.status not in ("done", "failed"):
-            return row, None
+            return Run.of(row), None
         try:
             if (end := checkpoints.ending(tx, *seal_checks.checked(tx, seal_checks.own_keys(op.store), [row]))) is None:
                 raise BrokenChain("its journal has no ending")
         except BrokenChain as error:
             raise Refused(f"Run {row.id} is {row.status}, but {error}. Restore its rows from a backup.") from None
-        return row, end
+        return Run.of(row), end
 
 
 def artifact(op: Operator, run: str, name: str) -> bytes:

@@ -4,7 +4,7 @@ import io
 import stat
 import tarfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,7 +87,11 @@ def archive(op: Operator, run: str) -> bytes:
 
 def copy_files(op: Operator, run: str, to: str | Path) -> int:
     """Write the run's workspace into a folder that is new or empty. Returns the number of paths."""
-    with _opened(op, run) as (contents, history):
+    return copy_from(bundles.from_store(op, run), to)
+
+
+def copy_from(bundle: bundles.Bundle, to: str | Path) -> int:
+    with _reading(bundle) as (contents, history):
         found = contents.files(history.files.lists())
         with writing_to(Path(to)) as folder:
             Folder(folder).restore(found, contents)
@@ -121,10 +125,13 @@ def writing_to(folder: Path) -> Iterator[Path]:
         raise BadInput(f"Cannot write to {folder}: {error.strerror}. Check the path and the free space.") from None
 
 
+def _opened(op: Operator, run: str) -> AbstractContextManager[tuple[Contents, History]]:
+    return _reading(bundles.from_store(op, run))
+
+
 @contextmanager
-def _opened(op: Operator, run: str) -> Iterator[tuple[Contents, History]]:
-    bundle = bundles.from_store(op, run)
-    history = bundle.checkpoint.decided_history()
+def _reading(bundle: bundles.Bundle) -> Iterator[tuple[Contents, History]]:
+    run, history = bundle.checkpoint.run.id, bundle.checkpoint.decided_history()
     if not history.files.ever:
         raise NotFound(f"Run {run} has no workspace. See what it has: becalm show {shell(run)}")
     try:

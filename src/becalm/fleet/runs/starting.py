@@ -32,11 +32,20 @@ NOTHING: Any = object()
 
 
 @dataclass(frozen=True)
+class Described:
+    """An agent that a client of the server has, and whose annotations that client has checked the input against."""
+
+    name: str
+    schema: dict[str, Any]
+    labels: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     schema: dict[str, Any] | None
     labels: dict[str, str]
-    agent: Agent[..., Any] | None
+    agent: Agent[..., Any] | Described | None
 
 
 def start(
@@ -95,7 +104,10 @@ def prepare(
     return start_in
 
 
-def target_of(op: Operator, agent: Agent[..., Any] | str, labels: Mapping[str, str] | None) -> Target:
+def target_of(op: Operator, agent: Agent[..., Any] | Described | str, labels: Mapping[str, str] | None) -> Target:
+    if isinstance(agent, Described):
+        name = check_id(agent.name, "agent name")
+        return Target(name, agent.schema, check_labels(agent.labels | check_labels(labels)), agent)
     if isinstance(agent, Agent):
         return Target(agent.name, input_schema(agent), check_labels(agent.labels | check_labels(labels)), agent)
     if not isinstance(agent, str):
@@ -119,7 +131,10 @@ def read_input(target: Target, args: Sequence[object], input: object) -> tuple[T
     if args and input is not NOTHING:
         raise BadInput("Give the input either as arguments or as input=, not both.")
     if input is NOTHING and target.agent is not None:
-        tree = encode_input(target.agent, args)
+        if isinstance(target.agent, Described):
+            tree = encode_value(by_position(target.name, target.agent.schema, args), f"the input of {target.name}")
+        else:
+            tree = encode_input(target.agent, args)
         _refuse_secrets(target, tree)
         return tree, False
     return _json_input(target, list(args) if input is NOTHING else input, guess=input is not NOTHING)
@@ -132,7 +147,7 @@ def _json_input(target: Target, given: Any, *, guess: bool) -> tuple[Tree, bool]
     named = (inputs.name_input if guess else by_position)(target.name, target.schema, given)
     tree = encode_value(named, where)
     _refuse_secrets(target, tree)
-    if target.agent is not None:
+    if isinstance(target.agent, Agent):
         inputs.coerce_input(target.name, target.agent.fn, named)
     elif guess or tree == numbers.packed(named):
         inputs.check_input(target.name, target.schema, named)

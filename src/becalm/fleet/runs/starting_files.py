@@ -54,12 +54,37 @@ def start_from(
     Rows without ids that are also in an earlier file raise Conflict, unless `shared_rows` is "start" or "skip".
     `id_column` may be None.
     """
+    options: dict[str, Any] = {"labels": labels, "dry_run": dry_run, "id_column": id_column, "shared_rows": shared_rows}
+    return start_rows(op, agent, os.fspath(file), content_of(file), **options)
+
+
+def content_of(file: str | os.PathLike[str]) -> bytes:
+    from becalm.fleet.input_files import rows, text_files
+
+    with rows.naming(Path(file)):
+        return text_files.read_bytes(Path(file))
+
+
+def start_rows(
+    op: Operator,
+    agent: Agent[..., Any] | str,
+    file: str,
+    content: bytes,
+    *,
+    labels: Mapping[str, str] | None = None,
+    dry_run: bool = False,
+    id_column: str | None = "id",
+    shared_rows: Literal["start", "skip"] | None = None,
+) -> Started:
+    """`file` is only a name here, since the file may be on a client's machine."""
     from becalm.fleet.input_files.rows import read_file
 
+    if type(content) is not bytes:
+        raise BadInput("Send the file's content.")
     if shared_rows not in ("start", "skip", None):
         raise BadInput(f"--shared-rows takes start or skip, not {brief(shared_rows)}.")
     target = starting.target_of(op, agent, labels)
-    read = read_file(Path(file), target.name, target.schema, id_column)
+    read = read_file(Path(file), target.name, target.schema, id_column, content)
     trees = [encode_value(row.input, f"the input on line {row.line}") for row in read.rows]
     if not dry_run:
         op.store.create_if_embedded()

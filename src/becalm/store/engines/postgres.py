@@ -106,6 +106,7 @@ class _Connection(Tx):
         "bytes": "BYTEA",
         "money": "NUMERIC",
     }
+    schema, as_json = "becalm", "::json"
     skip_locked = "FOR UPDATE OF r SKIP LOCKED"
     sum_of_usd = "sum(0), sum(usd)"  # Decimals do not overflow, and are slow to split.
     rough_sum_of_usd = "sum(usd)"

@@ -91,6 +91,7 @@ def no_store(where: str) -> StoreError:
 
 class _Connection(Tx):
     types: ClassVar = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "money": "BIGINT"}
+    schema, as_json = "main", ""
     skip_locked = ""
     sum_of_usd = "sum((usd - usd % 1000000) / 1000000), sum(usd % 1000000)"
     rough_sum_of_usd = "total(usd)"
@@ -168,9 +169,10 @@ class _Connection(Tx):
 
     def bulk(self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object) -> Rows:
         found: Rows = []
+        sql, others = _lists(sql, params)
         for start in range(0, len(given), BULK_ROWS):
             chunk = given[start : start + BULK_ROWS]
-            found += self._fetch(_with_given(sql, shape, len(chunk)), [*chain.from_iterable(chunk), *params])
+            found += self._fetch(_with_given(sql, shape, len(chunk)), [*chain.from_iterable(chunk), *others])
         return found
 
     def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]:

@@ -1,0 +1,1 @@
+"""Acting on a fleet through `becalm serve`."""
