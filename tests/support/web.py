@@ -39,9 +39,9 @@ def serving(fleet, **options):
 
 
 @contextmanager
-def hosting(app):
+def hosting(app, **options):
     """Serve a user's own app, and give its address."""
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1, **options))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
         thread.start()
