@@ -116,7 +116,7 @@ workers forget nobody
 doctor
 key status
 key new
-ledger ls bought --limit 1
+ledger ls --limit 1
 ledger receipt bought -o receipt.json
 ledger verify
 ledger verify --key KEY --against published

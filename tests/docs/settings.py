@@ -141,6 +141,16 @@ def http(reader, request):
             yield
 
 
+@setting("docs/guides/remote.md")
+def remote(reader, request):
+    with the_fleet() as fleet:
+        fleet.init()
+        with web.serving(fleet) as site:
+            reader.swaps["https://becalm.example.com"] = site.url
+            yield
+        assert fleet.history()[0].actor == "deploy-job"
+
+
 @setting("docs/guides/notifications.md")
 def notifications(reader, request):
     set_environment(request, no_proxy="127.0.0.1")

@@ -24,7 +24,7 @@ class Refused(BecalmError):
 
 
 class Forbidden(Refused):
-    """The token is missing or not valid, or its role, groups or scope do not allow this. Nothing was changed."""
+    """The token is missing or not valid, or its role, groups or scope do not allow this."""
 
 
 class NotVerified(Refused):

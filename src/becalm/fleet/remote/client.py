@@ -13,11 +13,12 @@ from becalm.fleet.remote.connection import Connection, Unanswered
 from becalm.fleet.remote.in_the_client import IN_THE_CLIENT, is_served
 from becalm.journal import codec
 from becalm.model.duration import seconds
-from becalm.model.errors import BadInput, StoreError, StoreUnavailable
+from becalm.model.errors import BadInput, Forbidden, StoreError, StoreUnavailable
 
 PATIENCE_S, PATIENCE_IN_DOUBT_S = 5.0, 30.0
 """How long it keeps trying: while nothing can have been changed, and once something may have been."""
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 1.0
+_DOUBT = "\nAn answer was lost, so the change may or may not have been made. See: becalm history"
 
 
 class HttpTransport:
@@ -51,21 +52,23 @@ class _Call:
         self._body = arguments.pack(action, action.signature.bind(*args, **kwargs))
         self._given = action.signature.bind(*args, **kwargs)
         self._key, self._began = secrets.token_urlsafe(32), time.monotonic()
+        self._in_doubt = False
         self._state: Any = None
         """The latest progress. With that, the change is known to be made, and only the wait is left."""
 
     def answer(self) -> Any:
-        in_doubt, pause_s, failing_since = False, FIRST_PAUSE_S, None
+        pause_s, failing_since = FIRST_PAUSE_S, None
         while True:
             try:
                 return self._attempt()
             except Unanswered as error:
-                in_doubt |= error.delivered and self._changes()
+                self._in_doubt |= error.delivered and self._changes()
                 failing_since = failing_since or time.monotonic()
-                patience_s = PATIENCE_IN_DOUBT_S if in_doubt else PATIENCE_S
+                patience_s = PATIENCE_IN_DOUBT_S if self._in_doubt else PATIENCE_S
                 if self._state is None and time.monotonic() > failing_since + patience_s:
-                    doubt = "\nThe change may or may not have been made. Once it is back, look: becalm history"
-                    raise StoreUnavailable(f"{error}{doubt * in_doubt}") from None
+                    raise StoreUnavailable(f"{error}{_DOUBT if self._in_doubt else ''}") from None
+            except Forbidden as error:  # The token may have lapsed between two attempts.
+                raise Forbidden(f"{error}{_DOUBT if self._in_doubt else ''}") from None
             if self._state is not None:  # As when the store is away: the wait goes on, and can be interrupted.
                 self._state = replace(self._state, seconds=round(time.monotonic() - self._began, 3))
                 if self._state.seconds >= self._longest_wait_s():
@@ -79,7 +82,10 @@ class _Call:
         with self._connection.post(self._action.name, body, self._key, waits=self._action.waits) as events:
             for event in events:
                 if "error" in event:
-                    raise wire.unpack_error(event["error"])
+                    error = wire.unpack_error(event["error"])
+                    if isinstance(error, StoreUnavailable) and self._in_doubt:  # It cannot tell what was done before.
+                        raise Unanswered(str(error), delivered=True)
+                    raise error
                 if "result" in event:
                     return self._read(event["result"])
                 self._state = self._read(event["progress"])
