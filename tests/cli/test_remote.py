@@ -130,7 +130,8 @@ def alike(text):
     """Without what differs between two stores: their times, their random names, and the columns' widths."""
     text = re.sub(r"(\d+(\.\d+)? (ms|s|min) ?)+|\d{10}\.\d+|\d\d:\d\d:\d\d|-\d\dT\d\d(:\d\d)*|[\d,]+ bytes", "T", text)
     text = re.sub(r"\b(review|hold|worker)-\w+|becalm-key-\w+|\S+\+\w{8}\+\S+|\b[0-9a-f]{12,}\b", "X", text)
-    return re.sub(r" +", " ", text.replace("declared", "token"))
+    text = re.sub(r" +", " ", text.replace("declared", "token"))
+    return re.sub(r"(?m)^\d+ \d+ (?=\d{4}-)", "", text)  # The worker ends runs in any order.
 
 
 def play(transport, folder, monkeypatch, receiver):
