@@ -32,6 +32,7 @@ from becalm.fleet.fleet import EVERY_ACTION
 from becalm.fleet.remote import client, connection, wire
 from becalm.fleet.remote.in_the_client import is_served
 from becalm.journal.codec import Encoded
+from becalm.store import keyring
 from becalm.store.requests import RequestStore
 
 
@@ -309,6 +310,32 @@ def test_a_change_whose_answer_is_lost_is_made_once(remote, fleet, url, world, l
     assert done == once
     with fleet._store.read() as tx:
         assert not any(b"marker" in bytes(reply) for reply in tx.column("SELECT reply FROM requests"))
+
+
+@sqlite_only
+def test_a_confined_token_hears_what_its_lost_resume_came_to(site, fleet, url, world, lossy):
+    fleet.set_budget("cap", agent="thinker", usd="0.005", each_run=True)
+    fleet.start(review_agents.thinker)
+    world.open("turn-1")
+    embedded.work(url, review_agents.thinker)
+    fleet.set_budget("cap", usd=1)
+    confined = becalm.Fleet(site.url, token=fleet.create_token("x", role="operator", agent="thinker").token)
+    assert len(confined.resume("budget:cap").lifted) == 1
+
+
+@sqlite_only
+def test_a_client_needs_no_encryption_key(url, world, monkeypatch):
+    monkeypatch.setenv(keyring.VARIABLE, keyring.new_key())
+    fleet = becalm.Fleet(url)
+    fleet.start(cli_agents.buyer, ["lamp"], id="r")
+    embedded.work(url, cli_agents)
+    monkeypatch.delenv(keyring.VARIABLE)
+    with serving(fleet) as site:
+        for scope in ({}, {"agent": "buyer"}):
+            remote = becalm.Fleet(site.url, token=fleet.create_token("x", role="viewer", **scope).token)
+            assert remote.result("r") == ["receipt-lamp"]
+    with serving(becalm.Fleet(url)) as site, pytest.raises(errors.NoKey):
+        becalm.Fleet(site.url, token=site.token()).result("r")
 
 
 def test_the_reply_is_in_the_commit_that_makes_the_change(fleet):

@@ -8,7 +8,6 @@ from typing import Any
 
 from becalm.fleet import reviews
 from becalm.fleet.actions import Action, Operator
-from becalm.fleet.holds.listing import named_hold
 from becalm.fleet.runs import starting
 from becalm.model.errors import Conflict, Forbidden
 from becalm.model.names import check_id, shell
@@ -103,9 +102,10 @@ def _new_hold(asked: _Asked, tx: Tx) -> None:
 
 
 def _holds(asked: _Asked, tx: Tx) -> None:
-    seen, name, visible = asked.seen(tx), asked.given["hold"], Visible(tx, asked.scope)
-    for hold in [each for each in holds.active(seen) if each.cause and each.cause == name] or [named_hold(seen, name)]:
-        if not visible.owns(holds.numbered(tx, hold.number).scope):
+    """Finding none is left to the action, since an earlier attempt at the same call may have lifted them."""
+    name, visible = asked.given["hold"], Visible(tx, asked.scope)
+    for hold in holds.active(asked.seen(tx)):
+        if name in (hold.id, hold.cause) and not visible.owns(holds.numbered(tx, hold.number).scope):
             raise asked.refusal(f"Hold {hold.id} covers other runs too. Ask whoever placed it: {hold.actor}")
     if asked.given.get("grant") is not None:
         raise asked.refusal("Budgets belong to the whole fleet, so it cannot grant.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.runs.following import Chunk
 from becalm.model.errors import BecalmError
+from becalm.store.database import Store
 
 if TYPE_CHECKING:
     from fastapi import Request, Response
@@ -23,7 +24,7 @@ def web_app(url: str | os.PathLike[str] | None = None, *, hosts: Sequence[str] =
     check_installed()
     from becalm.web.app import build
 
-    return build(Fleet(url), hosts=hosts)
+    return build(Fleet(Store(url).url), hosts=hosts)  # A Store refuses a server's address.
 
 
 async def ag_ui_response(
