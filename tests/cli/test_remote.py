@@ -209,6 +209,9 @@ def test_the_token_gives_the_actor_and_the_role(site, fleet, remote):
     for token, said in ((site.token("reviewer"), "role operator"), ("", "BECALM_TOKEN"), ("a\nb", "one line")):
         with pytest.raises(errors.Forbidden, match=said):
             becalm.Fleet(site.url, token=token).resume("h")
+    with pytest.raises(errors.Forbidden, match="role operator"):
+        viewer.start("reader", "x" * 2**23)
+    assert remote.start("reader", "\0" * 2**21, id="large").id == "large"
 
 
 class Colour(enum.StrEnum):

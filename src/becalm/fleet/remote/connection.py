@@ -40,6 +40,9 @@ class Connection:
     @contextmanager
     def post(self, name: str, body: bytes, key: str, *, waits: bool) -> Iterator[Iterator[dict[str, Any]]]:
         """Give the events of the answer. Leaving the block hangs up, which ends a wait on the server."""
+        if len(body) > SEND_BYTES:  # A refusal comes before the body is read, and would only show as a broken pipe.
+            with self.post(name, b"", key, waits=waits):
+                pass
         headers = {
             "authorization": f"Bearer {self._checked_token()}",
             "content-type": "application/json",
