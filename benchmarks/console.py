@@ -1,6 +1,8 @@
-"""How long each page and list takes with many runs in the store: python benchmarks/console.py [--runs N]"""
+"""How long each page takes with many runs and active holds: python benchmarks/console.py [--runs N] [--holds N]"""
 
 import argparse
+import os
+import tempfile
 import time
 
 import httpx
@@ -20,13 +22,15 @@ from becalm.store.runs.runs import NewRun
 
 TARGET_MS = 200
 AT_ONCE = 5000
-ADDRESSES = """
+PAGES = """
     / /runs /runs?status=paused /runs?status=failed /runs?agent=absent /runs?labels=team%3Dt3 /runs?labels=team%3Dabsent
-    /runs?since=1ms /runs?cursor=run-100 /runs/real /reviews /reviews?closed=true /reviews/{review} /doubts /holds
-    /holds/team /pause /pause?labels=team%3Dt3 /budgets /budgets?span=30d /workers /history /history?everything=true
-    /history?everything=true&actor=absent /history?run=real /metrics /api/v1/status /api/v1/runs
-    /api/v1/runs?status=queued /api/v1/reviews /api/v1/holds /api/v1/history /api/v1/budgets /api/v1/spend
+    /runs?since=1ms /runs?id=n-777 /runs?cursor=run-100 /runs/real /runs/run-98 /reviews /reviews?closed=true
+    /reviews/{review} /doubts /holds /holds/team /holds/{hold} /holds/budget:each /pause?agent= /pause?labels=team%3Dt3
+    /budgets /budgets?span=30d /schedules /limits /workers /history /history?everything=true /history?kind=approve
+    /history?everything=true&actor=absent /history?run=real /history?until=2020-01-01
 """.split()  # noqa: SIM905
+OTHERS = "/metrics /api/v1/status /api/v1/runs?status=queued /api/v1/holds /api/v1/history /api/v1/spend".split()  # noqa: SIM905
+"""Not pages, so they have no target. `status` lists every active hold."""
 
 
 @becalm.step
@@ -58,13 +62,22 @@ def queue(fleet: becalm.Fleet, count: int) -> None:
             events.add_all(tx, fleet._actor, [NewEvent("start", run.id, data={"agent": "writer"}) for run in new])
 
 
+def trip(fleet: becalm.Fleet, count: int, among: int) -> None:
+    """Place the holds of a budget for each run, on runs from all over the store."""
+    with fleet._store.write() as tx:
+        for id in (f"run-{among - 2 - n * (among // count)}" for n in range(count)):
+            detail = {"budget": "each", "run": id, "need": [None, None, 1], "unit": "usd", "by": id}
+            holds.place(tx, SYSTEM, Scope(ids=(id,)), "Budget each has no room.", kind="budget", detail=detail)
+
+
 def age(fleet: becalm.Fleet) -> None:
     """Write the rows that a week's work would leave, which is far quicker than doing it."""
     with fleet._store.write() as tx:
         tx.run(
             """UPDATE runs SET ready_at = NULL, status = CASE n % 100
                    WHEN 1 THEN 'failed' WHEN 2 THEN 'review' WHEN 3 THEN 'in_doubt' ELSE 'done' END
-               WHERE n % 100 < 95 AND id <> 'real'"""
+               WHERE id <> 'real' AND id NOT IN (SELECT run FROM holds WHERE run IS NOT NULL)
+                     AND n % 100 < 95"""
         )
         tx.run(
             """INSERT INTO spend (run, name, hour, agent, usd, tokens, calls, estimated)
@@ -78,8 +91,6 @@ def age(fleet: becalm.Fleet) -> None:
                       v.request, v.response, v.opened_at
                FROM runs r CROSS JOIN reviews v WHERE r.n % 10 = 2"""
         )
-        for id in tx.column("SELECT id FROM runs WHERE status = 'queued' LIMIT 200"):
-            holds.place(tx, SYSTEM, Scope(ids=(id,)), "Tripwire.", kind="tripwire", detail={"name": "think"})
         done = tx.column("SELECT id FROM runs WHERE status = 'done'")
         events.add_all(tx, SYSTEM, [NewEvent("done", id) for id in done])
 
@@ -88,39 +99,53 @@ def measure(what: str, fleet: becalm.Fleet, client: httpx.Client, times: int, ev
     if fleet._store.dialect.name != "sqlite":
         with fleet._store.write() as tx:
             tx.run("ANALYZE")  # As autovacuum would have, had the rows come over time.
-    review, took = fleet.reviews("real")[0].id, {}
+    fleet.ledger(limit=1)  # Signs what was added.
+    names = {"review": fleet.reviews("real")[0].id, "hold": fleet.hold("budget:each").holds[0].id}
 
     def get(address: str) -> float:
         began = time.perf_counter()
-        client.get(address.format(review=review)).raise_for_status()
+        client.get(address.format(**names)).raise_for_status()
         return (time.perf_counter() - began) * 1000
 
-    for address in ADDRESSES:
-        took[address] = median(lambda address=address: get(address), times)
-    for place, address in enumerate(sorted(took, key=lambda address: -took[address])):
+    took = {address: median(lambda address=address: get(address), times) for address in (*PAGES, *OTHERS)}
+    for place, address in enumerate(sorted(PAGES, key=lambda address: -took[address])):
         if every or place < 4 or took[address] >= TARGET_MS:
             report(f"{what}: {address}", f"{took[address]:.0f} ms", f"under {TARGET_MS} ms", took[address] < TARGET_MS)
+    for address in sorted(OTHERS, key=lambda address: -took[address])[: None if every else 2]:
+        report(f"{what}: {address}", f"{took[address]:.0f} ms")
+
+
+def fill(fleet: becalm.Fleet, runs: int, held: int) -> None:
+    fleet.set_budget("daily", all=True, usd=1000, per="day")
+    fleet.set_budget("each", all=True, usd=1, each_run=True)
+    fleet.start(writer, id="real")
+    work_until_idle(fleet._store.url, writer)
+    fleet.set_limit("pace", uses="upstream", rate="50/s")
+    fleet.set_schedule("nightly", writer, cron="30 2 * * *")
+    queue(fleet, runs)
+    trip(fleet, held, runs)
+    fleet.pause(labels="team=t3", reason="Benchmark.", id="team")
+    fleet.init_ledger()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100_000)
-    parser.add_argument("--times", type=int, default=5, help="Requests for each address. The median counts.")
+    parser.add_argument("--holds", type=int, default=10_000, help="Each is active, and on a run of its own.")
+    parser.add_argument("--times", type=int, default=3, help="Requests for each address. The median counts.")
     parser.add_argument("--store", choices=STORES, action="append")
-    parser.add_argument("--every", action="store_true", help=f"Print all {len(ADDRESSES)}, not only the slowest.")
+    parser.add_argument("--every", action="store_true", help=f"Print all {len(PAGES)} pages, not only the slowest.")
     options = parser.parse_args()
     for kind in options.store or STORES:
-        with stores(kind) as new_store, new_store() as url:
+        with stores(kind) as new_store, new_store() as url, tempfile.TemporaryDirectory() as folder:
+            os.environ["XDG_CONFIG_HOME"] = folder  # Where a ledger on PostgreSQL keeps its key.
             fleet = becalm.Fleet(url)
-            fleet.set_budget("daily", all=True, usd=1000, per="day")
-            fleet.start(writer, id="real")
-            work_until_idle(url, writer)
-            queue(fleet, max(options.runs, 200))
-            fleet.pause(labels="team=t3", reason="Benchmark.", id="team")
+            fill(fleet, max(options.runs, 200), max(1, min(options.holds, options.runs // 2)))
             with serving(fleet) as site:
                 measure(f"{kind}, all queued", fleet, site.client(), options.times, options.every)
                 age(fleet)
                 measure(f"{kind}, mostly done", fleet, site.client(), options.times, options.every)
+        report(f"{kind}: the machine's load over the last minute", f"{os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":

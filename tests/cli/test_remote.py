@@ -77,6 +77,7 @@ replay bought support.cli_agents
 check support.cli_agents
 stop-turn idle
 reviews
+edit REVIEW:second {"cents":7}
 approve REVIEW:first --edit {"cents":5}
 approve REVIEW:first
 reject REVIEW:second --reason no
@@ -87,6 +88,9 @@ accept fragile --name price
 rewind fragile --to 0
 pause --all --id deploy --reason why
 holds
+holds deploy
+interrupt deploy
+ls --count --search ought
 resume deploy
 window --all --id window --reason why -- true
 window --agent byer --reason why -- true
@@ -113,6 +117,7 @@ notify test
 notify ls
 notify rm pager
 workers
+workers effects nobody
 workers forget nobody
 doctor
 key status

@@ -2,12 +2,16 @@
 
 import os
 import shutil
+import subprocess
+import tarfile
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
 from support.postgres import missing
-from support.processes import PATIENCE_S
+from support.processes import PATIENCE_S, TESTS
+
+AXE_VERSION = "4.14.1"
 
 
 @contextmanager
@@ -17,3 +21,17 @@ def chromium():
     with sync_playwright() as playwright:
         # Chromium refuses to start its sandbox as root.
         yield playwright.chromium.launch(executable_path=program, chromium_sandbox=os.geteuid() != 0)
+
+
+def axe_source():
+    """The accessibility checker, from its makers' package. It is fetched once, into build/."""
+    folder = TESTS.parent / "build"
+    package = folder / f"axe-core-{AXE_VERSION}.tgz"
+    if not package.exists():
+        folder.mkdir(exist_ok=True)
+        npm = shutil.which("npm") or missing("npm", "apt-get install npm")
+        subprocess.run(
+            [npm, "pack", "--silent", f"axe-core@{AXE_VERSION}"], cwd=folder, check=True, capture_output=True
+        )
+    with tarfile.open(package) as archive:
+        return archive.extractfile("package/axe.min.js").read().decode()

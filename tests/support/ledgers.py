@@ -13,6 +13,7 @@ from becalm.store.ledger import ledger
 from support.world import did, wait_at
 
 TABLES = ("events", "runs", "journal", "ledger", "ledger_keys", "ledger_entries", "ledger_tiles", "ledger_heads")
+TABLES += ("holds", "reviews")
 
 
 @becalm.step

@@ -1,5 +1,7 @@
 """A real server on loopback, and clients for it."""
 
+import html
+import re
 import socket
 import threading
 from contextlib import ExitStack, contextmanager
@@ -50,3 +52,11 @@ def hosting(app, **options):
         finally:
             server.should_exit = True
             thread.join(PATIENCE_S)
+
+
+def form_of(page, id):
+    """What a browser would send for the page's form with this id, if nothing were typed."""
+    (form,) = re.findall(rf'<form id="{id}[^"]*".*?</form>', page.text, re.DOTALL)
+    inputs = re.findall(r'<input [^>]*?name="([^"]*)"[^>]*?value="([^"]*)"', form)
+    boxes = re.findall(r'<textarea [^>]*?name="([^"]*)"[^>]*>\n(.*?)</textarea>', form, re.DOTALL)
+    return {html.unescape(name): html.unescape(value) for name, value in inputs + boxes}

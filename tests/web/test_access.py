@@ -12,6 +12,7 @@ from fastapi import FastAPI
 from starlette.testclient import TestClient
 from support.marks import sqlite_only
 from support.processes import PATIENCE_S, eventually
+from support.web import form_of
 
 import becalm
 from becalm.web.app import ROUTERS
@@ -29,7 +30,7 @@ def least_role(method, path):
         return "operator"
     if method == "GET" or path == "/sign-out":
         return "viewer"
-    return "reviewer" if re.search(r"/reviews/.*/(approve|reject|answer)$", path) else "operator"
+    return "reviewer" if re.search(r"/reviews/", path) else "operator"
 
 
 def signed_in(site, role="operator", **token):
@@ -97,6 +98,7 @@ def test_a_review_for_a_group_is_decided_only_by_its_members(site, fleet, busy):
 @sqlite_only
 def test_the_cookie_changes_nothing_for_a_request_from_another_site(site, fleet):
     browser = signed_in(site)
+    form = form_of(browser.get("/pause?agent="), "pause") | {"reason": "Test."}
     for headers in [
         {},
         {"origin": "https://elsewhere.example"},
@@ -105,11 +107,11 @@ def test_the_cookie_changes_nothing_for_a_request_from_another_site(site, fleet)
         {"sec-fetch-site": "cross-site"},
         {"sec-fetch-site": "same-site"},
     ]:
-        assert browser.post("/pause", data={"reason": "Test."}, headers=headers).status_code == 403, headers
+        assert browser.post("/pause?agent=", data=form, headers=headers).status_code == 403, headers
         assert browser.post("/api/v1/pause", json=PAUSE, headers=headers).status_code == 403, headers
     assert fleet.holds() == []
     for headers in (SAME_ORIGIN, {"origin": site.url}):
-        assert browser.post("/pause", data={"reason": "Test."}, headers=headers).status_code == 303
+        assert browser.post("/pause?agent=", data=form, headers=headers).status_code == 303
 
 
 @sqlite_only

@@ -1,13 +1,12 @@
 """A run that failed on an answer which it had recorded."""
 
-import html
-import re
 import shlex
 
 import pytest
 from support import embedded
 from support.errands import send
 from support.in_process import command
+from support.web import form_of
 from support.world import did, lines
 
 import becalm
@@ -41,7 +40,6 @@ def test_the_button_that_the_console_offers_mends_the_run(site, fleet, url, worl
     fleet.start(counter, ["a"], id="r")
     embedded.work(url, counter)
     client = site.client("operator")
-    (action,) = re.findall(r'action="(/re(?:try|wind)\?[^"]*)"', client.get("/runs/r").text)
-    client.post(html.unescape(action))
+    client.post("/runs/r", data=form_of(client.get("/runs/r"), "rewind"))
     embedded.work(url, counter)
     assert world.lines("sends") == ["started", "[3]"]

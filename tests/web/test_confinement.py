@@ -9,6 +9,7 @@ from support import embedded, review_agents
 from support.files import add_to
 from support.marks import sqlite_only
 from support.processes import eventually, reaches
+from support.web import form_of
 
 import becalm
 from becalm.errors import BadInput, Conflict, Forbidden, NotFound
@@ -109,13 +110,13 @@ def request(client, method, route, named):
     body = {name: values[name] for name, field in fields if wanted(name, field)}
     path = re.sub(r"\{(\w+).*?\}", lambda found: values[found[1]], route.path)
     if method == "POST" and not route.path.startswith("/api/"):
-        return client.post(path, params=query, data={"reason": "x", "happened": "yes"})
+        return client.post(path, params=query, data={"form": "cancel", "version": "", "once": "x"})
     return client.request(method, path, params=query, json=body if method == "POST" else None)
 
 
 def timeless(text):
     text = re.sub(r"\d\d:\d\d:\d\d|\d+(\.\d+)? (ms|s|min)\b|\d+\.\d+(e-\d+)?", "T", text)
-    return re.sub(r'(name="form" value=)"[^"]*"', r"\1", text)
+    return re.sub(r'(name="once" value=)"[^"]*"', r"\1", text)
 
 
 def contents(fleet):
@@ -147,9 +148,24 @@ def test_every_route_refuses_what_is_outside_the_scope_and_shows_no_sign_of_it(s
             said = said.replace(name, other)
         assert timeless(said) == timeless(nobodys.text), route.path
         assert "rival" not in nobodys.text.replace("rival-zzzz", "").replace("rivalzzzz", ""), route.path
-        if method == "POST":
-            assert {wide.status_code, theirs.status_code} <= {403, 404}, (route.path, wide.text, theirs.text)
+        if method == "POST":  # A page that is not about one thing says that it offers no such form.
+            refusals = {403, 404} if route.path.startswith("/api/") or "{" in route.path else {409}
+            assert {wide.status_code, theirs.status_code} <= refusals, (route.path, wide.text, theirs.text)
     assert contents(fleet) == before
+
+
+@sqlite_only
+def test_the_console_offers_a_team_its_own_forms_and_refuses_the_others_aloud(site, fleet, secret):
+    client = site.client(None)
+    client.headers["authorization"] = f"Bearer {secret}"
+    fleet.set_budget("own", labels=SHOP, calls=1)
+    assert "data-version" not in client.get("/budgets").text
+    wide, own = (
+        client.post(page, data=form_of(client.get(page), "pause") | {"reason": "Test."})
+        for page in ("/pause?agent=", "/pause?labels=team%3Dshop")
+    )
+    assert (wide.status_code, own.status_code) == (403, 303) and "nothing was done" in wide.text
+    assert [hold.scope for hold in fleet.holds()] == ["-l team=shop"]
 
 
 def test_every_call_of_a_client_is_confined_too(shop, fleet, url, world):
@@ -282,7 +298,7 @@ def test_a_token_for_an_agent_has_that_agents_children_too(site, fleet, url, wor
 def test_a_token_expires_and_its_scope_is_listed(cli, site, fleet):
     made = cli("token", "create", "ci", "--role", "viewer", "--expires", "1h", "--agent", "payer", "-l", "team=shop")
     remote = becalm.Fleet(site.url, token=made.stdout)
-    assert remote.ls() == [] and re.search(r"--agent payer -l team=shop .* in (59 min|1 h)", cli("token", "ls").stdout)
+    assert remote.ls() == [] and re.search(r"--agent payer -l team=shop .* in (59 m|1 h)", cli("token", "ls").stdout)
     embedded.advance_clock(fleet, 3601)
     with pytest.raises(Forbidden, match="has expired"):
         remote.ls()

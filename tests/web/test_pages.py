@@ -3,26 +3,22 @@
 import html
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import embedded
 from support import review_agents as agents
+from support.embedded import advance_clock
+from support.marks import sqlite_only
 from support.review_agents import HOSTILE
+from support.web import form_of, serving
 
+import becalm
+from becalm.errors import Conflict
 from becalm.web.console.values import as_html
 
-PAGES = [
-    "/",
-    "/runs",
-    "/reviews",
-    "/doubts",
-    "/holds",
-    "/pause",
-    "/budgets",
-    "/limits",
-    "/schedules",
-    "/workers",
-    "/history",
-]
+PAGES = ["/", "/runs", "/reviews", "/doubts", "/holds", "/pause", "/budgets", "/schedules", "/workers", "/history"]
+PAGES += ["/limits", "/pause?agent="]
 
 
 def crawl(client):
@@ -36,10 +32,6 @@ def crawl(client):
                 waiting += [html.unescape(found) for found in re.findall(r'(?:href|src)="([^"#]+)', reply.text)]
                 assert all(each.startswith("/") for each in waiting), "The console loads nothing from elsewhere."
     return {address: reply.text for address, reply in pages.items() if "text/html" in reply.headers["content-type"]}
-
-
-def form_action(page, path):
-    return html.unescape(re.search(rf'action="({path}\?[^"]*)"', page.text)[1])
 
 
 def test_every_page_of_an_empty_fleet_opens(site):
@@ -57,7 +49,7 @@ def test_what_agents_and_people_wrote_stays_text_on_every_page(site, fleet, busy
     fleet.pause(printable, reason=HOSTILE, id=printable)
     fleet.set_budget(printable, agent=printable, calls=1)
     pages = crawl(site.client(actor=printable))
-    assert {"/runs/?id=..", "/runs/a%2Fb%3Fc%23d", f"/reviews/{busy['payer']}?edit=true"} <= pages.keys()
+    assert {"/runs/?id=..", "/runs/a%2Fb%3Fc%23d"} <= pages.keys()
     for address, text in pages.items():
         assert "<script>" not in text and "<img src=x" not in text, address
         # A filter's field must keep its exact value.
@@ -85,48 +77,90 @@ def test_filters_come_from_the_address_and_a_bad_one_is_explained(site, busy):
 def test_an_edit_leaves_untouched_fields_exactly_as_they_were(site, fleet, work, world):
     fleet.start(agents.payer, "ada", 500, "\nline\r\nline\u200b")
     work()
-    (review,), client = fleet.reviews(), site.client()
-    box = re.search(r'name="value.memo".*?>\n(.*?)</textarea>', client.get(f"/reviews/{review.id}?edit=true").text)[1]
-    form = {"version": review.version, "value.memo": html.unescape(box)}
-    reply = client.post(f"/reviews/{review.id}/approve?edit=true", data=form | {"value.cents": "1,5"})
+    page, client = f"/reviews/{fleet.reviews()[0].id}", site.client()
+    form = form_of(client.get(page), "edit")
+    reply = client.post(page, data=form | {"argument:cents": "1,5"})
     assert reply.status_code == 400 and 'value="1,5"' in reply.text
-    client.post(f"/reviews/{review.id}/approve?edit=true", data=form | {"value.cents": "15"})
+    client.post(page, data=form | {"argument:cents": "15"})
+    work()
+    client.post(page, data=form_of(client.get(page), "approve"))
     work()
     assert world.lines("paid") == ["ada 15 '\\nline\\r\\nline\\u200b'"]
 
 
 def test_a_form_without_its_version_approves_nothing(site, fleet, busy):
-    assert site.client().post(f"/reviews/{busy['payer']}/approve").status_code == 409
+    assert site.client().post(f"/reviews/{busy['payer']}", data={"form": "approve", "once": "1"}).status_code == 409
     assert fleet.review(busy["payer"]).status == "open"
+
+
+def test_a_form_that_reaches_two_servers_at_once_acts_once_and_only_as_first_sent(site, fleet, url):
+    with serving(becalm.Fleet(url)) as other, ThreadPoolExecutor() as pool:
+        clients = [each.client() for each in (site, other) * 2]
+        form = form_of(clients[0].get("/pause?agent="), "pause") | {"reason": "Deploy."}
+        replies = list(pool.map(lambda client: client.post("/pause?agent=", data=form), clients))
+    (hold,) = fleet.holds()
+    assert [reply.headers["location"] for reply in replies] == [f"/holds/{hold.id}"] * 4
+    reply = clients[0].post("/pause?agent=", data=form | {"reason": "Another."})
+    assert reply.status_code == 409 and "already been sent" in reply.text and len(fleet.holds()) == 1
+
+
+def test_a_form_that_was_cut_off_is_not_dealt_with_again(fleet):
+    assert fleet._begin_form("form", "said") is None
+    advance_clock(fleet, 60)
+    with pytest.raises(Conflict, match="cut off"):
+        fleet._begin_form("form", "said")
 
 
 def test_an_old_page_cannot_resolve_a_later_doubt_about_the_same_call(site, busy, work, world):
     client = site.client()
-    action = form_action(client.get("/runs/doubter"), "/resolve")
-    assert client.post(action, data={"happened": "no"}).status_code == 303
+    first, second = (form_of(client.get("/runs/doubter"), "did-not") | {"then": "confirm"} for _ in range(2))
+    assert client.post("/runs/doubter", data=first).status_code == 303
     work()
-    assert client.post(action, data={"happened": "no"}).status_code == 409
+    assert client.post("/runs/doubter", data=second).status_code == 409
     work()
     assert world.lines("mailed") == ["unsure"] * 2
 
 
 def test_an_old_page_cannot_lift_a_later_hold_with_the_same_id(site, fleet, busy):
     client = site.client()
-    action = form_action(client.get("/holds/deploy"), "/resume")
+    form = form_of(client.get("/holds/deploy"), "resume")
     fleet.resume("deploy")
     fleet.pause(all=True, reason="Again.", id="deploy")
-    assert client.post(action).status_code == 409 and fleet.holds()[0].active
+    assert client.post("/holds/deploy", data=form).status_code == 409 and fleet.holds()[0].active
 
 
-def test_a_run_is_retried_and_cancelled_from_its_page(site, fleet, busy, work):
+def test_a_run_is_retried_and_a_limit_changed_from_their_pages(site, fleet, busy, work):
     client = site.client()
     fleet.reject(busy["payer"], reason="No.")
     work()
-    client.post(form_action(client.get("/runs/payer"), "/retry"))
+    form = form_of(client.get("/runs/payer"), "retry")
+    assert "try an effect again" in client.post("/runs/payer", data=form).text
+    client.post("/runs/payer", data=form | {"then": "confirm"})
     work()
     assert len(fleet.reviews("payer")) == 1
-    client.post(form_action(client.get("/runs/payer"), "/cancel"))
-    assert fleet.show("payer").status == "cancelled"
+    client.post("/limits", data=form_of(client.get("/limits"), "limit-pace") | {"at_once": "20", "then": "confirm"})
+    assert [(limit.rate, limit.at_once) for limit in fleet.limits()] == [("50/s", 20)]
+
+
+@sqlite_only
+@pytest.mark.parametrize(("form", "thoughts"), [("accept", ["1"]), ("rewind", ["1", "2"])])
+def test_a_refused_run_is_settled_from_its_page(site, fleet, url, world, form, thoughts):
+    def release(turn):
+        @becalm.agent(name="changing")
+        async def changing():
+            await agents.think(turn)
+            await becalm.receive("go")
+
+        embedded.work(url, changing)
+
+    world.open("turn-1"), world.open("turn-2"), fleet.start("changing", id="r")
+    release(1)
+    fleet.send("r", "go", None)
+    release(2)
+    client = site.client()
+    client.post("/runs/r", data=form_of(client.get("/runs/r"), form) | {"name": "think", "then": "confirm"})
+    release(2)
+    assert (fleet.show("r").status, world.lines("thought")) == ("done", thoughts)
 
 
 def test_the_exact_value_is_whole_where_the_page_is_cut(site, fleet, work):

@@ -25,6 +25,7 @@ def set_budget(
     calls: Annotated[int | None, option("--calls N", "A cap in attempts of calls.")] = None,
     each_run: Annotated[bool, option("--each-run", "Give every run a cap of its own.")] = False,
     per: Annotated[str | None, option("--per hour|day|month", "Count afresh each period (UTC).")] = None,
+    if_version: Annotated[str | None, option("--if-version VERSION", "Refuse if it has changed since.")] = None,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -33,6 +34,7 @@ def set_budget(
     To change only a cap, leave out the scope.
     """
     caps: dict[str, Any] = {"usd": usd, "tokens": tokens, "calls": calls, "each_run": each_run, "per": per}
+    caps["if_version"] = if_version
     found = cli.fleet.set_budget(name, *scope.ids, reason=reason, dry_run=dry_run, **caps, **scope.where)
     done = "Would set" if dry_run else "Set"
     covers = counted(found.covered, "unfinished run")

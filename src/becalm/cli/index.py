@@ -23,10 +23,12 @@ SECTIONS = {
     "Pause and resume": [
         ("pause", "holds.pause", "Place a hold, and wait until its scope is quiet."),
         ("resume", "holds.pause", "Lift a hold, and wait until each checkpoint is validated."),
+        ("interrupt", "holds.pause", "Cancel the steps that keep a hold from quiet."),
         ("window", "holds.window", "Pause, run a command once the scope is quiet, and resume."),
     ],
     "Decide": [
         ("reviews", "reviews", "List what waits for approval or for an answer."),
+        ("edit", "reviews", "Change a call's arguments, without approving it."),
         ("approve", "reviews", "Let a call run once, with exactly these arguments."),
         ("reject", "reviews", "Refuse a call or decline a question."),
         ("answer", "reviews", "Answer a question that an agent asked."),

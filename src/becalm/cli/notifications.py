@@ -1,7 +1,6 @@
 """`notify`."""
 
 import sys
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +8,7 @@ import typer
 from becalm.cli import output
 from becalm.cli.command import ERROR, Commands
 from becalm.cli.options import Cli, DryRun, Reason, Scope, argument, option
-from becalm.fleet.notifications import NotifierInfo
+from becalm.fleet.attention import undelivered
 from becalm.model.errors import NotFound
 from becalm.model.names import counted, shell
 from becalm.notify.alerts import TOPICS
@@ -57,7 +56,7 @@ def list_notifiers(cli: Cli) -> None:
     ]
     header = ["NOTIFIER", "SERVICE", "URL", "SCOPE", "LAST SENT", "UNSENT", "ON"]
     cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no notifiers."))
-    for trouble, remedy in troubles(found):
+    for trouble, remedy in [[need.what, need.next] for need in undelivered(found)]:
         output.note(f"{trouble} {remedy}")
 
 
@@ -79,16 +78,3 @@ def try_notifiers(cli: Cli, name: Annotated[str | None, argument("NAME", "By def
     lines = [f"{each.name}: {'delivered.' if each.delivered else f'not delivered. {each.error}'}" for each in trials]
     cli.emit(trials, "\n".join(lines))
     raise typer.Exit(0 if all(each.delivered for each in trials) else ERROR)
-
-
-def troubles(notifiers: Sequence[NotifierInfo]) -> list[list[str]]:
-    """What is wrong with deliveries, each with what to type."""
-    return [
-        [
-            f"{counted(each.unsent if each.stopped else each.failing, 'page')} to {each.name} "
-            f"failed to be delivered. {each.error}",
-            f"becalm notify set {shell(each.name)} URL" if each.stopped else f"becalm notify test {shell(each.name)}",
-        ]
-        for each in notifiers
-        if each.failing
-    ]

@@ -3,19 +3,18 @@
 from collections import Counter
 from typing import Annotated
 
-from becalm.cli import budgets, limits, notifications, output, schedules
+from becalm.cli import budgets, limits, output, schedules
 from becalm.cli.command import Commands
 from becalm.cli.holds.pause import holds_table
 from becalm.cli.options import Cli, argument, option
 from becalm.cli.workers.listing import workers_table
+from becalm.fleet.history import Event
 from becalm.fleet.overview import FleetStatus
-from becalm.model.events import describe
-from becalm.model.names import counted, shell
-from becalm.store.runs.restored_runs import LOST_COMMITS
 
 commands = Commands()
 
 HOLDS_OF_A_CAUSE = 5
+SHORT = 40
 
 
 @commands.add()
@@ -30,15 +29,30 @@ def history(
     cli: Cli,
     run: Annotated[str | None, argument("RUN", "Only this run's events.")] = None,
     actor: Annotated[str | None, option("--actor NAME", "Only what this actor did.")] = None,
+    kind: Annotated[str | None, option("--kind KIND", "Only events of this kind, such as approve or hold.")] = None,
+    since: Annotated[str | None, option("--since TIME", "From this day (UTC) or time, or from this long ago.")] = None,
+    until: Annotated[str | None, option("--until TIME", "Up to and with this day (UTC), or up to this time.")] = None,
     everything: Annotated[bool, option("--everything", "Also each start, park and ending.")] = False,
     limit: Annotated[int, option("--limit N", "How many.")] = 50,
     before: Annotated[int | None, option("--before EVENT", "Only those before this event.")] = None,
 ) -> None:
     """List holds and people's actions, newest first."""
-    found = cli.fleet.history(run=run, actor=actor, everything=everything, before=before, limit=limit)
-    rows = [[each.n, output.ago(each.at), each.actor, describe(each), each.run, each.reason] for each in found]
+    found = cli.fleet.history(
+        run=run, actor=actor, kind=kind, since=since, until=until, everything=everything, before=before, limit=limit
+    )
+    rows = [[each.n, output.ago(each.at), each.actor, _what(each), each.run, each.reason] for each in found]
     header = ["EVENT", "WHEN", "ACTOR", "WHAT", "RUN", "REASON"]
     cli.emit(found, lambda: output.table(header, rows) if found else output.note("There are no such events."))
+    for each in (each for each in found if each.problem):
+        output.warn(f"Event {each.n}: {each.problem}")
+
+
+def _what(entry: Event) -> str:
+    edits = [
+        f"{each.name} {output.value(each.asked, SHORT)} → {output.value(each.now, SHORT)}" for each in entry.edited
+    ]
+    detail = ", ".join(edits) or entry.call
+    return f"{entry.what}: {detail[: 2 * SHORT]}" if detail else entry.what
 
 
 def _status(fleet: FleetStatus) -> None:
@@ -52,32 +66,4 @@ def _status(fleet: FleetStatus) -> None:
     limits.limits_table(fleet.limits, "Limits")
     if fleet.spend.by_hour:
         budgets.spend_table(fleet.spend, {}, "Spend in the last 24 hours")
-    output.table(None, _attention(fleet, causes), "Needs attention")
-
-
-def _attention(fleet: FleetStatus, causes: Counter[str]) -> list[list[str]]:
-    """What needs a person, each with what to type."""
-    attention = [
-        [f"{fleet.runs[status]:,} {status}", "becalm reviews" if status == "review" else f"becalm ls --status {status}"]
-        for status in ("in_doubt", "refused", "review", "failed")
-        if fleet.runs[status]
-    ]
-    attention += [["The store went back in time", "becalm recovery"] for hold in fleet.holds if hold.id == LOST_COMMITS]
-    attention += [
-        [f"Worker {worker.id} is silent", f"once it has stopped: becalm workers forget {shell(worker.id)}"]
-        for worker in fleet.workers
-        if worker.state == "silent"
-    ]
-    attention += [
-        [f"No live worker knows {agent} ({counted(count, 'run')})", "becalm worker FILE"]
-        for agent, count in fleet.agents_without_worker.items()
-    ]
-    attention += [
-        [f"{counted(count, 'hold')} placed by {cause}", f"becalm resume {shell(cause)}"]
-        for cause, count in causes.items()
-    ]
-    attention += [
-        [f"{name} is under a dollar budget, but reports no cost", "call becalm.spend(usd=...) in it"]
-        for name in fleet.calls_without_cost
-    ]
-    return attention + schedules.troubles(fleet.schedules) + notifications.troubles(fleet.notifiers)
+    output.table(None, [[need.what, need.next] for need in fleet.attention], "Needs attention")

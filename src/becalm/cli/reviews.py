@@ -1,4 +1,4 @@
-"""Reviews: `reviews`, `approve`, `reject` and `answer`."""
+"""Reviews: `reviews`, `edit`, `approve`, `reject` and `answer`."""
 
 from functools import partial
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ from becalm.model.names import counted, shell, visible
 commands = Commands()
 
 MAX_DIFF_LINES = 60
+PENDING = "(A worker has yet to make it again for the edit.)"
 
 ReviewId = Annotated[str, argument("REVIEW", "As `reviews` lists it.")]
 IfVersion = Annotated[
@@ -32,6 +33,20 @@ def reviews(
     found = cli.fleet.reviews(*scope.ids, closed=closed, limit=limit, **scope.where)
     none = "No review has closed." if closed else "Nothing waits for a review."
     cli.emit(found, lambda: list(map(partial(_show, cli), found)) if found else output.note(none))
+
+
+@commands.add()
+def edit(
+    cli: Cli,
+    review: ReviewId,
+    values: Annotated[str, argument("JSON", 'New values for editable arguments: {"cents": 500}')],
+    if_version: IfVersion = None,
+    reason: Reason = None,
+) -> None:
+    """Change a call's arguments, without approving it. A worker then checks them and makes the summary again."""
+    changes: Any = json_value(values, "the edit")
+    done = cli.fleet.edit(review, changes, reason=reason, if_version=if_version)
+    cli.emit(done, f"It is now {done.call}, and not yet approved. See it: becalm reviews {shell(done.run)}")
 
 
 @commands.add()
@@ -88,7 +103,10 @@ def _show(cli: Cli, review: ReviewInfo) -> None:
             "run": f"{review.run} ({review.agent}), asked {output.ago(review.opened_at)}",
             **asked,
             # On one line, so that an agent's text cannot pass for a field of its own.
-            "summary": review.summary and visible(review.summary),
+            "summary": PENDING if review.summary_pending else review.summary and visible(review.summary),
+            "edited by": review.edited_by,
+            "problem": review.edit_problem and visible(review.edit_problem),
+            "replaced by": review.replaced_by,
             "files": _changes(cli, review) if review.has_files and review.status == "open" else None,
             "state": _in_full(review.state),
             "editable": ", ".join(review.editable),

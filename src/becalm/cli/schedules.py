@@ -7,9 +7,10 @@ from becalm.cli import output
 from becalm.cli.command import Commands
 from becalm.cli.options import Cli, DryRun, Reason, argument, option
 from becalm.cli.runs.start import Input, Labels, given_input
+from becalm.fleet.attention import stands
 from becalm.fleet.results import utc
 from becalm.fleet.schedules import ScheduleInfo, Skipped
-from becalm.model.names import counted, parse_labels, shell
+from becalm.model.names import counted, parse_labels
 
 commands = Commands()
 schedule = commands.group("schedule", "Start runs by a cron expression, or at an interval.")
@@ -70,31 +71,12 @@ def schedules_table(schedules: Sequence[ScheduleInfo], title: str | None = None)
     output.table(["SCHEDULE", "AGENT", "TICKS", "NEXT", "STARTED", "SKIPPED"], rows, title)
 
 
-def troubles(schedules: Sequence[ScheduleInfo]) -> list[list[str]]:
-    """What `status` says of schedules, each with what to type."""
-    found = []
-    for each in schedules:
-        if each.because:
-            remedy = f"becalm resume {shell(each.holds[0])}" if each.holds else "becalm schedule ls"
-            found.append([f"Schedule {each.name} {_stands(each)}: {each.because.splitlines()[0]}", remedy])
-        found += [
-            [f"Schedule {each.name} skipped {counted(skip.ticks, 'tick')}: {skip.because}", "becalm schedule ls"]
-            for skip in each.skips[:3]
-            if skip.recent
-        ]
-    return found
-
-
 def _list(schedules: Sequence[ScheduleInfo]) -> None:
     schedules_table(schedules)
-    stopped = [[each.name, _stands(each), line] for each in schedules for line in (each.because or "").splitlines()]
+    stopped = [[each.name, stands(each), line] for each in schedules for line in (each.because or "").splitlines()]
     output.table(None, stopped, "Not starting runs")
     skips = [[each.name, skip.ticks, _span(skip), skip.because] for each in schedules for skip in each.skips]
     output.table(["SCHEDULE", "TICKS", "WHEN", "WHY"], skips, "Skipped")
-
-
-def _stands(schedule: ScheduleInfo) -> str:
-    return f"has {counted(schedule.due, 'tick')} due" if schedule.due else "cannot start runs"
 
 
 def _span(skip: Skipped) -> str:

@@ -1,15 +1,17 @@
 """Setting caps, and seeing where the money went."""
 
+import json
 import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from hashlib import sha256
 from typing import Any, Unpack
 
 from becalm.fleet.actions import Operator
 from becalm.fleet.selection import check_limit
 from becalm.model.duration import Duration, seconds
-from becalm.model.errors import BadInput, NotFound
+from becalm.model.errors import BadInput, Conflict, NotFound
 from becalm.model.money import Usd, dollars, picos
 from becalm.model.names import brief, check_id, shell, suggestion
 from becalm.model.scope import Where, standing_scope
@@ -59,6 +61,8 @@ class BudgetInfo:
     """What its latest periods spent, newest first, under names such as 2027-01-31 (UTC). Empty without `per`."""
     holds: list[str]
     """The holds that it placed and nobody has lifted."""
+    version: str
+    """Changes whenever its caps or its scope do. Pass it as `if_version` to change only what you saw."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ def set_budget(
     calls: int | None = None,
     each_run: bool = False,
     per: Period | None = None,
+    if_version: str | None = None,
     reason: str | None = None,
     dry_run: bool = False,
     **where: Unpack[Where],
@@ -84,7 +89,8 @@ def set_budget(
     """Cap what a scope spends from now on: together or for `each_run`, in all or `per` UTC "hour", "day" or "month".
 
     Setting a budget again replaces it, and keeps what it has counted. Given no scope, `each_run` or `per`,
-    only the caps that are named change. Raising a cap lifts no hold.
+    only the caps that are named change. Raising a cap lifts no hold. With `if_version`, it raises Conflict if the
+    budget has changed since.
     """
     name, cap = check_id(name, "budget name"), _cap(usd, tokens, calls)
     if per is not None and per not in rules.PERIOD_FORMATS:
@@ -92,7 +98,10 @@ def set_budget(
     caps_only = not (ids or each_run or per or any(value not in (None, False) for value in where.values()))
     scope = None if caps_only else standing_scope(ids, where)
     with op.changing(dry_run) as tx:
-        if scope is None and (old := rows.named(tx, name)):
+        old = rows.named(tx, name)
+        if if_version is not None and (old is None or _version(old) != if_version):
+            raise Conflict(f"Budget {name} is no longer as you saw it, so it was left as it is. See: becalm budget ls")
+        if scope is None and old:
             budget = replace(old, cap=Amounts(*(b if a is None else a for a, b in zip(cap, old.cap, strict=True))))
         else:
             budget = Budget(name, scope or standing_scope(ids, where), cap, bool(each_run), per)
@@ -139,7 +148,8 @@ def _info(tx: Tx, budget: Budget) -> BudgetInfo:
         granted_usd=dollars(0 if budget.each_run else account.granted),
         summary=(rules.describe_all_runs if budget.each_run else rules.describe)(budget, account),
         periods={period: Usage.of(each.spent) for period, each in accounts.items() if period},
-        holds=[hold.id for hold in holds.active(tx) if hold.cause == f"budget:{budget.name}"],
+        holds=[id for _, id in holds.names(tx, holds.of_cause(f"budget:{budget.name}"))],
+        version=_version(budget),
     )
 
 
@@ -150,6 +160,10 @@ def _cap(usd: Usd | None, tokens: int | None, calls: int | None) -> Amounts:
     if usd is None and tokens is None and calls is None:
         raise BadInput("A budget needs a cap. Give --usd, --tokens or --calls.")
     return Amounts(None if usd is None else picos(usd, "--usd"), tokens, calls)
+
+
+def _version(budget: Budget) -> str:
+    return sha256(json.dumps(_recorded(budget)).encode()).hexdigest()[:16]
 
 
 def _recorded(budget: Budget) -> dict[str, Any]:

@@ -20,11 +20,13 @@ from becalm.store.runs import runs, started
 from becalm.store.runs.restored_runs import LOST_COMMITS
 
 LOOKING = {
-    *("status", "ls", "show", "history", "holds", "reviews", "review", "workers", "schedules"),
+    *("status", "ls", "count", "show", "history", "holds", "hold", "reviews", "review", "workers"),
+    *("at_risk", "schedules"),
     *("output", "artifact", "files", "file", "archive", "diff", "export"),
     *("budgets", "spend", "breakers", "limits", "priorities"),
     *("_checkpoint", "_checkpoints", "_ending", "_news", "_object", "_to_check", "_unknown_name"),
-    *("_agent_names", "_drawn", "_exact_review", "_hold_picture", "_ledger_entries", "_measures", "_output_tail"),
+    *("_agent_names", "_drawn", "_exact_review", "_ledger_standing", "_measures", "_output_tail"),
+    *("_drawn_under", "_hold_page", "_holds_by_cause", "_review_fault"),
     *("_quick_status", "_scope_picture", "_tally"),
 }
 """These are given a store that seems to hold nothing else, and that refuses to be written."""
@@ -126,8 +128,9 @@ CHANGING: dict[str, Callable[[_Asked, Tx], None]] = {
     **dict.fromkeys(("start", "start_or_send", "_start_rows"), _new_runs),
     **dict.fromkeys(("send", "stop_turn", "resolve"), _run),
     **dict.fromkeys(("cancel", "retry", "accept", "rewind"), _scope),
-    **dict.fromkeys(("approve", "reject", "answer"), _review),
+    **dict.fromkeys(("edit", "approve", "reject", "answer"), _review),
     "pause": _new_hold,
-    "resume": _holds,
+    **dict.fromkeys(("resume", "interrupt_steps"), _holds),
+    **dict.fromkeys(("_begin_form", "_end_form"), lambda asked, tx: None),  # They touch no run, and show none.
 }
 """What each of these must pass before it begins, and again in every transaction in which it writes."""

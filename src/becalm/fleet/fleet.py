@@ -5,9 +5,10 @@ import os
 from dataclasses import replace
 from typing import Any, Self
 
-from becalm.fleet import backups, confinement, maintenance, notifications, overview, selection
+from becalm.fleet import backups, confinement, forms, maintenance, notifications, overview, selection
 from becalm.fleet import budgets as caps
 from becalm.fleet import encryption as encrypting
+from becalm.fleet import history as record
 from becalm.fleet import ledger as log
 from becalm.fleet import limits as limiting
 from becalm.fleet import moving as relocating
@@ -18,6 +19,7 @@ from becalm.fleet import tokens as access
 from becalm.fleet import workers as team
 from becalm.fleet.actions import Action, Attempt, LocalTransport, Operator, Transport, reading
 from becalm.fleet.holds import breakers as breaking
+from becalm.fleet.holds import details as hold_details
 from becalm.fleet.holds import listing, pausing, resuming
 from becalm.fleet.runs import (
     bundles,
@@ -36,6 +38,7 @@ from becalm.fleet.runs.polling import Poller
 from becalm.model.actor import Actor, declared_actor
 from becalm.model.scope import Scope
 from becalm.store.database import Store, given_url, is_server, needs_the_store
+from becalm.store.holds.holds import count_by_cause
 from becalm.store.overview import agent_names, tally
 
 _FILES = "It reads or writes the server's files."
@@ -108,8 +111,9 @@ class Fleet:
     stop_turn = Action(messages.stop_turn, "POST /stop-turn")
     status = Action(overview.status, "GET /status", "viewer")
     ls = Action(overview.ls, "GET /runs", "viewer", cursor=("before", "id"))
+    count = Action(overview.count, "GET /count", "viewer")
     show = Action(details.show, "GET /runs/{run:path}", "viewer")
-    history = Action(overview.history, "GET /history", "viewer", cursor=("before", "n"))
+    history = Action(record.history, "GET /history", "viewer", cursor=("before", "n"))
     output = Action(following.output, "GET /output", "viewer")
     artifact = Action(details.artifact, "GET /artifact", "viewer", download="{name}")
     files = Action(workspaces.files, "GET /files", "viewer")
@@ -126,6 +130,8 @@ class Fleet:
     pause = Action(pausing.pause, "POST /pause", standing=True)
     resume = Action(resuming.resume, "POST /resume")
     holds = Action(listing.holds, "GET /holds", "viewer")
+    hold = Action(reading(hold_details.hold), "GET /holds/{hold:path}", "viewer")
+    interrupt_steps = Action(hold_details.interrupt_steps, "POST /interrupt")
 
     resolve = Action(doubts.resolve, "POST /resolve")
     retry = Action(decisions.retry, "POST /retry")
@@ -135,6 +141,7 @@ class Fleet:
 
     reviews = Action(reviewing.reviews, "GET /reviews", "viewer", cursor=("after", "id"))
     review = Action(reading(reviewing.review), "GET /reviews/{review}", "viewer")
+    edit = Action(reviewing.edit, "POST /reviews/{review}/edit", "reviewer")
     approve = Action(reviewing.approve, "POST /reviews/{review}/approve", "reviewer")
     reject = Action(reviewing.reject, "POST /reviews/{review}/reject", "reviewer")
     answer = Action(reviewing.answer, "POST /reviews/{review}/answer", "reviewer")
@@ -174,6 +181,7 @@ class Fleet:
     init = Action(maintenance.init, why_no_route="There are no tokens until there is a store.")
     doctor = Action(maintenance.doctor, "GET /doctor")
     workers = Action(reading(team.worker_infos), "GET /workers", "viewer")
+    at_risk = Action(reading(team.at_risk), "GET /workers/at-risk", "viewer")
     forget_worker = Action(team.forget_worker, "POST /workers/forget")
     prune = Action(maintenance.prune, "POST /prune")
     erase = Action(erasing.erase, "POST /erase")
@@ -198,7 +206,7 @@ class Fleet:
     _verify_store = Action(log.verify_for_a_client, role="viewer")
     _unknown_name = Action(reading(selection.unknown_name), role="viewer")
     _sign_ledger = Action(log.sign_what_was_done)
-    _ledger_entries = Action(log.entries_of)
+    _ledger_standing = Action(log.standing)
     _ledger_file = Action(log.public_file)
     _token_with_secret = Action(reading(access.with_secret))
     _exact_review = Action(reading(reviewing.exact))
@@ -210,7 +218,12 @@ class Fleet:
     _agent_names = Action(reading(agent_names))
     _drawn = Action(reading(overview.drawn))
     _scope_picture = Action(reading(overview.of_scope))
-    _hold_picture = Action(reading(overview.of_hold))
+    _drawn_under = Action(reading(overview.drawn_under))
+    _hold_page = Action(reading(listing.page))
+    _holds_by_cause = Action(reading(count_by_cause))
+    _review_fault = Action(reading(reviewing.fault))
+    _begin_form = Action(forms.begin)
+    _end_form = Action(forms.end)
 
 
 EVERY_ACTION: dict[str, Action[..., Any]] = {name: it for name, it in vars(Fleet).items() if isinstance(it, Action)}

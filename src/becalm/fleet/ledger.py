@@ -3,8 +3,8 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from becalm.ledger.trust import Keyring
 from becalm.ledger.verifying import Witness
 from becalm.model.errors import BadInput, BecalmError, NotVerified, Refused, StoreError
 from becalm.model.names import check_id, visible
+from becalm.store.connection import Tx
 from becalm.store.ledger import ledger as rows
 
 log = logging.getLogger("becalm")
@@ -105,12 +106,36 @@ def ledger(op: Operator, *, run: str | None = None, limit: int = 50, before: int
     return _page(op, lambda stored, believed: listing.page(stored, believed, run, limit, before))
 
 
-def entries_of(op: Operator, events: Sequence[int]) -> LedgerPage | None:
-    """The entries of these events. None if the store has no ledger."""
+def standing(op: Operator) -> LedgerPage | None:
+    """The ledger's head, once whatever can be has been signed. None if the store has no ledger."""
     try:
-        return _page(op, lambda stored, believed: listing.for_events(stored, believed, events))
+        return _page(op, lambda stored, believed: [])
     except NoLedger:
         return None
+
+
+@contextmanager
+def checking(op: Operator) -> Iterator[tuple[Tx, Callable[[Sequence[int]], dict[int, LedgerEntry]]]]:
+    """A view of the store, and what checks events in it against the ledger. It signs nothing."""
+    key, earlier = None, {}
+    with suppress(BecalmError):  # The history is listed all the same. `ledger ls` says what is wrong with the key.
+        key = keyfile.find(op.store)
+        earlier = signing.remembered(key)
+
+    def check(events: Sequence[int]) -> dict[int, LedgerEntry]:
+        try:
+            stored = Stored(tx)
+            believed = _problem(stored, key, earlier) is None
+        except NotVerified:
+            return {n: listing.shown(n, None, None, "failed") for n in events}
+        except StoreError:
+            raise
+        except BecalmError:  # There is no ledger, or no library to check it with.
+            return {}
+        return {entry.event: entry for entry in listing.for_events(stored, believed, events)}
+
+    with op.store.read() as tx:
+        yield tx, check
 
 
 def publish_ledger(op: Operator, folder: PathLike) -> Published:
@@ -195,19 +220,24 @@ def sign_what_was_done(op: Operator) -> None:
 
 
 def _page(op: Operator, choose: Callable[[Stored, bool], list[LedgerEntry]]) -> LedgerPage:
-    key, problem = keyfile.find(op.store), None
+    key = keyfile.find(op.store)
     with suppress(NotVerified, StoreError):  # The entries are listed all the same, with the problem.
         signing.catch_up(op.store, key)
     earlier = signing.remembered(key)
     with op.store.read() as tx:
         stored = Stored(tx)
-        try:
-            signing.checked_edge(stored, key, earlier)
-            stored.last_event()
-        except NotVerified as error:
-            problem = str(error)
+        problem = _problem(stored, key, earlier)
         found = choose(stored, problem is None)
     return LedgerPage(stored.head.origin, stored.head.size, str(stored.keyring.current), bool(key), problem, found)
+
+
+def _problem(stored: Stored, key: Key | None, earlier: dict[str, Head]) -> str | None:
+    try:
+        signing.checked_edge(stored, key, earlier)
+        stored.last_event()
+    except NotVerified as error:
+        return str(error)
+    return None
 
 
 def _signed_key(op: Operator) -> Key | None:

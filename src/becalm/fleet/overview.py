@@ -1,25 +1,24 @@
 """Looking at the whole fleet: as commands list it, as the console draws it, and in numbers for monitoring."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
+from becalm.fleet import attention
 from becalm.fleet.actions import Operator
+from becalm.fleet.attention import Need
 from becalm.fleet.budgets import BudgetInfo, Spend, Usage, budget_infos, calls_without_cost, spend_within
-from becalm.fleet.holds import pausing
-from becalm.fleet.holds.listing import HoldInfo, hold_infos, named_hold
-from becalm.fleet.holds.pausing import InFlight
+from becalm.fleet.holds import details
+from becalm.fleet.holds.listing import HoldInfo, hold_infos
 from becalm.fleet.limits import LimitInfo, limit_infos
 from becalm.fleet.notifications import NotifierInfo, notifier_infos
 from becalm.fleet.schedules import ScheduleInfo, schedule_infos
 from becalm.fleet.selection import Run, check_limit, select
 from becalm.fleet.workers import WorkerInfo, served_agents, worker_infos
 from becalm.model.errors import BadInput
-from becalm.model.events import Event
-from becalm.model.names import brief, check_id
+from becalm.model.names import check_id
 from becalm.model.scope import Scope, Where, passing_scope
-from becalm.model.status import FINAL, STATUSES
-from becalm.rules.holds import Hold
-from becalm.store import events, overview, scopes
+from becalm.model.status import STATUSES
+from becalm.store import overview, scopes
 from becalm.store.budgets import spend
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
@@ -27,7 +26,7 @@ from becalm.store.overview import Tally
 from becalm.store.runs import runs
 
 SPEND_WITHIN_S, COSTLIEST = 86_400, 5
-MAX_DRAWN = 320
+MAX_DRAWN, NEWEST_HOLDS = 320, 3
 
 
 @dataclass(frozen=True)
@@ -47,67 +46,89 @@ class FleetStatus:
     notifiers: list[NotifierInfo]
     schedules: list[ScheduleInfo]
     limits: list[LimitInfo]
+    attention: list[Need]
+    """What needs a person, the most pressing first."""
 
 
 def status(op: Operator) -> FleetStatus:
     """Runs by status, active holds, workers, and what needs attention."""
-    return quick_status(op, COSTLIEST)
-
-
-def quick_status(op: Operator, costliest: int = 0) -> FleetStatus:
-    """Ranking runs by their cost is the slowest part, so a page that shows only the total leaves it out."""
     with op.store.read() as tx:
-        in_force = holds.in_force(tx)
-        counts = runs.count_by_status(tx, scopes.TRUE, in_force)
-        team = worker_infos(tx)
-        known = served_agents(team)
-        return FleetStatus(
-            op.store.dialect.shown,
-            {status: counts.get(status, 0) for status in STATUSES},
-            hold_infos(tx, [hold for hold in in_force if hold.lifted_at is None]),
-            team,
-            {agent: count for agent, count in runs.unfinished_by_agent(tx).items() if agent not in known},
-            budgets=budget_infos(tx),
-            spend=spend_within(tx, SPEND_WITHIN_S, costliest),
-            calls_without_cost=calls_without_cost(tx),
-            notifiers=notifier_infos(tx),
-            schedules=schedule_infos(tx),
-            limits=limit_infos(tx),
-        )
+        quick, active = _status(tx, op.store.dialect.shown, COSTLIEST), hold_infos(tx, holds.active(tx))
+        return replace(quick, holds=active, budgets=budget_infos(tx), limits=limit_infos(tx))
 
 
-def history(
-    op: Operator,
-    *,
-    run: str | None = None,
-    actor: str | None = None,
-    everything: bool = False,
-    before: int | None = None,
-    limit: int = 50,
-) -> list[Event]:
-    """Holds and people's actions, newest first; with `everything`, also each start, park and ending.
-
-    `before` is the last `n` of the previous page.
-    """
-    check_limit(limit)
-    if before is not None and (type(before) is not int or not 0 <= before < 2**63):
-        raise BadInput(f"--before takes the number of an event, as `history` prints it, and not {brief(before)}.")
-    run = None if run is None else check_id(run, "run id")
-    actor = None if actor is None else check_id(actor, "actor")
+def quick_status(op: Operator) -> FleetStatus:
+    """For the console's first page: without budgets, limits, the costliest runs, and the holds that becalm placed."""
     with op.store.read() as tx:
-        return events.latest(tx, overview.which_events(everything, run, actor, before), limit)
+        return _status(tx, op.store.dialect.shown, 0)
+
+
+def _status(tx: Tx, store: str, costliest: int) -> FleetStatus:
+    counts, team = _by_status(tx), worker_infos(tx)
+    known = served_agents(team)
+    alone = {agent: count for agent, count in runs.unfinished_by_agent(tx).items() if agent not in known}
+    without_cost, notifiers, schedules = calls_without_cost(tx), notifier_infos(tx), schedule_infos(tx)
+    return FleetStatus(
+        store,
+        counts,
+        hold_infos(tx, holds.latest(tx, scopes.both(holds.ACTIVE, scopes.Sql("cause IS NULL")), NEWEST_HOLDS)),
+        team,
+        alone,
+        budgets=[],
+        spend=spend_within(tx, SPEND_WITHIN_S, costliest),
+        calls_without_cost=without_cost,
+        notifiers=notifiers,
+        schedules=schedules,
+        limits=[],
+        attention=attention.needs(tx, counts, team, alone, schedules, notifiers, without_cost),
+    )
+
+
+def _by_status(tx: Tx) -> dict[str, int]:
+    counts = runs.count_by_status(tx, scopes.TRUE, holds.merged(tx))
+    return {status: counts.get(status, 0) for status in STATUSES}
 
 
 def ls(
-    op: Operator, *ids: str, limit: int | None = None, before: str | None = None, **where: Unpack[Where]
+    op: Operator,
+    *ids: str,
+    limit: int | None = None,
+    before: str | None = None,
+    search: str | None = None,
+    **where: Unpack[Where],
 ) -> list[Run]:
-    """The runs in a scope, or all of them, newest first. `before` is the last id of the previous page."""
-    scope = passing_scope(ids, where, required=False)
+    """The runs in a scope, or all of them, newest first. `search` keeps those with that text anywhere in their id.
+
+    `before` is the last id of the previous page.
+    """
+    scope, matching = passing_scope(ids, where, required=False), _matching(ids, search)
     if limit is not None:
         check_limit(limit)
     with op.store.read() as tx:
         older = runs.before(None if before is None else runs.get(tx, check_id(before, "run id")).n)
-        return [Run.of(row) for row in select(tx, scope, older, limit=limit)]
+        return [Run.of(row) for row in select(tx, scope, scopes.both(older, matching), limit=limit)]
+
+
+@dataclass(frozen=True)
+class Count:
+    runs: int
+
+
+def count(op: Operator, *ids: str, search: str | None = None, **where: Unpack[Where]) -> Count:
+    """How many runs `ls` would list."""
+    scope, matching = passing_scope(ids, where, required=False), _matching(ids, search)
+    with op.store.read() as tx:
+        among = scopes.both(scopes.selected(replace(scope, status=()), (), tx.now), matching)
+        if not scope.status:
+            return Count(runs.count(tx, among))
+        counts = runs.count_by_status(tx, among, holds.merged(tx))
+    return Count(sum(counts.get(status, 0) for status in set(scope.status)))
+
+
+def _matching(ids: tuple[str, ...], search: str | None) -> scopes.Sql:
+    if search is not None and ids:
+        raise BadInput("Give either run ids or a part of one to search for, not both.")
+    return runs.id_has(None if search is None else check_id(search, "text to search for"))
 
 
 @dataclass(frozen=True)
@@ -118,40 +139,28 @@ class Picture:
     """All of them, or as many as can be drawn, oldest first."""
 
 
-@dataclass(frozen=True)
-class HoldPicture:
-    hold: HoldInfo
-    runs: Picture
-    in_flight: list[InFlight]
-    """The longest first."""
-    silent_workers: list[str]
-
-
-def of_hold(tx: Tx, id: str) -> HoldPicture:
-    hold = named_hold(tx, id)
-    in_the_way = pausing.obstacles(tx, hold) if hold.lifted_at is None else set()
-    in_flight, silent = pausing.stragglers(tx, hold, in_the_way, tx.now - hold.placed_at)
-    in_flight.sort(key=lambda call: -(call.seconds or 0))
-    return HoldPicture(hold_infos(tx, [hold])[0], of_scope(tx, hold.scope), in_flight, silent)
-
-
 def of_scope(tx: Tx, scope: Scope) -> Picture:
     """The runs that a hold on this scope would cover."""
     covered = scopes.covered(scope)
-    counts = runs.count_by_status(tx, scopes.both(runs.UNFINISHED, covered), holds.in_force(tx))
-    return Picture({status: counts.get(status, 0) for status in STATUSES if status not in FINAL}, drawn(tx, covered))
+    return Picture(details.unfinished_by_status(tx, scopes.both(runs.UNFINISHED, covered)), drawn(tx, covered))
+
+
+def drawn_under(tx: Tx, hold: str) -> list[Run]:
+    return drawn(tx, details.covered_by(tx, hold))
 
 
 def drawn(tx: Tx, where: scopes.Sql = scopes.TRUE) -> list[Run]:
-    numbers = overview.first_unfinished(tx, where, MAX_DRAWN)[:MAX_DRAWN]
-    return [Run.of(row) for row in runs.with_numbers(tx, numbers, holds.in_force(tx))[::-1]]
+    rows = runs.with_numbers(tx, overview.first_unfinished(tx, where, MAX_DRAWN)[:MAX_DRAWN])
+    in_force = holds.bearing_on(tx, list({id for row in rows for id in row.subject.ids}))
+    return [Run.of(row) for row in runs.with_numbers(tx, [row.n for row in rows], in_force)[::-1]]
 
 
 @dataclass(frozen=True)
 class Measures:
     runs: dict[str, int]
     tally: Tally
-    holds: list[Hold]
+    holds: dict[str, tuple[int, float]]
+    """By kind: how many are active, and when the oldest was placed."""
     hold_durations: dict[str, tuple[int, float]]
     workers: list[WorkerInfo]
     spend_by_agent: dict[str, Usage]
@@ -161,12 +170,10 @@ class Measures:
 
 
 def measures(tx: Tx) -> Measures:
-    in_force = holds.in_force(tx)
-    counts = runs.count_by_status(tx, scopes.TRUE, in_force)
     return Measures(
-        {status: counts.get(status, 0) for status in STATUSES},
+        _by_status(tx),
         overview.tally(tx),
-        [hold for hold in in_force if hold.lifted_at is None],
+        overview.holds_by_kind(tx),
         overview.hold_durations(tx),
         worker_infos(tx),
         {str(agent): Usage.of(total.cost) for agent, total in spend.totals(tx, "agent").items()},

@@ -12,15 +12,19 @@ from becalm.model.errors import Conflict, NotFound
 from becalm.model.names import check_id, check_text, shell
 from becalm.model.scope import Where, passing_scope
 from becalm.rules import reviews as rules
-from becalm.store import events, scopes
 from becalm.store import reviews as rows
+from becalm.store import scopes
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.reviews import ReviewRow, ReviewStatus
 from becalm.store.runs import runs
 
 _AT_ONCE = 200
-_LAPSED = {"expired": "has expired", "withdrawn": "was withdrawn, because its run no longer waits for it"}
+_LAPSED = {
+    "expired": "has expired",
+    "withdrawn": "was withdrawn, because its run no longer waits for it",
+    "dropped": "was replaced by another, because what was decided could not be used",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class ReviewInfo:
     version: str
     """Changes whenever `args` does. Pass it as `if_version` to decide only on what you saw."""
     summary: str | None
+    """Of `args`. None while a worker has yet to make it again after an edit."""
     question: str | None
     answer_schema: dict[str, Any] | None
     editable: dict[str, Any]
@@ -58,6 +63,18 @@ class ReviewInfo:
     answer: Any
     has_files: bool
     """Whether `diff` has the files that the call would start with."""
+    edited_by: str | None
+    first_summary: str | None
+    """Of the agent's own arguments."""
+    summary_pending: bool
+    """An edit has outdated the summary, and a worker has yet to make it again."""
+    edit_problem: str | None
+    """Why the agent's code refuses the edit, or why it dropped the decision."""
+    replaces: str | None
+    """The review whose decision was dropped, so that this one was opened."""
+    dropped_edit: dict[str, Any]
+    """The edit that was dropped with it."""
+    replaced_by: str | None
 
 
 def reviews(
@@ -78,7 +95,7 @@ def reviews(
     with op.store.read() as tx:
         for id in scope.ids:
             runs.get(tx, id)
-        among = scopes.selected(scope, holds.in_force(tx), tx.now)
+        among = scopes.selected(scope, holds.merged(tx) if scope.status else (), tx.now)
         last = None if after is None else _get(tx, after).n
         while limit is None or len(found) < limit:
             page = rows.page(tx, among, last, _AT_ONCE if limit is None else min(limit, _AT_ONCE), closed=closed)
@@ -98,6 +115,25 @@ def exact(tx: Tx, review: str) -> dict[str, Any]:
     """What was asked as it is recorded, with every type named, and the edit as it was given."""
     row = _get(tx, review)
     return {name: row.request[name] for name in ("name", "args", "state")} | {"edit": row.response.get("edit", {})}
+
+
+def fault(tx: Tx, review: str) -> str | None:
+    """What the review says that the history does not bear out, if anything."""
+    row = _get(tx, review)
+    return rows.fault(row, rows.events_of(tx, [row])[row.id])
+
+
+def edit(
+    op: Operator, review: str, edit: dict[str, object], *, reason: str | None = None, if_version: str | None = None
+) -> ReviewInfo:
+    """Replace some of a call's editable arguments, without approving it. That voids the approvals given so far.
+
+    A worker then validates the edit and makes the summary again, which `review` shows.
+    """
+    with op.store.write() as tx:
+        row = _decidable(op, tx, review, if_version, edit if isinstance(edit, Mapping) else ())
+        response = rules.with_edit(row.id, row.request, row.response, op.actor.name, edit)
+        return _respond(op, tx, row, "edit", "open", response, reason=reason, edited=sorted(response["edit"]))
 
 
 def approve(
@@ -160,9 +196,9 @@ def _decidable(op: Operator, tx: Tx, id: str, if_version: str | None, replacing:
             f"Look at its arguments again: becalm reviews {shell(row.run_id)}"
         )
     unseen = sorted(info.edited.keys() - set(replacing))
-    if if_version is None and unseen and op.actor.name not in info.approvals:
+    if if_version is None and unseen and op.actor.name not in (info.edited_by, *info.approvals):
         raise Conflict(
-            f"{info.approvals[0]} has edited {', '.join(unseen)} in {row.id}, so your decision was not recorded. "
+            f"{info.edited_by} has edited {', '.join(unseen)} in {row.id}, so your decision was not recorded. "
             f"Look at its arguments, and decide with --if-version: becalm reviews {shell(row.run_id)}"
         )
     return row
@@ -171,14 +207,12 @@ def _decidable(op: Operator, tx: Tx, id: str, if_version: str | None, replacing:
 def _respond(
     op: Operator, tx: Tx, row: ReviewRow, kind: str, status: ReviewStatus, response: dict[str, Any], **told: Any
 ) -> ReviewInfo:
-    """Store the response, with an event that also has `told`."""
-    rows.respond(tx, row.id, status, response)
-    info = _info(tx, _get(tx, row.id))
-    about = {"review": row.id, "agent": row.agent, "name": info.name, "version": info.version}
-    events.add(tx, op.actor, kind, run=row.run_id, **about, **told)
+    rows.respond(tx, op.actor, kind, row, status, response, **told)
     if status != "open":
         runs.requeue(tx, [row.run])
-    return info
+    elif rules.is_unchecked(response):
+        runs.wake(tx, [row.run])
+    return _info(tx, _get(tx, row.id))
 
 
 def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
@@ -188,6 +222,7 @@ def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
     if row.status == "open" and request.get("timeout_s") is not None:
         left_s = rows.seconds_left(tx, row, runs.get(tx, row.run_id).subject)
     lapsed = left_s is not None and left_s <= 0
+    latest, outdated = rules.latest_edit(response), bool(edit) and not rules.has_fixed_summary(request)
     return ReviewInfo(
         id=row.id,
         run=row.run_id,
@@ -198,7 +233,7 @@ def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
         state=codec.display(request["state"]),
         status="expired" if lapsed else row.status,
         version=rules.version(row.id, request, response),
-        summary=request.get("summary"),
+        summary=(latest if outdated else request).get("summary"),
         question=asked["question"] if request.get("question") else None,
         answer_schema=request.get("schema"),
         editable=request.get("editable", {}),
@@ -213,4 +248,11 @@ def _info(tx: Tx, row: ReviewRow) -> ReviewInfo:
         reason=response.get("reason"),
         answer=numbers.shown(response.get("answer")),
         has_files="files" in request,
+        edited_by=latest.get("by"),
+        first_summary=request.get("summary"),
+        summary_pending=outdated and rules.is_unchecked(response),
+        edit_problem=response.get("dropped") or latest.get("problem"),
+        replaces=request.get("replaces"),
+        dropped_edit=numbers.shown(request.get("dropped_edit", {})),
+        replaced_by=response.get("replaced_by"),
     )

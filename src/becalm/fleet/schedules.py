@@ -172,7 +172,8 @@ def _recorded(schedule: Schedule) -> dict[str, Any]:
 
 
 def _infos(tx: Tx, schedules: Sequence[Schedule]) -> list[ScheduleInfo]:
-    in_force, served = holds.active(tx), served_agents(worker_infos(tx))
+    in_force = holds.bearing_on(tx, [each.run_id(each.next_tick) for each in schedules])
+    served = served_agents(worker_infos(tx))
     return [_info(tx, schedule, ticks.holds_on(tx, schedule, in_force), served) for schedule in schedules]
 
 

@@ -51,7 +51,7 @@ def check_limit(limit: int, most: int = MAX_LIMIT) -> None:
 
 def select(tx: Tx, scope: Scope, also: Sql = scopes.TRUE, *, limit: int | None = None) -> list[RunRow]:
     """Newest first. A run that is named must exist, and is returned whether or not it meets `also`."""
-    in_force = holds.in_force(tx)
+    in_force = holds.merged(tx)
     for id in set(scope.ids) - {run.id for run in runs.with_ids(tx, scope.ids)} if scope.ids else ():
         runs.get(tx, id)
     where = scopes.both(scopes.selected(scope, in_force, tx.now), scopes.TRUE if scope.ids else also)

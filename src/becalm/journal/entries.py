@@ -206,6 +206,8 @@ class Pending(TypedDict):
     parent: NotRequired[str]
     until: NotRequired[float]
     ref: NotRequired[str]
+    schema: NotRequired[dict[str, Any]]
+    """For an effect in doubt, the JSON Schema of its result."""
 
 
 class Park(_IsPark, total=False):

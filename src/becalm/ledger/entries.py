@@ -19,6 +19,7 @@ HEAD_KINDS = ("start", "parked", "in_doubt", "refused", "continued", "done", "fa
 PUBLIC: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(HEAD_KINDS, _IDENTITY),
     **dict.fromkeys(("review", "approve", "reject", "answer", "expire", "accept", "retry", "cancel"), _DECISION),
+    **dict.fromkeys(("edit", "edit_checked", "dropped"), _DECISION),
     "resolve": ("name", "happened"),
     "rewind": ("agent", "to"),
     "hold": ("cause",),

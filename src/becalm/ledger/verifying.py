@@ -8,6 +8,7 @@ from pathlib import Path
 
 from becalm.journal.seals import SealKey
 from becalm.ledger import entries, journals, layout, rehashing, signing
+from becalm.ledger import rows as acted_on
 from becalm.ledger.keyfile import Key
 from becalm.ledger.layout import Folder
 from becalm.ledger.notes import Head, PublicKey
@@ -107,11 +108,13 @@ def verify_store(store: Store, key: Key | None, trusted: PublicKey | None, witne
             journals.check_logged_heads(tx, events)
             after = events[-1].n
         seal_key = _seal_key(tx, key) if key and key.public == stored.keyring.current else None
+        count = journals.check_all(tx, seal_key)
+        acted_on.check_all(tx)
         return Checked(
             stored.head,
             trusted or stored.keyring.first_unbroken,
             pinned=trusted is not None,
-            journals=journals.check_all(tx, seal_key),
+            journals=count,
             unsigned=ledger.count_events_after(tx, last),
             sealed=seal_key is not None,
         )

@@ -8,6 +8,7 @@ import json
 import typing
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from becalm.model.schemas import DEFAULTED, FINITE, SECRET, UNCHECKED, Schema
 
 _OPAQUE_TYPES = ("function-before", "function-wrap", "function-plain", "call", "generator", "named-tuple")
+_BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 _LOOSENING = ("custom_init", "missing", "on_error", "strip_whitespace", "coerce_numbers_to_str")
 _LOOSENING_CONFIG = ("validate_by_name", "populate_by_name", "str_strip_whitespace", "coerce_numbers_to_str")
 
@@ -50,15 +52,20 @@ def _portable(annotation: Any) -> Any:
     return make(annotation.__name__, fields)
 
 
-def json_schema(adapter: TypeAdapter[Any]) -> Schema:
+def json_schema(adapter: TypeAdapter[Any], generator: type[GenerateJsonSchema] | None = None) -> Schema:
     """Describe what the validator accepts, or anything if that cannot be said in JSON."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            schema = adapter.json_schema(schema_generator=_AsValidated)
+            schema = adapter.json_schema(schema_generator=generator or _AsValidated)
         plain: Schema = json.loads(json.dumps(schema, allow_nan=False))
     except Exception:
         return {}
     return plain
+
+
+def json_schema_for_people(adapter: TypeAdapter[Any], *, defaults: bool) -> Schema:
+    """The same, with what a form shows beside its fields."""
+    return json_schema(adapter, _WithDefaults if defaults and not names_a_secret(adapter) else _Described)
 
 
 def names_a_secret(adapter: TypeAdapter[Any]) -> bool:
@@ -95,6 +102,30 @@ class _AsValidated(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> Schema:
         number = {"type": "number", **({} if schema.get("allow_inf_nan") else {FINITE: True})}
         return {"anyOf": [{"type": "string", "format": "decimal"}, number]}
+
+
+class _Described(_AsValidated):
+    """Adds descriptions, and the bounds of decimals."""
+
+    def generate_inner(self, schema: Any) -> Schema:
+        result = super().generate_inner(schema)
+        description = schema.get("metadata", {}).get("pydantic_js_updates", {}).get("description")
+        return {**result, "description": description} if description else result
+
+    def decimal_schema(self, schema: Any) -> Schema:
+        result = super().decimal_schema(schema)
+        result["anyOf"][1] |= {word: float(schema[key]) for key, word in _BOUNDS.items() if schema.get(key) is not None}
+        return result
+
+
+class _WithDefaults(_Described):
+    """Adds defaults too."""
+
+    def default_schema(self, schema: Any) -> Schema:
+        result = super().default_schema(schema)
+        with suppress(KeyError, ValueError, TypeError):  # It is made by a function, or JSON cannot hold it.
+            result["default"] = json.loads(json.dumps(self.encode_default(schema["default"]), allow_nan=False))
+        return result
 
 
 def _accepts_more(schema: Mapping[str, Any]) -> bool:

@@ -82,10 +82,20 @@ def coerce_parameter(fn: Callable[..., object], name: str, value: object) -> obj
     return coerce(signature_of(fn).parameters[name].annotation, value, name, fn)
 
 
-def schema_for(annotation: object) -> Schema:
-    from becalm.model.annotations import adapter_for, json_schema
+def schema_for(annotation: object, scope: Callable[..., object] = lambda: None, *, defaults: bool = True) -> Schema:
+    """Describe a value that a person is to give, with its descriptions. Names are looked up in `scope`'s module."""
+    from becalm.model.annotations import adapter_for, json_schema_for_people
 
-    return json_schema(adapter_for(annotation))
+    return json_schema_for_people(adapter_for(annotation, scope), defaults=defaults)
+
+
+def result_schema(fn: Callable[..., object]) -> Schema:
+    return schema_for(signature_of(fn).return_annotation, fn)
+
+
+def parameter_schema(fn: Callable[..., object], name: str) -> Schema:
+    """Without defaults, which may be secrets: an edit begins from the call's own values."""
+    return schema_for(signature_of(fn).parameters[name].annotation, fn, defaults=False)
 
 
 def takes_a_secret(annotation: object) -> bool:

@@ -5,9 +5,16 @@ from typing import Any
 
 from becalm.model.scope import Scope
 
-_WORDS = {
+DAMAGED, MISSING = "damaged", "missing"
+"""Never stored. They stand for an event that cannot be read, and for one that the ledger has and the store lacks."""
+
+WORDS = {
     "hold": "paused {scope}",
     "release": "lifted a hold",
+    "interrupt": "had the steps in a hold's way interrupted",
+    "edit": "edited {name}",
+    "edit_checked": "checked an edit of {name}",
+    "dropped": "dropped the decision on {name}, and asked again",
     "approve": "approved {name}",
     "reject": "rejected {name}",
     "answer": "answered a question",
@@ -80,10 +87,9 @@ class Event:
 def describe(event: Event) -> str:
     """What its actor did, as in "paused the whole fleet"."""
     data: dict[str, Any] = {**event.data, "happened": "happened" if event.data.get("happened") else "did not happen"}
-    if "scope" in data:
-        data["scope"] = str(Scope.from_json(data["scope"]))[:120] if data["scope"] else "the whole fleet"
     try:
-        words = _WORDS[event.kind].format_map(data)
-    except KeyError:  # A later release may record kinds that this one has no words for.
+        if "scope" in data:
+            data["scope"] = str(Scope.from_json(data["scope"]))[:120] if data["scope"] else "the whole fleet"
+        return WORDS[event.kind].format_map(data)
+    except (KeyError, TypeError, AttributeError):  # A later release may record kinds that this one has no words for.
         return event.kind.replace("_", " ")
-    return f"{words}, with {', '.join(data['edited'])} edited" if data.get("edited") else words

@@ -34,6 +34,11 @@ class Hold:
         """What the holds that becalm placed for one reason share, such as budget:nightly. `resume` takes it."""
         return cause_of(self.kind, self.detail)
 
+    @property
+    def run(self) -> str | None:
+        """The run that tripped it, if becalm placed it and knows of one."""
+        return self.detail.get("by") or (only_run(self.scope) if self.cause else None)
+
     def describe(self) -> str:
         return f"Held by {self.id}: {self.reason}"
 
@@ -53,6 +58,11 @@ class Hold:
 
 def cause_of(kind: str, detail: dict[str, Any]) -> str | None:
     return f"{kind}:{detail[_NAMED_BY[kind]]}" if kind in _NAMED_BY else None
+
+
+def only_run(scope: Scope) -> str | None:
+    """The run, if the scope is one run and no more than an upstream besides."""
+    return scope.ids[0] if len(scope.ids) == 1 and scope.agent is None and scope.selector is None else None
 
 
 def covering(holds: Iterable[Hold], run: Subject) -> list[Hold]:

@@ -32,7 +32,9 @@ def call_text(request: Json, response: Json) -> str:
 
 
 def version(id: str, request: Json, response: Json) -> str:
-    return sha256(_text([id, request["args"], response.get("edit", {})]).encode()).hexdigest()[:16]
+    """It is kept in events, which outlast the request. Format 1 had no salt."""
+    about = [id + request.get("salt", ""), request["args"], response.get("edit", {})]
+    return sha256(_text(about).encode()).hexdigest()[:16]
 
 
 def check_group(id: str, request: Json, actor: Actor) -> None:
@@ -40,19 +42,68 @@ def check_group(id: str, request: Json, actor: Actor) -> None:
         raise NotInGroup(f"Only the group {group} may decide {id}, and the token of {actor.name} is not in it.")
 
 
+def digest(request: Json, part: Json) -> str:
+    """What an event keeps of a review's request or response. Without the request it gives nothing away."""
+    return sha256(_text([request.get("salt"), part]).encode()).hexdigest()[:32]
+
+
+def with_edit(id: str, request: Json, response: Json, person: str, edit: object) -> dict[str, Any]:
+    """The response once this person has edited. Approvals stand only if the arguments come out the same."""
+    _check_is_a_call(id, request)
+    earlier = response.get("edit", {})
+    changes = _changes(request, {**earlier, **_checked_edit(request, edit)})
+    same = _text(changes) == _text(earlier)
+    made = {"by": editor(response) or person if same else person, "edit": changes}
+    approvals = response.get("approvals", []) if same else []
+    return {"approvals": approvals, "edit": changes, "edits": [*response.get("edits", ()), made]}
+
+
 def with_approval(id: str, request: Json, response: Json, person: str, edit: object) -> dict[str, Any]:
     """The response once this person has approved."""
-    if request.get("question"):
-        raise BadInput(f"Review {id} is a question, so it needs an answer: becalm answer {shell(id)} JSON")
-    earlier = response.get("edit", {})
-    changes = earlier if edit is None else _changes(request, {**earlier, **_checked_edit(request, edit)})
-    approvals = response.get("approvals", []) if _text(changes) == _text(earlier) else []
+    _check_is_a_call(id, request)
+    if edit is not None:
+        response = with_edit(id, request, response, person, edit)
+    approvals = response.get("approvals", [])
     if person.casefold() in (each.casefold() for each in approvals):
         raise Conflict(
             f"{person} has already approved {id}. It needs {request['quorum']} different people, "
             f"and has {len(approvals)}."
         )
-    return {"approvals": [*approvals, person], "edit": changes}
+    return {**response, "approvals": [*approvals, person], "edit": response.get("edit", {})}
+
+
+def latest_edit(response: Json) -> Json:
+    """The edit that stands, if any: `by`, `edit` and, once a worker has checked it, `summary` and `problem`."""
+    if not response.get("edit"):
+        return {}
+    # Format 1 kept only the edit itself, which its first approver had made.
+    found: Json = (
+        response["edits"][-1] if "edits" in response else {"by": next(iter(response.get("approvals", ())), None)}
+    )
+    return found
+
+
+def editor(response: Json) -> str | None:
+    return latest_edit(response).get("by")
+
+
+def is_unchecked(response: Json) -> bool:
+    """Whether an edit stands that the agent's code has yet to validate and to make the summary of."""
+    return bool(response.get("edit")) and "problem" not in latest_edit(response)
+
+
+def with_check(response: Json, summary: str | None, problem: str | None) -> dict[str, Any]:
+    checked = {**latest_edit(response), "edit": response["edit"], "summary": summary, "problem": problem}
+    return {**response, "edits": [*response.get("edits", ())[:-1], checked]}
+
+
+def has_fixed_summary(request: Json) -> bool:
+    return bool(request.get("fixed_summary", request.get("summary") is None))
+
+
+def _check_is_a_call(id: str, request: Json) -> None:
+    if request.get("question"):
+        raise BadInput(f"Review {id} is a question, so it needs an answer: becalm answer {shell(id)} JSON")
 
 
 def checked_answer(id: str, request: Json, value: object) -> Any:

@@ -192,7 +192,7 @@ def _pending(call: Call, wait: Wait) -> Pending:
         "waits": wait.policy.name,
         "why": wait.why,
     }
-    optional = {"parent": call.frame.id, "until": wait.until, "ref": wait.ref}
+    optional = {"parent": call.frame.id, "until": wait.until, "ref": wait.ref, "schema": wait.answer_schema}
     return cast(Pending, {**entry, **{name: value for name, value in optional.items() if value}})
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from becalm.model.actor import Actor
-from becalm.model.events import Event
+from becalm.model.events import DAMAGED, Event
 from becalm.store import run_keys
 from becalm.store.connection import Tx, columns
 from becalm.store.keyring import RunKey, is_encrypted
@@ -92,14 +92,32 @@ def between(tx: Tx, after: int, upto: int, kinds: Sequence[str]) -> list[Event]:
     return _select(tx, "WHERE n > ? AND n <= ? AND kind IN (?...) ORDER BY n", after, upto, list(kinds))
 
 
+def of_kinds(tx: Tx, after: int, kinds: Sequence[str], limit: int) -> list[Event]:
+    return _select(tx, "WHERE n > ? AND kind IN (?...) ORDER BY n LIMIT ?", after, list(kinds), limit)
+
+
 def latest(tx: Tx, where: Sql, limit: int) -> list[Event]:
     """Newest first."""
     return _select(tx, f"WHERE {where.text} ORDER BY n DESC LIMIT ?", *where.params, limit)
 
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Event]:
-    found = tx.rows(f"SELECT n, at, kind, actor, via, run, reason, data FROM events {clause}", *params)
-    told = shown(tx, [(row["run"], row["reason"], json.loads(row["data"])) for row in found])
-    for row, (reason, data) in zip(found, told, strict=True):
-        row.update(reason=reason, data=data)
-    return [Event(**row) for row in found]
+    found = [
+        _event(*row)
+        for row in tx.run(f"SELECT n, at, kind, actor, via, run, reason, data FROM events {clause}", *params)
+    ]
+    told = shown(tx, [(each.run, each.reason, each.data) for each in found])
+    return [replace(each, reason=reason, data=data) for each, (reason, data) in zip(found, told, strict=True)]
+
+
+def _event(n: int, at: Any, kind: Any, actor: Any, via: Any, run: Any, reason: Any, text: Any) -> Event:
+    """A row that someone has damaged must not keep the others from being read."""
+    try:
+        data = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        data = None
+    timely = isinstance(at, float) and 0 <= at < 2**37
+    texts = all(isinstance(each, str) for each in (kind, actor, via, run or "", reason or ""))
+    if timely and texts and actor and isinstance(data, dict):
+        return Event(n, at, kind, actor, via, run, reason, data)
+    return Event(n, at if timely else 0.0, DAMAGED, str(actor) or "?", str(via), run and str(run), None, {})

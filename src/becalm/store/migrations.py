@@ -6,6 +6,7 @@ from pathlib import Path
 
 from becalm.model.errors import StoreError
 from becalm.store.connection import Tx
+from becalm.store.holds import holds
 
 FORMAT = 2
 LEAVING, RETIRED, ARRIVING = FORMAT + 1000, FORMAT + 2000, FORMAT + 3000
@@ -15,7 +16,14 @@ _CLOSED = {
     RETIRED: "is retired, because its fleet has moved. Point --url or BECALM_URL to the new store.",
     ARRIVING: "is being filled by `becalm move`. If that was cut off, run it again on the old store.",
 }
-UPGRADES: dict[int, Callable[[Tx], None]] = {1: lambda tx: tx.script(schema(tx.types, "2"))}
+
+
+def _from_format_1(tx: Tx) -> None:
+    tx.script(schema(tx.types, "2"))
+    holds.fill_copied_columns(tx)
+
+
+UPGRADES: dict[int, Callable[[Tx], None]] = {1: _from_format_1}
 """For each older format, what turns it into the next. All of them run in one transaction."""
 
 

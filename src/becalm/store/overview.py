@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from becalm.store import scopes
 from becalm.store.connection import Tx
+from becalm.store.holds import holds
 from becalm.store.scopes import Sql
 
 ACTIONS = Sql("(via <> 'system' OR kind = 'hold') AND kind <> 'start'")
@@ -26,18 +27,17 @@ def tally(tx: Tx) -> Tally:
         tx.value("SELECT count(*) FROM reviews WHERE status = 'open'"),
         tx.value("SELECT opened_at FROM reviews WHERE status = 'open' ORDER BY n LIMIT 1"),
         tx.value("SELECT count(*) FROM runs WHERE status = 'in_doubt'"),
-        tx.value("SELECT count(*) FROM holds WHERE ends_at > ? AND lifted_at IS NULL", tx.now),
+        holds.count(tx, holds.ACTIVE),
         tx.now,
     )
 
 
-def which_events(everything: bool, run: str | None, actor: str | None, before: int | None) -> Sql:
-    return scopes.both(
-        scopes.TRUE if everything else ACTIONS,
-        scopes.TRUE if run is None else Sql("run = ?", (run,)),
-        scopes.TRUE if actor is None else Sql("actor = ?", (actor,)),
-        scopes.TRUE if before is None else Sql("n < ?", (before,)),
-    )
+def which_events(
+    everything: bool, run: str | None, actor: str | None, kind: str | None, since: float | None, until: float | None
+) -> Sql:
+    given = {"run = ?": run, "actor = ?": actor, "kind = ?": kind, "at >= ?": since, "at < ?": until}
+    parts = [Sql(text, (value,)) for text, value in given.items() if value is not None]
+    return scopes.both(scopes.TRUE if everything or kind else ACTIONS, *parts)
 
 
 def first_unfinished(tx: Tx, where: Sql, each: int) -> list[int]:
@@ -52,6 +52,12 @@ def hold_durations(tx: Tx) -> dict[str, tuple[int, float]]:
     spans = {"to_quiet": "quiet_at - placed_at", "held": "lifted_at - placed_at", "to_resume": "resumed_at - lifted_at"}
     found = {name: tx.run(f"SELECT count({span}), sum({span}) FROM holds")[0] for name, span in spans.items()}
     return {name: (count, total or 0.0) for name, (count, total) in found.items()}
+
+
+def holds_by_kind(tx: Tx) -> dict[str, tuple[int, float]]:
+    """How many holds of each kind are not lifted, and when the oldest was placed."""
+    sql = f"SELECT kind, count(*), min(placed_at) FROM holds WHERE {holds.ACTIVE.text} GROUP BY kind"
+    return {kind: (count, oldest) for kind, count, oldest in tx.run(sql)}
 
 
 def agent_names(tx: Tx) -> list[str]:

@@ -52,12 +52,9 @@ class _FleetCollector(Collector):
 
 def _holds(now: Measures) -> Iterator[Metric]:
     # By kind and not by id: there can be a hold for every run.
-    kinds = Counter[str](dict.fromkeys(get_args(HoldKind), 0))
-    kinds.update(hold.kind for hold in now.holds)
-    ages = {
-        kind: max((now.tally.now - hold.placed_at for hold in now.holds if hold.kind == kind), default=0.0)
-        for kind in kinds
-    }
+    held = {kind: now.holds.get(kind, (0, now.tally.now)) for kind in get_args(HoldKind)}
+    kinds = {kind: count for kind, (count, _) in held.items()}
+    ages = {kind: now.tally.now - oldest for kind, (_, oldest) in held.items()}
     yield _by("becalm_holds", "Holds that are not lifted.", "kind", kinds)
     yield _by("becalm_oldest_hold_age_seconds", "Age of the oldest hold that is not lifted, or 0.", "kind", ages)
     for span, (count, total_s) in now.hold_durations.items():

@@ -50,8 +50,8 @@ def respond(request: Request, error: Exception) -> Response:
     if path.startswith("/api/") or path == "/metrics" or status == 421:
         response = as_json(problem, status)
     elif status == 401:
-        wanted = address(request)
-        return go_to(request, "/sign-in", next=wanted if request.method == "GET" and wanted != "/" else None)
+        wanted = address(request)  # A form is sent to its own page's address, so that leads back to the page too.
+        return go_to(request, "/sign-in", next=None if wanted in ("/", "/sign-out") else wanted)
     else:
         response = page(request, "problem", status, status_code=status, problem=problem)
     if isinstance(error, HTTPException):

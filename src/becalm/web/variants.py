@@ -1,23 +1,26 @@
 """The few actions that take or give less over HTTP than in Python. Each route is made from the function here."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.holds.listing import HoldInfo
 from becalm.fleet.ledger import Verified
-from becalm.fleet.selection import MAX_LIMIT
 from becalm.ledger.listing import LedgerEntry
 from becalm.model.errors import Conflict
-from becalm.web.paging import Cursor, Page, number_in, sliced
+from becalm.web.paging import Cursor, Page, number_in, page_of
 
 _verifying = threading.Lock()
 
 
 def holds(fleet: Fleet, limit: int = 100, cursor: Cursor = None) -> Page[HoldInfo]:
-    enough = min((number_in(cursor) or 0) + limit + 1, MAX_LIMIT)
-    return sliced(fleet.holds(lifted=enough), limit, cursor)
+    return hold_page(fleet, limit, cursor)
+
+
+def hold_page(fleet: Fleet, limit: int, cursor: str | None, besides: Sequence[str] = ()) -> Page[HoldInfo]:
+    start = number_in(cursor) or 0
+    return page_of(fleet._hold_page(start, limit + 1, besides), limit, lambda _: start + limit)
 
 
 def ledger(fleet: Fleet, limit: int, before: int | None, run: str | None = None) -> list[LedgerEntry]:

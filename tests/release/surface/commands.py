@@ -13,6 +13,7 @@ from release import stored_agents
 from release.surface import shapes
 from support.processes import PATIENCE_S, Cli, eventually
 from support.receiver import receiving
+from support.review_agents import payer
 from typer.testing import CliRunner
 
 import becalm
@@ -25,7 +26,8 @@ from becalm.worker.checking import Checked
 AGENTS = stored_agents.__name__
 TOUR = f"""
     init | doctor | status | ls | show paused | holds | workers | artifact done draft | spend | export done -o bundle
-    check {AGENTS} | replay waiting {AGENTS} | pause running --reason why --timeout 0s | workers forget lost
+    check {AGENTS} | replay waiting {AGENTS} | pause running --reason why --timeout 0s | workers effects lost
+    workers forget lost | holds deploy | interrupt deploy | ls --count
     pause queued --reason why | resume deploy | window queued --reason why -- {sys.executable} -c pass
     start order --input '["lamp"]' | start order --from rows.csv | send waiting go null | reviews
     approve REVIEW | resolve in_doubt --not-happened | retry failed | accept waiting --name search | rewind waiting
@@ -35,7 +37,8 @@ TOUR = f"""
     priority turns team | priority | priority ls | priority rm new
     notify rm hook | token create ann --role viewer | token ls | token revoke TOKEN | ledger init | ledger ls
     ledger verify | ledger publish public | ledger receipt done -o receipt | ledger rotate | reject REVIEW --reason why
-    answer REVIEW true | ledger verify receipt --key STRANGER | show nothing | ls --limit many
+    answer REVIEW true | edit REVIEW '{{"cents": 1}}'
+    ledger verify receipt --key STRANGER | show nothing | ls --limit many
     schedule set hourly order --every 1h --input '["lamp"]' | schedule | schedule ls | schedule rm hourly
     files WRITER | files WRITER note --cat | files WRITER --to copied | diff WRITER
     erase writer | key new | key | key status
@@ -103,7 +106,7 @@ def _tour(hook):
 
     def review(verb):
         if verb != "approve":
-            becalm.run(asker, url="fleet.db")
+            becalm.run(payer if verb == "edit" else asker, url="fleet.db")
         return fleet.reviews()[0].id
 
     fill_ins = {

@@ -26,6 +26,6 @@ def lines():
             texts = (node.value for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Constant))
             yield from (f"{what} {text}" for text in texts if isinstance(text, str) and re.fullmatch(pattern, text))
     yield from (f"notify --on {topic}" for topic in TOPICS)
-    yield from (f"event {kind}" for kind in events._WORDS)
+    yield from (f"event {kind}" for kind in events.WORDS)
     line = json.loads(logs.JsonFormatter().format(logging.makeLogRecord({"levelname": "INFO"})))
     yield from (f"log field {name}" for name in (*line, *logs._OWN))

@@ -229,7 +229,9 @@ def test_an_effect_whose_result_cannot_be_stored_happened_and_is_not_repeated(fl
     assert "happened, but its result could not be stored" in becalm.run(caller, id="r", url=url).because
     with pytest.raises(Refused, match="did happen"):
         fleet.resolve("r", happened=False)
-    fleet.resolve("r", happened=True, result="not a number")
+    with pytest.raises(BadInput, match="does not fit the result"):
+        fleet.resolve("r", happened=True, result="not a number")
+    fleet.resolve("r", happened=True, result=(1, 2))  # Not JSON, so only the worker can tell.
     work(url, caller)
     assert "does not fit" in reaches(fleet, "r", "in_doubt").because
     fleet.resolve("r", happened=True, result=7)

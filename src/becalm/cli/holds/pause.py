@@ -9,6 +9,8 @@ import typer
 from becalm.cli import output, signals
 from becalm.cli.command import REFUSED, TIMED_OUT, Commands
 from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, argument, option
+from becalm.cli.workers.listing import workers_table
+from becalm.fleet.holds.details import HoldDetail
 from becalm.fleet.holds.listing import HoldInfo
 from becalm.fleet.holds.pausing import InFlight, Pause
 from becalm.fleet.holds.resuming import Resume
@@ -21,6 +23,7 @@ commands = Commands()
 NAMED = 20
 SIGNALLED = 128
 
+IfVersion = Annotated[str | None, option("--if-version VERSION", "Refuse if it has changed since `holds` showed this.")]
 Ramp = Annotated[str, option("--ramp DURATION", "Let the runs go evenly over this long.")]
 
 
@@ -111,7 +114,8 @@ def _progress(state: Pause) -> str:
 
 def _straggler(each: InFlight) -> str:
     call = f"{each.kind} {each.name}" if each.name else "no call reported"
-    return f"  {each.run}: {call}{f' for {human(each.seconds)}' if each.seconds else ''}, on {each.worker}"
+    blame = ", whose event loop it blocks" if each.blocking else ""
+    return f"  {each.run}: {call}{f' for {human(each.seconds)}' if each.seconds else ''}, on {each.worker}{blame}"
 
 
 def _name_stragglers(state: Pause) -> None:
@@ -140,6 +144,7 @@ def resume(
     no_wait: Annotated[bool, option("--no-wait", "Lift the hold, and do not wait for workers.")] = False,
     timeout: Annotated[str, option("--timeout DURATION", "How long to wait for the workers, after the ramp.")] = "2m",
     grant: Annotated[str | None, option("--grant USD", "Add this much to the budget that placed the hold.")] = None,
+    if_version: IfVersion = None,
     reason: Reason = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -154,11 +159,14 @@ def resume(
             wait=not no_wait,
             timeout=timeout,
             grant=grant,
+            if_version=if_version,
             reason=reason,
             dry_run=dry_run,
             progress=lambda state: progress.update(resume_progress(state)),
         )
     which = f"{len(state.lifted):,} holds of {state.hold}" if len(state.lifted) > 1 else f"hold {state.hold}"
+    if grant is not None and not state.lifted:
+        output.warn(f"Hold {state.hold} was already lifted, so nothing was granted.")
     if dry_run:
         cli.emit(state, f"Would lift {which}, which covers {counted(state.queued, 'parked run')}.")
     elif no_wait:
@@ -201,10 +209,51 @@ def _no_live_worker(cli: Cli) -> bool:
 
 
 @commands.add()
-def holds(cli: Cli, lifted: Annotated[int, option("--lifted N", "How many lifted ones to list.")] = 20) -> None:
+def interrupt(
+    cli: Cli,
+    hold: Annotated[str, argument("HOLD", "Its id, or a cause.")],
+    after: Annotated[str, option("--after DURATION", "Give the steps this much longer first.")] = "0s",
+    if_version: IfVersion = None,
+    reason: Reason = None,
+) -> None:
+    """Cancel the steps that keep a hold from quiet. They run again once it is lifted. Never effects."""
+    found = cli.fleet.interrupt_steps(hold, after=after, if_version=if_version, reason=reason)
+    done = f"The steps in the way of {hold} are being interrupted. See what is left: becalm holds {shell(hold)}"
+    cli.emit(found, f"Hold {hold} is quiet, so there is nothing to interrupt." if found.quiet else done)
+
+
+@commands.add()
+def holds(
+    cli: Cli,
+    hold: Annotated[str | None, argument("HOLD", "Show this hold or cause, and what is in its way.")] = None,
+    lifted: Annotated[int, option("--lifted N", "How many lifted ones to list.")] = 20,
+) -> None:
     """List holds, with each one's time to quiet, time held and time to resume."""
+    if hold is not None:
+        detail = cli.fleet.hold(hold)
+        return cli.emit(detail, lambda: _describe(detail))
     found = cli.fleet.holds(lifted=lifted)
-    cli.emit(found, lambda: holds_table(found) if found else output.note("There are no holds."))
+    return cli.emit(found, lambda: holds_table(found) if found else output.note("There are no holds."))
+
+
+def _describe(detail: HoldDetail) -> None:
+    holds_table(detail.holds)
+    output.fields(
+        {
+            "Holds": f"{detail.count:,} in all" if detail.count > len(detail.holds) else None,
+            "Tripped by": ", ".join(dict.fromkeys(hold.run for hold in detail.holds if hold.run)),
+            "Runs": ", ".join(f"{count:,} {status}" for status, count in detail.runs.items() if count) or "none",
+            "Ramp ends in": output.span(detail.ramp_seconds_left),
+            "Version": detail.version,
+        }
+    )
+    output.table(None, [[_straggler(each).strip()] for each in detail.in_flight[:NAMED]], "Still in flight")
+    workers_table(detail.workers, "Workers in the way")
+    holds_table(detail.other_holds, "Other holds on its runs")
+    steps = any(each.kind == "step" for each in detail.in_flight) and detail.interrupt_at is None
+    remedies = [f"becalm interrupt {shell(detail.name)}"] if steps else []
+    remedies += [f"once it has stopped: becalm workers forget {shell(worker)}" for worker in detail.silent_workers]
+    output.table(None, [[each] for each in remedies], "To reach quiet")
 
 
 def holds_table(holds: Sequence[HoldInfo], title: str | None = None) -> None:

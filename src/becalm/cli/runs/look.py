@@ -30,10 +30,16 @@ def ls(
     cli: Cli,
     scope: Runs,
     limit: Annotated[int | None, option("--limit N", "At most N runs. By default 100 on a terminal, else all.")] = None,
+    search: Annotated[str | None, option("--search TEXT", "Only runs with this anywhere in their id.")] = None,
+    count: Annotated[bool, option("--count", "Print only how many there are.")] = False,
 ) -> None:
     """List runs, newest first."""
+    if count:
+        found = cli.fleet.count(*scope.ids, search=search, **scope.where)
+        cli.emit(found, str(found.runs))
+        return
     on_screen = limit is None and not cli.json and sys.stdout.isatty()
-    runs = cli.fleet.ls(*scope.ids, limit=ROWS_ON_A_SCREEN if on_screen else limit, **scope.where)
+    runs = cli.fleet.ls(*scope.ids, limit=ROWS_ON_A_SCREEN if on_screen else limit, search=search, **scope.where)
     rows = [
         [run.id, run.agent, run.status, run.calls, output.ago(run.updated_at), output.labels(run.labels)]
         for run in runs

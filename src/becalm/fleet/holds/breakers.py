@@ -74,7 +74,7 @@ def remove_breaker(op: Operator, upstream: str, *, reason: str | None = None, dr
 
 def _info(tx: Tx, breaker: Breaker) -> BreakerInfo:
     tally = rows.tally_of(tx, breaker)
-    hold = next((each.id for each in holds.active(tx) if each.cause == f"breaker:{breaker.upstream}"), None)
+    hold = next((id for _, id in holds.names(tx, holds.of_cause(f"breaker:{breaker.upstream}"))), None)
     return BreakerInfo(
         breaker.upstream, breaker.runs, breaker.within_s, breaker.percent, tally.attempts, tally.failures, hold
     )

@@ -13,8 +13,9 @@ from becalm.model.errors import Conflict, StoreUnavailable
 from becalm.model.names import check_id, check_text
 from becalm.model.scope import Scope, Where, standing_scope
 from becalm.rules.holds import Hold
-from becalm.store import scopes
+from becalm.store import hold_timing, scopes
 from becalm.store.connection import Tx
+from becalm.store.hold_timing import obstacles
 from becalm.store.holds import holds
 from becalm.store.runs import runs
 from becalm.store.workers import workers
@@ -33,6 +34,8 @@ class InFlight:
     """The call, if its worker has reported it."""
     kind: str | None = None
     seconds: float | None = None
+    blocking: bool = False
+    """Its run blocks the worker's event loop, and so keeps the worker's other calls from ending."""
 
 
 @dataclass(frozen=True)
@@ -91,18 +94,8 @@ def _place(op: Operator, scope: Scope, reason: str, id: str | None, interrupt_s:
         elif hold.scope != scope:
             raise Conflict(f"Hold {hold.id} is in place with another scope ({hold.scope}). Use another --id.")
         if interrupt_s is not None:
-            holds.interrupt_steps(tx, hold, interrupt_s)
+            holds.interrupt_steps(tx, op.actor, hold, interrupt_s)
     return hold
-
-
-def obstacles(tx: Tx, hold: Hold) -> set[str]:
-    """The workers that stand in the way of quiet. Once there are none, there will be none while it is held."""
-    covered = scopes.covered(hold.scope)
-    holding = set(workers.load_by_worker(tx, covered))
-    if hold.scope.uses is not None:
-        heard = [worker for worker in workers.all_workers(tx) if worker.report.get("rules", -1) >= hold.number]
-        holding -= {worker.id for worker in heard if hold.number not in worker.report["delays"]}
-    return holding | {worker for worker, _ in workers.stale_claims(tx, covered)}
 
 
 def _wait(op: Operator, hold: Hold, began: float, timeout_s: float, progress: Callable[[Pause], None] | None) -> Pause:
@@ -116,12 +109,13 @@ def _wait(op: Operator, hold: Hold, began: float, timeout_s: float, progress: Ca
             with op.store.read() as tx:
                 in_the_way = obstacles(tx, hold)
                 if not in_the_way or waited_s >= min(tell_at, timeout_s):
-                    state, at = _survey(tx, hold, in_the_way, time.monotonic() - began), tx.now
+                    state = _survey(tx, hold, in_the_way, time.monotonic() - began)
         except StoreUnavailable:
             watching_since = time.monotonic()
         if state.quiet:
-            with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
-                holds.note_quiet(tx, hold, at)
+            if hold.quiet_at is None:  # Two workers that report at once each still see the other in the way.
+                with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
+                    hold_timing.note_quiet(tx)
             return state
         if waited_s >= timeout_s:
             return replace(state, seconds=round(waited_s, 3))
@@ -140,6 +134,7 @@ def _sweep(op: Operator, watched_s: float) -> None:
     if dead:
         with op.store.write() as tx:
             workers.sweep(tx, watched_s if time.monotonic() - began < SILENT_S else 0.0)
+            hold_timing.note_quiet(tx)
 
 
 def _survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
@@ -168,7 +163,15 @@ def stragglers(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> tup
         if worker.lease_ran_out(tx.now) or tx.now - worker.seen_at > max(0.75, min(SILENT_S, waited_s))
     ]
     held = workers.placed(tx, where, MAX_NAMED)
-    return _in_flight(tx, hold, blocking, [*held, *workers.stale_claims(tx, where)]), silent
+    culprits = {(worker.id, (worker.report.get("blocked") or {}).get("run")) for worker in blocking}
+    calls = _in_flight(tx, hold, blocking, [*held, *workers.stale_claims(tx, where)])
+    calls = [replace(call, blocking=(call.worker, call.run) in culprits) for call in calls]
+    return sorted(calls, key=likeliest_to_blame), silent
+
+
+def likeliest_to_blame(call: InFlight) -> tuple[bool, bool, float]:
+    """Sorts first whatever blocks an event loop, then effects, then the longest."""
+    return not call.blocking, call.kind != "effect", -(call.seconds or 0)
 
 
 def _in_flight(tx: Tx, hold: Hold, blocking: list[WorkerRow], held: list[tuple[str, str]]) -> list[InFlight]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from becalm.fleet.actions import Operator
-from becalm.fleet.holds.listing import named_hold, quiet_at
+from becalm.fleet.holds.listing import check_version, named_holds
 from becalm.model.actor import Actor
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import BadInput, Refused, StoreUnavailable
@@ -16,7 +16,7 @@ from becalm.model.status import FINAL
 from becalm.rules import budgets as rules
 from becalm.rules.budgets import Account, Amounts, Budget
 from becalm.rules.holds import Hold
-from becalm.store import events, scopes
+from becalm.store import events, hold_timing, scopes
 from becalm.store.budgets import budgets
 from becalm.store.connection import Row, Tx
 from becalm.store.events import NewEvent
@@ -53,6 +53,7 @@ def resume(
     wait: bool = True,
     timeout: Duration = "2m",
     grant: Usd | None = None,
+    if_version: str | None = None,
     reason: str | None = None,
     dry_run: bool = False,
     progress: Callable[[Resume], None] | None = None,
@@ -61,44 +62,41 @@ def resume(
 
     `hold` is an id, or a cause such as budget:nightly or tripwire:search, which lifts every hold that has it.
     A budget's hold raises Refused while the budget is spent, unless `grant` adds enough dollars to it (to each
-    held run, if it is a budget for each run). Check `refused` and `timed_out`.
+    held run, if it is a budget for each run). With `if_version`, as `hold` gave it, it raises Conflict if
+    any was lifted or placed since. Check `refused` and `timed_out`.
     """
     began = op.began()
     ramp_s, timeout_s = seconds(ramp, "ramp"), seconds(timeout, "timeout")
-    state, fences, found = op.once(_lift, op, hold, ramp_s, grant, reason, dry_run)
+    state, fences = op.once(_lift, op, hold, ramp_s, grant, if_version, reason, dry_run)
     if wait and not dry_run:
         state = _wait(op, state, fences, began + ramp_s + timeout_s, progress)
         if state.resumed and not state.queued:
             with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
-                for each in found:
-                    holds.note_resumed(tx, each, tx.now)
+                hold_timing.note_resumed(tx)  # The workers look only now and then.
     return replace(state, seconds=round(time.monotonic() - began, 3))
 
 
 def _lift(
-    op: Operator, hold: str, ramp_s: float, grant: Usd | None, reason: str | None, dry_run: bool
-) -> tuple[Resume, dict[int, int], list[Hold]]:
+    op: Operator, hold: str, ramp_s: float, grant: Usd | None, if_version: str | None, reason: str | None, dry_run: bool
+) -> tuple[Resume, dict[int, int]]:
     """Also returns the fence of each run to wait for. It writes last, so that a client's reply is in that commit."""
     with op.store.read() as tx:
-        found = [each for each in holds.active(tx) if each.cause and each.cause == hold] or [named_hold(tx, hold)]
+        found = named_holds(tx, hold)
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
-        quiet = {each.number: quiet_at(tx, each) for each in found}
-        others = [
-            each.id
-            for each in holds.active(tx)
-            if each.number not in quiet and runs.exists(tx, scopes.both(where, scopes.covered(each.scope)))
-        ]
+        numbers = [each.number for each in found]
+        others = [each.id for each in holds.over(tx, where, numbers)]
     with op.changing(dry_run) as tx:
-        lifted = [each for each in holds.active(tx) if each.number in quiet]
+        lifted = holds.find(tx, scopes.both(holds.ACTIVE, scopes.Sql("number IN (?...)", (numbers,))))
+        check_version(hold, lifted, if_version)
         if lifted:
             _make_room(tx, op.actor, hold, lifted, grant, reason, dry_run=dry_run)
-        for each in () if dry_run else lifted:
-            holds.lift(tx, op.actor, each, ramp_s, reason)
-            if (at := quiet[each.number]) is not None:
-                holds.note_quiet(tx, each, at)
+        if lifted and not dry_run:
+            for each in lifted:
+                holds.lift(tx, op.actor, each, ramp_s, reason)
+            hold_timing.note_resumed(tx)  # It may have no run to wait for.
     state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
-    return state, {row["n"]: row["fence"] for row in parked}, found
+    return state, {row["n"]: row["fence"] for row in parked}
 
 
 def _wait(

@@ -28,11 +28,13 @@ from becalm.model.secret_inputs import takes_secrets, without_secrets
 from becalm.model.status import FINAL, in_words
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.state.agents import Agent
+from becalm.store import events
 from becalm.store.budgets import spend
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.runs import artifacts, checkpoints, inbox, runs
 from becalm.store.runs.runs import RunRow
+from becalm.store.scopes import Sql
 from becalm.store.workers import workers
 
 POLL_S = 0.05
@@ -73,6 +75,8 @@ class RunDetail(Run):
     unread: dict[str, int]
     evidence: list[Evidence]
     in_flight: list[str]
+    cancelling: bool = False
+    """It is to end as cancelled, with no further call, once nothing of it is in flight or in doubt."""
     input: Any = None
     result: Any = None
     error: str | None = None
@@ -88,8 +92,10 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
     check_limit(last)
     keys = seal_checks.own_keys(op.store)
     with op.store.read() as tx:
-        in_force = holds.in_force(tx)
-        row = runs.get(tx, check_id(run, "run id"), in_force)
+        in_force = holds.bearing_on(tx, runs.get(tx, check_id(run, "run id")).subject.ids)
+        row = runs.get(tx, run, in_force)
+        if row.status == "cancelled":
+            row = replace(row, because=_who_cancelled(tx, row) or row.because)
         (checkpoint,) = checkpoints.load(tx, seal_checks.checked(tx, keys, [row]))
         held = [] if row.status in FINAL else covering(in_force, row.subject)
         schema, _ = runs.published_agent(tx, row.agent)
@@ -112,6 +118,7 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
         **vars(Run.of(replace(row, because=because))),
         parent=row.ancestors[0][0] if row.ancestors else None,
         worker=row.worker,
+        cancelling=row.cancel == "now" and row.status not in FINAL,
         holds=[hold.id for hold in held],
         next=mending or _next(row, held, stale, served, journal.get("pending", [])),
         **stored,
@@ -168,6 +175,12 @@ def artifact(op: Operator, run: str, name: str) -> bytes:
         return data
 
 
+def _who_cancelled(tx: Tx, row: RunRow) -> str | None:
+    for event in events.latest(tx, Sql("run = ? AND kind = 'cancel' AND at >= ?", (row.id, row.created_at)), 1):
+        return f"Cancelled by {event.actor}" + (f": {event.reason}" if event.reason else ".")
+    return None
+
+
 def _stored(tx: Tx, row: RunRow, report: dict[str, Any]) -> dict[str, Any]:
     totals = spend.totals(tx, "name", run=row.n)
     total = Spent.of(*totals.values())
@@ -203,9 +216,15 @@ def _journal(
         "trace": end and end.get("trace"),
         "state": timeline.shown(history, left.get("state", {})) if (left := end or history.park) else {},
         "pending": [] if row.status in FINAL else timeline.pending(history, cancelled=row.cancel == "now"),
-        "timeline": timeline.recorded(history, last, before),
+        "timeline": [_in_flight_as_open(call, row) for call in timeline.recorded(history, last, before)],
         "has_workspace": history.files.ever,
     }
+
+
+def _in_flight_as_open(call: RecordedCall, row: RunRow) -> RecordedCall:
+    """A journal cannot tell an effect in flight from one that was cut off. One that began under this claim is."""
+    began_here = row.worker is not None and call.error is None and (call.at or 0) >= row.updated_at
+    return replace(call, status="open") if call.status == "unknown" and began_here else call
 
 
 def _without_secrets(agent: str, schema: dict[str, Any], given: object) -> object:

@@ -10,6 +10,8 @@ from becalm.fleet.selection import MAX_LIMIT
 from becalm.journal import entries
 from becalm.journal.history import History
 from becalm.journal.record import Record
+from becalm.journal.trees import Tree
+from becalm.model.conversion import check_against
 from becalm.model.errors import BadInput, Conflict, Refused
 from becalm.model.names import check_id, shell
 from becalm.runtime.state.agents import encode_value
@@ -64,6 +66,8 @@ def resolve(
                 f"The doubt about {record.name} in {row.id} is not the one that you saw, so nothing was recorded. "
                 f"Look at it again: becalm show {shell(row.id)}"
             )
+        if given and not rewordings:
+            _check_result(history, record, given["result"])
         # An effect may well have happened, and a call that waits behind it be another action all the same.
         apart = call if not happened and call in rewordings else None
         if not happened and not apart and record.outcome is None:
@@ -112,6 +116,19 @@ def _in_doubt(run: RunRow, history: History, call: str | None) -> tuple[Record, 
         raise Conflict(f"Run {run.id} has no effect in doubt. See: becalm show {shell(run.id)}")
     choices = "".join(f"\n  --call {record.ref}  {history.describe(record, 60)}" for record in doubts)
     raise BadInput(f"Say which effect of {run.id} you mean:{choices}")
+
+
+def _check_result(history: History, record: Record, result: Tree) -> None:
+    """Only JSON is checked here. A result with types of its own is left to the worker, as are the type's validators."""
+    for each in timeline.still_pending(history):
+        if each.get("ref") == record.ref and "schema" in each and _is_json(result):
+            check_against(each["schema"], result, "the result")
+
+
+def _is_json(tree: Tree) -> bool:
+    if isinstance(tree, dict):
+        return tree.get("$") == "number" or ("$" not in tree and all(map(_is_json, tree.values())))
+    return not isinstance(tree, list) or all(map(_is_json, tree))
 
 
 def _names(record: Record, rewordings: list[str]) -> tuple[str | None, ...]:

@@ -47,6 +47,10 @@ class PendingCall:
     key: str | None = None
     version: str | None = None
     """Of a doubt. Pass it to `resolve` as `if_version` to decide only on what you saw."""
+    result_schema: dict[str, Any] | None = None
+    """Of a doubt: the JSON Schema of the effect's result, if it declares a type."""
+    happened: bool = False
+    """Of a doubt: the effect is known to have happened, and only its result is wanting."""
 
 
 def recorded(history: History, count: int, before: int | None) -> list[RecordedCall]:
@@ -70,7 +74,11 @@ def pending(history: History, *, cancelled: bool = False) -> list[PendingCall]:
             each["call"], each["name"], each["kind"], args, each["waits"], each["why"], each.get("ref"), key
         )
         if call.waits == "doubt" and (effect := history.find(each["ref"])) is not None:
-            call = replace(call, version=doubt_version(history, effect, None if effect is record else call.id))
+            version = doubt_version(history, effect, None if effect is record else call.id)
+            happened = effect is record and (
+                effect.known is not None or bool(effect.failure and effect.failure.get("happened"))
+            )
+            call = replace(call, version=version, result_schema=each.get("schema"), happened=happened)
         found[call.id] = call
     for record in history.unsure():
         open_effect = PendingCall(

@@ -36,12 +36,17 @@ def signature_for(schema: Mapping[str, Any]) -> Signature:
             name,
             Parameter.KEYWORD_ONLY,
             default=part.get("default", ABSENT) if isinstance(part, dict) else ABSENT,
-            annotation=_annotation(part, schema, 0),
+            annotation=_described(_annotation(part, schema, 0), part),
         )
         for name, part in (schema.get("properties") or {}).items()
         if name.isidentifier() and not keyword.iskeyword(name) and name != REST
     ]
     return Signature([*parameters, Parameter(REST, Parameter.VAR_KEYWORD)])
+
+
+def _described(annotation: Any, part: Any) -> Any:
+    description = part.get("description") if isinstance(part, dict) else None
+    return Annotated[annotation, Field(description=description)] if isinstance(description, str) else annotation
 
 
 def _annotation(part: Any, root: Mapping[str, Any], depth: int) -> Any:

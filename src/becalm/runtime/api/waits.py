@@ -161,7 +161,7 @@ async def _ask(call: Call) -> Outcome:
             "quorum": 1,
             "schema": schema_for(given["type"]),
         }
-        await reviews.open_review(call, request | given["policy"])
+        await reviews.open_review(call, request | given["policy"], dropped=note)
         note = None
 
 

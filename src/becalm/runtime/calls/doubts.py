@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from becalm.journal.record import Record
+from becalm.model.conversion import result_schema
 from becalm.model.errors import UsageError
 from becalm.runtime.scheduler.waiting import Waiting
 from becalm.runtime.state.execution import Abandoned, Call
@@ -26,7 +27,7 @@ async def wait_for_a_person(
         if not call.future.done():
             call.future.set_exception(UsageError(why))
         raise Abandoned
-    wait = Wait(DOUBT, why[:MAX_WHY].rstrip(".") + ".", ref=record.ref)
+    wait = Wait(DOUBT, why[:MAX_WHY].rstrip(".") + ".", ref=record.ref, answer_schema=result_schema(call.spec.fn))
     call.wakeups_seen = ex.wakeups if wakeups_seen is None else wakeups_seen
     while call.wakeups_seen == ex.wakeups and not ex.lost and not call.superseded and matters():
         await Waiting.of(ex).wait(call, wait)

@@ -3,8 +3,8 @@
 import asyncio
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 AT_ONCE, NEVER = 0.0, math.inf
 SOON_S = 1.0
@@ -48,6 +48,8 @@ class Wait:
     """Gives a future that is done when looking again is worthwhile."""
     reported: bool = False
     """Whether its worker tells the store of it, so that `show` can name it while the run is running."""
+    answer_schema: dict[str, Any] | None = field(default=None, compare=False)
+    """The JSON Schema of a value that a person may give to end it."""
 
     @property
     def stops_time(self) -> bool:

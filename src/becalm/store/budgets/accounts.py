@@ -91,7 +91,7 @@ class Accounts:
             verdict = rules.decide(budget, self._account(bucket), need)
             if verdict == "trip":
                 shortfall = rules.describe_shortfall(budget, self._accounts[bucket], need)
-                self._hold(budget, bucket, need, f"Budget {budget.name} has no room for {name}: {shortfall}.")
+                self._hold(run, budget, bucket, need, f"Budget {budget.name} has no room for {name}: {shortfall}.")
                 return "trip"
             guess = (name if price else UNPRICED) if rules.is_guess(budget, estimate) else None
             guessing = 0 if guess is None else self._accounts[bucket].guesses.get(guess, 0)
@@ -118,7 +118,7 @@ class Accounts:
             if rules.passed_warning(budget, account, cost):
                 self._warn(budget, bucket)
             if not account.tripped and rules.passed_cap(budget, account, cost):
-                self._overspend(budget.name, bucket, charge)
+                self._overspend(run, budget.name, bucket, charge)
             if bucket.run:
                 together = self._account(Bucket(bucket.budget, bucket.period, ""))
                 together.spent = together.spent.plus(cost)
@@ -190,7 +190,7 @@ class Accounts:
             self._tx, SYSTEM, "budget_warning", run=bucket.run or None, reason=reason, budget=budget.name, scope=scope
         )
 
-    def _overspend(self, name: str, bucket: Bucket, charge: Charge) -> None:
+    def _overspend(self, run: RunRow, name: str, bucket: Bucket, charge: Charge) -> None:
         """Trip now, since there may be no next call to do so. The worker may have known an earlier cap."""
         budget, account = budgets.named(self._tx, name), self._accounts[bucket]
         if (
@@ -199,12 +199,12 @@ class Accounts:
             and rules.passed_cap(budget, account, charge.cost)
         ):
             reason = f"Budget {name} was overspent by {charge.name}: it has spent {rules.describe(budget, account)}."
-            self._hold(budget, bucket, Amounts(), reason)
+            self._hold(run, budget, bucket, Amounts(), reason)
 
-    def _hold(self, budget: Budget, bucket: Bucket, need: Amounts, reason: str) -> None:
+    def _hold(self, run: RunRow, budget: Budget, bucket: Bucket, need: Amounts, reason: str) -> None:
         scope = Scope(ids=(bucket.run,), uses=budget.scope.uses) if budget.each_run else budget.scope
         account = self._accounts[bucket]
         account.tripped = True
         unit = rules.short_of(budget, account, account.spent, need)
-        detail = {"budget": budget.name, "run": bucket.run, "need": need, "unit": unit}
+        detail = {"budget": budget.name, "run": bucket.run, "need": need, "unit": unit, "by": run.id}
         holds.place(self._tx, SYSTEM, scope, reason, kind="budget", detail=detail)

@@ -1,6 +1,7 @@
 """Budget rows and their accounts."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from becalm.model.scope import Scope
@@ -50,6 +51,14 @@ def accounts_by_period(tx: Tx, budget: Budget, limit: int) -> dict[str, Account]
              ORDER BY period DESC LIMIT ?"""
     found = tx.run(sql, budget.name, len(budget.bucket("", tx.now).period), limit)
     return {period: _account(text) for period, text in found}
+
+
+def granted(tx: Tx) -> Counter[str]:
+    """What has been added to each budget, over all its periods and runs."""
+    total = Counter[str]()
+    for name, text in tx.run("SELECT budget, account FROM accounts WHERE account NOT LIKE ?", '%"granted": 0,%'):
+        total[name] += _account(text).granted
+    return total
 
 
 def reserved(tx: Tx, name: str) -> Cost:

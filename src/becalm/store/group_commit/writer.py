@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from becalm.model.errors import StoreError, StoreUnavailable
+from becalm.store import hold_timing
 from becalm.store.connection import Tx
 from becalm.store.database import Store
 from becalm.store.group_commit.batch import ActionFailed, Batch, Rules, Write, lost_claims
+from becalm.store.group_commit.hold_timer import HoldTimer
 from becalm.store.group_commit.restore_check import Forgotten, RestoreCheck
 from becalm.store.restores import restores
 from becalm.store.runs import claims, output
@@ -72,7 +74,7 @@ class Writer:
         self._rules, self._version, self._batch = Rules(), -1, 0
         self._published: dict[str, Any] | None = None
         self._connected_since = self._sweep_due = 0.0
-        self._restore_check = RestoreCheck(store, worker.id)
+        self._restore_check, self._hold_timer = RestoreCheck(store, worker.id), HoldTimer()
 
     def run(self) -> None:
         with closing(self._restore_check):
@@ -122,6 +124,7 @@ class Writer:
                 unchecked = True
                 continue
             except StoreUnavailable as error:
+                self._hold_timer = HoldTimer()  # What it had noted may have been rolled back.
                 self._lose_contact(error)
                 time.sleep(RETRY_S[min(failures, len(RETRY_S) - 1)])
                 failures += 1
@@ -161,7 +164,7 @@ class Writer:
         if self._output_taken:  # First, since a write may give up its claim.
             output.add(tx, self._output_taken, encrypt=bool(batch.rules.fleet_keys))
         results = None if writes is None else batch.apply(writes, set(lost))
-        if time.monotonic() >= self.report_due:
+        if reported := time.monotonic() >= self.report_due:
             self.report_due = time.monotonic() + self._beat_s
             report = self._report()
             if report["delays"]:  # Someone is waiting for quiet.
@@ -169,6 +172,8 @@ class Writer:
             if report != self._published:
                 workers.publish(tx, self._worker.id, report)
                 self._published = report
+        if (due := self._hold_timer.note(tx, writes or (), reported=reported, last=self.retiring)) is not None:
+            self.report_due = min(self.report_due, due)
         news = self._news(tx, batch.rules)
         news.results, news.lost_all, news.heads = results, bool(expired), batch.heads
         news.freed = batch.accounts.freed
@@ -241,6 +246,7 @@ class Writer:
             with self._store.write() as tx:
                 # Waiting for the lock may have been an outage, during which nobody could renew.
                 workers.sweep(tx, watched_s if time.monotonic() - now < self._beat_s else 0.0, dead)
+                hold_timing.note_quiet(tx)
 
     def _try(self, task: Callable[[], None]) -> None:
         try:

@@ -1,6 +1,7 @@
 """Hold rows."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from becalm.model.actor import Actor
@@ -8,8 +9,15 @@ from becalm.model.names import new_id
 from becalm.model.scope import Scope, Subject
 from becalm.rules import holds as rules
 from becalm.rules.holds import Hold, HoldKind
-from becalm.store import events
-from becalm.store.connection import Tx
+from becalm.store import events, scopes
+from becalm.store.connection import Tx, columns
+from becalm.store.scopes import Sql
+
+NEVER = 1e18
+"""The `ends_at` of a hold that is not lifted."""
+ACTIVE = Sql("ends_at >= 1e18")
+_COLUMNS = ", ".join(Hold.__annotations__)
+_COPIED = columns("number int, cause text, run text, uses text")
 
 
 def place(
@@ -25,7 +33,9 @@ def place(
     id = id or new_id("hold")
     number = tx.change_rules()
     as_json = {"scope": json.dumps(scope.to_json()), "detail": json.dumps(detail or {})}
-    tx.insert("holds", number=number, id=id, kind=kind, reason=reason, actor=actor.name, placed_at=tx.now, **as_json)
+    row = {"number": number, "id": id, "kind": kind, "reason": reason, "actor": actor.name, "placed_at": tx.now}
+    timing = {"awaits": "quiet"} if _any_on_a_worker(tx, scope) else {"quiet_at": tx.now}
+    tx.insert("holds", **row, **as_json, **copied(kind, detail or {}, scope), **timing)
     run = scope.ids[0] if len(scope.ids) == 1 else None
     events.add(
         tx, actor, "hold", run=run, reason=reason, hold=id, cause=kind, scope=scope.to_json(), detail=detail or {}
@@ -33,24 +43,36 @@ def place(
     return numbered(tx, number)
 
 
+def _any_on_a_worker(tx: Tx, scope: Scope) -> bool:
+    covered, params = scopes.covered(scope)
+    sql = f"""SELECT 1 FROM runs r WHERE r.worker IS NOT NULL AND ({covered})
+              UNION ALL SELECT 1 FROM ghosts g CROSS JOIN runs r WHERE r.n = g.run AND ({covered}) LIMIT 1"""
+    return bool(tx.run(sql, *params, *params))
+
+
+def copied(kind: str, detail: dict[str, Any], scope: Scope) -> dict[str, str | None]:
+    """The columns that only repeat others."""
+    return {"cause": rules.cause_of(kind, detail), "run": rules.only_run(scope), "uses": scope.uses}
+
+
+def fill_copied_columns(tx: Tx) -> None:
+    given = [(hold.number, *copied(hold.kind, hold.detail, hold.scope).values()) for hold in _select(tx, "")]
+    sql = """UPDATE holds SET cause = given.cause, run = given.run, uses = given.uses
+             FROM given WHERE holds.number = given.number"""
+    tx.bulk(sql, _COPIED, given)
+
+
 def lift(tx: Tx, actor: Actor, hold: Hold, ramp_s: float, reason: str | None) -> None:
     tx.change_rules()
-    ends_at = tx.now + ramp_s
-    tx.update("holds", "number", hold.number, lifted_at=tx.now, lifted_by=actor.name, ramp_s=ramp_s, ends_at=ends_at)
+    lifted = {"lifted_at": tx.now, "lifted_by": actor.name, "ramp_s": ramp_s, "ends_at": tx.now + ramp_s}
+    tx.update("holds", "number", hold.number, **lifted, awaits="resumed")
     events.add(tx, actor, "release", reason=reason, hold=hold.id, cause=hold.kind, ramp_s=ramp_s)
 
 
-def interrupt_steps(tx: Tx, hold: Hold, after_s: float) -> None:
+def interrupt_steps(tx: Tx, actor: Actor, hold: Hold, after_s: float, reason: str | None = None) -> None:
     tx.change_rules()
     tx.run("UPDATE holds SET interrupt_at = ? WHERE number = ?", tx.now + after_s, hold.number)
-
-
-def note_quiet(tx: Tx, hold: Hold, at: float) -> None:
-    tx.run("UPDATE holds SET quiet_at = ? WHERE number = ? AND quiet_at IS NULL", at, hold.number)
-
-
-def note_resumed(tx: Tx, hold: Hold, at: float) -> None:
-    tx.run("UPDATE holds SET resumed_at = ? WHERE number = ? AND resumed_at IS NULL", at, hold.number)
+    events.add(tx, actor, "interrupt", reason=reason, hold=hold.id, after_s=after_s)
 
 
 def in_force(tx: Tx) -> list[Hold]:
@@ -62,12 +84,84 @@ def active(tx: Tx) -> list[Hold]:
     return [hold for hold in in_force(tx) if hold.lifted_at is None]
 
 
+def merged(tx: Tx) -> list[Hold]:
+    """As `in_force`, with holds on single runs joined into a few that have no id. Only for working out statuses.
+
+    Budgets and tripwires can place a hold on every run, and reading each would take most of a command's time.
+    """
+    alike: dict[tuple[Any, ...], list[str]] = {}
+    for row in tx.run("SELECT run, uses, lifted_at, ramp_s FROM holds WHERE run IS NOT NULL AND ends_at > ?", tx.now):
+        alike.setdefault(row[1:], []).append(row[0])
+    return bearing_on(tx, ()) + [
+        Hold(0, "", Scope(tuple(ids), uses=uses), "pause", "", "", {}, 0.0, None, None, lifted_at, None, ramp_s, None)
+        for (uses, lifted_at, ramp_s), ids in alike.items()
+    ]
+
+
+def bearing_on(tx: Tx, runs: Sequence[str]) -> list[Hold]:
+    """As `in_force`, without the holds on single runs other than these."""
+    found = _select(tx, "WHERE run IS NULL AND ends_at > ?", tx.now)
+    found += _select(tx, "WHERE run IN (?...) AND ends_at > ?", list(runs), tx.now) if runs else []
+    return sorted(found, key=lambda hold: hold.number)
+
+
+def over(tx: Tx, runs: Sql, besides: Sequence[int], limit: int | None = None) -> list[Hold]:
+    """The active holds that cover any of these runs, oldest first, apart from those with these numbers."""
+    found, left_out = [], set(besides)
+    for hold in bearing_on(tx, ()):
+        covered, params = scopes.both(runs, scopes.covered(hold.scope))
+        if hold.lifted_at is None and tx.run(f"SELECT 1 FROM runs r WHERE {covered} LIMIT 1", *params):
+            found.append(hold.number)
+    own = "SELECT h.number FROM holds h CROSS JOIN runs r WHERE r.id = h.run"
+    inherited = """SELECT h.number FROM holds h CROSS JOIN tags g CROSS JOIN runs r
+                   WHERE g.key = '@run' AND g.value = h.run AND r.n = g.run"""
+    for select in (own, inherited):
+        found += tx.column(f"{select} AND {ACTIVE.text} AND ({runs.text})", *runs.params)
+    return find(tx, Sql("number IN (?...)", (sorted(set(found) - left_out)[:limit],)))
+
+
+def find(tx: Tx, where: Sql) -> list[Hold]:
+    return _select(tx, f"WHERE {where.text} ORDER BY number", *where.params)
+
+
+def of_cause(cause: str) -> Sql:
+    return Sql(f"cause = ? AND {ACTIVE.text}", (cause,))
+
+
+def last_lifted(tx: Tx, cause: str) -> float | None:
+    at: float | None = tx.value("SELECT max(lifted_at) FROM holds WHERE cause = ?", cause)
+    return at
+
+
+def names(tx: Tx, where: Sql) -> list[tuple[int, str]]:
+    """The number and the id of each, oldest first."""
+    return sorted(tx.run(f"SELECT number, id FROM holds WHERE {where.text}", *where.params))
+
+
+def runs_of(tx: Tx, where: Sql) -> list[str]:
+    """The run of each that is on a single run."""
+    return tx.column(f"SELECT run FROM holds WHERE run IS NOT NULL AND ({where.text})", *where.params)
+
+
+def count_by_cause(tx: Tx) -> dict[str, int]:
+    return dict(tx.run(f"SELECT cause, count(*) FROM holds WHERE cause IS NOT NULL AND {ACTIVE.text} GROUP BY cause"))
+
+
 def placed_after(tx: Tx, number: int) -> list[Hold]:
     return _select(tx, "WHERE number > ? ORDER BY number", number)
 
 
-def latest(tx: Tx, limit: int) -> list[Hold]:
-    return _select(tx, "ORDER BY number DESC LIMIT ?", limit)
+def latest(tx: Tx, where: Sql, limit: int, skip: int = 0) -> list[Hold]:
+    return _select(tx, f"WHERE {where.text} ORDER BY number DESC LIMIT ? OFFSET ?", *where.params, limit, skip)
+
+
+def count(tx: Tx, where: Sql) -> int:
+    return int(tx.value(f"SELECT count(*) FROM holds WHERE {where.text}", *where.params))
+
+
+def stored_after(tx: Tx, number: int, limit: int) -> list[dict[str, Any]]:
+    """Rows exactly as they are stored, oldest first."""
+    return tx.rows("SELECT * FROM holds WHERE number > ? ORDER BY number LIMIT ?", number, limit)
 
 
 def named(tx: Tx, id: str) -> Hold | None:
@@ -89,8 +183,7 @@ def _ending_after(tx: Tx, time: float) -> list[Hold]:
 
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Hold]:
-    found = tx.rows(f"SELECT * FROM holds {clause}", *params)
+    found = tx.rows(f"SELECT {_COLUMNS} FROM holds {clause}", *params)
     for row in found:
-        del row["ends_at"]
         row.update(scope=Scope.from_json(json.loads(row["scope"])), detail=json.loads(row["detail"]))
     return [Hold(**row) for row in found]

@@ -100,6 +100,28 @@ def entries_before(tx: Tx, event: int | None, limit: int) -> list[EntryRow]:
     return _entries(tx, "event < ? ORDER BY event DESC LIMIT ?", _LAST if event is None else event, limit)
 
 
+def gaps(tx: Tx, after: int, before: int | None, limit: int) -> list[int]:
+    """The numbers of events between these two that were signed and are gone, newest first.
+
+    Where the entry has gone too, the number is only as near as its neighbours tell.
+    """
+    before = _LAST if before is None else before
+    below = _entries(tx, "event <= ? ORDER BY event DESC LIMIT 1", after)
+    top = _entries(tx, "event >= ? ORDER BY event LIMIT 1", before) or entries_before(tx, before, 1)
+    if not top or any(type(number) is not int for row in (*below, *top) for number in row[:2]):
+        return []
+    (first, after), (last, upto) = below[0][:2] if below else (-1, 0), top[0][:2]
+    # Counting is far quicker than matching, and nearly always enough.
+    if tx.value("SELECT count(*) FROM events WHERE n > ? AND n <= ?", after, upto) == last - first:
+        return []
+    sql = """SELECT event FROM ledger_entries e WHERE place > ? AND place <= ?
+                 AND NOT EXISTS (SELECT 1 FROM events WHERE n = e.event)
+             UNION SELECT event - 1 FROM ledger_entries e WHERE place > ? AND place <= ? AND place > 0
+                 AND NOT EXISTS (SELECT 1 FROM ledger_entries p WHERE p.place = e.place - 1)
+                 AND NOT EXISTS (SELECT 1 FROM events WHERE n = e.event - 1)"""
+    return sorted((n for n in tx.column(sql, first, last, first, last) if n < before), reverse=True)[:limit]
+
+
 def _entries(tx: Tx, where: str, *params: object) -> list[EntryRow]:
     found = tx.run(f"SELECT place, event, body FROM ledger_entries WHERE {where}", *params)
     return [EntryRow(place, event, as_bytes(body)) for place, event, body in found]

@@ -163,6 +163,13 @@ def before(n: int | None) -> Sql:
     return scopes.TRUE if n is None else Sql("r.n < ?", (n,))
 
 
+def id_has(part: str | None) -> Sql:
+    if not part:
+        return scopes.TRUE
+    plain = part.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+    return Sql("lower(r.id) LIKE lower(?) ESCAPE '!'", (f"%{plain}%",))
+
+
 UNFINISHED = Sql("r.status IN ('queued', 'running', 'waiting', 'review', 'in_doubt', 'refused')")
 FAILED = Sql("r.status = 'failed'")
 RUNNING = Sql("r.worker IS NOT NULL")
@@ -188,20 +195,6 @@ def prunable(before_time: float, gone: Sequence[int] = ()) -> Sql:
 
 def exists(tx: Tx, where: Sql) -> bool:
     return bool(tx.run(f"SELECT 1 FROM runs r WHERE {where.text} LIMIT 1", *where.params))
-
-
-def last_change(tx: Tx, where: Sql) -> float | None:
-    at: float | None = tx.value(f"SELECT max(updated_at) FROM runs r WHERE r.fence > 0 AND {where.text}", *where.params)
-    return at
-
-
-def last_change_by_family(tx: Tx, ids: Sequence[str]) -> dict[str, float]:
-    """`last_change` among each of these runs and its descendants, as far as they are unfinished."""
-    sql = f"""SELECT f.id, max(r.updated_at)
-              FROM (SELECT id, n FROM runs WHERE id IN (?...)
-                    UNION ALL SELECT value, run FROM tags WHERE key = '@run' AND value IN (?...)) f
-              CROSS JOIN runs r WHERE r.n = f.n AND r.fence > 0 AND {UNFINISHED.text} GROUP BY f.id"""
-    return dict(tx.run(sql, list(ids), list(ids)))
 
 
 def count(tx: Tx, where: Sql) -> int:

@@ -121,6 +121,25 @@ def stale_claims(tx: Tx, where: Sql) -> list[tuple[str, str]]:
     return tx.run(sql, *where.params)
 
 
+def busy_families(tx: Tx, ids: Sequence[str]) -> set[str]:
+    """Those of these runs that a worker holds or has a stale claim on, or that have such a descendant."""
+    sql = """SELECT f.id FROM (SELECT id, n FROM runs WHERE id IN (?...)
+                               UNION ALL SELECT value, run FROM tags WHERE key = '@run' AND value IN (?...)) f
+             CROSS JOIN runs r
+             WHERE r.n = f.n AND (r.worker IS NOT NULL OR EXISTS (SELECT 1 FROM ghosts g WHERE g.run = r.n))"""
+    return set(tx.column(sql, list(ids), list(ids)))
+
+
+def lost_by_worker(tx: Tx) -> dict[str, int]:
+    """How many runs were taken from each worker that may still be acting on them."""
+    return dict(tx.run("SELECT worker, count(DISTINCT run) FROM ghosts GROUP BY worker"))
+
+
+def may_act_on(id: str) -> Sql:
+    sql = "r.n IN (SELECT n FROM runs WHERE worker = ? UNION SELECT run FROM ghosts WHERE worker = ?)"
+    return Sql(sql, (id, id))
+
+
 def stale_claimants(tx: Tx, run: int) -> list[str]:
     return tx.column("SELECT worker FROM ghosts WHERE run = ?", run)
 

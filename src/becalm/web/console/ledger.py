@@ -1,17 +1,19 @@
-"""The ledger in the console, and its published files for anyone who asks."""
-
-from collections.abc import Sequence
-from typing import Any
+"""The history and the ledger in the console, and the ledger's published files for anyone who asks."""
 
 from fastapi import APIRouter, Request, Response
 
 from becalm.fleet.fleet import Fleet
+from becalm.fleet.history import read_time
+from becalm.fleet.ledger import LedgerPage
 from becalm.ledger.stored import NoLedger
 from becalm.model.errors import BecalmError, NotVerified, StoreError
-from becalm.model.events import Event
+from becalm.model.events import WORDS
 from becalm.web import variants
 from becalm.web.access import AsViewer
-from becalm.web.console.rendering import console_page
+from becalm.web.console.fields import OMITTED, Choice, Field, Filled, Text, Typed
+from becalm.web.console.holds import named
+from becalm.web.console.rendering import PER_PAGE, console_page
+from becalm.web.paging import number_in, page_of
 
 PUBLIC_PATH = "/ledger/"
 _TO_ANYONE = {"access-control-allow-origin": "*", "cross-origin-resource-policy": "cross-origin"}
@@ -19,16 +21,39 @@ _TO_ANYONE = {"access-control-allow-origin": "*", "cross-origin-resource-policy"
 router = APIRouter(include_in_schema=False)
 
 
-def beside(fleet: Fleet, events: Sequence[Event]) -> dict[str, Any]:
-    """What the history page shows of the ledger. A damaged ledger must not take the page down."""
+_KINDS = [(kind.replace("_", " "), kind) for kind in sorted(WORDS)]
+_SEARCH: dict[str, Field] = {
+    "actor": named("Person", "name"),
+    "run": named("Run", "run id"),
+    "kind": Choice(label="Kind", choices=_KINDS, by_value=True, menu=True, blank=OMITTED, unset="Any"),
+    "since": Text(label="From (UTC)", input="date", blank=OMITTED, check=lambda text: read_time(text, 0)),
+    "until": Text(label="To (UTC)", input="date", blank=OMITTED, check=lambda text: read_time(text, 0)),
+}
+
+
+@router.get("/history")
+def history(request: Request, fleet: AsViewer, everything: bool = False, cursor: str | None = None) -> Response:
+    search = Filled(_SEARCH, Typed(request.query_params))
+    given, (ledger, problem) = search.read(), _standing(fleet)
+    found = (
+        []
+        if search.errors
+        else fleet.history(everything=everything, before=number_in(cursor), limit=PER_PAGE + 1, **given)
+    )
+    context = {"search": search, "given": given, "everything": everything, "ledger": ledger, "ledger_problem": problem}
+    events = page_of(found, PER_PAGE, lambda event: event.n)
+    return console_page(request, fleet, "history", 400 if search.errors else 200, events=events, **context)
+
+
+def _standing(fleet: Fleet) -> tuple[LedgerPage | None, str | None]:
+    """The ledger, and what is wrong with it. A damaged ledger must not take the page down."""
     try:
-        found = fleet._ledger_entries([event.n for event in events])
+        found = fleet._ledger_standing()
     except StoreError:
         raise
     except BecalmError as error:
-        return {"ledger": None, "ledger_problem": str(error), "entries": {}}
-    entries = {entry.event: entry for entry in found.entries} if found else {}
-    return {"ledger": found, "ledger_problem": found and found.problem, "entries": entries}
+        return None, str(error)
+    return found, found.problem if found else None
 
 
 @router.get("/history/verify")

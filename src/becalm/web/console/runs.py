@@ -1,15 +1,16 @@
-"""The console's pages about runs, and effects in doubt."""
-
-from typing import Any
+"""The console's pages about runs."""
 
 from fastapi import APIRouter, Request, Response
 
-from becalm.model.errors import BadInput, NotFound
-from becalm.model.jsontext import parse_json
-from becalm.web.access import AsOperator, AsViewer
-from becalm.web.console.forms import Form
+from becalm.model.duration import seconds
+from becalm.model.errors import NotFound
+from becalm.model.status import STATUSES
+from becalm.web.access import AsViewer
+from becalm.web.console import repairs
+from becalm.web.console.fields import OMITTED, Choice, Field, Filled, Text, Typed
+from becalm.web.console.holds import named, scope_fields
+from becalm.web.console.pages import View, page
 from becalm.web.console.rendering import PER_PAGE, console_page
-from becalm.web.links import go_to
 from becalm.web.paging import page_of
 from becalm.web.replies import as_text
 
@@ -19,32 +20,33 @@ CHUNKS_SHOWN = 5000
 
 
 @router.get("/runs")
-def runs(
-    request: Request,
-    fleet: AsViewer,
-    id: str = "",
-    status: str = "",
-    agent: str = "",
-    labels: str = "",
-    since: str = "",
-    cursor: str | None = None,
-) -> Response:
-    given = {"id": id.strip(), "status": status, "agent": agent.strip(), "labels": labels.strip(), "since": since}
-    where: dict[str, Any] = {name: value for name, value in given.items() if value and name != "id"}
-    try:
-        found, error = fleet.ls(*filter(None, [given["id"]]), limit=PER_PAGE + 1, before=cursor, **where), None
-    except (BadInput, NotFound) as bad:
-        found, error = [], str(bad)
-    context = {"given": given, "error": error, "agents": fleet._agent_names()}
+def runs(request: Request, fleet: AsViewer, status: str = "", cursor: str | None = None) -> Response:
+    statuses: list[tuple[str, str]] = [(each.replace("_", " "), each) for each in STATUSES]
+    if "," in status and set(status.split(",")) <= set(STATUSES):
+        statuses.append((status, status))
+    fields: dict[str, Field] = {
+        "id": named("Id, or a part of it", "run id"),
+        "status": Choice(label="Status", choices=statuses, by_value=True, menu=True, blank=OMITTED, unset="Any"),
+        **scope_fields(fleet),
+        "since": Text(
+            label="Changed within", hint="Such as 2h", blank=OMITTED, check=lambda text: seconds(text, "time")
+        ),
+    }
+    search = Filled(fields, Typed(request.query_params))
+    given = {"search" if name == "id" else name: value for name, value in search.read().items()}
+    found = [] if search.errors else fleet.ls(limit=PER_PAGE + 1, before=cursor, **given)
+    count = len(found) if len(found) <= PER_PAGE and cursor is None else fleet.count(**given).runs
+    context = {"search": search, "filtered": bool(given), "count": count}
     listed = page_of(found, PER_PAGE, lambda run: run.id)
-    return console_page(request, fleet, "runs", 400 if error else 200, runs=listed, **context)
+    return console_page(request, fleet, "runs", 400 if search.errors else 200, runs=listed, **context)
 
 
-@router.get("/runs/{run:path}")
-def run(request: Request, fleet: AsViewer, run: str, id: str = "", before: int | None = None) -> Response:
+@page(router, "/runs/{run:path}")
+def run(fleet: AsViewer, run: str, id: str = "", before: int | None = None) -> View:
     found = fleet.show(run or id, last=PER_PAGE, before=before)
-    after = fleet._output_tail(found.id, CHUNKS_SHOWN)
-    return console_page(request, fleet, "run", run=found, before=before, output_after=after)
+    latest = found if before is None else fleet.show(found.id, last=PER_PAGE)
+    context = {"run": found, "before": before, "output_after": fleet._output_tail(found.id, CHUNKS_SHOWN)}
+    return View("run", context | {"doubts": repairs.doubts(latest)}, list(repairs.forms(fleet, latest)))
 
 
 @router.get("/exact")
@@ -62,34 +64,3 @@ def exact(fleet: AsViewer, run: str, call: int | None = None) -> Response:
 def doubts(request: Request, fleet: AsViewer, cursor: str | None = None) -> Response:
     found = page_of(fleet.ls(status="in_doubt", limit=PER_PAGE + 1, before=cursor), PER_PAGE, lambda run: run.id)
     return console_page(request, fleet, "doubts", runs=found)
-
-
-@router.post("/resolve")
-def resolve(request: Request, fleet: AsOperator, form: Form, run: str, call: str, version: str) -> Response:
-    verdict = form.get("happened")
-    if verdict not in ("yes", "no"):
-        raise BadInput("Say whether the effect happened.")
-    text = form.get("result", "").strip()
-    given: dict[str, Any] = {"result": parse_json(text, "the result")} if text else {}
-    fleet.resolve(
-        run, happened=verdict == "yes", call=call, if_version=version, reason=form.get("reason") or None, **given
-    )
-    return go_to(request, "/runs", run)
-
-
-@router.post("/retry")
-def retry(request: Request, fleet: AsOperator, run: str) -> Response:
-    fleet.retry(run)
-    return go_to(request, "/runs", run)
-
-
-@router.post("/rewind")
-def rewind(request: Request, fleet: AsOperator, run: str, to: int) -> Response:
-    fleet.rewind(run, to=to, status="failed")
-    return go_to(request, "/runs", run)
-
-
-@router.post("/cancel")
-def cancel(request: Request, fleet: AsOperator, form: Form, run: str) -> Response:
-    fleet.cancel(run, reason=form.get("reason") or None)
-    return go_to(request, "/runs", run)

@@ -1,20 +1,43 @@
 """The console's page about workers."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter
 
-from becalm.web.access import AsOperator, AsViewer
-from becalm.web.console.rendering import console_page
-from becalm.web.links import go_to
+from becalm.fleet.fleet import Fleet
+from becalm.fleet.workers import WorkerInfo
+from becalm.web.access import AsViewer
+from becalm.web.console.pages import ActionForm, Preview, Values, View, page
 
 router = APIRouter(include_in_schema=False)
 
 
-@router.get("/workers")
-def workers(request: Request, fleet: AsViewer) -> Response:
-    return console_page(request, fleet, "workers", workers=fleet.workers())
+@page(router, "/workers")
+def workers(fleet: AsViewer) -> View:
+    found = fleet.workers()
+    return View("workers", {"workers": found}, [forget_form(fleet, each) for each in found if may_be_dead(each)])
 
 
-@router.post("/workers/forget")
-def forget(request: Request, fleet: AsOperator, worker: str) -> Response:
-    fleet.forget_worker(worker)
-    return go_to(request, "/workers")
+def may_be_dead(worker: WorkerInfo) -> bool:
+    return worker.state in ("silent", "dead")
+
+
+def forget_form(fleet: Fleet, worker: WorkerInfo) -> ActionForm:
+    def preview(_: Values) -> Preview:
+        effects = [f"{each.name} in {each.run}, with the key {each.key}" for each in fleet.at_risk(worker.id)]
+        risk = "If it is only frozen or cut off, these effects could happen twice." if effects else ""
+        return Preview(
+            title=f"Declare {worker.id} dead?",
+            button="It is dead",
+            facts={"Runs that it may act on": worker.runs + worker.lost, "Effects at risk": effects or "None"},
+            warning=f"First make sure that process {worker.pid} on {worker.host} has stopped. {risk}",
+        )
+
+    # A worker that has been heard from since is not the one that was seen.
+    return ActionForm(
+        id=f"forget-{worker.id}",
+        button="Declare it dead…",
+        tone="plain",
+        whole_fleet=True,
+        version=repr(worker.seen_at),
+        preview=preview,
+        act=lambda _: fleet.forget_worker(worker.id),
+    )

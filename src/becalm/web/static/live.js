@@ -3,13 +3,16 @@
 
 const REST_MS = 1000;
 const PATIENCE_MS = 15000;
+// A form that acts is never patched: it keeps what was typed, and the random value by which it acts only once.
+const FORMS = "form[data-version]";
+const typedIn = new WeakSet();
 
 function patch(old, fresh) {
   if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) {
     old.replaceWith(fresh);
   } else if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-  } else if (!old.isEqualNode(fresh)) {
+  } else if (!old.matches(FORMS) && !old.isEqualNode(fresh)) {
     patchAttributes(old, fresh);
     patchChildren(old, fresh);
   }
@@ -38,12 +41,22 @@ function patchChildren(old, fresh) {
   });
 }
 
+// Whether patching would change what a form is about, or take one from under the reader's hands.
+function outdates(fresh) {
+  if (fresh.body.dataset.watch !== document.body.dataset.watch) return true;
+  return [...document.querySelectorAll(FORMS)].some((form) => {
+    const match = fresh.getElementById(form.id);
+    return match ? match.dataset.version !== form.dataset.version : typedIn.has(form);
+  });
+}
+
 async function refresh() {
   const response = await fetch(document.body.dataset.source, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.redirected || (!response.ok && response.status !== 400)) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  document.getElementById("stale").hidden = fresh.body.dataset.watch === document.body.dataset.watch;
-  for (const part of document.querySelectorAll("[data-live]")) {
+  const stale = outdates(fresh);
+  document.getElementById("stale").hidden = !stale;
+  for (const part of document.querySelectorAll(stale ? "#nav[data-live]" : "[data-live]")) {
     const match = fresh.getElementById(part.id);
     if (match) patch(part, match);
   }
@@ -60,9 +73,12 @@ async function keepFresh() {
 
 if (document.body.dataset.source) setTimeout(keepFresh, REST_MS);
 
-// A preview of another scope than the one in the fields must not be acted on.
-for (const form of document.querySelectorAll("[data-outdates]")) {
-  form.addEventListener("input", () => document.getElementById(form.dataset.outdates)?.setAttribute("inert", ""));
-}
+document.addEventListener("input", (event) => event.target.form && typedIn.add(event.target.form));
 
-document.querySelector("nav [aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+// The second half of a double click must not land on whatever the first has brought up.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest(`${FORMS} button`)) event.preventDefault();
+});
+
+// A page that answers a form becomes an ordinary one, so that Back and Reload fetch it and send nothing.
+if (document.body.classList.contains("signed-in")) history.replaceState(null, "", document.body.dataset.address + location.hash);

@@ -1,0 +1,34 @@
+"""Deciding which of a worker's commits look whether a hold has fallen quiet, or its runs have resumed."""
+
+import time
+from collections.abc import Sequence
+
+from becalm.store import hold_timing
+from becalm.store.connection import Tx
+from becalm.store.group_commit.batch import Write
+
+REST = 50
+"""A hold's runs may take hours to resume, so after each look it waits this many times as long as the look took."""
+
+
+class HoldTimer:
+    """Asks nothing of the store while no hold awaits either moment."""
+
+    def __init__(self) -> None:
+        self._rules = -1
+        self._pausing = self._resuming = self._moved = False
+        self._rested_at = 0.0
+
+    def note(self, tx: Tx, writes: Sequence[Write], *, reported: bool, last: bool) -> float | None:
+        """Call after a commit's writes. Returns the monotonic time by which another commit should follow, if any."""
+        if tx.rules != self._rules:
+            self._rules, self._pausing, self._resuming = tx.rules, True, True
+        # Only an exclusive write gives up a claim. A report says that an upstream's calls have ended.
+        if self._pausing and (reported or any(write.exclusive for write in writes)):
+            self._pausing = hold_timing.note_quiet(tx)
+        self._moved = self._resuming and (self._moved or any(write.validated or write.release for write in writes))
+        if self._moved and (last or time.monotonic() >= self._rested_at):
+            began = time.monotonic()
+            self._resuming, self._moved = hold_timing.note_resumed(tx), False
+            self._rested_at = time.monotonic() + REST * (time.monotonic() - began)
+        return self._rested_at if self._moved else None

@@ -1,0 +1,77 @@
+"""Recording when a hold's scope fell quiet, and when its runs had all resumed, in the commit that makes it so."""
+
+from itertools import groupby
+
+from becalm.rules.holds import Hold, only_run
+from becalm.store import scopes
+from becalm.store.connection import Tx
+from becalm.store.holds import holds
+from becalm.store.runs import runs
+from becalm.store.scopes import Sql
+from becalm.store.workers import workers
+
+
+def obstacles(tx: Tx, hold: Hold) -> set[str]:
+    """The workers that stand in the way of quiet. Once there are none, there will be none while it is held."""
+    covered = scopes.covered(hold.scope)
+    holding = set(workers.load_by_worker(tx, covered))
+    if hold.scope.uses is not None:
+        heard = [worker for worker in workers.all_workers(tx) if worker.report.get("rules", -1) >= hold.number]
+        holding -= {worker.id for worker in heard if hold.number not in worker.report["delays"]}
+    return holding | {worker for worker, _ in workers.stale_claims(tx, covered)}
+
+
+def quiet_among(tx: Tx, active: list[Hold]) -> set[int]:
+    """The numbers of those that are quiet. There can be a hold on every run, so such holds share one query."""
+    unknown = [hold for hold in active if hold.quiet_at is None]
+    single = {hold.number: run for hold in unknown if (run := only_run(hold.scope)) and not hold.scope.uses}
+    busy = workers.busy_families(tx, list(single.values())) if single else set()
+    in_the_way = {
+        hold.number
+        for hold in unknown
+        if (single[hold.number] in busy if hold.number in single else obstacles(tx, hold))
+    }
+    return {hold.number for hold in active} - in_the_way
+
+
+def awaiting(tx: Tx, moment: str) -> list[Hold]:
+    return holds.find(tx, Sql("awaits = ?", (moment,)))
+
+
+def note_quiet(tx: Tx) -> bool:
+    """Record the holds that have fallen quiet. Returns whether any other is yet to."""
+    found = awaiting(tx, "quiet")
+    quiet = quiet_among(tx, found)
+    _note(tx, "quiet", sorted(quiet))
+    return len(quiet) < len(found)
+
+
+def note_resumed(tx: Tx) -> bool:
+    """Record the lifted holds whose runs have all been validated. Returns whether any other's are yet to be.
+
+    A run that is refused, or that another hold covers, is not waited for. Holds that were lifted together count as one.
+    """
+    found = sorted(awaiting(tx, "resumed"), key=_lifted_at)
+    if not found:
+        return False
+    free = scopes.negate(scopes.held([hold for hold in holds.merged(tx) if hold.lifted_at is None], tx.now))
+    done: list[int] = []
+    for at, group in groupby(found, _lifted_at):
+        together = list(group)
+        covered = scopes.covered_by_any(hold.scope for hold in together)
+        ready = scopes.both(Sql("r.ready_at <= ? AND r.status <> 'refused'", (at,)), covered, free)
+        claimed = Sql("r.worker IS NOT NULL AND r.validated < r.fence AND r.created_at <= ?", (at,))
+        if not runs.exists(tx, scopes.both(claimed, covered)) and not runs.exists(tx, ready):
+            done += [hold.number for hold in together]
+    _note(tx, "resumed", done)
+    return len(done) < len(found)
+
+
+def _lifted_at(hold: Hold) -> float:
+    return hold.lifted_at or 0.0
+
+
+def _note(tx: Tx, moment: str, numbers: list[int]) -> None:
+    if numbers:
+        sql = f"UPDATE holds SET {moment}_at = ?, awaits = NULL WHERE number IN (?...) AND awaits = ?"
+        tx.run(sql, tx.now, numbers, moment)
