@@ -148,7 +148,7 @@ def play(transport, folder, monkeypatch, receiver):
     fleet.init()
     names = {"KEY": fleet.init_ledger().public_key, "RECEIVER": receiver}
     fleet.publish_ledger("published")
-    with transports.through(transport, url) as through:
+    with transports.through(transport, url, fleet.create_token("tester", role="operator").token) as through:
         for line in SCRIPT.strip().splitlines():
             if line == "WORK":
                 embedded.work(url, *AGENTS)
@@ -172,7 +172,7 @@ def test_every_command_says_and_exits_the_same_through_a_server(tmp_path, monkey
         here, there = (list(play(each, tmp_path / each, monkeypatch, receiver)) for each in ("store", "http"))
     for local, remote in zip(here, there, strict=True):
         assert remote == local
-    assert sum(status != 0 for _, status, *_ in here) == 6
+    assert sum(status != 0 for _, status, *_ in here) == 7
 
 
 @pytest.fixture

@@ -18,16 +18,21 @@ def is_beside_the_store(args):
 
 
 @contextmanager
-def through(transport, url):
-    """Gives a function from a command's words and environment to the environment that it is to have."""
+def through(transport, url, token=None):
+    """Gives a function from a command's words and environment to the environment that it is to have.
+
+    Without a `token` it makes one that has no event, so that the history is the same either way. That fails `verify`.
+    """
     if transport == "store":
         yield lambda args, env: env
         return
     from support.web import serving
 
-    fleet, secret = becalm.Fleet(url), tokens.new_secret()
-    with fleet._store.write() as tx:  # With no event, so that the history is the same either way.
-        rows.add(tx, rows.Token("token-of-tests", "tester", "operator", [], tx.now, "tester"), tokens._digest(secret))
+    fleet, secret = becalm.Fleet(url), token or tokens.new_secret()
+    if token is None:
+        with fleet._store.write() as tx:
+            row = rows.Token("token-of-tests", "tester", "operator", [], tx.now, "tester")
+            rows.add(tx, row, tokens._digest(secret))
     with closing(fleet._store), serving(fleet) as site:
         remote = {"BECALM_URL": site.url, "BECALM_TOKEN": secret}
         yield lambda args, env: env if env.get("BECALM_URL") != url or is_beside_the_store(args) else env | remote

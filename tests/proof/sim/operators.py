@@ -157,6 +157,9 @@ class Operators:
 
     def _approve(self, review):
         edit = {"cents": self.rng.randrange(PRICE)} if self.rng.random() < 0.3 else None
+        if edit and self.rng.random() < 0.4:  # As the console does: the worker checks it, and approvals come later.
+            self.do("edit", "edit", review.id, edit, if_version=review.version)
+            return
         args = review.args | (edit or {})
         standing = review.approvals if args == review.args else []
         completes = len(standing) + 1 == review.quorum
