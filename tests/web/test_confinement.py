@@ -279,6 +279,26 @@ def test_a_hold_that_others_share_is_shown_without_them_and_cannot_be_lifted(sho
             shop.resume(hold)
 
 
+def test_another_teams_call_in_flight_is_neither_shown_nor_interrupted(shop, fleet, url, world):
+    for run, labels in (("own", SHOP), ("rival-run", RIVAL)):
+        fleet.start(spender, id=run, labels=labels)
+    with embedded.working(url, spender):
+        world.arrival("turn-1", 2)
+        fleet.pause(labels=RIVAL, id="rival-hold", reason="x", wait=False)
+        fleet.pause(all=True, id="all", reason="x", wait=False)
+        eventually(lambda: [call.name for call in fleet.hold("all").in_flight] == ["think"] * 2)
+        (worker,) = shop.workers()
+        assert (worker.runs, [call.run for call in shop.hold("all").in_flight]) == (1, ["own"])
+        assert "rival" not in repr([shop.status(), shop.hold("all"), shop.at_risk(worker.id), shop.history()])
+        for hold, refusal in (("rival-hold", NotFound), ("all", Forbidden)):
+            with pytest.raises(refusal):
+                shop.interrupt_steps(hold)
+            assert fleet.hold(hold).interrupt_at is None
+        shop.interrupt_steps(shop.pause("own", reason="x", wait=False).hold)
+        assert [event.kind for event in shop.history()] == ["interrupt", "hold"]
+        world.open("turn-1")
+
+
 @sqlite_only
 def test_a_token_for_an_agent_has_that_agents_children_too(site, fleet, url, world):
     @becalm.agent

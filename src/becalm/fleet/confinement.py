@@ -104,7 +104,10 @@ def _new_hold(asked: _Asked, tx: Tx) -> None:
 
 
 def _holds(asked: _Asked, tx: Tx) -> None:
-    """Finding none is left to the action, since an earlier attempt at the same call may have lifted them."""
+    """For an action that looks the name up in a read, and changes only the holds that it found there.
+
+    Finding none is left to it, since an earlier attempt at the same call may have lifted them.
+    """
     name, visible = asked.given["hold"], Visible(tx, asked.scope)
     for hold in holds.active(asked.seen(tx)):
         if name in (hold.id, hold.cause) and not visible.owns(holds.numbered(tx, hold.number).scope):

@@ -173,33 +173,30 @@ class Visible:
         return either(_among("x.name", declared), self._of_run("r.agent = x.name"))
 
     @cached_property
-    def _only_run(self) -> str:
-        """The run that a hold names, if it names one. Every run may have such a hold, so SQL deals with them."""
-        ids = f"x.scope{self._tx.as_json} -> 'ids'"
-        return f"(CASE WHEN {ids} ->> 1 IS NULL THEN {ids} ->> 0 END)"
-
-    @cached_property
     def _own_holds(self) -> Sql:
-        wide = self._tx.column(f"SELECT DISTINCT scope FROM holds x WHERE {self._only_run} IS NULL")
+        """Every run may have a hold of its own, so SQL deals with those."""
+        wide = self._tx.column("SELECT DISTINCT scope FROM holds x WHERE x.run IS NULL")
         own = [text for text in wide if self.owns(_scope(text))]
-        return either(self._of_run(f"r.id = {self._only_run}"), _among("x.scope", own))
+        return either(self._of_run("r.id = x.run"), _among("x.scope", own))
 
     @cached_property
     def _holds_of_own_runs(self) -> Sql:
         """A child may be in the scope although its parent is not."""
-        below = f"r.n IN (SELECT run FROM {self._tx.schema}.tags WHERE key = '@run' AND value = {self._only_run})"
+        below = f"r.n IN (SELECT run FROM {self._tx.schema}.tags WHERE key = '@run' AND value = x.run)"
         return either(self._own_holds, self._of_run(below))
 
     def _events_of_own_holds(self) -> Sql:
         own, holds = self._own_holds, f"{self._tx.schema}.holds"
-        same = f"h.id = x.data{self._tx.as_json} ->> 'hold' AND x.at IN (h.placed_at, h.lifted_at)"
+        same = (
+            f"h.id = x.data{self._tx.as_json} ->> 'hold' AND x.at BETWEEN h.placed_at AND coalesce(h.lifted_at, x.at)"
+        )
         found = f"EXISTS (SELECT 1 FROM (SELECT * FROM {holds} x WHERE {own.text}) h WHERE {same})"
-        return Sql(f"CASE WHEN x.kind IN ('hold', 'release') THEN {found} ELSE 1 = 0 END", own.params)
+        return Sql(f"CASE WHEN x.kind IN ('hold', 'interrupt', 'release') THEN {found} ELSE 1 = 0 END", own.params)
 
     def _others_holds(self) -> tuple[list[Row], tuple[str, ...]]:
         """Those that stop the token's runs, without what they say of others. A review's clock needs recent ones too."""
         oldest = self._tx.value("SELECT opened_at FROM reviews WHERE status = 'open' ORDER BY n LIMIT 1")
-        sql = f"SELECT * FROM holds x WHERE ends_at > ? AND {self._only_run} IS NULL"
+        sql = "SELECT * FROM holds x WHERE ends_at > ? AND x.run IS NULL"
         found = []
         for row in self._tx.rows(sql, oldest or self._tx.now):
             scope = _scope(row["scope"])

@@ -103,15 +103,17 @@ def interrupt_steps(
     Nothing interrupts an effect, a plain `def`, or a worker whose event loop is blocked.
     """
     after_s = seconds(after, "delay")
+    with op.store.read() as tx:  # A write sees what a confined token may not.
+        named = Sql("number IN (?...)", ([each.number for each in listing.named_holds(tx, hold)],))
     with op.store.write() as tx:
-        active = [each for each in listing.named_holds(tx, hold) if each.lifted_at is None]
+        active = holds.find(tx, scopes.both(holds.ACTIVE, named))
         listing.check_version(hold, active, if_version)
         if not active:
             raise Conflict(f"Hold {hold} is lifted, so no step was interrupted.")
         quiet = hold_timing.quiet_among(tx, active)
         for each in (each for each in active if each.number not in quiet):
             holds.interrupt_steps(tx, op.actor, each, after_s, reason)
-    with op.store.read() as tx:  # A write sees what a confined token may not.
+    with op.store.read() as tx:
         return _detail(tx, hold)
 
 
