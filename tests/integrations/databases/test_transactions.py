@@ -199,7 +199,11 @@ def test_code_that_ends_the_transaction_itself_commits_nothing_and_is_told(way, 
         with pytest.raises(Exception, match=r"becalm|authorized"):
             await execute(db, "COMMIT")
 
-    endings = [swallowed]
+    async def starts_over(db):
+        for sql in ("ROLLBACK", "INSERT INTO orders VALUES ('after')", "COMMIT"):
+            await execute(db, sql)
+
+    endings = [swallowed, starts_over]
     endings += [lambda db, name=name: method(db, name) for name in ("commit", "rollback")]
     endings += [lambda db, sql=sql: execute(db, sql) for sql in ("COMMIT", "/* all */ END", "ROLLBACK")]
 

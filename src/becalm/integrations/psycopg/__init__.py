@@ -53,15 +53,19 @@ class _Psycopg(Driver):
         async with entered(await done(self._connect())) as connection:
             if not isinstance(connection, self._kind):
                 raise BadInput(f"It needs a psycopg {self._kind.__name__}, and got a {type(connection).__name__}.")
-            # With autocommit, whatever came after a stray ROLLBACK would stand.
-            autocommit = connection.autocommit
+            # After a stray ROLLBACK, psycopg begins another transaction with these settings, and it can write nothing.
+            autocommit, read_only = connection.autocommit, connection.read_only
             await done(connection.set_autocommit(False))
+            await done(connection.set_read_only(True))
             try:
                 async with entered(connection.transaction()):
-                    yield _Link(connection, self._cursor)
+                    link = _Link(connection, self._cursor)
+                    await link.run("SET TRANSACTION READ WRITE")
+                    yield link
             finally:
                 if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
                     await done(connection.set_autocommit(autocommit))
+                    await done(connection.set_read_only(read_only))
 
     def may_pass(self, error: BaseException) -> bool:
         if not isinstance(error, psycopg.Error):
@@ -87,6 +91,8 @@ class _Link(Link):
             return await done(body(self._connection))
         except psycopg.Rollback as error:  # The enclosing `transaction()` would swallow it.
             raise NotHappened("The effect raised psycopg.Rollback.") from error
+        except psycopg.errors.ReadOnlySqlTransaction as error:
+            raise ended_too_soon() from error
         except psycopg.ProgrammingError as error:
             if "forbidden within a Transaction" in str(error):
                 raise ended_too_soon() from error

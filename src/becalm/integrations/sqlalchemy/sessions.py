@@ -1,5 +1,6 @@
 """A transaction on an engine, and a session inside it whose own commits and rollbacks are only savepoints."""
 
+import re
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -11,6 +12,7 @@ from becalm.integrations._transactions.links import Driver, Link, done, ended_to
 from becalm.model.errors import BadInput
 
 _ENDINGS = ("commit", "rollback")
+_ROLLBACK = re.compile(r"\s*(ROLLBACK|ABORT)\b(?!(\s+(WORK|TRANSACTION))?\s+TO\b)", re.IGNORECASE)
 
 
 class Sessions(Driver):
@@ -83,11 +85,13 @@ class _Link(Link):
         """The session's connection is within the function's reach too."""
         for name in _ENDINGS:
             event.listen(connection, name, self._refuse)
+        event.listen(connection, "before_cursor_execute", self._refuse_rollback)
         self._authorize_with(connection, self._authorize)
 
     def _drop_guard(self, connection: Connection) -> None:
         for name in _ENDINGS:
             event.remove(connection, name, self._refuse)
+        event.remove(connection, "before_cursor_execute", self._refuse_rollback)
         if not connection.invalidated and not connection.closed:
             self._authorize_with(connection, None)
 
@@ -95,6 +99,12 @@ class _Link(Link):
         self._tried_to_end = True
         connection.invalidate()  # SQLAlchemy now takes the transaction for over, and would pool it still open.
         raise ended_too_soon()
+
+    def _refuse_rollback(self, connection: Connection, cursor: object, statement: str, *_: object) -> None:
+        """PostgreSQL cannot be made to refuse one, and what followed would be outside the transaction."""
+        if _ROLLBACK.match(statement):
+            self._tried_to_end = True
+            raise ended_too_soon()
 
     def _authorize_with(self, connection: Connection, authorizer: Callable[..., int] | None) -> None:
         if not self.is_postgres:
