@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from email.utils import formatdate
 from urllib.error import HTTPError
 
@@ -9,8 +10,9 @@ from support.marks import sqlite_only
 from support.world import did, lines
 
 import becalm
-from becalm.errors import SlowDown
+from becalm.errors import NotHappened, SlowDown
 from becalm.rules import slowdowns
+from becalm.runtime.calls import look_ups
 
 
 class Refused(Exception):
@@ -65,6 +67,10 @@ def test_200_agents_meet_an_upstream_that_takes_20_a_second_and_all_finish(fleet
     assert 0 < upstream.refused < 400
 
 
+def not_found(key):
+    raise NotHappened
+
+
 STEP, EFFECT = becalm.step(uses="api"), becalm.effect(uses="api")
 SLOWED = ["slowdown:api"]
 
@@ -84,6 +90,7 @@ SLOWED = ["slowdown:api"]
         (EFFECT, Refused(429), ("in_doubt", SLOWED)),
         (becalm.effect(uses="api", not_happened=Refused), Refused(429), ("done", SLOWED)),
         (becalm.effect(uses="api", idempotent_for="1h"), Refused(429), ("done", SLOWED)),
+        (becalm.effect(uses="api", reconcile=not_found), Refused(429), ("done", SLOWED)),
     ],
 )
 def test_what_counts_as_being_told_to_slow_down(fleet, url, world, decorator, error, expected):
@@ -157,3 +164,18 @@ def test_a_request_that_is_always_refused_fails_in_the_end(fleet, url, world, mo
     monkeypatch.setattr(slowdowns, "MAX_REFUSALS", 2)
     assert outcome(fleet, url, agent_of(EFFECT, SlowDown(0), times=99))[0] == "failed"
     assert len(world.lines("tried")) == 3
+
+
+@sqlite_only
+@pytest.mark.parametrize("refusal", [SlowDown(0), Refused(429), SlowDown("1d")])
+def test_a_look_up_that_is_told_to_slow_down_has_not_said_no(fleet, url, world, monkeypatch, refusal):
+    def find(key):
+        did("looked", "once")
+        if len(lines("looked")) <= 3:
+            raise refusal
+
+    monkeypatch.setattr(look_ups, "WHILE_REFUSED", replace(look_ups.WHILE_REFUSED, backoff=0))
+    effect = becalm.effect(uses="api", reconcile=find, retry=becalm.Retry(attempts=2, backoff=0))
+    status, _ = outcome(fleet, url, agent_of(effect, ConnectionError()))
+    waiting_helps = getattr(refusal, "retry_after", 0) == 0
+    assert (status, len(world.lines("tried"))) == ("done" if waiting_helps else "in_doubt", 1)

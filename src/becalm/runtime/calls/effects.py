@@ -117,7 +117,8 @@ def _entry_for(attempt: Attempt) -> entries.Outcome | entries.Failed:
         entry["unknown"], retry = True, UNTIL_SETTLED
     elif spec.conclusive:
         entry["unknown"], entry["conclusive"], retry = False, True, spec.retry
-    if (not entry["unknown"] or _key_holds(call)) and gate.excuse(attempt):
+    # With a look-up it stays unknown, and goes again only after a "no".
+    if (not entry["unknown"] or _key_holds(call) or spec.reconcile is not None) and gate.excuse(attempt):
         return entry | {"retry_at": now, "excused": True}
     if (wait_s := backoff_s(retry, 1 + (record.failures if record else 0), error)) is not None:
         entry["retry_at"] = now + wait_s

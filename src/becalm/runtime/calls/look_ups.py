@@ -1,17 +1,20 @@
 """Learning whether an effect happened: from its look-up, or else from a person."""
 
+from collections import Counter
 from functools import partial
 
 from becalm.journal.entries import FailedFields
 from becalm.journal.record import Record
-from becalm.model.errors import NotHappened, Unstorable
+from becalm.model.errors import NotHappened, SlowDown, Unstorable
 from becalm.model.names import shell
+from becalm.rules.slowdowns import MAX_REFUSALS
 from becalm.runtime import journal
 from becalm.runtime.calls import attempts
 from becalm.runtime.calls.doubts import wait_for_a_person
+from becalm.runtime.gate import refusals
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.gate.files import FileTurns
-from becalm.runtime.policies import Retry, backoff_s, is_among
+from becalm.runtime.policies import Retry, backoff_s
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.attempts import Attempt
 from becalm.runtime.state.execution import Call
@@ -21,6 +24,8 @@ from becalm.store.runs import inbox, restored_runs
 from becalm.store.workers import workers
 
 LOOK_UPS = Retry(attempts=3)
+WHILE_REFUSED = Retry(attempts=MAX_REFUSALS, backoff="500ms", max_backoff="15s")
+"""For a look-up that is told to slow down."""
 
 
 async def find_out(call: Call, record: Record) -> None:
@@ -79,7 +84,8 @@ async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:
     ex, reconcile = call.ex, call.spec.reconcile
     if reconcile is None:
         return "it has no look-up"
-    for failures in range(1, LOOK_UPS.attempts + 1):
+    tries: Counter[Retry] = Counter()
+    while True:
         if ex.paths is not None:
             await FileTurns.of(ex).begin(gate, call)
         await gate.wait(call)
@@ -88,7 +94,7 @@ async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:
         found = Attempt(call, {})
         await attempts.run_function(found, partial(reconcile, call.key, **arguments), is_async(reconcile))
         call.started_at = None
-        if is_among(found.error, (NotHappened,)):
+        if _says_no(found.error):
             if not trust_no:
                 return "the look-up did not find it yet"
             await journal.append(ex, call.entry("looked_up"))
@@ -99,6 +105,16 @@ async def _look_up(call: Call, record: Record, *, trust_no: bool) -> str | None:
             except Unstorable as error:
                 return f"the look-up found it, but its result could not be stored. {error}"
             return None
-        if (wait_s := backoff_s(LOOK_UPS, failures, found.error)) is not None:
-            await attempts.back_off(call, ex.session.now() + wait_s)
-    return f"the look-up raised {found.error!r}"
+        said = refusals.slow_down_in(call, found.error)
+        retry, told_s = (LOOK_UPS, 0.0) if said is None else (WHILE_REFUSED, said.retry_after or 0.0)
+        tries[retry] += 1
+        if (wait_s := backoff_s(retry, tries[retry], found.error)) is None:
+            return f"the look-up raised {found.error!r}"
+        await attempts.back_off(call, ex.session.now() + told_s + wait_s)
+
+
+def _says_no(error: BaseException | None) -> bool:
+    """SlowDown says that the look-up did not happen, and nothing about the effect."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_says_no, error.exceptions))
+    return isinstance(error, NotHappened) and not isinstance(error, SlowDown)
