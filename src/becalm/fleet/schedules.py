@@ -10,7 +10,7 @@ from becalm.fleet.runs import starting
 from becalm.fleet.runs.starting import NOTHING, Target
 from becalm.fleet.workers import served_agents, worker_infos
 from becalm.model.duration import Duration
-from becalm.model.errors import BadInput, NotFound
+from becalm.model.errors import BadInput, NotFound, Refused
 from becalm.model.names import brief, check_id, check_labels, shell, suggestion
 from becalm.model.timing import Timing, read_timing
 from becalm.rules.holds import Hold
@@ -119,10 +119,11 @@ def remove_schedule(op: Operator, name: str, *, reason: str | None = None, dry_r
         if (schedule := rows.named(tx, name)) is None:
             hint = suggestion(name, (each.name for each in rows.all_schedules(tx)))
             raise NotFound(f"There is no schedule {shell(name)}.{hint} See what there is: becalm schedule ls")
+        (info,) = _infos(tx, [schedule])
         if not dry_run:
             rows.remove(tx, name)
             events.add(tx, op.actor, "schedule_removed", reason=reason, **_recorded(schedule))
-        return _infos(tx, [schedule])[0]
+        return info
 
 
 def schedule_infos(tx: Tx) -> list[ScheduleInfo]:
@@ -185,8 +186,9 @@ def _info(tx: Tx, schedule: Schedule, held: list[Hold], served: Collection[str])
     if schedule.agent not in served:
         reasons.append(f"No live worker knows the agent {schedule.agent}.")
     try:
+        rows.check_input(tx, schedule)
         upcoming = _upcoming(timing, tx.now)
-    except BadInput as error:
+    except (BadInput, Refused) as error:
         upcoming, reasons = [], [*reasons, str(error)]
     recent_from = min(tx.now - RECENT_S, schedule.last_started_at or 0)
     skips = [from_row(Skipped, s, because=BECAUSE[s.cause], recent=s.at >= recent_from) for s in schedule.skips]

@@ -109,6 +109,12 @@ class Bucket:
         self.at = now
         self.waiting = {worker: each for worker, each in self.waiting.items() if each.until + TURN_S > now}
 
+    def follow(self, old: Limit, new: Limit, unit: Unit) -> None:
+        """Take up a changed rate. At a low one, what a high one let go together could take days to drain."""
+        if (before := self.rate_of(old, unit)) and (after := self.rate_of(new, unit)):
+            owed = max(0.0, self.used - before.most * BURST)
+            self.used = min(self.used, after.most * BURST + owed)
+
     def opens_in(self, limit: Limit, unit: Unit) -> float:
         """The seconds until it has room, or infinity if that takes a free slot."""
         if (rate := self.rate_of(limit, unit)) is None:

@@ -42,7 +42,9 @@ class Idle:
     def ending_soon(self) -> list[float]:
         """The seconds left of each wait and timer that is not worth parking for."""
         timed = [(left_s, policy.stay_s) for policy, left_s in self.waits if left_s is not None]
-        return [left_s for left_s, stay_s in (*timed, *((each, SOON_S) for each in self.timers)) if left_s < stay_s]
+        if not any(policy.stops == "all_timers" for policy, _ in self.waits):
+            timed += [(left_s, SOON_S) for left_s in self.timers]
+        return [left_s for left_s, stay_s in timed if left_s < stay_s]
 
 
 def stay_s(run: Idle, grace_began: float, now: float) -> float | None:

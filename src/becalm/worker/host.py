@@ -30,7 +30,6 @@ from becalm.store.workers import workers
 from becalm.store.workers.workers import WorkerRow
 from becalm.worker import faults
 from becalm.worker.collector import Leftovers
-from becalm.worker.recalls import Recalls
 from becalm.worker.sealing import Sealing
 from becalm.workspaces import outside as outside_contents
 from becalm.workspaces.folders import Folders
@@ -69,7 +68,7 @@ class Host:
         outside_contents.configured()  # A mistake in the setting stops the worker, and no run.
         self.session = session(url, worker, on_news=self._hear, report=self.report)
         self._sealing = Sealing(url, self.session)
-        self.recalls, self.turns = Recalls(self.session), Turns()
+        self.turns = Turns()
 
     async def register(self) -> None:
         schemas = {name: input_schema(agent) for name, agent in self.agents.items()}

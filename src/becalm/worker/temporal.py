@@ -16,8 +16,8 @@ from becalm.model.errors import BadInput, BecalmError
 from becalm.model.names import check_id, visible
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import outside
+from becalm.worker.duties import Duties
 from becalm.worker.host import Host
-from becalm.worker.ticker import Ticker
 from becalm.worker.worker import Worker
 
 try:
@@ -135,14 +135,14 @@ class TemporalWorker(Worker):
             await asyncio.wait(activities.busy)
 
     async def _wake(self, host: Host, waker: Waker, until_idle: bool) -> None:
-        ticker = Ticker(host.session, self._agents)
+        duties = Duties(host)
         while not host.draining:
             self._changed.clear()
-            await ticker.start_due(last_chance=until_idle and not host.tasks)
-            await host.recalls.look(may_be_idle=until_idle and not host.tasks)
+            may_be_idle = until_idle and not host.tasks
+            await duties.look(may_be_idle=may_be_idle)
             if await waker.wake_due():
                 continue
-            if until_idle and not host.tasks and not host.recalls.more_soon and await host.session.read(waker.idle):
+            if may_be_idle and not host.tasks and not duties.more_soon and await host.session.read(waker.idle):
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_S):

@@ -25,10 +25,10 @@ from becalm.store.group_commit.session import Session
 from becalm.store.runs import claims, runs
 from becalm.store.runs.runs import RunRow
 from becalm.store.workers import workers
-from becalm.worker import collector, loading, recalls, watchdog
+from becalm.worker import collector, loading, watchdog
 from becalm.worker.blocked_loop import BlockedLoop
+from becalm.worker.duties import Duties
 from becalm.worker.host import Host
-from becalm.worker.ticker import Ticker
 
 log = logging.getLogger("becalm")
 
@@ -191,25 +191,22 @@ class Worker:
         )
 
     async def _claim_runs(self, host: Host, until_idle: bool) -> None:
-        ticker = Ticker(host.session, self._agents if self._among == scopes.TRUE else ())
+        duties = Duties(host, self._among)
         while not host.draining:
             self._changed.clear()
-            tick_s = await ticker.start_due(last_chance=until_idle and not host.tasks)
+            may_be_idle = until_idle and not host.tasks
+            look_in_s = await duties.look(may_be_idle=may_be_idle)
             limit = min(self._concurrency - len(host.tasks), CLAIM_AT_ONCE)
             sleep_s = IDLE_S
             if limit > 0:
-                may_be_idle = until_idle and not host.tasks
-                await host.recalls.look(may_be_idle=may_be_idle, among=self._among)
                 claimed, sleep_s, busy = await self._claim(host, limit, may_be_idle)
                 host.start(claimed)
                 if len(claimed) == limit:
                     continue
-                if host.recalls.more_soon:
-                    sleep_s = min(sleep_s, recalls.EVERY_S)
-                elif not busy and not host.tasks:
+                if not busy and not host.tasks and not duties.more_soon:
                     return
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(sleep_s, tick_s)):
+                async with asyncio.timeout(min(sleep_s, look_in_s)):
                     await self._changed.wait()
 
     async def _claim(self, host: Host, limit: int, may_be_idle: bool) -> tuple[list[RunRow], float, bool]:

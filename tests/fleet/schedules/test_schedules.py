@@ -306,3 +306,25 @@ def test_a_run_waits_for_its_time_whatever_it_is_sent(fleet, url):
     work(url, slow)
 
     assert reaches(fleet, "later", "done").because is None
+
+
+def test_a_priority_on_a_schedules_label_puts_its_runs_before_a_backlog(fleet, url, world):
+    fleet.set_priority("timely", labels="schedule=hourly", level=5)
+    fleet.set_schedule("hourly", report, every="1h", time_as="day")
+    fleet.start(report, datetime.fromisoformat("2000-01-01T00:00Z"))
+    advance_clock(fleet, HOUR)
+    work(url, report, concurrency=1)
+    assert [day[:4] for day in world.lines("sent")] == ["2027", "2000"]
+
+
+@on_sqlite
+def test_a_schedule_whose_input_is_damaged_stops_no_worker_and_no_other_schedule(fleet, url, caplog):
+    for name in ("damaged", "sound"):
+        fleet.set_schedule(name, quick, every="1h")
+    with fleet._store.write() as tx:
+        tx.run("UPDATE schedules SET input = ? WHERE name = 'damaged'", b"{")
+    advance_clock(fleet, HOUR)
+    work(url, quick)
+    assert [run.labels["schedule"] for run in fleet.ls()] == ["sound"]
+    assert "becalm schedule set" in caplog.text
+    assert "becalm schedule set" in fleet.schedules()[0].because

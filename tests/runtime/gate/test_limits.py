@@ -275,3 +275,90 @@ def test_a_limit_that_is_removed_just_as_a_run_parks_for_it_strands_nothing(flee
         fleet.start(asker, who)
         work(url, asker)
     assert world.lines("asked") == ["a", "b"]
+
+
+@sqlite_only
+@pytest.mark.parametrize("rate", ["1000/s", "5/s"])
+def test_a_limit_does_not_make_a_call_wait_for_a_hold_on_another_branchs_upstream(fleet, url, world, rate):
+    @becalm.effect(uses="bank")
+    async def pay() -> None: ...
+
+    async def ask_twice():
+        await ask("a")
+        await ask("b")
+
+    @becalm.agent
+    async def both():
+        await asyncio.gather(pay(), ask_twice())
+
+    fleet.set_limit("api", uses="api", rate=rate)
+    fleet.pause(uses="bank", reason="test")
+    run = fleet.start(both).id
+    work(url, both)
+    assert (fleet.show(run).status, world.lines("asked")) == ("paused", ["a", "b"])
+
+
+@sqlite_only
+def test_a_long_wait_parks_however_little_is_left_of_the_timers_that_it_stops(fleet, url, world):
+    @becalm.agent
+    async def hasty():
+        await ask("first")
+        async with asyncio.timeout(0.9):
+            await ask("second")
+
+    fleet.set_limit("hourly", uses="api", rate="1/h")
+    run = fleet.start(hasty).id
+    with working(url, hasty):
+        reaches(fleet, run, "waiting")
+
+
+@sqlite_only
+def test_paused_runs_do_not_keep_those_that_parked_behind_them_waiting(fleet, url, world, monkeypatch):
+    fleet.set_limit("hourly", uses="api", rate="1/h")
+    for who in ("first", "held", "held", "held", "free"):
+        fleet.start(asker, who, labels={"tenant": who})
+        work(url, asker)
+    hold = fleet.pause(labels="tenant=held", reason="test").hold
+    monkeypatch.setattr("becalm.rules.limits.RECALL_EVERY_S", 600)
+    advance_clock(fleet, 3700)
+    with working(url, asker):
+        eventually(lambda: world.lines("asked") == ["first", "free"])
+    fleet.resume(hold, wait=False)
+    fleet.remove_limit("hourly")
+    work(url, asker)
+    assert fleet.status().runs["done"] == 5
+
+
+@sqlite_only
+@pytest.mark.parametrize("unit", ["rate", "tokens"])
+def test_a_rate_that_is_changed_does_not_pay_off_what_the_old_one_allowed(fleet, url, world, unit):
+    fleet.set_limit("api", uses="api", **{unit: "1000/d"})
+    for number in range(10):
+        fleet.start(asker, str(number), None, 1)
+    work(url, asker)
+    fleet.set_limit("api", **{unit: "2/m"})
+    advance_clock(fleet, 60)
+    fleet.start(asker, "next", None, 1)
+    work(url, asker)
+    assert world.lines("asked")[-1] == "next"
+
+
+@sqlite_only
+def test_a_call_keeps_its_slot_while_its_inner_call_waits_only_for_a_rate(fleet, url, world):
+    @becalm.effect(uses="fragile")
+    async def outer(who: str):
+        did("outer", who)
+        await ask(who)
+        await ask(who)
+        did("outer", who)
+
+    @becalm.agent
+    async def caller(who: str):
+        await outer(who)
+
+    fleet.set_limit("one", uses="fragile", at_once=1)
+    fleet.set_limit("api", uses="api", rate="5/s")
+    for who in "ab":
+        fleet.start(caller, who)
+    work(url, caller)
+    assert "".join(world.lines("outer")) in ("aabb", "bbaa")

@@ -2,11 +2,12 @@
 
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from becalm.journal.entries import AboutCall
 from becalm.model.scope import Scope
 from becalm.rules import slowdowns
-from becalm.rules.limits import BURST, STAY_S, Key, Limit
+from becalm.rules.limits import BURST, Key, Limit
 from becalm.runtime import journal
 from becalm.runtime.gate import refusals
 from becalm.runtime.gate.gate import Check, Gate
@@ -15,7 +16,7 @@ from becalm.runtime.scheduler.waiting import Waiting
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.attempts import Attempt, Ended
 from becalm.runtime.state.execution import Call, Execution, Part
-from becalm.runtime.state.waits import Wait, WaitPolicy
+from becalm.runtime.state.waits import NEVER, SOON_S, Wait, WaitPolicy
 from becalm.store.group_commit.batch import Batch, Write
 from becalm.store.limits import parked
 from becalm.store.limits.grants import Ask, Return
@@ -25,12 +26,14 @@ LIMIT = WaitPolicy(
     name="limit",
     stops="all_timers",
     is_pause=False,
-    stay_s=2 * STAY_S,
+    stay_s=SOON_S,
     status="waiting",
     woken_by="rules",
     rank=3,
     queued_if_stopped=True,
 )
+BRIEF_LIMIT = replace(LIMIT, stay_s=NEVER)
+"""Until the queue finds the wait long. A run that parked for its other branches each time would never get its turn."""
 
 
 class Limited(Part):
@@ -113,7 +116,7 @@ async def _wait_for_room(gate: Gate, attempt: Attempt) -> bool:
         queues.join(waiter)
     try:
         while not waiter.granted and not gate.blocks(call) and _lane(call, ask.tokens) == waiter.lane:
-            if waiter.stopped_by is not None:
+            if waiter.stopped_by is not None and any(key.unit in ("at_once", "runs") for key in waiter.lane.keys):
                 _free_enclosing_slots(call)
             await Waiting.of(ex).wait(call, _wait(waiter))
         may_go = waiter.granted and not gate.blocks(call)
@@ -123,17 +126,17 @@ async def _wait_for_room(gate: Gate, attempt: Attempt) -> bool:
             queues.leave(waiter)
     if may_go and (run_slots := [key for key in waiter.lane.keys if key.unit == "runs"]):
         limited.run_slots |= {key: ex.session.rules.limits.get(key.limit) for key in run_slots}
-        Waiting.of(ex).wake_all(LIMIT)  # Its other calls need no longer queue for those.
+        Waiting.of(ex).wake_all(LIMIT, BRIEF_LIMIT)  # Its other calls need no longer queue for those.
     return may_go
 
 
 def _wait(waiter: Waiter) -> Wait:
     """A long wait has no end of its own, so its run parks, and is woken when there is room."""
     call, key = waiter.call, waiter.stopped_by
-    until = None if waiter.is_long else call.ex.session.now() + STAY_S
     if key is None or (limit := call.ex.session.rules.limits.get(key.limit)) is None:
-        return Wait(LIMIT, f"{call.spec.name} asks its limits for room.", call.ex.session.now() + STAY_S)
-    return Wait(LIMIT, f"{call.spec.name} {limit.describe_wait(key)}.", until, ref=limit.name, reported=True)
+        return Wait(BRIEF_LIMIT, f"{call.spec.name} asks its limits for room.")
+    policy = LIMIT if waiter.is_long else BRIEF_LIMIT
+    return Wait(policy, f"{call.spec.name} {limit.describe_wait(key)}.", ref=limit.name, reported=True)
 
 
 def _expected_tokens(attempt: Attempt, queues: Queues) -> int:

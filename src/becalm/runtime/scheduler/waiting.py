@@ -58,10 +58,10 @@ class Waiting(Part):
             woken.set_result(None)
             self._end(call)
 
-    def wake_all(self, policy: WaitPolicy | None = None) -> None:
-        """Wake every call, or those that wait under this policy."""
+    def wake_all(self, *policies: WaitPolicy) -> None:
+        """Wake every call, or those that wait under these policies."""
         for call, wait in list(self.ex.waiting.items()):
-            if policy is None or policy is wait.policy:
+            if not policies or wait.policy in policies:
                 self.wake(call)
         self.ex.changed()
 

@@ -24,7 +24,11 @@ def all_limits(tx: Tx) -> dict[str, Limit]:
 
 def save(tx: Tx, limit: Limit) -> None:
     """A limit that is set again keeps what has been used of it."""
-    old = all_limits(tx).get(limit.name)
+    if (old := all_limits(tx).get(limit.name)) is not None and (old.rate, old.tokens) != (limit.rate, limit.tokens):
+        buckets = read_buckets(tx, {old.name: old}, "name = ?", old.name)
+        for key, bucket in buckets.items():
+            bucket.follow(old, limit, key.unit)
+        save_buckets(tx, buckets)
     if old is not None and (old.scope, old.each, old.units) != (limit.scope, limit.each, limit.units):
         _wake_all(tx, limit.name)  # They may need other buckets now, or none.
         kept = limit.units if old.each == limit.each else []
@@ -52,9 +56,9 @@ def lock_buckets(tx: Tx, keys: Iterable[Key]) -> dict[Key, Bucket]:
     return _buckets(tx.bulk(sql, _KEY, sorted(keys)))
 
 
-def read_buckets(tx: Tx, limits: Mapping[str, Limit], condition: str = "1 = 1") -> dict[Key, Bucket]:
+def read_buckets(tx: Tx, limits: Mapping[str, Limit], condition: str = "1 = 1", *params: object) -> dict[Key, Bucket]:
     """The buckets `b` that meet a condition, as they stand now."""
-    found = _buckets(tx.run(f"SELECT name, unit, value, state FROM buckets b WHERE {condition}"))
+    found = _buckets(tx.run(f"SELECT name, unit, value, state FROM buckets b WHERE {condition}", *params))
     for key, bucket in found.items():
         bucket.catch_up(limits[key.limit], key.unit, tx.now)
     free_lost_slots(tx, list(found.values()))

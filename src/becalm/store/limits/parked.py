@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from becalm.model.actor import SYSTEM
 from becalm.rules import slowdowns
+from becalm.rules.holds import Hold
 from becalm.rules.limits import SLOWDOWN, Bucket, Key, Limit, is_moving, runs_to_recall
-from becalm.store import events
+from becalm.store import events, scopes
 from becalm.store.connection import Tx
 from becalm.store.limits import limits as rows
 from becalm.store.runs import runs
@@ -67,19 +68,32 @@ def _ended(tx: Tx, limits: Mapping[str, Limit], wanted: Mapping[Key, Bucket]) ->
     return [key.limit for key, bucket in slowed.items() if key not in wanted and slowdowns.is_over(bucket)]
 
 
-def recall(tx: Tx, most_waiting: int) -> None:
+def recall(tx: Tx, most_waiting: int, holds: Sequence[Hold]) -> None:
     """Do what is due. Needs an exclusive transaction."""
     found = due(tx, most_waiting)
+    held = scopes.held((hold for hold in holds if hold.scope.uses is None), tx.now)
     for key, (bucket, count) in found.recalls.items():
-        sql = f"SELECT w.run {_STILL_PARKED} AND {_OF_BUCKET} ORDER BY w.priority DESC, w.round, w.run LIMIT ?"
-        numbers = tx.column(sql, *key, count)
-        if len(numbers) < count:
-            tx.run(f"DELETE FROM limit_waits WHERE {_OF_BUCKET}", *key)
-        else:
-            tx.run(f"DELETE FROM limit_waits WHERE {_OF_BUCKET} AND run IN (?...)", *key, numbers)
-        runs.wake(tx, numbers)
+        _wake_next(tx, key, count, held)
         bucket.granted, bucket.recalled_at = 0, tx.now
     rows.save_buckets(tx, {key: bucket for key, (bucket, _) in found.recalls.items()})
     for name in found.over:
         rows.remove(tx, name)
         events.add(tx, SYSTEM, "slowdown_ended", limit=name, upstream=name.removeprefix(SLOWDOWN))
+
+
+def _wake_next(tx: Tx, key: Key, count: int, held: Sql) -> None:
+    """Held runs would use none of the room. They leave the line together, and ask again when their hold is lifted."""
+    parked = f"SELECT w.run {_STILL_PARKED} AND {_OF_BUCKET}"
+    first = f"{parked} ORDER BY w.priority DESC, w.round, w.run LIMIT ?"
+    numbers = tx.column(first, *key, count)
+    if runs.exists(tx, scopes.both(runs.numbered(numbers), held)):
+        _wake(tx, key, tx.column(f"{parked} AND ({held.text})", *key, *held.params))
+        numbers = tx.column(first, *key, count)
+    _wake(tx, key, numbers)
+    if len(numbers) < count:  # What is left is of runs that have moved on.
+        tx.run(f"DELETE FROM limit_waits WHERE {_OF_BUCKET}", *key)
+
+
+def _wake(tx: Tx, key: Key, numbers: Sequence[int]) -> None:
+    tx.run(f"DELETE FROM limit_waits WHERE {_OF_BUCKET} AND run IN (?...)", *key, numbers)
+    runs.wake(tx, numbers)

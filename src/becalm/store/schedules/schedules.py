@@ -1,6 +1,7 @@
 """Schedule rows."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -54,9 +55,16 @@ def named(tx: Tx, name: str) -> Schedule | None:
 def input_of(tx: Tx, name: str) -> Input:
     ((body, from_json),) = tx.run("SELECT input, from_json FROM schedules WHERE name = ?", name)
     key = run_keys.named(tx, [_owner(name)] if is_encrypted(body) else []).get(_owner(name))
-    if (plain := run_keys.opened(key, bytes(body))) is None:
-        raise Refused(f"The input of the schedule {name} is damaged. Give it again: becalm schedule set")
-    return Input(codec.loads(plain), bool(from_json))
+    if (plain := run_keys.opened(key, bytes(body))) is not None:
+        with suppress(ValueError):
+            return Input(codec.loads(plain), bool(from_json))
+    raise Refused(f"The input of the schedule {name} is damaged. Give it again: becalm schedule set")
+
+
+def check_input(tx: Tx, schedule: Schedule) -> None:
+    """Raises Refused if a tick is due, and damage to its input would keep it from starting."""
+    if schedule.next_tick <= tx.now and run_keys.can_read(tx):
+        input_of(tx, schedule.name)
 
 
 def encrypt_inputs(tx: Tx) -> int:
