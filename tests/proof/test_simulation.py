@@ -25,7 +25,7 @@ def test_the_promises_hold_in_a_sample_that_is_far_from_trivial(simulate, first)
         assert not outcome.faults, f'See it: make simulate ARGS="--seed {seed}"'
         counts += outcome.counts
     common = [f"disruption: {name}" for name in ("kill", "freeze", "deploy", "prune")]
-    common += ["fault: lost reply", "seen: quiet", "holds: budget", "actions: rewind"]
+    common += ["fault: lost reply", "seen: quiet", "holds: budget", "actions: rewind", "fault: transaction unsettled"]
     assert min(counts[what] for what in common) > 0
     assert counts["seen: happened"] > 100
 

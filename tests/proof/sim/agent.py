@@ -4,12 +4,15 @@ import asyncio
 import os
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 
 from support.generated.constructs import Constructs, Failure
 from support.generated.programs import MAY_SKIP
 from support.generated.world import Declined
 
 import becalm
+from becalm.model.errors import Unsettled
+from becalm.runtime.adapters import effect_spec, recorded
 from becalm.runtime.api.locks import locked
 from proof.sim.stand_ins import present
 
@@ -134,6 +137,27 @@ async def idempotent(site, state):
     return await _act(site, idempotent_s=1000 * 86_400)
 
 
+def conclusive(fn):
+    """Declared as a `Database` declares its effects."""
+    spec = effect_spec(fn, SHOP | {"idempotent_for": "1000d", "not_happened": Exception})
+    return recorded(replace(spec, conclusive=True))
+
+
+@conclusive
+async def transactional(site, state):
+    """The receipts stand for the table of results. An error is final only if there is no result, and can be none."""
+    world, key = present.world, becalm.idempotency_key()
+    try:
+        return await _act(site, idempotent_s=1000 * 86_400)
+    except ConnectionError as error:
+        world.counts["fault: transaction unsettled"] += 1
+        raise Unsettled(site) from error
+    except becalm.errors.SlowDown:
+        if key in world.receipts:
+            return world.receipts[key]
+        raise
+
+
 @becalm.effect(**SHOP, reconcile=look_up)
 async def looked_up(site, state):
     return await _act(site)
@@ -183,7 +207,7 @@ async def outer_effect(site, state):
 
 
 STEPS = {"thread": think_in_thread}
-EFFECTS = {"plain": plain, "idempotent": idempotent, "looked_up": looked_up, "thread": thread}
+EFFECTS = {each.__name__: each for each in (plain, idempotent, transactional, looked_up, thread)}
 TIMED = {"step": timed_step, "effect": timed_effect, "key": timed_key}
 REVIEWED = {"step": reviewed_step, "effect": reviewed_effect, "quorum": reviewed_quorum}
 

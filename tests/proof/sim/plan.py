@@ -7,6 +7,7 @@ from support.generated.programs import MAY_SKIP, Node
 
 LEAVES = programs.LEAVES | {"reviewed": 5, "ask": 1.5, "timed": 3, "patch": 3}
 HOWS = programs.HOWS | {"reviewed": ("effect", "quorum", "step"), "timed": ("step", "effect", "key", "message")}
+HOWS["effect"] += ("transactional",)
 DISRUPTIONS = {
     "pause": 3,
     "pause_upstream": 2,
