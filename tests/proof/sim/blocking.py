@@ -61,6 +61,6 @@ class Code(agent.Code):
 
     async def as_completed(self, node):
         with ThreadPoolExecutor(len(node.parts)) as pool:
-            for done in as_completed([pool.submit(finish, self.do(part)) for part in node.parts]):
+            for done in as_completed([pool.submit(lambda it: finish(self.do(it)), part) for part in node.parts]):
                 done.result()
                 self.shared.append("next")
