@@ -541,3 +541,16 @@ def test_an_approval_is_dropped_if_a_step_that_is_entered_again_writes_other_fil
         harness.fleet.approve(review.id)
         harness.work(run.id)
     assert published == [{"f": "second"}]
+
+
+def test_a_child_cannot_reach_its_parents_folder_even_on_the_same_worker(harness):
+    @becalm.agent
+    async def child(folder):
+        return await becalm.step(os.path.exists)(folder)
+
+    @becalm.agent
+    async def parent():
+        return await (await becalm.spawn(child, await becalm.workspace())).result()
+
+    harness.run(child, "/")
+    assert harness.run(parent).result is False

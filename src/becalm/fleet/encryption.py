@@ -1,6 +1,6 @@
 """Encryption at rest: how it stands, encrypting what is stored already, and changing the fleet's key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from becalm.fleet.actions import Operator
 from becalm.model.errors import Conflict
@@ -58,4 +58,4 @@ def rotate_key(op: Operator, *, reason: str | None = None) -> Encryption:
 
 
 def _changed(tx: Tx, count: int) -> Encryption:
-    return Encryption(**vars(encryption(tx)) | {"changed": count})
+    return replace(encryption(tx), changed=count)

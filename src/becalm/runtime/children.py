@@ -73,7 +73,7 @@ async def _spawn(call: Call) -> Outcome | None:
     ex = call.ex
     given: Any = call.arguments.ignored["given"]
     id = call.arguments.trees.get("id") or f"{ex.run.id[:200]}.{call.key[-10:]}"
-    start = storage.to_bytes(start_entry(id, given["agent"], given["input"], from_json=False))
+    start = storage.to_bytes(start_entry(id, given["agent"], ex.recorded(given["input"]), from_json=False))
     child = runs.NewRun(id, given["agent"], given["labels"], start, ex.run)
     head = journal.packed(ex, call.entry("outcome"))
 

@@ -60,7 +60,7 @@ def for_writing(tx: Tx, runs: Collection[str]) -> dict[str, RunKey]:
 def for_writing_numbered(tx: Tx, runs: Collection[int]) -> dict[int, RunKey]:
     if not runs or not (tx.keyring.is_configured or fleet_keys(tx)):
         return {}
-    numbers = dict(tx.run("SELECT id, n FROM runs WHERE n IN (?...)", list(runs)))
+    numbers: dict[str, int] = dict(tx.run("SELECT id, n FROM runs WHERE n IN (?...)", list(runs)))
     return {numbers[id]: key for id, key in for_writing(tx, numbers).items()}
 
 
@@ -89,7 +89,9 @@ def readable(tx: Tx, values: Sequence[tuple[int, bytes]]) -> list[bytes | None]:
 
 
 def opened(key: RunKey | None, stored: bytes) -> bytes | None:
-    return stored if not is_encrypted(stored) else key and key.decrypt(stored)
+    if not is_encrypted(stored):
+        return stored
+    return None if key is None else key.decrypt(stored)
 
 
 def decrypted(tx: Tx, values: Sequence[tuple[int, bytes]], what: str) -> list[bytes]:
