@@ -17,7 +17,7 @@ demo: .venv-demo/ready
 check: lint
 	.venv/bin/$(PYTEST) $(CORE) -m 'not server and not slow'
 
-test: .venv/ready
+test: .venv/ready .venv-oidc/ready
 	.venv/bin/$(PYTEST) $(TESTS)
 
 lint: .venv/ready
@@ -102,6 +102,12 @@ SERVICES = postgres,temporal,notify,web,otel,ledger
 .venv-fuzz/ready: $(LISTS) | .venv-uv/ready
 	$(VENV) $(PYTHON)
 	$(INSTALL) $(PINNED) --editable '.[ledger]' atheris==3.0.0
+	touch $@
+
+# The provider that the tests sign in at. It does not work with the Authlib that becalm uses.
+.venv-oidc/ready: | .venv-uv/ready
+	$(VENV) $(PYTHON)
+	$(INSTALL) oidc-provider-mock==0.3.4 authlib==1.6.12 flask==3.1.3 joserfc==1.8.0 uvicorn==0.58.0 werkzeug==3.1.9
 	touch $@
 
 .venv-docs/ready: constraints.txt | .venv-uv/ready

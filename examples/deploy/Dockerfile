@@ -5,7 +5,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /
 
 COPY pyproject.toml constraints.txt README.md LICENSE /becalm/
 COPY src /becalm/src
-RUN pip install --no-cache-dir --constraint /becalm/constraints.txt "/becalm[postgres,web,notify,encryption,ledger]"
+RUN pip install --no-cache-dir --constraint /becalm/constraints.txt "/becalm[postgres,web,oidc,notify,encryption,ledger]"
 
 # Your agents go here.
 WORKDIR /app

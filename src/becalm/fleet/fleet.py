@@ -208,6 +208,7 @@ class Fleet:
     _sign_ledger = Action(log.sign_what_was_done)
     _ledger_standing = Action(log.standing)
     _ledger_file = Action(log.public_file)
+    _sign_in = Action(access.sign_in, why_no_route=_TOKENS)
     _token_with_secret = Action(reading(access.with_secret))
     _exact_review = Action(reading(reviewing.exact))
     _news = Action(reading(following.news), role="viewer")

@@ -18,6 +18,7 @@ from becalm.store.connection import Tx
 from becalm.store.tokens import Token
 
 PREFIX = "becalm_"
+SIGNED_IN_S = 12 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,23 @@ def create_token(
         rows.add(tx, Token(new.id, actor, role, member_of, tx.now, op.actor.name, **bounds), _digest(new.token))
         told: dict[str, Any] = {"groups": member_of, "expires_at": new.expires_at, "scope": scope.to_json()}
         events.add(tx, op.actor, "token", token=new.id, holder=actor, role=role, **told)
+    return new
+
+
+def sign_in(op: Operator, *, issuer: str, subject: str, name: str, role: Role, groups: list[str]) -> NewToken:
+    """Issue a token to someone for whom a provider has vouched.
+
+    A quorum goes by names, so a person keeps their first one, and no two people get the same.
+    """
+    check_id(subject, "subject")
+    with op.store.write() as tx:
+        is_taken = name == SYSTEM.name or rows.has_signed_in(tx, check_id(name, "name"))
+        actor = rows.name_of(tx, issuer, subject) or (f"{name} ({subject})" if is_taken else name)
+        new = NewToken(new_id("token"), actor, role, groups, new_secret(), tx.now + SIGNED_IN_S)
+        token = Token(new.id, actor, role, groups, tx.now, actor, None, new.expires_at, issuer=issuer, subject=subject)
+        rows.add(tx, token, _digest(new.token))
+        told: dict[str, Any] = {"groups": groups, "expires_at": new.expires_at}
+        events.add(tx, rows.holder_of(token), "token", token=new.id, holder=actor, role=role, **told)
     return new
 
 

@@ -130,6 +130,7 @@ def _tokens(tx: Tx) -> Faults:
             given = {"actor": data["holder"], "role": data["role"], "groups": data["groups"]}
             scope = Scope.from_json(data.get("scope", {}))
             given |= {"expires_at": data.get("expires_at"), "agent": scope.agent, "labels": scope.selector}
+            given |= {"issuer": data.get("issuer"), "subject": data.get("subject")}
             yield from _differing(f"Token {id}", stored[id], given | issued, event)
     for id, event in unrevoked.items():
         yield from _differing(f"Token {id}", stored[id], {"revoked_at": None}, event)

@@ -24,6 +24,8 @@ class Actor:
     """A token's groups. None for someone with direct access to the store, whom no group can bind."""
     scope: Scope | None = None
     """The runs that a token is confined to."""
+    vouched: tuple[str, str] | None = None
+    """The issuer and the subject of a single sign-on."""
 
     def may_decide_for(self, group: str | None) -> bool:
         return group is None or self.groups is None or group in self.groups

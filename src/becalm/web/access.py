@@ -9,13 +9,14 @@ from fastapi import Depends, HTTPException, Request
 
 from becalm.fleet.fleet import Fleet
 from becalm.model.actor import ROLES, Actor, Role
-from becalm.store.tokens import scope_of
+from becalm.store.tokens import holder_of
 
 
 @dataclass(frozen=True)
 class Person:
     actor: Actor
     role: Role
+    token: str | None = None
 
     def can(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -38,7 +39,7 @@ class Keys:
         token = self.fleet._token_with_secret(secret)
         if token is None:
             return None
-        return Person(Actor(token.actor, "token", tuple(token.groups), scope_of(token)), token.role)
+        return Person(holder_of(token), token.role, token.id)
 
 
 def keys_of(request: Request) -> Keys:

@@ -23,9 +23,11 @@ from becalm.web.console import (
     runs,
     schedules,
     sign_in,
+    single_sign_on,
     workers,
 )
 from becalm.web.guard import OPEN, Guard, allowed_hosts
+from becalm.web.openid import Provider
 
 _PAGES = (sign_in, overview, holds, budgets, limits, schedules, workers, runs, files, reviews, ledger)
 ROUTERS = [each.router for each in (routes, calls, metrics, *_PAGES)]
@@ -46,7 +48,11 @@ def build(
     )
     app.state.keys = Keys(fleet, local_key)
     app.state.stopping = False
-    open_paths = (*OPEN, ledger.PUBLIC_PATH) if public_ledger else OPEN
+    open_paths: Sequence[str] = (*OPEN, ledger.PUBLIC_PATH) if public_ledger else OPEN
+    app.state.has_provider = (provider := Provider.configured()) is not None
+    if provider is not None:
+        open_paths = (*open_paths, *single_sign_on.PATHS)
+        app.include_router(single_sign_on.routes(provider))
     app.add_middleware(Guard, hosts=allowed_hosts(hosts), open_paths=open_paths)
     for kind in (BecalmError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, problems.respond)
