@@ -5,9 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, Unpack, cast
-
-from pydantic import SecretStr
+from typing import Protocol, TypedDict, Unpack, cast, runtime_checkable
 
 from becalm.journal.masking import MIN_IGNORED_CHARS, MIN_SECRET_CHARS
 from becalm.model.duration import Duration, human, seconds
@@ -30,6 +28,13 @@ ERROR_CHARS = 2000
 SHOW_EVERY_S = 0.1
 
 Word = str | os.PathLike[str]
+
+
+@runtime_checkable
+class Secret(Protocol):
+    """Such as pydantic's `SecretStr`, which is too slow to import for every agent."""
+
+    def get_secret_value(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ async def command(
     *,
     cwd: Word | None = None,
     stdin: str | bytes | None = None,
-    env: Mapping[str, Word | SecretStr] | None = None,
+    env: Mapping[str, Word | Secret] | None = None,
     timeout: Duration = "10m",
     check: bool = False,
     max_output: int = 100_000,
@@ -98,7 +103,7 @@ async def command(
 
     async def command(
         args: str | list[str],
-        env: dict[str, str | SecretStr],
+        env: dict[str, str | Secret],
         cwd: str = ".",
         stdin: str | bytes | None = None,
         attempt: str | None = None,
@@ -118,11 +123,11 @@ async def _run(
     args: str | list[str],
     cwd: str,
     stdin: str | bytes | None,
-    env: Mapping[str, str | SecretStr],
+    env: Mapping[str, str | Secret],
     timeout_s: float,
     max_output: int,
 ) -> CommandResult:
-    values = {name: each.get_secret_value() if isinstance(each, SecretStr) else each for name, each in env.items()}
+    values = {name: each.get_secret_value() if isinstance(each, Secret) else each for name, each in env.items()}
     secrets = [os.fsencode(values[name]) for name, each in env.items() if _is_masked(name, each, workspace.path)]
     follow = _Followers()
     out, err = (Capture(secrets, max_output, follow.show) for _ in range(2))
@@ -162,9 +167,9 @@ class _Followers:
         emit_text(text)
 
 
-def _is_masked(name: str, value: str | SecretStr, root: Path) -> bool:
-    if isinstance(value, SecretStr):
-        return len(value) >= MIN_SECRET_CHARS
+def _is_masked(name: str, value: str | Secret, root: Path) -> bool:
+    if isinstance(value, Secret):
+        return len(value.get_secret_value()) >= MIN_SECRET_CHARS
     return len(value) >= MIN_IGNORED_CHARS and name != "PATH" and not Path(value).is_relative_to(root)
 
 
@@ -192,18 +197,18 @@ def _words(args: object) -> list[str]:
 def _word(value: object, what: str) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str):
-        hint = " Pass a secret in env." if isinstance(value, SecretStr) else ""
+        hint = " Pass a secret in env." if isinstance(value, Secret) else ""
         raise BadInput(f"{what} must be text or a path, not {type(value).__name__}.{hint}")
     if "\0" in text:
         raise BadInput(f"{what} has a NUL character, which no program can be given.")
     return text
 
 
-def _checked(env: Mapping[str, Word | SecretStr]) -> dict[str, str | SecretStr]:
-    checked: dict[str, str | SecretStr] = {}
+def _checked(env: Mapping[str, Word | Secret]) -> dict[str, str | Secret]:
+    checked: dict[str, str | Secret] = {}
     for name, value in env.items():
         if not _word(name, "A name in env") or "=" in name:
             raise BadInput('A name in env is empty or has "=" in it. Write env={"NAME": "value"}.')
-        text = _word(value.get_secret_value() if isinstance(value, SecretStr) else value, f"env[{name!r}]")
-        checked[name] = value if isinstance(value, SecretStr) else text
+        text = _word(value.get_secret_value() if isinstance(value, Secret) else value, f"env[{name!r}]")
+        checked[name] = value if isinstance(value, Secret) else text
     return checked
