@@ -362,3 +362,30 @@ def test_a_call_keeps_its_slot_while_its_inner_call_waits_only_for_a_rate(fleet,
         fleet.start(caller, who)
     work(url, caller)
     assert "".join(world.lines("outer")) in ("aabb", "bbaa")
+
+
+@sqlite_only
+def test_two_runs_that_need_each_others_place_inside_their_effects_both_finish(fleet, url, world):
+    def effect_for(own, other):
+        inner = becalm.step(lambda: None, name=f"inner_{own}", uses=other)
+
+        @becalm.effect(name=own, uses=own)
+        async def outer():
+            await wait_at("both")
+            await inner()
+
+        fleet.set_limit(own, uses=own, runs=1)
+        return outer
+
+    effects = [effect_for("a", "b"), effect_for("b", "a")]
+
+    @becalm.agent
+    async def crossing(which: int):
+        await effects[which]()
+
+    runs = [fleet.start(crossing, which).id for which in (0, 1)]
+    with working(url, crossing, concurrency=2):
+        world.arrival("both", 2)
+        world.open("both")
+        for run in runs:
+            reaches(fleet, run, "done")

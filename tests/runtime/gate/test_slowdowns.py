@@ -179,3 +179,21 @@ def test_a_look_up_that_is_told_to_slow_down_has_not_said_no(fleet, url, world, 
     status, _ = outcome(fleet, url, agent_of(effect, ConnectionError()))
     waiting_helps = getattr(refusal, "retry_after", 0) == 0
     assert (status, len(world.lines("tried"))) == ("done" if waiting_helps else "in_doubt", 1)
+
+
+@sqlite_only
+def test_an_inner_calls_refusal_does_not_say_that_the_effect_around_it_did_not_happen(fleet, url, world):
+    @STEP
+    async def inner():
+        raise SlowDown("1d")
+
+    @becalm.effect(retry=becalm.Retry(attempts=2, backoff=0))
+    async def outer():
+        did("charged", "once")
+        await inner()
+
+    @becalm.agent
+    async def caller():
+        await outer()
+
+    assert (outcome(fleet, url, caller)[0], world.lines("charged")) == ("in_doubt", ["once"])

@@ -7,7 +7,7 @@ from becalm.journal import codec, entries
 from becalm.journal.codec import Tree
 from becalm.journal.record import Known, Record
 from becalm.model.conversion import coerce_result
-from becalm.model.errors import BadInput, NotHappened, Rejected, Unsettled, Unstorable, UsageError
+from becalm.model.errors import BadInput, NotHappened, Rejected, SlowDown, Unsettled, Unstorable, UsageError
 from becalm.rules import effects as rules
 from becalm.rules.effects import Action
 from becalm.runtime import journal
@@ -19,6 +19,7 @@ from becalm.runtime.gate.checks import gate
 from becalm.runtime.policies import Retry, backoff_s, is_among
 from becalm.runtime.state.attempts import Attempt
 from becalm.runtime.state.execution import Abandoned, Call
+from becalm.runtime.state.raised_errors import RaisedErrors
 
 UNDER_THE_SAME_KEY = Retry(attempts=3)
 """For an idempotent effect with no policy of its own: asking again is how its outcome is learned."""
@@ -109,8 +110,10 @@ def _entry_for(attempt: Attempt) -> entries.Outcome | entries.Failed:
         except Unstorable as unstorable:
             return call.entry("failed", at=now, unknown=True, happened=True, **attempts.error_fields(call, unstorable))
         return outcome | {"fault": attempt.fault} if attempt.fault else outcome
+    # An inner call's SlowDown says nothing of what this effect did before it.
+    stated = () if RaisedErrors.of(call.ex).is_passed_on(error, SlowDown) else (NotHappened,)
     # becalm's own timeout proves nothing, even if `not_happened` names a base class of it.
-    unknown = attempt.timed_out or not is_among(error, (NotHappened, *spec.not_happened))
+    unknown = attempt.timed_out or not is_among(error, (*stated, *spec.not_happened))
     entry = call.entry("failed", at=now, unknown=unknown, **attempts.error_fields(call, error))
     retry = spec.retry or (UNDER_THE_SAME_KEY if unknown and spec.idempotent_s else None)
     if spec.conclusive and isinstance(error, Unsettled):

@@ -118,6 +118,7 @@ async def _wait_for_room(gate: Gate, attempt: Attempt) -> bool:
         while not waiter.granted and not gate.blocks(call) and _lane(call, ask.tokens) == waiter.lane:
             if waiter.stopped_by is not None and any(key.unit in ("at_once", "runs") for key in waiter.lane.keys):
                 _free_enclosing_slots(call)
+                _free_run_slots(waiter)
             await Waiting.of(ex).wait(call, _wait(waiter))
         may_go = waiter.granted and not gate.blocks(call)
     finally:
@@ -160,6 +161,15 @@ def _free_enclosing_slots(call: Call) -> None:
         if waiter is not None and (slots := [key for key in waiter.lane.keys if key.unit == "at_once"]):
             waiter.lane = waiter.lane._replace(keys=tuple(key for key in waiter.lane.keys if key not in slots))
             Queues.of(call.ex.session).give_back(Return(slots, waiter.ask))
+
+
+def _free_run_slots(waiter: Waiter) -> None:
+    """A run would now park and so give them up, but inside an effect it cannot."""
+    call, limited = waiter.call, Limited.of(waiter.call.ex)
+    waits_for_a_run = waiter.is_long and waiter.stopped_by is not None and waiter.stopped_by.unit == "runs"
+    if waits_for_a_run and call.frame.in_effect and limited.run_slots:
+        Queues.of(call.ex.session).give_back(Return(list(limited.run_slots), waiter.ask, run_slots=True))
+        limited.run_slots = {}
 
 
 def _settle(waiter: Waiter, how: Ended, tokens: int) -> None:

@@ -27,6 +27,12 @@ class RaisedErrors(Part):
     def causes(self, error: BaseException) -> list[str]:
         return [id for _, call, outcome in self._behind(error) for id in (call, *outcome.get("causes", ()))]
 
+    def is_passed_on(self, error: BaseException, kind: type[BaseException]) -> bool:
+        """Whether it is of this kind and came from a call just as it is, or is a group with such a member."""
+        if isinstance(error, BaseExceptionGroup):
+            return any(self.is_passed_on(member, kind) for member in error.exceptions)
+        return isinstance(error, kind) and any(raised is error for raised, _, _ in self._raised)
+
     def trace(self, error: BaseException) -> str:
         """Where inside its call the error was first raised."""
         return next((outcome.get("trace", "") for raised, _, outcome in self._behind(error) if raised is error), "")

@@ -55,6 +55,8 @@ class Return(NamedTuple):
     """How many more it used than it took."""
     unused: bool = False
     answered: bool = False
+    run_slots: bool = False
+    """Whether its run gives up its own slots, which outlast its attempts."""
 
 
 class Stop(NamedTuple):
@@ -115,7 +117,7 @@ def _give_back(buckets: Mapping[Key, Bucket], returned: Return) -> None:
     for key in returned.keys:
         if (bucket := buckets.get(key)) is None:
             continue
-        if key.unit == "at_once":
+        if key.unit == "at_once" or returned.run_slots:
             bucket.slots = [slot for slot in bucket.slots if slot != returned.ask.slot(key)]
         elif key.unit == "tokens":
             bucket.used = max(0.0, bucket.used + returned.tokens)
