@@ -205,6 +205,7 @@ _OUTSIDE = {
     "becalm.store.workers.process.start_of": lambda pid: present.scheduler.process.name,
     "becalm.store.workers.process.descendants": lambda tag, open_file: [],
     "becalm.runtime.scheduler.subprocesses.tag_new_processes": lambda patches: None,
+    "becalm.workspaces.folder.Folder._now": lambda self: 0,  # Or the real clock would decide what is read again.
     "becalm.store.workers.process.is_gone": _is_gone,
     "becalm.notify.senders.send": lambda notifier, message, reached: present.world.page(message),
     "becalm.worker.loading.code_digest": lambda agents: present.scheduler.process.release,
