@@ -97,7 +97,7 @@ def test_equal_events_have_unrelated_digests_in_two_ledgers(tmp_path):
         sql(fleet, "UPDATE events SET at = 0, data = '{}'")
         fleet.init_ledger()
         found.append(fleet.ledger(run="order-1").entries[0].public)
-    assert {name for name in found[0] if found[0][name] != found[1][name]} == {"run", "event"}
+    assert {name for name in found[0] if found[0][name] != found[1][name]} == {"run", "kept", "event"}
 
 
 def test_an_oversized_field_is_left_out_so_that_its_entry_fits_the_format(local, tmp_path):

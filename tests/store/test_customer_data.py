@@ -1,20 +1,24 @@
 """Encrypting and erasing: a marker in each kind of value, looked for in the bytes that the database keeps."""
 
+import json
 import random
 import subprocess
 from pathlib import Path
 
 import pytest
 from support import postgres
-from support.embedded import work, working
+from support.embedded import advance_clock, work, working
 from support.in_process import command
 from support.processes import reaches
 from support.world import did, wait_at
 
 import becalm
 from becalm.errors import Conflict, NoKey, NotVerified
-from becalm.store import encrypting
+from becalm.model.actor import Actor
+from becalm.model.scope import Scope
+from becalm.store import amending, encrypting, events
 from becalm.store.keyring import VARIABLE, new_key
+from becalm.store.ledger import ledger
 
 KINDS = "input argument result error message state summary edit reason answer output artifact file pack resolved child"
 MARKERS = {kind: f"marker-of-{kind}" for kind in [*KINDS.split(), "schedule"]}
@@ -81,6 +85,8 @@ def serve_a_customer(url, until="failed"):
     fleet.answer(fleet.reviews()[0].id, marked("answer"))
     work(url, concierge, helper)
     fleet.approve(fleet.reviews()[0].id, {"text": marked("edit")}, reason=marked("reason"))
+    work(url, concierge, helper)
+    fleet.send("r", "other", None)  # It wakes the run, which parks again with the same doubt.
     work(url, concierge, helper)
     fleet.resolve("r", happened=True, result=marked("resolved"))
     if until == "failed":
@@ -172,6 +178,57 @@ def test_erase_leaves_no_value_and_a_ledger_that_verifies_and_says_so(fleet, url
 
 
 @only_sqlite
+@pytest.mark.parametrize("kind", amending.KINDS)
+@pytest.mark.parametrize(
+    ("reason", "data"), [("Made up.", {}), (None, {"result": "made up"}), (None, {"call": "another"})]
+)
+def test_an_event_that_vouches_for_a_change_cannot_cover_a_forgery(url, fleet, tmp_path, kind, reason, data):
+    fleet.init_ledger()
+    becalm.run(helper, "text", id="r", url=url)
+    with fleet._store.write() as tx:
+        events.add(tx, fleet._actor, "resolve", run="r", reason="It did.", call="1", name="pay", result="paid")
+    fleet.verify_ledger()
+    with fleet._store.write() as tx:
+        event = next(each for each in ledger.events_of_runs(tx, ["r"]) if each.kind == "resolve")
+        forged = event._replace(reason=reason, data=json.dumps({"call": "1", "name": "pay"} | data))
+        tx.update("events", "n", event.n, reason=forged.reason, data=forged.data)
+        events.add(tx, fleet._actor, kind, run="r", amended={event.n: amending._digest(forged)})
+    with pytest.raises(NotVerified, match="its event differ"):
+        fleet.verify_ledger()
+    with pytest.raises(NotVerified, match="its event differ"):
+        (tmp_path / "receipt").write_text(fleet.receipt("r"))
+        fleet.verify_ledger(tmp_path / "receipt", key=fleet.ledger().public_key)
+
+
+@only_sqlite
+def test_erase_takes_a_customers_label_out_of_the_limits(url, fleet, tmp_path):
+    @becalm.step
+    async def look():
+        pass
+
+    @becalm.agent
+    async def looker():
+        await look()
+
+    fleet.set_limit("fair", all=True, each="customer", rate="100/s")
+    fleet.start(looker, id="r", labels={"customer": marked("input")})
+    work(url, looker)
+    advance_clock(fleet, 60)
+    fleet.erase("r")
+    assert kept(url, tmp_path) == set()
+
+
+@only_sqlite
+def test_a_confined_token_sees_no_damage_in_its_encrypted_schedule(url, fleet, monkeypatch):
+    monkeypatch.setenv(VARIABLE, new_key())
+    fleet = becalm.Fleet(url)
+    fleet.set_schedule("hourly", helper, "text", every="1h", labels={"team": "shop"})
+    advance_clock(fleet, 7200)
+    shop = fleet._acting_as(Actor("shopper", "token", (), Scope(selector="team=shop")))
+    assert shop.schedules()[0].because == fleet.schedules()[0].because
+
+
+@only_sqlite
 def test_nothing_is_erased_while_a_run_is_unfinished_or_wanted_by_its_parent(url, fleet, tmp_path):
     fleet = serve_a_customer(url, until="resolved")
     assert "r is queued" in command(url, "erase", "-l", "customer=cus_1").stderr
@@ -188,7 +245,8 @@ def test_a_missing_or_wrong_key_is_a_clear_refusal_and_never_damage(url, fleet, 
     serve_a_customer(url).retry("r")
     becalm.run(becalm.agent(lambda: 1 / 0, name="failing"), id="failed", url=url)
     monkeypatch.setenv(VARIABLE, new_key()) if given else monkeypatch.delenv(VARIABLE)
-    for words in ("show r", "export r", "files r", "send r go 1", "start other", "reviews --closed", "ledger verify"):
+    reading = ("show r", "export r", "files r", "reviews --closed", "ledger verify")
+    for words in (*reading, "send r go 1", "start other", "key encrypt", "key rotate"):
         done = command(url, *words.split())
         assert (done.exit_code, "is encrypted with the key" in done.stderr) == (1, True), (words, done.output)
     with pytest.raises(NoKey):
@@ -253,6 +311,40 @@ def test_a_rolling_deploy_of_the_key_loses_and_repeats_nothing(url, fleet, world
             world.open("bank")
             assert reaches(keyed, "r", "done", "refused", "failed").result == "hello"
     assert world.lines("charges") == ["one"]
+
+
+@pytest.mark.parametrize("change", ["encrypt", "rotate_key"])
+def test_what_a_worker_without_the_key_had_to_store_is_known_to_be_plain(
+    url, fleet, world, tmp_path, monkeypatch, change
+):
+    @becalm.step
+    async def slow():
+        await wait_at("upstream")
+        becalm.emit(marked("output"))
+        return marked("result")
+
+    @becalm.agent
+    async def caller():
+        await slow()
+        await becalm.receive("never")
+
+    old = new_key()
+    if change == "rotate_key":
+        monkeypatch.setenv(VARIABLE, old)
+    becalm.Fleet(url).start(caller, id="r")
+    with working(url, caller):
+        world.arrival("upstream")
+        monkeypatch.setenv(VARIABLE, f"{new_key()} {old}")
+        keyed = becalm.Fleet(url)
+        with working(url, helper):  # It switches the store over.
+            pass
+        getattr(keyed, change)()
+        world.open("upstream")
+        reaches(keyed, "r", "queued", "waiting")
+    assert kept(url, tmp_path)
+    assert keyed.encryption().plain_left
+    assert not keyed.encrypt().plain_left
+    assert kept(url, tmp_path) == set()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -45,5 +45,5 @@ def _describe(found: Encryption) -> str:
     lines = [f"The store is encrypted with the key {found.keys[-1]}."]
     lines += [f"A rotation from {id} is not finished: becalm key rotate" for id in found.keys[:-1]]
     lines += [f"{VARIABLE} lacks {id} here, so runs' values cannot be read or written." for id in found.missing]
-    lines += ["What it held before it had a key is still plain: becalm key encrypt"] * found.plain_left
+    lines += ["What was stored without the key is still plain: becalm key encrypt"] * found.plain_left
     return "\n".join(lines)

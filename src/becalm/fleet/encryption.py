@@ -16,7 +16,7 @@ class Encryption:
     missing: list[str]
     """Those of them that are not at hand here."""
     plain_left: bool
-    """It may still hold values from before it had a key."""
+    """It may still hold values from before it had a key, or from a worker that lacked it."""
     changed: int = 0
     """The values that were just encrypted, or the runs' keys that were just moved."""
 
@@ -30,6 +30,7 @@ def encryption(tx: Tx) -> Encryption:
 def encrypt(op: Operator) -> Encryption:
     """Encrypt what the store holds from before it had a key. Workers may go on, and it is safe to repeat."""
     with op.store.write() as tx:
+        run_keys.require(tx)
         tx.keyring.check()
         run_keys.fleet_key_for_writing(tx)
     count = encrypting.encrypt_all(op.store, op.actor)

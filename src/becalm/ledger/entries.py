@@ -1,7 +1,6 @@
 """What the public sees of an event. A field is private unless it is listed here."""
 
 import json
-from collections.abc import Iterable
 from hashlib import blake2b, sha256
 from typing import Any
 
@@ -9,6 +8,7 @@ from becalm.store import amending
 from becalm.store.ledger.ledger import EventRow
 
 SALT_BYTES = 16
+KEPT_DIGITS = 32
 MAX_FIELD = 2048
 """In characters of JSON. It keeps an entry well below the format's 65,535 bytes."""
 
@@ -73,7 +73,10 @@ def entry_for(event: EventRow, salts: Salts) -> bytes:
     for name in PUBLIC.get(event.kind, ()):
         if data.get(name) is not None:
             entry[name] = data[name]
-    entry["event"] = digest(salts.of_event(event.n), event_text(event))
+    salt = salts.of_event(event.n)
+    if amending.can_be_amended(event):
+        entry["kept"] = _kept(salt, event, data)
+    entry["event"] = digest(salt, event_text(event))
     text = _dumps(entry)
     if len(text) > MAX_FIELD:
         text = _dumps({name: value for name, value in entry.items() if len(_dumps(value)) <= MAX_FIELD})
@@ -85,14 +88,24 @@ def stands_for(entry: bytes, salt: bytes, text: str) -> bool:
     return entry.endswith(f'"event":"{digest(salt, text)}"}}'.encode())
 
 
-def stands_for_amended(entry: bytes, event: EventRow, others: Iterable[EventRow]) -> bool:
+def stands_for_amended(entry: bytes, salt: bytes, event: EventRow, vouched: set[str]) -> bool:
     """Whether the event was erased or encrypted since it was signed, on the word of another of its run's events.
 
-    What the entry shows of it must be as it was.
+    All but its values must be as it was. An entry from format 1 bears out only the fields that it shows.
     """
-    shown, data = fields_of(entry), fields_of(event.data) | event._asdict()
-    same = all(shown[name] == data.get(name) for name in shown.keys() - {"event", "run", *_LINKING})
-    return same and amending.vouch_for(event, others)
+    shown, data = fields_of(entry), fields_of(event.data)
+    if "kept" in shown:
+        same = shown["kept"] == _kept(salt, event, data)
+    else:
+        now = data | event._asdict()
+        same = all(shown[name] == now.get(name) for name in shown.keys() - {"event", "run", *_LINKING})
+    return same and amending.is_amended(event, data, vouched)
+
+
+def _kept(salt: bytes, event: EventRow, data: dict[str, Any]) -> str:
+    """A digest of what erasing and encrypting leave of the event."""
+    left = [event.n, event.at, event.kind, event.actor, event.via, event.run, amending.without_values(data)]
+    return digest(salt, _dumps(left))[:KEPT_DIGITS]
 
 
 def fields_of(text: str | bytes) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from becalm.ledger.stored import Stored
 from becalm.ledger.trust import Keyring
 from becalm.model.errors import BadInput, Conflict, NotFound, NotVerified
 from becalm.model.names import shell
+from becalm.store import amending
 from becalm.store.keyring import is_encrypted
 from becalm.store.ledger import ledger
 from becalm.store.ledger.ledger import EntryRow, EventRow
@@ -132,10 +134,8 @@ class Receipt:
         index, head = proof.index, self.head
         if not tree.includes(head.root, head.size, index, tree.leaf_hash(proof.entry), proof.path):
             raise NotVerified(f"Entry {index} is not in the signed ledger.", index)
-        is_as_signed = len(proof.salt) == entries.SALT_BYTES and entries.stands_for(
-            proof.entry, proof.salt, proof.event
-        )
-        if not is_as_signed and not self._was_amended(proof):
+        is_sound = entries.stands_for(proof.entry, proof.salt, proof.event) or self._was_amended(proof)
+        if not is_sound or len(proof.salt) != entries.SALT_BYTES:
             raise NotVerified(f"Entry {index} and its event differ: one of them was changed.", index)
         event = EventRow._make(json.loads(proof.event))
         if event.run != self.run:
@@ -143,11 +143,15 @@ class Receipt:
         return event
 
     def _was_amended(self, proof: Proof) -> bool:
-        """The event that says so is checked in its own turn."""
         with suppress(ValueError, TypeError):
-            event, *others = (EventRow._make(json.loads(each.event)) for each in (proof, *self.proofs))
-            return entries.stands_for_amended(proof.entry, event, others)
+            event = EventRow._make(json.loads(proof.event))
+            return entries.stands_for_amended(proof.entry, proof.salt, event, self._vouched)
         return False
+
+    @cached_property
+    def _vouched(self) -> set[str]:
+        """The events that say so are checked in their own turn."""
+        return amending.vouched_for(EventRow._make(json.loads(each.event)) for each in self.proofs)
 
     def _check_journal(self, heads: list[tuple[int, tuple[int, str]]]) -> None:
         hashes = list(accumulate(self.journal, chain.link, initial=chain.origin(self.run)))[1:]

@@ -9,6 +9,7 @@ from becalm.ledger.notes import Head
 from becalm.ledger.tree import HASH, HEIGHT, WIDTH, Tree
 from becalm.ledger.trust import Keyring
 from becalm.model.errors import NotFound, NotVerified
+from becalm.store import amending
 from becalm.store.connection import Tx
 from becalm.store.ledger import ledger
 from becalm.store.ledger.ledger import EntryRow, EventRow
@@ -28,6 +29,7 @@ class Stored:
         self.tx, self.salts, self.keyring = tx, Salts(pepper), Keyring.of(ledger.keys(tx))
         self.head = Head.parse(ledger.head(tx) or b"", "What the store has as its latest head")
         self._tile = lru_cache(maxsize=16)(lambda level, number: ledger.tile(tx, level, number))
+        self._vouched = lru_cache(maxsize=1024)(lambda run: amending.vouched_for(ledger.events_of_runs(tx, [run])))
         self.tree = Tree(self.head.size, self.tile)
 
     def tile(self, level: int, number: int, width: int) -> bytes:
@@ -51,11 +53,12 @@ class Stored:
 
     def stands_for(self, row: EntryRow, event: EventRow) -> bool:
         """Whether this is the event's entry."""
-        if entries.stands_for(row.body, self.salts.of_event(event.n), entries.event_text(event)):
+        salt = self.salts.of_event(event.n)
+        if entries.stands_for(row.body, salt, entries.event_text(event)):
             return True
         if entries.fields_of(row.body).get("run") != self.salts.pseudonym("run", event.run):
             return False
-        return entries.stands_for_amended(row.body, event, ledger.events_of_runs(self.tx, [str(event.run)]))
+        return entries.stands_for_amended(row.body, salt, event, self._vouched(str(event.run)))
 
     def last_event(self) -> int:
         size, event = ledger.end(self.tx)

@@ -1,12 +1,14 @@
 """Changing what a run's events say of its values, to erase or to encrypt them.
 
 The ledger has signed each event as it was. So a later event of the run names each one that was changed, with a
-digest of what it now says, and is signed in its turn.
+digest of what it now says, and is signed in its turn. Anyone who can write to the store can add such an event, so it
+excuses only values that are gone or encrypted.
 """
 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -14,6 +16,7 @@ from becalm.model.actor import Actor
 from becalm.store import events, run_keys
 from becalm.store.connection import Tx, columns
 from becalm.store.events import NewEvent
+from becalm.store.keyring import is_encrypted
 from becalm.store.ledger.ledger import EventRow, events_of_runs
 
 KINDS = ("erase", "encrypt")
@@ -22,10 +25,7 @@ _ROW = columns("n int, reason text, data text")
 
 
 def erase(tx: Tx, actor: Actor, runs: Sequence[str], reason: str | None) -> None:
-    def without_values(event: EventRow) -> tuple[str | None, dict[str, Any]]:
-        return None, {name: value for name, value in json.loads(event.data).items() if name not in _ERASED}
-
-    amended = _amend(tx, runs, without_values)
+    amended = _amend(tx, runs, lambda event: (None, without_values(json.loads(event.data))))
     events.add_all(tx, actor, [NewEvent("erase", run, reason, {"amended": amended[run]}) for run in runs])
 
 
@@ -44,16 +44,27 @@ def encrypt(tx: Tx, actor: Actor, runs: Sequence[str]) -> int:
     return sum(map(len, amended.values()))
 
 
-def vouch_for(event: EventRow, others: Iterable[EventRow]) -> bool:
-    """Whether one of the run's other events says that it changed this one to what it now is."""
-    for other in () if event.kind in events.PLAIN_KINDS else others:
-        if other.kind in KINDS and other.run == event.run and other.n > event.n:
-            try:
-                if json.loads(other.data)["amended"][str(event.n)] == _digest(event):
-                    return True
-            except (ValueError, LookupError, TypeError):
-                continue
-    return False
+def can_be_amended(event: EventRow) -> bool:
+    return event.run is not None and event.kind not in events.PLAIN_KINDS
+
+
+def without_values(data: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in data.items() if name not in _ERASED}
+
+
+def vouched_for(of_one_run: Iterable[EventRow]) -> set[str]:
+    """The digests of what these events say that they changed others to."""
+    found: set[str] = set()
+    for event in (each for each in of_one_run if each.kind in KINDS):
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            found.update(json.loads(event.data)["amended"].values())
+    return found
+
+
+def is_amended(event: EventRow, data: dict[str, Any], vouched: set[str]) -> bool:
+    """Whether it has no value left that can be read, and is as an event of its run says that it was made."""
+    is_readable = events.VALUE in data or (event.reason and not is_encrypted(event.reason))
+    return can_be_amended(event) and not is_readable and _digest(event) in vouched
 
 
 def _amend(
@@ -62,7 +73,7 @@ def _amend(
     amended: dict[str, dict[str, str]] = defaultdict(dict)
     rows = []
     for event in events_of_runs(tx, runs):
-        if event.kind not in events.PLAIN_KINDS:
+        if can_be_amended(event):
             reason, data = change(event)
             if (reason, data) != (event.reason, json.loads(event.data)):
                 now = event._replace(reason=reason, data=json.dumps(data))

@@ -18,6 +18,7 @@ from becalm.store import migrations, scopes
 from becalm.store.connection import Columns, FleetRow, Mode, Query, Row, Rows, Tx
 from becalm.store.database import Store, Wrapped
 from becalm.store.runs import runs
+from becalm.store.schedules import schedules
 from becalm.store.scopes import FALSE, TRUE, Sql, both, either
 
 _ALL = set(re.findall(r"CREATE TABLE (\w+)", migrations.schema({}, "*")))
@@ -137,7 +138,9 @@ class Visible:
             case "ledger":
                 return TRUE
             case "run_keys":
-                return self._of_run("r.id = x.run")
+                return either(
+                    self._of_run("r.id = x.run"), _among("x.run", [*map(schedules.key_name, self._schedules())])
+                )
             case "events":
                 return either(self._of_run("r.id = x.run AND r.created_at <= x.at"), self._events_of_own_holds())
             case "agents":
@@ -149,8 +152,7 @@ class Visible:
             case "buckets":
                 return _among("x.name", self._owned("limits"))
             case "schedules":
-                found = self._tx.run("SELECT name, agent, labels FROM schedules")
-                return _among("x.name", [name for name, *starts in found if self._covers(*starts, schedule=name)])
+                return _among("x.name", self._schedules())
         return self._of_run("r.n = x.run") if table in _BY_RUN_NUMBER else FALSE
 
     def _of_run(self, link: str) -> Sql:
@@ -162,6 +164,10 @@ class Visible:
 
     def _owned(self, table: str) -> list[str]:
         return [name for name, scope in self._tx.run(f"SELECT name, scope FROM {table}") if self.owns(_scope(scope))]
+
+    def _schedules(self) -> list[str]:
+        found = self._tx.run("SELECT name, agent, labels FROM schedules")
+        return [name for name, *starts in found if self._covers(*starts, schedule=name)]
 
     def _covers(self, agent: str, labels: str, **more: str) -> bool:
         return self._scope.covers(Subject((), (agent,), json.loads(labels) | more))

@@ -43,6 +43,8 @@ COLUMNS = (
 
 def encrypt_all(store: Store, actor: Actor) -> int:
     """Returns the number of values that were plain."""
+    with store.write() as tx:
+        tx.run("UPDATE fleet_keys SET plain_left = 2 WHERE plain_left = 1")
     count = 0
     for column in COLUMNS:
         for places in _plain(store, column):
@@ -59,7 +61,8 @@ def has_plain_left(tx: Tx) -> bool:
 
 
 def note_all_encrypted(tx: Tx) -> None:
-    tx.run("UPDATE fleet_keys SET plain_left = 0")
+    """Unless a worker that lacks the key has stored more since `encrypt_all` began."""
+    tx.run("UPDATE fleet_keys SET plain_left = 0 WHERE plain_left = 2")
 
 
 def begin_rotation(tx: Tx, actor: Actor, reason: str | None) -> None:

@@ -13,7 +13,7 @@ from becalm.store.connection import Tx, columns
 from becalm.store.keyring import RunKey, is_encrypted
 from becalm.store.scopes import Sql
 
-PLAIN_KINDS = ("hold", "budget_warning", "grant", "parked", "prune", "erase", "encrypt")
+PLAIN_KINDS = ("hold", "budget_warning", "grant", "prune", "erase", "encrypt")
 """Of a run's events, those that never quote its values. Their reasons are neither encrypted nor erased."""
 VALUE, HIDDEN_VALUE = "result", "encrypted_result"
 """The one field of an event's data that may hold a value, and its name once it is encrypted."""

@@ -143,6 +143,7 @@ def fleet_key_for_writing(tx: Tx) -> str | None:
         switch_on(tx)
         return ring.newest
     if not ring.is_needed and not all(map(ring.has, ids)):
+        tx.run("UPDATE fleet_keys SET plain_left = 1 WHERE plain_left <> 1")
         return None
     for id in ids:
         ring.require(id)

@@ -13,6 +13,7 @@ from becalm.model.scope import Scope, Where, passing_scope
 from becalm.model.status import FINAL, in_words
 from becalm.store import amending, run_keys, scopes
 from becalm.store.connection import Tx
+from becalm.store.limits import limits
 from becalm.store.runs import runs, started
 from becalm.store.runs.runs import RunRow
 from becalm.store.workers import workers
@@ -42,6 +43,8 @@ def erase(op: Operator, *ids: str, reason: str | None = None, dry_run: bool = Fa
             started.forget_inputs(tx, some)
             amending.erase(tx, op.actor, some, reason)
             run_keys.delete(tx, some)
+    with op.store.write() as tx:
+        limits.delete_unused_buckets(tx)  # They are named by labels' values.
     op.store.wipe_free_space()
     maintenance.delete_unused_contents(op)
     return Changed(erased, kept)

@@ -36,7 +36,7 @@ def note_progress(tx: Tx, schedule: Schedule) -> None:
 def remove(tx: Tx, name: str) -> None:
     tx.change_rules()
     tx.run("DELETE FROM schedules WHERE name = ?", name)
-    run_keys.delete(tx, [_owner(name)])
+    run_keys.delete(tx, [key_name(name)])
 
 
 def agents(tx: Tx) -> frozenset[str]:
@@ -54,7 +54,7 @@ def named(tx: Tx, name: str) -> Schedule | None:
 
 def input_of(tx: Tx, name: str) -> Input:
     ((body, from_json),) = tx.run("SELECT input, from_json FROM schedules WHERE name = ?", name)
-    key = run_keys.named(tx, [_owner(name)] if is_encrypted(body) else []).get(_owner(name))
+    key = run_keys.named(tx, [key_name(name)] if is_encrypted(body) else []).get(key_name(name))
     if (plain := run_keys.opened(key, bytes(body))) is not None:
         with suppress(ValueError):
             return Input(codec.loads(plain), bool(from_json))
@@ -76,10 +76,10 @@ def encrypt_inputs(tx: Tx) -> int:
 
 
 def _encrypted(tx: Tx, name: str, body: bytes) -> bytes:
-    return run_keys.under(run_keys.for_writing(tx, [_owner(name)]).get(_owner(name)), body)
+    return run_keys.under(run_keys.for_writing(tx, [key_name(name)]).get(key_name(name)), body)
 
 
-def _owner(name: str) -> str:
+def key_name(name: str) -> str:
     """What its key is kept under. No run's id has a line break."""
     return f"schedule\n{name}"
 

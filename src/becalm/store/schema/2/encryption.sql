@@ -2,7 +2,7 @@
 CREATE TABLE fleet_keys (
     n INTEGER PRIMARY KEY,
     id TEXT NOT NULL,
-    -- 1 until `key encrypt` has dealt with what was stored before there was a key.
+    -- 1 if values were stored before there was a key, or by a worker that lacks it. 2 while `key encrypt` deals with them.
     plain_left INTEGER NOT NULL
 );
 
