@@ -95,6 +95,14 @@ def test_a_fleet_moves_only_once_and_never_over_another(paused, url, tmp_path):
     assert "too late" in command(url, "move", "--call-off").stderr
 
 
+def test_no_backup_brings_a_retired_store_back(paused, url, tmp_path):
+    paused.backup(tmp_path / "backup")
+    paused.move(tmp_path / "new.db")
+    with pytest.raises(Conflict, match="is retired"):
+        paused.restore(tmp_path / "backup")
+    assert "is retired" in command(url, "status").stderr
+
+
 def test_a_move_that_was_cut_off_can_be_called_off(paused, url, tmp_path, monkeypatch):
     with monkeypatch.context() as killed, pytest.raises(ZeroDivisionError):
         killed.setattr(tables, "sum_of", lambda *args: 1 / 0)

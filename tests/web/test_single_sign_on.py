@@ -129,6 +129,7 @@ def test_while_the_provider_is_away_tokens_still_work(fleet, monkeypatch):
         ("ROLES", "sre=admin", "names the role 'admin'"),
         ("ROLES", "sre", "like sre=operator"),
         ("ISSUER", "http://login.example.com", "with https://"),
+        ("ISSUER", "https://[login.example.com]", "with https://"),
         ("SECRET", "x", "no setting BECALM_OIDC_SECRET"),
     ],
 )

@@ -23,6 +23,7 @@ from becalm.store.engines.sqlite import SQLite
 from becalm.store.events import NewEvent
 from becalm.store.holds import holds
 from becalm.store.ledger import ledger
+from becalm.store.migrations import Closed
 from becalm.store.restores import restores
 from becalm.store.runs import restored_runs, runs
 from becalm.store.runs.restored_runs import LISTED, LOST_COMMITS
@@ -62,7 +63,7 @@ def restore(op: Operator, file: str | os.PathLike[str], *, reason: str | None = 
     path, store = Path(file).absolute(), op.store
     if not path.is_file():
         raise BadInput(f"There is no file {path}. Name one that `becalm backup` wrote.")
-    _refuse_live_workers(store)
+    _refuse_if_in_use(store)
     store.close()
     suffix = f"before_restore_{time.strftime('%Y%m%d_%H%M%S', time.gmtime())}_{os.urandom(2).hex()}"
     if isinstance(store.dialect, SQLite):
@@ -102,12 +103,16 @@ def _hold(store: Store, actor: Actor, reason: str | None) -> None:
         events.add(tx, actor, "restore", reason=reason)
 
 
-def _refuse_live_workers(store: Store) -> None:
+def _refuse_if_in_use(store: Store) -> None:
     try:
         with store.read() as tx:
             working = [each for each in worker_infos(tx) if each.state not in ("silent", "dead")]
     except StoreUnavailable:
         raise
+    except Closed as error:  # A backup in its place would be a second store of the same fleet.
+        raise Conflict(
+            f"{error}\nNothing was restored. Restore to the store that is in use, or to a new one."
+        ) from None
     except StoreError:  # It is missing or damaged, which is when backups are needed.
         return
     if working:

@@ -48,11 +48,7 @@ class Provider:
         if missing := [name for name in ("ISSUER", "CLIENT_ID", "ROLES") if name not in settings]:
             raise BadInput(f"Single sign-on needs {PREFIX}{missing[0]} too. Set it, or unset all of {PREFIX}*.")
         self._issuer, client_id = settings.pop("ISSUER"), settings.pop("CLIENT_ID")
-        address = urlsplit(self._issuer)
-        if not address.hostname or address.scheme not in (
-            "https",
-            "http" if address.hostname in _LOOPBACK else "https",
-        ):
+        if not _is_a_safe_address(self._issuer):
             raise BadInput(f"{PREFIX}ISSUER is the provider's address, with https://, and not {brief(self._issuer)}.")
         self._roles = _pairs("ROLES", settings.pop("ROLES"), "sre=operator")
         if unknown := [role for _, role in self._roles if role not in ROLES]:
@@ -101,6 +97,16 @@ class Provider:
         role = next(each for each in reversed(ROLES) if each in granted)
         groups = sorted({ours for group, ours in self._groups if group in (*theirs, EVERYONE)})
         return Vouched(claims["iss"], str(claims["sub"]), name, role, groups)
+
+
+def _is_a_safe_address(url: str) -> bool:
+    try:
+        address = urlsplit(url)
+    except ValueError:
+        return False
+    if address.scheme == "http":
+        return address.hostname in _LOOPBACK
+    return address.scheme == "https" and bool(address.hostname)
 
 
 def _pairs(name: str, text: str, example: str) -> list[tuple[str, str]]:
