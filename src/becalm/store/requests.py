@@ -1,7 +1,7 @@
 """Making a client's change once, however often it is sent: the reply is stored in the commit that makes the change."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 
 from becalm.model.errors import BecalmError
@@ -63,9 +63,11 @@ class RequestStore(Wrapped):
             if self._within_once:
                 self._open = stack.pop_all(), tx
 
-    def transaction(self, mode: Mode, queries: Sequence[Query] = ()) -> AbstractContextManager[Tx]:
+    @contextmanager
+    def transaction(self, mode: Mode, queries: Sequence[Query] = ()) -> Iterator[Tx]:
         self._commit()
-        return self.inner.transaction(mode, queries)
+        with self.inner.transaction(mode, queries) as tx:
+            yield tx
 
     def wipe_free_space(self) -> None:
         self._commit()

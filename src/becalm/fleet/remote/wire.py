@@ -47,7 +47,7 @@ _READ: dict[str, Callable[[Any], object]] = {
 
 def pack(value: Any, classes: Classes, other: Callable[[Any], object] | None = None) -> Tree:
     """`other` turns a value that has no form here into one that has."""
-    cls = type(value)
+    cls: type = type(value)
     if value is None or cls in (str, bool, float) or (cls is int and value.bit_length() <= MAX_PLAIN_INT_BITS):
         return value
     if cls is list:
