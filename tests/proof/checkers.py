@@ -256,7 +256,7 @@ def files_follow_the_journal(record):
                 yield f"{seen['attempt']} found what an earlier attempt of {seen['site']} had written"
             lost = saw[seen["execution"]].difference(seen["files"])
             yield from (f"{seen['attempt']} did not find what {site} had written" for site in sorted(lost))
-        elif seen["site"] in steps and not seen["failed"] and not seen["inner"]:
+        elif seen["site"] in steps and not seen.get("failed") and not seen.get("inner"):
             saw[seen["execution"]].add(seen["site"])
 
 
