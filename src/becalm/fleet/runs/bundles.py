@@ -3,7 +3,7 @@
 import json
 import re
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -35,7 +35,7 @@ class Bundle:
     checkpoint: Checkpoint
     spend: dict[str, dict[str, int]]
     """By call name: picodollars, tokens, calls, and how many of those were charged an estimate."""
-    fetch: Fetch
+    fetch: Fetch = field(compare=False)
     """Gives the stored objects of its workspace."""
 
 
