@@ -6,6 +6,7 @@ import tempfile
 import time
 
 import httpx
+import psycopg
 from common import STORES, median, report, stores, work_until_idle
 from support.web import serving
 
@@ -95,10 +96,15 @@ def age(fleet: becalm.Fleet) -> None:
         events.add_all(tx, SYSTEM, [NewEvent("done", id) for id in done])
 
 
-def measure(what: str, fleet: becalm.Fleet, client: httpx.Client, times: int, every: bool) -> None:
+def analyse(fleet: becalm.Fleet) -> None:
+    """As autovacuum would have, had the rows come over time."""
     if fleet._store.dialect.name != "sqlite":
-        with fleet._store.write() as tx:
-            tx.run("ANALYZE")  # As autovacuum would have, had the rows come over time.
+        with psycopg.connect(fleet._store.url, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE")
+
+
+def measure(what: str, fleet: becalm.Fleet, client: httpx.Client, times: int, every: bool) -> None:
+    analyse(fleet)
     fleet.ledger(limit=1)  # Signs what was added.
     names = {"review": fleet.reviews("real")[0].id, "hold": fleet.hold("budget:each").holds[0].id}
 
@@ -123,6 +129,7 @@ def fill(fleet: becalm.Fleet, runs: int, held: int) -> None:
     fleet.set_limit("pace", uses="upstream", rate="50/s")
     fleet.set_schedule("nightly", writer, cron="30 2 * * *")
     queue(fleet, runs)
+    analyse(fleet)
     trip(fleet, held, runs)
     fleet.pause(labels="team=t3", reason="Benchmark.", id="team")
     fleet.init_ledger()

@@ -213,11 +213,13 @@ def spend(op: Operator, *, since: Duration | None = None, limit: int = 20) -> Sp
         return spend_within(tx, since_s, limit)
 
 
-def spend_within(tx: Tx, since_s: float | None, limit: int) -> Spend:
+def spend_within(tx: Tx, since_s: float | None, limit: int, runs_since_s: float | None = None) -> Spend:
+    """Ranking runs is by far the slowest part, so it can be given a shorter time of its own."""
     start = None if since_s is None else tx.now - since_s
     parts = spend_rows.by_hour_agent_and_call(tx, start)
     hours, agents, calls = (_added_up(parts, place) for place in range(3))
-    by_run = spend_rows.totals(tx, "run", since=start, limit=limit) if limit else {}
+    ranked_from = start if runs_since_s is None else tx.now - runs_since_s
+    by_run = spend_rows.totals(tx, "run", since=ranked_from, limit=limit) if limit else {}
     ids = {run.n: run.id for run in runs.with_numbers(tx, [int(n) for n in by_run])}
     return Spend(
         Spent.of(*parts.values()),

@@ -26,7 +26,7 @@ LOOKING = {
     *("budgets", "spend", "breakers", "limits", "priorities"),
     *("_checkpoint", "_checkpoints", "_ending", "_news", "_object", "_to_check", "_unknown_name"),
     *("_agent_names", "_drawn", "_exact_review", "_ledger_standing", "_measures", "_output_tail"),
-    *("_drawn_under", "_hold_page", "_holds_by_cause", "_review_fault"),
+    *("_hold_picture", "_hold_page", "_holds_by_cause", "_review_fault", "_spend_within"),
     *("_quick_status", "_scope_picture", "_tally"),
 }
 """These are given a store that seems to hold nothing else, and that refuses to be written."""

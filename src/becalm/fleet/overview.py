@@ -8,6 +8,7 @@ from becalm.fleet.actions import Operator
 from becalm.fleet.attention import Need
 from becalm.fleet.budgets import BudgetInfo, Spend, Usage, budget_infos, calls_without_cost, spend_within
 from becalm.fleet.holds import details
+from becalm.fleet.holds.details import HoldDetail
 from becalm.fleet.holds.listing import HoldInfo, hold_infos
 from becalm.fleet.limits import LimitInfo, limit_infos
 from becalm.fleet.notifications import NotifierInfo, notifier_infos
@@ -17,9 +18,10 @@ from becalm.fleet.workers import WorkerInfo, served_agents, worker_infos
 from becalm.model.errors import BadInput
 from becalm.model.names import check_id
 from becalm.model.scope import Scope, Where, passing_scope
-from becalm.model.status import STATUSES
+from becalm.model.status import FINAL, STATUSES
 from becalm.store import overview, scopes
 from becalm.store.budgets import spend
+from becalm.store.census import Census
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.overview import Tally
@@ -85,7 +87,7 @@ def _status(tx: Tx, store: str, costliest: int) -> FleetStatus:
 
 
 def _by_status(tx: Tx) -> dict[str, int]:
-    counts = runs.count_by_status(tx, scopes.TRUE, holds.merged(tx))
+    counts = runs.count_finished(tx) | Census(tx).by_status()
     return {status: counts.get(status, 0) for status in STATUSES}
 
 
@@ -118,11 +120,20 @@ def count(op: Operator, *ids: str, search: str | None = None, **where: Unpack[Wh
     """How many runs `ls` would list."""
     scope, matching = passing_scope(ids, where, required=False), _matching(ids, search)
     with op.store.read() as tx:
-        among = scopes.both(scopes.selected(replace(scope, status=()), (), tx.now), matching)
+        unlabelled = scopes.both(scopes.selected(replace(scope, status=(), selector=None), (), tx.now), matching)
+        labels = Scope(selector=scope.selector)
+        among = scopes.both(unlabelled, (scopes.covered if ids else scopes.covered_by_index)(labels))
         if not scope.status:
             return Count(runs.count(tx, among))
-        counts = runs.count_by_status(tx, among, holds.merged(tx))
-    return Count(sum(counts.get(status, 0) for status in set(scope.status)))
+        finished = scopes.selected(Scope(status=tuple(set(scope.status) & set(FINAL))), (), tx.now)
+        total = 0 if finished == scopes.TRUE else runs.count(tx, scopes.both(finished, among))
+        if unfinished := set(scope.status) - set(FINAL):
+            census = Census(tx)
+            chosen = census.covered(labels) & (
+                census.everyone if unlabelled == scopes.TRUE else census.where(unlabelled)
+            )
+            total += sum(number for status, number in census.by_status(chosen).items() if status in unfinished)
+    return Count(total)
 
 
 def _matching(ids: tuple[str, ...], search: str | None) -> scopes.Sql:
@@ -141,18 +152,23 @@ class Picture:
 
 def of_scope(tx: Tx, scope: Scope) -> Picture:
     """The runs that a hold on this scope would cover."""
-    covered = scopes.covered(scope)
-    return Picture(details.unfinished_by_status(tx, scopes.both(runs.UNFINISHED, covered)), drawn(tx, covered))
+    covered = (census := Census(tx)).covered(scope)
+    return Picture(census.by_status(covered), _drawn(tx, census.first(covered, MAX_DRAWN)))
 
 
-def drawn_under(tx: Tx, hold: str) -> list[Run]:
-    return drawn(tx, details.covered_by(tx, hold))
+def of_hold(tx: Tx, hold: str) -> tuple[HoldDetail, list[Run]]:
+    detail, numbers = details.with_runs(tx, hold, MAX_DRAWN)
+    return detail, _drawn(tx, numbers)
 
 
-def drawn(tx: Tx, where: scopes.Sql = scopes.TRUE) -> list[Run]:
-    rows = runs.with_numbers(tx, overview.first_unfinished(tx, where, MAX_DRAWN)[:MAX_DRAWN])
+def drawn(tx: Tx) -> list[Run]:
+    return _drawn(tx, overview.first_unfinished(tx, MAX_DRAWN)[:MAX_DRAWN])
+
+
+def _drawn(tx: Tx, numbers: list[int]) -> list[Run]:
+    rows = runs.with_numbers(tx, numbers)
     in_force = holds.bearing_on(tx, list({id for row in rows for id in row.subject.ids}))
-    return [Run.of(row) for row in runs.with_numbers(tx, [row.n for row in rows], in_force)[::-1]]
+    return [Run.of(row) for row in runs.with_numbers(tx, numbers, in_force)[::-1]]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from becalm.store import scopes
+from becalm.store.census import MOVING_FIRST
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.scopes import Sql
@@ -40,11 +41,10 @@ def which_events(
     return scopes.both(scopes.TRUE if everything or kind else ACTIONS, *parts)
 
 
-def first_unfinished(tx: Tx, where: Sql, each: int) -> list[int]:
+def first_unfinished(tx: Tx, each: int) -> list[int]:
     """The oldest runs of each unfinished status, so that a long queue cannot crowd out those that are moving."""
-    sql = f"SELECT n FROM runs r WHERE r.status = ? AND ({where.text}) ORDER BY n LIMIT ?"
-    statuses = ("running", "in_doubt", "refused", "review", "waiting", "queued")
-    return [n for status in statuses for n in tx.column(sql, status, *where.params, each)]
+    sql = "SELECT n FROM runs r WHERE r.status = ? ORDER BY n LIMIT ?"
+    return [n for status in MOVING_FIRST for n in tx.column(sql, status, each)]
 
 
 def hold_durations(tx: Tx) -> dict[str, tuple[int, float]]:

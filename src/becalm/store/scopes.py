@@ -20,6 +20,15 @@ _TAG = "EXISTS (SELECT 1 FROM tags t WHERE t.run = r.n AND t.key = ?"
 _HAS_STALE_CLAIM = Sql("EXISTS (SELECT 1 FROM ghosts g WHERE g.run = r.n)")
 _GROUP = 50
 
+ON_SINGLE_RUNS = Hold(0, "", Scope(ids=("",)), "pause", "", "", {}, 0.0, None, None, None, None, 0.0, None)
+"""Among the holds that `held` is given, it stands for every active hold on a single run, which SQL then looks up."""
+_STOPS = "h.ends_at >= 1e18 AND (h.uses IS NULL OR h.uses = r.needs)"
+_HAS_A_HOLD_OF_ITS_OWN = Sql(
+    f"""EXISTS (SELECT 1 FROM holds h WHERE h.run = r.id AND {_STOPS}) OR (r.parent IS NOT NULL AND EXISTS (
+            SELECT 1 FROM tags t CROSS JOIN holds h
+            WHERE t.run = r.n AND t.key = '@run' AND h.run = t.value AND {_STOPS}))"""
+)
+
 
 def both(*parts: Sql) -> Sql:
     return FALSE if FALSE in parts else _join(" AND ", [part for part in parts if part != TRUE]) or TRUE
@@ -51,6 +60,19 @@ def covered(scope: Scope) -> Sql:
     if scope.agent is not None:
         parts.append(_or_ancestor("r.agent", "@agent", [scope.agent]))
     return both(*parts)
+
+
+def covered_by_index(scope: Scope) -> Sql:
+    """As `covered`, for a query that wants all of those runs: it finds them, and does not test every run.
+
+    Only AND it with other conditions. Under OR or NOT, PostgreSQL may search the whole list for each run.
+    """
+    parts = [_term(term) if term.negated else _tagged(term.key, term.values) for term in scope.terms]
+    if scope.ids:
+        family = """SELECT n FROM runs WHERE id IN (?...)
+                    UNION ALL SELECT run FROM tags WHERE key = '@run' AND value IN (?...)"""
+        parts.append(Sql(f"r.n IN ({family})", (list(scope.ids), list(scope.ids))))
+    return both(*parts, covered(Scope(agent=scope.agent)))
 
 
 def selected(scope: Scope, holds: Sequence[Hold], now: float) -> Sql:
@@ -87,16 +109,20 @@ def covered_by_any(scopes: Iterable[Scope]) -> Sql:
 def held(holds: Iterable[Hold], now: float) -> Sql:
     """The runs that may not be claimed."""
     alike: dict[tuple[str | None, float], list[Scope]] = {}
-    for hold in holds:
-        if (share := hold.released_share(now)) < 1:
-            alike.setdefault((hold.scope.uses, share), []).append(hold.scope)
     parts = []
-    for (uses, share), scopes in alike.items():
-        needs = TRUE if uses is None else Sql("coalesce(r.needs, '') = ?", (uses,))
-        # Multiples of the golden ratio spread any set of consecutive runs evenly over the ramp.
-        later = TRUE if share == 0 else Sql("(r.n * 6181) % 10000 >= ?", (int(share * 10000),))
-        parts.append(both(covered_by_any(scopes), needs, later))
+    for hold in holds:
+        if hold is ON_SINGLE_RUNS:
+            parts.append(_HAS_A_HOLD_OF_ITS_OWN)
+        elif (share := hold.released_share(now)) < 1:
+            alike.setdefault((hold.scope.uses, share), []).append(hold.scope)
+    parts += [both(covered_by_any(scopes), _not_let_go(*how)) for how, scopes in alike.items()]
     return either(*parts)
+
+
+def _not_let_go(uses: str | None, share: float) -> Sql:
+    needs = TRUE if uses is None else Sql("coalesce(r.needs, '') = ?", (uses,))
+    # Multiples of the golden ratio spread any set of consecutive runs evenly over the ramp.
+    return both(needs, TRUE if share == 0 else Sql("(r.n * 6181) % 10000 >= ?", (int(share * 10000),)))
 
 
 def status(holds: Iterable[Hold], now: float) -> Sql:
@@ -114,6 +140,11 @@ def status(holds: Iterable[Hold], now: float) -> Sql:
 def _or_ancestor(column: str, key: str, values: list[str]) -> Sql:
     inherited = f"r.parent IS NOT NULL AND {_TAG} AND t.value IN (?...))"
     return Sql(f"{column} IN (?...) OR ({inherited})", (values, key, values))
+
+
+def _tagged(key: str, values: Sequence[str] | None) -> Sql:
+    among = TRUE if values is None else Sql("value IN (?...)", (list(values),))
+    return Sql(f"r.n IN (SELECT run FROM tags WHERE key = ? AND {among.text})", (key, *among.params))
 
 
 def _term(term: Term) -> Sql:

@@ -11,13 +11,11 @@ from becalm.fleet.workers import WorkerInfo, at_risk, worker_infos
 from becalm.model.duration import Duration, seconds
 from becalm.model.errors import Conflict, NoKey
 from becalm.model.names import check_text
-from becalm.model.scope import Scope
-from becalm.model.status import FINAL, STATUSES
 from becalm.rules.holds import Hold
 from becalm.store import hold_timing, scopes
+from becalm.store.census import Census
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
-from becalm.store.runs import runs
 from becalm.store.scopes import Sql
 
 MAX_LISTED = 20
@@ -48,13 +46,14 @@ class HoldDetail:
 
 def hold(tx: Tx, hold: str) -> HoldDetail:
     """One hold, or all those of a cause such as budget:nightly, with whatever is in the way of quiet or of its runs."""
-    return _detail(tx, hold)
+    return with_runs(tx, hold, 0)[0]
 
 
-def _detail(tx: Tx, name: str) -> HoldDetail:
-    newest, these = _newest(tx, name)
-    numbers, active = [number for number, _ in holds.names(tx, these)], newest[0].lifted_at is None
-    unfinished = scopes.both(runs.UNFINISHED, _covered(tx, these))
+def with_runs(tx: Tx, name: str, most: int) -> tuple[HoldDetail, list[int]]:
+    """Also returns the numbers of some of the runs that it covers."""
+    (newest, these), census = _newest(tx, name), Census(tx)
+    (count, total), active = holds.count_and_sum(tx, these), newest[0].lifted_at is None
+    covered = census.under(these)
     unquiet = holds.find(tx, scopes.both(these, holds.ACTIVE, Sql("quiet_at IS NULL")))
     quiet = hold_timing.quiet_among(tx, unquiet)
     calls: list[InFlight] = []
@@ -63,21 +62,23 @@ def _detail(tx: Tx, name: str) -> HoldDetail:
         in_the_way |= (obstacles := hold_timing.obstacles(tx, each))
         flying, unheard = pausing.stragglers(tx, each, obstacles, tx.now - each.placed_at)
         calls, silent = calls + flying, silent | set(unheard)
+    stops_every_call = active and not holds.count(tx, scopes.both(these, Sql("uses IS NOT NULL")))
     ramp_s = 0.0 if newest[0].lifted_at is None else newest[0].lifted_at + newest[0].ramp_s - tx.now
-    return HoldDetail(
+    detail = HoldDetail(
         name=name,
-        version=listing.version_of(numbers if active else ()),
-        count=len(numbers),
+        version=listing.version_of(count * active, total * active),
+        count=count,
         holds=listing.hold_infos(tx, newest),
         quiet=active and not in_the_way,
-        runs=unfinished_by_status(tx, unfinished),
+        runs=census.by_status(covered, all_held=stops_every_call),
         in_flight=_with_unreported_effects(tx, list(dict.fromkeys(calls)), silent),
         workers=[worker for worker in worker_infos(tx) if worker.id in in_the_way] if in_the_way else [],
         silent_workers=sorted(silent),
         interrupt_at=newest[0].interrupt_at,
-        other_holds=listing.hold_infos(tx, holds.over(tx, unfinished, numbers, MAX_LISTED)),
+        other_holds=listing.hold_infos(tx, census.holds_over(covered, these, MAX_LISTED)),
         ramp_seconds_left=round(ramp_s, 3) if ramp_s > 0 else None,
     )
+    return detail, census.first(covered, most)
 
 
 def _with_unreported_effects(tx: Tx, calls: list[InFlight], silent: set[str]) -> list[InFlight]:
@@ -114,17 +115,7 @@ def interrupt_steps(
         for each in (each for each in active if each.number not in quiet):
             holds.interrupt_steps(tx, op.actor, each, after_s, reason)
     with op.store.read() as tx:
-        return _detail(tx, hold)
-
-
-def covered_by(tx: Tx, name: str) -> Sql:
-    """The runs that the hold with this id covers, or the holds of this cause."""
-    return _covered(tx, _newest(tx, name)[1])
-
-
-def unfinished_by_status(tx: Tx, where: Sql) -> dict[str, int]:
-    counts = runs.count_by_status(tx, where, holds.merged(tx))
-    return {status: counts.get(status, 0) for status in STATUSES if status not in FINAL}
+        return with_runs(tx, hold, 0)[0]
 
 
 def _newest(tx: Tx, name: str) -> tuple[list[Hold], Sql]:
@@ -139,9 +130,3 @@ def _newest(tx: Tx, name: str) -> tuple[list[Hold], Sql]:
         return holds.latest(tx, these, MAX_LISTED), these
     named = listing.named_hold(tx, name)
     return [named], Sql("number = ?", (named.number,))
-
-
-def _covered(tx: Tx, these: Sql) -> Sql:
-    single = holds.runs_of(tx, these)
-    others = [each.scope for each in holds.find(tx, scopes.both(these, Sql("run IS NULL")))]
-    return scopes.covered_by_any([*others, Scope(ids=tuple(single))] if single else others)

@@ -65,13 +65,15 @@ def named_holds(tx: Tx, name: str) -> list[Hold]:
     return rows.find(tx, rows.of_cause(name)) or [named_hold(tx, name)]
 
 
-def version_of(active: Sequence[int]) -> str:
-    """Changes when one of the holds with these numbers is lifted, or another joins them."""
-    return sha256(repr(sorted(active)).encode()).hexdigest()[:16]
+def version_of(count: int, total: int) -> str:
+    """From how many holds are active, and the sum of their numbers. Numbers only rise, so any change shows in one."""
+    return sha256(f"{count} {total}".encode()).hexdigest()[:16]
 
 
 def check_version(name: str, active: Sequence[Hold], if_version: str | None) -> None:
-    if if_version is not None and (not active or if_version != version_of([hold.number for hold in active])):
+    if if_version is not None and (
+        not active or if_version != version_of(len(active), sum(hold.number for hold in active))
+    ):
         how = "is no longer as you saw it" if active else "was lifted since you saw it"
         raise Conflict(f"Hold {name} {how}, so nothing was changed. Look at it again: becalm holds {shell(name)}")
 

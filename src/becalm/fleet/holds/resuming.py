@@ -18,6 +18,7 @@ from becalm.rules.budgets import Account, Amounts, Budget
 from becalm.rules.holds import Hold
 from becalm.store import events, hold_timing, scopes
 from becalm.store.budgets import budgets
+from becalm.store.census import Census
 from becalm.store.connection import Row, Tx
 from becalm.store.events import NewEvent
 from becalm.store.holds import holds
@@ -85,9 +86,10 @@ def _lift(
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         numbers = [each.number for each in found]
-        others = [each.id for each in holds.over(tx, where, numbers)]
+        census, these = Census(tx), holds.among(numbers)
+        others = [each.id for each in census.holds_over(census.under(these), these)]
     with op.changing(dry_run) as tx:
-        lifted = holds.find(tx, scopes.both(holds.ACTIVE, scopes.Sql("number IN (?...)", (numbers,))))
+        lifted = holds.find(tx, scopes.both(holds.ACTIVE, holds.among(numbers)))
         check_version(hold, lifted, if_version)
         if lifted:
             _make_room(tx, op.actor, hold, lifted, grant, reason, dry_run=dry_run)

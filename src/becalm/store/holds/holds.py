@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from becalm.model.actor import Actor
@@ -44,7 +45,7 @@ def place(
 
 
 def _any_on_a_worker(tx: Tx, scope: Scope) -> bool:
-    covered, params = scopes.covered(scope)
+    covered, params = (scopes.covered_by_index if scope.ids else scopes.covered)(scope)
     sql = f"""SELECT 1 FROM runs r WHERE r.worker IS NOT NULL AND ({covered})
               UNION ALL SELECT 1 FROM ghosts g CROSS JOIN runs r WHERE r.n = g.run AND ({covered}) LIMIT 1"""
     return bool(tx.run(sql, *params, *params))
@@ -85,16 +86,20 @@ def active(tx: Tx) -> list[Hold]:
 
 
 def merged(tx: Tx) -> list[Hold]:
-    """As `in_force`, with holds on single runs joined into a few that have no id. Only for working out statuses.
+    """As `in_force`, with a few stand-ins for the holds on single runs. Only for the conditions in `scopes`.
 
     Budgets and tripwires can place a hold on every run, and reading each would take most of a command's time.
     """
-    alike: dict[tuple[Any, ...], list[str]] = {}
-    for row in tx.run("SELECT run, uses, lifted_at, ramp_s FROM holds WHERE run IS NOT NULL AND ends_at > ?", tx.now):
-        alike.setdefault(row[1:], []).append(row[0])
-    return bearing_on(tx, ()) + [
-        Hold(0, "", Scope(tuple(ids), uses=uses), "pause", "", "", {}, 0.0, None, None, lifted_at, None, ramp_s, None)
-        for (uses, lifted_at, ramp_s), ids in alike.items()
+    found = bearing_on(tx, ())
+    if tx.run(f"SELECT 1 FROM holds WHERE run IS NOT NULL AND {ACTIVE.text} LIMIT 1"):
+        found.append(scopes.ON_SINGLE_RUNS)
+    ramping: dict[tuple[Any, ...], list[str]] = {}
+    sql = "SELECT run, uses, lifted_at, ramp_s FROM holds WHERE ends_at > ? AND ends_at < ? AND run || '' IS NOT NULL"
+    for row in tx.run(sql, tx.now, NEVER):
+        ramping.setdefault(row[1:], []).append(row[0])
+    return found + [
+        replace(scopes.ON_SINGLE_RUNS, scope=Scope(tuple(ids), uses=uses), lifted_at=lifted_at, ramp_s=ramp_s)
+        for (uses, lifted_at, ramp_s), ids in ramping.items()
     ]
 
 
@@ -105,19 +110,8 @@ def bearing_on(tx: Tx, runs: Sequence[str]) -> list[Hold]:
     return sorted(found, key=lambda hold: hold.number)
 
 
-def over(tx: Tx, runs: Sql, besides: Sequence[int], limit: int | None = None) -> list[Hold]:
-    """The active holds that cover any of these runs, oldest first, apart from those with these numbers."""
-    found, left_out = [], set(besides)
-    for hold in bearing_on(tx, ()):
-        covered, params = scopes.both(runs, scopes.covered(hold.scope))
-        if hold.lifted_at is None and tx.run(f"SELECT 1 FROM runs r WHERE {covered} LIMIT 1", *params):
-            found.append(hold.number)
-    own = "SELECT h.number FROM holds h CROSS JOIN runs r WHERE r.id = h.run"
-    inherited = """SELECT h.number FROM holds h CROSS JOIN tags g CROSS JOIN runs r
-                   WHERE g.key = '@run' AND g.value = h.run AND r.n = g.run"""
-    for select in (own, inherited):
-        found += tx.column(f"{select} AND {ACTIVE.text} AND ({runs.text})", *runs.params)
-    return find(tx, Sql("number IN (?...)", (sorted(set(found) - left_out)[:limit],)))
+def among(numbers: Sequence[int]) -> Sql:
+    return Sql("number IN (?...)", (list(numbers),))
 
 
 def find(tx: Tx, where: Sql) -> list[Hold]:
@@ -138,9 +132,10 @@ def names(tx: Tx, where: Sql) -> list[tuple[int, str]]:
     return sorted(tx.run(f"SELECT number, id FROM holds WHERE {where.text}", *where.params))
 
 
-def runs_of(tx: Tx, where: Sql) -> list[str]:
-    """The run of each that is on a single run."""
-    return tx.column(f"SELECT run FROM holds WHERE run IS NOT NULL AND ({where.text})", *where.params)
+def count_and_sum(tx: Tx, where: Sql) -> tuple[int, int]:
+    """How many there are, and the sum of their numbers."""
+    count, total = tx.run(f"SELECT count(*), sum(number) FROM holds WHERE {where.text}", *where.params)[0]
+    return count, int(total or 0)
 
 
 def count_by_cause(tx: Tx) -> dict[str, int]:
@@ -152,7 +147,8 @@ def placed_after(tx: Tx, number: int) -> list[Hold]:
 
 
 def latest(tx: Tx, where: Sql, limit: int, skip: int = 0) -> list[Hold]:
-    return _select(tx, f"WHERE {where.text} ORDER BY number DESC LIMIT ? OFFSET ?", *where.params, limit, skip)
+    sql = f"SELECT number FROM holds WHERE {where.text} ORDER BY number DESC LIMIT ? OFFSET ?"  # Sorts no whole rows.
+    return find(tx, among(tx.column(sql, *where.params, limit, skip)))[::-1]
 
 
 def count(tx: Tx, where: Sql) -> int:

@@ -1,7 +1,6 @@
 """Run rows: creating, finding and waking them."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -201,18 +200,8 @@ def count(tx: Tx, where: Sql) -> int:
     return int(tx.value(f"SELECT count(*) FROM runs r WHERE {where.text}", *where.params))
 
 
-def count_by_status(tx: Tx, where: Sql, holds: Sequence[Hold]) -> dict[str, int]:
-    """Working out the status that people see is slow, so it is done only where it can differ from the stored one."""
-    as_stored = tx.run(f"SELECT r.status, count(*) FROM runs r WHERE {where.text} GROUP BY 1", *where.params)
-    counts = Counter[str](dict(as_stored))
-    status, held = scopes.status(holds, tx.now), scopes.held(holds, tx.now)
-    due = Sql("r.status = 'waiting' AND r.ready_at <= ?", (tx.now,))
-    for part in (scopes.both(Sql("r.status = 'queued'"), held, where), scopes.both(due, where)):
-        sql = f"SELECT r.status, {status.text}, count(*) FROM runs r WHERE {part.text} GROUP BY 1, 2"
-        for stored, shown, count in tx.run(sql, *status.params, *part.params):
-            counts[stored] -= count
-            counts[shown] += count
-    return +counts
+def count_finished(tx: Tx) -> dict[str, int]:
+    return dict(tx.run(f"SELECT r.status, count(*) FROM runs r WHERE {FINISHED.text} GROUP BY 1"))
 
 
 def unfinished_by_agent(tx: Tx) -> dict[str, int]:

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query
 
 from becalm.fleet.budgets import MAX_COUNT, BudgetInfo, Spent
 from becalm.fleet.fleet import Fleet
+from becalm.model.duration import seconds
 from becalm.model.money import MAX_DOLLARS
 from becalm.rules.budgets import PERIOD_FORMATS
 from becalm.web.access import AsViewer
@@ -25,7 +26,7 @@ SPANS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
 
 @page(router, "/budgets")
 def budgets(fleet: AsViewer, span: Annotated[str, Query(pattern="^(24h|7d|30d)$")] = "24h") -> View:
-    spend, found = fleet.spend(since=span, limit=8), fleet.budgets()
+    spend, found = fleet._spend_within(seconds(span), 8, seconds("24h")), fleet.budgets()
     chart = spend_over_time(spend.by_hour, fleet._tally().now, *SPANS[span])
     context = {"spend": spend, "chart": chart, "span": span, "spans": SPANS}
     forms = [caps_form(fleet, budget) for budget in found]

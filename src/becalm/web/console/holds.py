@@ -34,7 +34,7 @@ def holds(request: Request, fleet: AsViewer, cursor: str | None = None) -> Respo
 
 @page(router, "/holds/{hold:path}")
 def hold(fleet: AsViewer, hold: str, id: str = "") -> View:
-    detail = fleet.hold(hold or id)
+    detail, drawn = fleet._hold_picture(hold or id)
     newest, forms, budget = detail.holds[0], [], None
     if newest.active:
         if newest.kind == "budget":
@@ -44,7 +44,7 @@ def hold(fleet: AsViewer, hold: str, id: str = "") -> View:
         if detail.interrupt_at is None and any(call.kind == "step" for call in detail.in_flight):
             forms.append(_interrupt(fleet, detail))
     alike = fleet._holds_by_cause().get(newest.cause, 0) if newest.cause and newest.cause != detail.name else 0
-    context = {"detail": detail, "drawn": fleet._drawn_under(detail.name), "budget": budget, "alike": alike}
+    context = {"detail": detail, "drawn": drawn, "budget": budget, "alike": alike}
     return View("hold", context, forms)
 
 

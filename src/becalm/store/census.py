@@ -1,0 +1,125 @@
+"""The unfinished runs as sets of numbers, for counting them by scope and by the status that people see.
+
+Asked in one query, such a count makes each database test every run, or worse. Here each set comes from one index.
+"""
+
+import heapq
+from collections.abc import Iterable
+from functools import cached_property
+
+from becalm.model.scope import Scope
+from becalm.model.status import FINAL, STATUSES
+from becalm.rules.holds import Hold
+from becalm.store import scopes
+from becalm.store.connection import Tx
+from becalm.store.holds import holds
+from becalm.store.runs import runs
+from becalm.store.scopes import Sql
+
+MOVING_FIRST = ("running", "in_doubt", "refused", "review", "waiting", "queued")
+
+
+class Census:
+    """It mirrors `scopes.covered` and `scopes.status`."""
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        sql = f"SELECT r.status, {_joined('r.n')} FROM runs r WHERE {runs.UNFINISHED.text} GROUP BY 1"
+        self._stored = {status: set[int]() for status in MOVING_FIRST}
+        self._stored |= {status: set(_split(text)) for status, text in tx.run(sql)}
+
+    @cached_property
+    def everyone(self) -> set[int]:
+        return set[int]().union(*self._stored.values())
+
+    def where(self, condition: Sql) -> set[int]:
+        return self._numbers(f"r.n FROM runs r WHERE {runs.UNFINISHED.text} AND ({condition.text})", *condition.params)
+
+    def covered(self, scope: Scope) -> set[int]:
+        found = self.everyone
+        for term in scope.terms:
+            tagged = self._tagged(term.key, term.values)
+            found = found - tagged if term.negated else found & tagged
+        if scope.ids:
+            found = found & (self._with("id", scope.ids) | self._tagged("@run", scope.ids))
+        if scope.agent is not None:
+            found = found & (self._with("agent", [scope.agent]) | self._tagged("@agent", [scope.agent]))
+        return found
+
+    def under(self, these: Sql) -> set[int]:
+        """The runs that these holds cover."""
+        wider = holds.find(self._tx, scopes.both(these, Sql("run IS NULL")))
+        single = {run for _, run in self._on_single_runs(these)} & self.everyone
+        return single.union(*(self.covered(hold.scope) for hold in wider))
+
+    def holds_over(self, among: set[int], besides: Sql, limit: int | None = None) -> list[Hold]:
+        """The active holds that cover any of these runs, oldest first, apart from those that meet `besides`."""
+        others = scopes.both(holds.ACTIVE, Sql(f"NOT coalesce({besides.text}, false)", besides.params))
+        wider = holds.find(self._tx, scopes.both(others, Sql("run IS NULL")))
+        found = {hold.number for hold in wider if not among.isdisjoint(self.covered(hold.scope))}
+        found |= {number for number, run in self._on_single_runs(others) if run in among} if among else set()
+        return holds.find(self._tx, holds.among(sorted(found)[:limit]))
+
+    def by_status(self, among: set[int] | None = None, *, all_held: bool = False) -> dict[str, int]:
+        """`all_held` spares looking for the holds."""
+        shown = {status: found if among is None else found & among for status, found in self._stored.items()}
+        is_due = Sql("r.status = 'waiting' AND r.ready_at <= ?", (self._tx.now,))
+        due = shown["waiting"] & self.where(is_due) if shown["waiting"] else set()
+        ready = shown["queued"] | due if due else shown["queued"]
+        held = ready if all_held or not ready else ready & self._held()
+        in_a_call = held & self._numbers("run FROM ghosts")
+        counts = {status: len(found) for status, found in shown.items()}
+        counts |= {"queued": len(ready) - len(held), "paused": len(held) - len(in_a_call)}
+        counts |= {"waiting": counts["waiting"] - len(due), "running": counts["running"] + len(in_a_call)}
+        return {status: counts[status] for status in STATUSES if status not in FINAL}
+
+    def first(self, among: set[int], most: int) -> list[int]:
+        """The oldest of each status, so that a long queue cannot crowd out those that are moving."""
+        return [n for status in MOVING_FIRST for n in heapq.nsmallest(most, self._stored[status] & among)][:most]
+
+    def _held(self) -> set[int]:
+        found, partial = set[int](), list[Hold]()
+        for hold in holds.merged(self._tx):
+            if hold is scopes.ON_SINGLE_RUNS:
+                found |= {
+                    run for _, run in self._on_single_runs(holds.ACTIVE, Sql("h.uses IS NULL OR h.uses = r.needs"))
+                }
+            elif hold.scope.uses is None and hold.lifted_at is None:
+                found |= self.covered(hold.scope)
+            else:  # It holds only the runs that need its upstream, or that its ramp has yet to reach.
+                partial.append(hold)
+        return found | self.where(scopes.held(partial, self._tx.now)) if partial else found
+
+    def _on_single_runs(self, these: Sql, also: Sql = scopes.TRUE) -> list[tuple[int, int]]:
+        """The number of each of these holds that is on a single run, with that run's and with each descendant's."""
+        pairs: list[tuple[int, int]] = []
+        for reached in (
+            "runs r WHERE r.id = h.run",
+            "tags t CROSS JOIN runs r WHERE t.key = '@run' AND t.value = h.run AND r.n = t.run",
+        ):
+            sql = f"""SELECT {_joined("h.number")}, {_joined("r.n")}
+                      FROM (SELECT number, run, uses FROM holds WHERE run IS NOT NULL AND ({these.text})) h
+                      CROSS JOIN {reached} AND ({also.text})"""
+            pairs += zip(*map(_split, self._tx.run(sql, *these.params, *also.params)[0]), strict=True)
+        return pairs
+
+    def _tagged(self, key: str, values: Iterable[str] | None) -> set[int]:
+        if values is None:
+            return self._numbers("run FROM tags WHERE key = ?", key)
+        return self._numbers("run FROM tags WHERE key = ? AND value IN (?...)", key, list(values))
+
+    def _with(self, column: str, values: Iterable[str]) -> set[int]:
+        return self._numbers(f"n FROM runs WHERE {column} IN (?...)", list(values))
+
+    def _numbers(self, select: str, *params: object) -> set[int]:
+        column, _, rest = select.partition(" ")
+        return set(_split(self._tx.value(f"SELECT {_joined(column)} {rest}", *params)))
+
+
+def _joined(column: str) -> str:
+    """One text is read several times faster than a row for each number."""
+    return f"string_agg(CAST({column} AS TEXT), ',')"
+
+
+def _split(text: str | None) -> Iterable[int]:
+    return map(int, text.split(",")) if text else ()
