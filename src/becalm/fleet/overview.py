@@ -68,7 +68,9 @@ def quick_status(op: Operator) -> FleetStatus:
 def _status(tx: Tx, store: str, costliest: int) -> FleetStatus:
     counts, team = _by_status(tx), worker_infos(tx)
     known = served_agents(team)
-    alone = {agent: count for agent, count in runs.unfinished_by_agent(tx).items() if agent not in known}
+    few_finished = sum(counts[status] for status in FINAL) * 4 < sum(counts.values())
+    waiting = runs.unfinished_by_agent(tx, few_finished=few_finished)
+    alone = {agent: count for agent, count in waiting.items() if agent not in known}
     without_cost, notifiers, schedules = calls_without_cost(tx), notifier_infos(tx), schedule_infos(tx)
     return FleetStatus(
         store,
@@ -166,9 +168,7 @@ def drawn(tx: Tx) -> list[Run]:
 
 
 def _drawn(tx: Tx, numbers: list[int]) -> list[Run]:
-    rows = runs.with_numbers(tx, numbers)
-    in_force = holds.bearing_on(tx, list({id for row in rows for id in row.subject.ids}))
-    return [Run.of(row) for row in runs.with_numbers(tx, numbers, in_force)[::-1]]
+    return [Run.of(row) for row in runs.with_numbers(tx, numbers, holds.merged(tx))[::-1]]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Asked in one query, such a count makes each database test every run, or worse. H
 """
 
 import heapq
+import json
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -121,5 +122,5 @@ def _joined(column: str) -> str:
     return f"string_agg(CAST({column} AS TEXT), ',')"
 
 
-def _split(text: str | None) -> Iterable[int]:
-    return map(int, text.split(",")) if text else ()
+def _split(text: str | None) -> list[int]:
+    return list(json.loads(f"[{text or ''}]"))

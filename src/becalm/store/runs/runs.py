@@ -1,6 +1,7 @@
 """Run rows: creating, finding and waking them."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -204,8 +205,13 @@ def count_finished(tx: Tx) -> dict[str, int]:
     return dict(tx.run(f"SELECT r.status, count(*) FROM runs r WHERE {FINISHED.text} GROUP BY 1"))
 
 
-def unfinished_by_agent(tx: Tx) -> dict[str, int]:
-    return dict(tx.run(f"SELECT agent, count(*) FROM runs r WHERE {UNFINISHED.text} GROUP BY agent"))
+def unfinished_by_agent(tx: Tx, *, few_finished: bool = False) -> dict[str, int]:
+    """With few finished, it is quicker to count all from an index, and take those away."""
+
+    def counted(where: Sql) -> Counter[str]:
+        return Counter(dict(tx.run(f"SELECT agent, count(*) FROM runs r WHERE {where.text} GROUP BY 1", *where.params)))
+
+    return dict(counted(scopes.TRUE) - counted(FINISHED) if few_finished else counted(UNFINISHED))
 
 
 def wake(tx: Tx, numbers: Sequence[int]) -> None:
