@@ -418,7 +418,7 @@ def test_an_answer_is_typed_into_fields_whose_errors_keep_it(page, fleet):
         page.get_by_label(label, exact=True).fill(text)
     press(page, "Send the answer")
     errors = [error_beside(page, label) for label in ("price", "city", "count")]
-    assert errors == ["Expected at most 100.0, but got 145.10.", "Choose one.", "Expected at least 1, but got 0."]
+    assert errors == ["Expected at most 100.", "Choose one.", "Expected at least 1."]
     expect(page.get_by_label("price")).to_be_focused()
     photograph(page, "answer-with-errors")
     page.get_by_label("price").fill("$45.10")

@@ -14,9 +14,8 @@ from becalm.model.jsontext import MAX_BYTES
 from becalm.model.names import brief
 from becalm.web import problems
 from becalm.web.access import keys_of, person_of, secret_of
-from becalm.web.links import own_path
+from becalm.web.links import LOOPBACK, own_path
 
-LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 OPEN = ("/sign-in", "/static/")
 """The only paths that need no token. One that ends in a slash stands for all below it."""
 MAX_ANONYMOUS_BYTES = 16 * 2**10

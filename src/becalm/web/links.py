@@ -5,6 +5,8 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 from fastapi.responses import RedirectResponse
 
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
 
 def root(request: Request) -> str:
     return str(request.scope.get("root_path", "")).rstrip("/")

@@ -167,7 +167,10 @@ class Number(Field):
         return exact if self.type == "decimal" else int(exact) if whole else read_number(exact)
 
     def _check(self, value: Any) -> None:
-        super()._check(read_number(value) if isinstance(value, str) else value)
+        try:
+            super()._check(read_number(value) if isinstance(value, str) else value)
+        except Misfit as misfit:  # What was typed is beside the error, and not rounded.
+            raise Misfit(re.sub(r"(\.0)?, but got .*", ".", misfit.cause)) from None
 
 
 @dataclass(frozen=True, kw_only=True)

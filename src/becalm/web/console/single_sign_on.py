@@ -11,8 +11,7 @@ from fastapi.responses import RedirectResponse
 from becalm.model.errors import BadInput
 from becalm.web.access import cookie_name, keys_of
 from becalm.web.console import sign_in
-from becalm.web.guard import LOOPBACK
-from becalm.web.links import link
+from becalm.web.links import LOOPBACK, link
 from becalm.web.openid import Provider, SignInFailed
 
 BEGIN, BACK = PATHS = "/sign-in/provider", "/sign-in/back"
