@@ -1,20 +1,27 @@
 """The console's pages, as HTML."""
 
+import asyncio
 import html
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+from urllib.parse import quote, urljoin
 
 import pytest
+from pydantic import AfterValidator
 from support import embedded
 from support import review_agents as agents
 from support.embedded import advance_clock
 from support.marks import sqlite_only
+from support.processes import eventually
 from support.review_agents import HOSTILE
 from support.web import form_of, serving
 
 import becalm
 from becalm.errors import Conflict
+from becalm.store.keyring import VARIABLE, new_key
+from becalm.web.console.rendering import PER_PAGE
 from becalm.web.console.values import as_html
 
 PAGES = ["/", "/runs", "/reviews", "/doubts", "/holds", "/pause", "/budgets", "/schedules", "/workers", "/history"]
@@ -185,3 +192,117 @@ def test_a_transcript_reads_as_a_conversation_and_hides_no_field():
 def test_a_large_value_is_cut_and_says_so(value):
     shown = as_html(value, 3000)
     assert len(shown) < 30_000 and "The rest is too long" in shown
+
+
+@sqlite_only
+@pytest.mark.parametrize("id", ["./b", "a/../b", "b/."])
+def test_a_form_is_sent_to_its_own_run_though_browsers_resolve_the_dots_in_an_address(site, fleet, id):
+    fleet.start("payer", id="b"), fleet.start("payer", id=id)
+    client = site.client()
+    page = client.get("/runs/" + quote(id, safe=""))
+    (action,) = re.findall(r'<form id="cancel"[^>]*action="([^"]*)"', page.text)
+    client.post(urljoin(site.url, action), data=form_of(page, "cancel"))
+    assert [run.id for run in fleet.ls(status="queued")] == ["b"]
+
+
+@becalm.step
+async def count(number):
+    return number
+
+
+@sqlite_only
+def test_a_retry_asks_before_an_effect_that_is_earlier_than_the_calls_on_the_page(site, fleet, url, world):
+    @becalm.agent
+    async def tidy():
+        try:
+            await agents.pay("ada", 1)
+        finally:
+            await asyncio.gather(*map(count, range(PER_PAGE)))
+
+    fleet.start(tidy, id="r")
+    embedded.work(url, tidy)
+    fleet.reject(fleet.reviews()[0].id, reason="No.")
+    embedded.work(url, tidy)
+    client = site.client()
+    assert "1. pay" in client.post("/runs/r", data=form_of(client.get("/runs/r"), "retry")).text
+    assert fleet.show("r").status == "failed"
+
+
+@sqlite_only
+def test_a_call_that_is_earlier_than_those_on_the_page_can_be_let_stand(site, fleet, url, world):
+    def release(text):
+        @becalm.agent(name="changing")
+        async def changing():
+            await agents.mail(text)
+            await asyncio.gather(*map(count, range(PER_PAGE)))
+            await becalm.receive("go")
+
+        embedded.work(url, changing)
+
+    fleet.start("changing", id="r")
+    release("one")
+    fleet.send("r", "go", None)
+    release("two")
+    client = site.client()
+    client.post("/runs/r", data=form_of(client.get("/runs/r"), "accept") | {"name": "mail", "then": "confirm"})
+    release("two")
+    assert (fleet.show("r").status, world.lines("mailed")) == ("done", ["one"])
+
+
+@sqlite_only
+def test_a_validators_own_words_reach_the_reviewer_whole(site, fleet, url, world):
+    def checked(body):
+        if body != "{}":
+            raise ValueError("It must be JSON. Leave out --force.")
+        return body
+
+    @becalm.effect(review=becalm.Review(summary=lambda body: body, editable=["body"]))
+    async def post(body: Annotated[str, AfterValidator(checked)]): ...
+
+    @becalm.agent
+    async def poster():
+        await post("{}")
+
+    fleet.start(poster)
+    embedded.work(url, poster)
+    review = fleet.edit(fleet.reviews()[0].id, {"body": "{"})
+    embedded.work(url, poster)
+    assert "It must be JSON. Leave out --force." in site.client().get(f"/reviews/{review.id}").text
+
+
+@sqlite_only
+def test_a_pause_shows_all_of_a_long_scope(site):
+    labels = f"team in ({','.join(f'team-{n}' for n in range(30))}),env!=prod"
+    assert "env!=prod" in re.findall("<h1>.*</h1>", site.client().get("/pause", params={"labels": labels}).text)[0]
+
+
+@sqlite_only
+def test_a_server_without_the_encryption_key_can_declare_a_worker_dead(site, fleet, cli, world):
+    cli.env[VARIABLE] = new_key()
+    process = cli.worker("--lease", "1s", file="support.console_agents")
+    eventually(fleet.workers)
+    cli("start", "shipper")
+    world.arrival("dock")
+    process.kill(), process.wait(), advance_clock(fleet, 60)
+    client = site.client()
+    form = form_of(client.get("/workers"), "forget")
+    assert "could happen twice" in client.post("/workers", data=form).text
+    assert client.post("/workers", data=form | {"then": "confirm"}).status_code == 303 and fleet.workers() == []
+
+
+@sqlite_only
+def test_an_argument_with_very_many_parts_gets_no_fields_and_the_others_can_be_edited(site, fleet, url):
+    @becalm.effect(review=becalm.Review(editable=["rows", "table"]))
+    async def load(rows: list[dict[str, int]], table: str): ...
+
+    @becalm.agent
+    async def loader():
+        await load([{"n": n} for n in range(400)], "orders")
+
+    fleet.start(loader)
+    embedded.work(url, loader)
+    address, client = f"/reviews/{fleet.reviews()[0].id}", site.client()
+    page = client.get(address)
+    assert page.text.count("<textarea") == 2 and "too many parts" in page.text
+    client.post(address, data=form_of(page, "edit") | {"argument:table": "drafts"})
+    assert fleet.reviews()[0].edited == {"table": "orders"}

@@ -1,11 +1,13 @@
 """Addresses within the app, wherever it is mounted."""
 
+import re
 from urllib.parse import quote, urlencode
 
 from fastapi import Request
 from fastapi.responses import RedirectResponse
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_BESIDE_DOTS = re.compile(r"(?<=/\.)/|(?<=/\.\.)/|/(?=\.\.?$)")
 
 
 def root(request: Request) -> str:
@@ -20,7 +22,9 @@ def own_path(request: Request) -> str:
 def address(request: Request) -> str:
     """What was asked for, with its query, within the app."""
     query = request.scope["query_string"].decode("latin-1")
-    return quote(own_path(request), errors="replace") + (f"?{query}" if query else "")
+    # A browser would resolve /runs/a/../b to another run's page, and send this one's forms there.
+    path = _BESIDE_DOTS.sub("%2F", quote(own_path(request), errors="replace"))
+    return path + (f"?{query}" if query else "")
 
 
 def link(request: Request, path: str, id: str | None = None, /, **query: object) -> str:

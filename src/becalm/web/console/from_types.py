@@ -14,6 +14,7 @@ from becalm.web.console.values import one_line
 
 MAX_BUTTONS = 6
 MAX_CHECKS = 30
+MAX_INPUTS = 1000
 
 _KINDS: dict[type, str] = {
     str: "string",
@@ -52,7 +53,10 @@ def for_new_value(schema: Schema, label: str) -> Field:
 
 def for_edit(schema: Schema, label: str, value: object) -> Field:
     """For changing this value. Where the type says nothing, the value's own shape counts."""
-    return _Maker(schema, editing=True).field(schema, label, [value])
+    made = _Maker(schema, editing=True).field(schema, label, [value])
+    if len(made.fill("", value)) > MAX_INPUTS:  # The page would be too large to open, or its form to send.
+        return Field(label=label, hint="It has too many parts to be edited here.")
+    return made
 
 
 @dataclass(frozen=True)

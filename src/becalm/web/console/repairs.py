@@ -5,7 +5,8 @@ from functools import partial
 
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.runs.details import RunDetail
-from becalm.fleet.runs.timeline import PendingCall
+from becalm.fleet.runs.timeline import PendingCall, RecordedCall
+from becalm.fleet.selection import MAX_LIMIT
 from becalm.model.status import FINAL
 from becalm.web.console import from_types
 from becalm.web.console.fields import Choice
@@ -81,19 +82,29 @@ def _verdicts(fleet: Fleet, run: RunDetail, call: PendingCall) -> Iterator[Actio
         )
 
 
+def _every_call(fleet: Fleet, run: RunDetail) -> list[RecordedCall]:
+    """The page has only the latest calls, and the one to blame may be earlier."""
+    return fleet.show(run.id, last=MAX_LIMIT).timeline
+
+
 def _after_failure(fleet: Fleet, run: RunDetail) -> Iterator[ActionForm]:
     """One for each of the commands that `show` offers."""
-    failed = {
-        f"{call.number}. {call.name}": call.args
-        for call in run.timeline
-        if (call.kind, call.status) == ("effect", "failed")
-    }
-    again = Preview(
-        title="Retry, and try an effect again?",
-        button="Retry",
-        changes=[(name, "failed", "is tried again, if its error ended the run") for name in failed],
-        facts=failed,
-    )
+
+    def preview(_: Values) -> Preview | None:
+        failed = {
+            f"{call.number}. {call.name}": call.args
+            for call in _every_call(fleet, run)
+            if (call.kind, call.status) == ("effect", "failed")
+        }
+        if not failed:
+            return None
+        return Preview(
+            title="Retry, and try an effect again?",
+            button="Retry",
+            changes=[(name, "failed", "is tried again, if its error ended the run") for name in failed],
+            facts=failed,
+        )
+
     for place, command in enumerate(run.next):
         if command.startswith("becalm rewind"):
             to = int(command.split()[-1])
@@ -109,7 +120,7 @@ def _after_failure(fleet: Fleet, run: RunDetail) -> Iterator[ActionForm]:
                 id="retry",
                 button="Retry",
                 version=repr(run.updated_at),
-                preview=lambda _: again if failed else None,
+                preview=preview,
                 act=lambda _: fleet.retry(run.id),
             )
 
@@ -117,7 +128,7 @@ def _after_failure(fleet: Fleet, run: RunDetail) -> Iterator[ActionForm]:
 def _after_refusal(fleet: Fleet, run: RunDetail) -> Iterator[ActionForm]:
     form = partial(ActionForm, version=str(run.because), tone="plain")
     yield form(id="retry", button="Validate it again", act=lambda _: fleet.retry(run.id))
-    if not (names := sorted({call.name for call in run.timeline})):
+    if not (names := sorted({call.name for call in _every_call(fleet, run)})):
         return
     yield form(
         id="rewind",

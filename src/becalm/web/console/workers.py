@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from becalm.fleet.fleet import Fleet
 from becalm.fleet.workers import WorkerInfo
+from becalm.model.errors import NoKey
 from becalm.web.access import AsViewer
 from becalm.web.console.pages import ActionForm, Preview, Values, View, page
 
@@ -22,7 +23,10 @@ def may_be_dead(worker: WorkerInfo) -> bool:
 
 def forget_form(fleet: Fleet, worker: WorkerInfo) -> ActionForm:
     def preview(_: Values) -> Preview:
-        effects = [f"{each.name} in {each.run}, with the key {each.key}" for each in fleet.at_risk(worker.id)]
+        try:
+            effects = [f"{each.name} in {each.run}, with the key {each.key}" for each in fleet.at_risk(worker.id)]
+        except NoKey:  # Ending a stuck pause needs no key.
+            effects = ["Any that its runs had begun. This server lacks the encryption key, so it cannot list them."]
         risk = "If it is only frozen or cut off, these effects could happen twice." if effects else ""
         return Preview(
             title=f"Declare {worker.id} dead?",
