@@ -415,18 +415,19 @@ def test_a_wait_that_loses_its_server_can_be_interrupted_and_ends_at_its_timeout
 
 
 @contextmanager
-def answering(status, **headers):
+def answering(status, body=b"", then=None, reads=2**20, **headers):
     """A server that is not becalm's. Gives its address, and the paths that it was asked for."""
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             asked.append(self.path)
-            self.rfile.read(int(self.headers["content-length"]))
-            self.send_response(status)
+            self.rfile.read(min(reads, int(self.headers["content-length"])))
+            self.send_response(then if then and asked[1:] else status)
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
+            self.wfile.write(body)
 
         do_GET = do_POST
 
@@ -454,11 +455,47 @@ def test_the_token_goes_only_to_the_address_that_was_given(monkeypatch):
             becalm.Fleet(elsewhere, token="t").status()
 
 
-def test_a_proxy_that_gives_up_is_tried_again_and_the_doubt_is_named(monkeypatch):
+def test_an_address_without_its_https_is_not_taken_for_a_new_store(tmp_path, monkeypatch):
+    (folder := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("BECALM_TOKEN", "t")
+    for address in ("becalm.invalid", "127.0.0.1:8765/ops"):
+        done = in_process.command(address, "start", "reader")
+        assert (done.exit_code, f"https://{address}" in done.stderr, list(folder.iterdir())) == (2, True, [])
+    assert in_process.command("fleet.db", "start", "reader").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (504, b"<html>Gateway Time-out</html>"),
+        (524, b"<html>A timeout occurred</html>"),
+        (504, b'{"message": "Endpoint request timed out"}'),
+        (503, b'{"error": "Service Unavailable", "message": "The upstream went away."}'),
+    ],
+)
+def test_a_proxy_that_gives_up_is_tried_again_and_the_doubt_is_named(monkeypatch, status, body):
     monkeypatch.setattr(client, "PATIENCE_IN_DOUBT_S", 0.01)
-    with answering(504) as (url, asked), pytest.raises(errors.StoreUnavailable, match="may or may not"):
+    with answering(status, body) as (url, asked), pytest.raises(errors.StoreUnavailable, match="may or may not"):
         becalm.Fleet(url, token="t").cancel("r")
     assert len(asked) > 1
+
+
+@pytest.mark.parametrize("then", [302, 404])
+def test_the_doubt_is_named_when_a_proxy_turns_the_repeat_away(then):
+    with answering(502, then=then) as (url, _), pytest.raises(errors.StoreError, match="may or may not"):
+        becalm.Fleet(url, token="t").cancel("r")
+
+
+def test_a_proxys_limit_on_bodies_is_named(monkeypatch):
+    with answering(413, b"<html>Too Large</html>") as (url, _), pytest.raises(errors.BadInput, match="limit on bodies"):
+        becalm.Fleet(url, token="t").start("reader", "x")
+    monkeypatch.setattr(client, "PATIENCE_S", 0)
+    with (
+        answering(200, reads=0, **{"content-type": "text/event-stream"}) as (url, _),
+        pytest.raises(errors.StoreUnavailable, match="limit on bodies"),
+    ):
+        becalm.Fleet(url, token="t").start("reader", "x" * 15 * 2**20)
 
 
 @sqlite_only

@@ -37,7 +37,7 @@ from becalm.fleet.runs import files as workspaces
 from becalm.fleet.runs.polling import Poller
 from becalm.model.actor import Actor, declared_actor
 from becalm.model.scope import Scope
-from becalm.store.database import Store, given_url, is_server, needs_the_store
+from becalm.store.database import Store, check_is_no_host, given_url, is_server, needs_the_store
 from becalm.store.holds.holds import count_by_cause
 from becalm.store.overview import agent_names, tally
 
@@ -66,6 +66,8 @@ class Fleet:
 
             self._transport = HttpTransport(given, token, EVERY_ACTION)
         else:
+            if token or os.environ.get("BECALM_TOKEN"):
+                check_is_no_host(given)
             self._transport = LocalTransport(Operator(Store(given), declared_actor(actor)), confinement.store_for)
 
     @property

@@ -27,6 +27,8 @@ STAMP_KEPT_S = 3600.0
 _inherited: list[Tx] = []
 """A forked child may neither use nor close its parent's connections."""
 
+_HOST = re.compile(r"[\w-]+(\.[\w-]+)+(:\d+)?(/[\w./-]*)?")
+
 Stamp = tuple[float, str]
 
 
@@ -179,6 +181,15 @@ def given_url(url: str | os.PathLike[str] | None) -> str:
 
 def is_server(url: str) -> bool:
     return url.lstrip().lower().startswith(("http://", "https://"))
+
+
+def check_is_no_host(url: str) -> None:
+    """For someone who has a token. A host with no https:// is a path too, where `start` would make a store."""
+    if _HOST.fullmatch(url) and not url.endswith((".db", ".sqlite", ".sqlite3")) and not os.path.exists(url):
+        raise BadInput(
+            f"There is a token, and {url} has no https://, so it would be taken for a new SQLite file. "
+            f"For a server, use https://{url}. For a file, use sqlite:///{url}."
+        )
 
 
 def needs_the_store() -> BadInput:

@@ -67,8 +67,11 @@ class _Call:
                 patience_s = PATIENCE_IN_DOUBT_S if self._in_doubt else PATIENCE_S
                 if self._state is None and time.monotonic() > failing_since + patience_s:
                     raise StoreUnavailable(f"{error}{_DOUBT if self._in_doubt else ''}") from None
-            except Forbidden as error:  # The token may have lapsed between two attempts.
-                raise Forbidden(f"{error}{_DOUBT if self._in_doubt else ''}") from None
+            except (
+                Forbidden,
+                StoreError,
+            ) as error:  # Between two attempts a token may lapse, or a proxy lose its route.
+                raise type(error)(f"{error}{_DOUBT if self._in_doubt else ''}") from None
             if self._state is not None:  # As when the store is away: the wait goes on, and can be interrupted.
                 self._state = replace(self._state, seconds=round(time.monotonic() - self._began, 3))
                 if self._state.seconds >= self._longest_wait_s():

@@ -21,7 +21,7 @@ from becalm.model.names import brief
 SILENCE_S, WAITING_SILENCE_S = 30.0, 5.0
 """The server says something every second. A wait cannot be interrupted during a silence, so it allows less."""
 SEND_BYTES = 2**16
-_PASSING = (408, 429, 500, 502, 503, 504)
+_PASSING = (408, 429, *range(500, 600))
 
 
 class Unanswered(Exception):
@@ -53,7 +53,7 @@ class Connection:
         # In pieces, since the timeout is for each of them.
         pieces = (body[at : at + SEND_BYTES] for at in range(0, len(body), SEND_BYTES))
         asked = request.Request(f"{self.url}{wire.PATH}{name}", pieces, headers)
-        with self._translating():
+        with self._translating(is_large=len(body) > SEND_BYTES):
             reply: HTTPResponse = self._opener.open(asked, timeout=WAITING_SILENCE_S if waits else SILENCE_S)
         with reply:
             if reply.status != 200 or reply.headers.get_content_type() != "text/event-stream":
@@ -78,7 +78,7 @@ class Connection:
                     yield codec.loads(line.removeprefix(b"data: "))
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translating(self, *, is_large: bool = False) -> Iterator[None]:
         try:
             yield
         except URLError as error:  # The request was not sent whole.
@@ -86,6 +86,11 @@ class Connection:
                 raise StoreError(
                     f"The certificate of {self.url} is not trusted, so nothing was sent: "
                     f"{error.reason.verify_message.rstrip('.')}. For a private CA, name its file with SSL_CERT_FILE."
+                ) from None
+            if is_large and isinstance(error.reason, BrokenPipeError | ConnectionResetError | ssl.SSLEOFError):
+                raise Unanswered(
+                    f"{self.url} hung up during a large call. If a proxy is in front, raise its limit on bodies.",
+                    delivered=False,
                 ) from None
             raise Unanswered(f"Cannot reach the server at {self.url}: {error.reason}.", delivered=False) from None
         except (OSError, HTTPException) as error:
@@ -102,11 +107,17 @@ class Connection:
         return self._token
 
     def _refusal(self, reply: HTTPResponse) -> Exception:
-        status, said = reply.status, None
+        status, kind, said = reply.status, None, None
         with suppress(OSError, HTTPException, ValueError, LookupError, TypeError):
-            said = str(json.loads(reply.read(2**16))["message"])
-        if status in _PASSING:  # A proxy may have passed the request on before it gave up.
-            return Unanswered(f"The server at {self.url} answered {status}. {said or ''}".strip(), delivered=not said)
+            problem = json.loads(reply.read(2**16))
+            kind, said = problem["error"], str(problem["message"])
+        if status in _PASSING:  # A proxy may have passed the request on before it gave up, and may say so in JSON.
+            is_ours = (status, kind) == (503, "unavailable")
+            return Unanswered(
+                f"The server at {self.url} answered {status}. {said if is_ours else ''}".strip(), delivered=not is_ours
+            )
+        if status == 413 and said is None:
+            return BadInput(f"A proxy in front of {self.url} refused the call as too large. Raise its limit on bodies.")
         if 300 <= status < 400:
             to = brief(reply.headers.get("location", "").partition("?")[0].partition(wire.PATH)[0])
             return StoreError(
