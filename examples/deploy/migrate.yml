@@ -19,5 +19,5 @@ jobs:
         env:
           BECALM_URL: ${{ vars.BECALM_URL }}
           BECALM_TOKEN: ${{ secrets.BECALM_TOKEN }}
-        # If the migration fails, the hold stays. Running the job again takes up the same hold.
-        run: becalm window --all --id "migrate-$GITHUB_RUN_ID" --reason "Migration of $GITHUB_SHA" --timeout 5m -- ./migrate.sh
+        # If the migration fails, the hold stays. With one id, the next run takes it up, even from another commit.
+        run: becalm window --all --id migrate --reason "Migration of $GITHUB_SHA" --timeout 5m -- ./migrate.sh

@@ -35,12 +35,17 @@ def test_the_services_work_a_run_and_the_job_migrates_in_a_window_with_only_a_to
     cli("start", "shopper", "--id", "r", "--input", '{"customer": "cus_1", "items": ["lamp"]}')
     eventually(lambda: fleet.ls("r")[0].status == "done")
 
-    (tmp_path / "migrate.sh").write_text('#!/bin/sh\necho "migrated under $BECALM_HOLD"\n')
+    (tmp_path / "migrate.sh").write_text('#!/bin/sh\n[ $GITHUB_SHA = mended ] && echo "migrated under $BECALM_HOLD"\n')
     (tmp_path / "migrate.sh").chmod(0o755)
     step = yaml.safe_load((DEPLOY / "migrate.yml").read_text())["jobs"]["migrate"]["steps"][-1]
     given = {"BECALM_URL": address, "BECALM_TOKEN": fleet.create_token("ci", role="operator").token}
     assert step["env"].keys() == given.keys()
-    env = given | {"PATH": f"{Path(sys.executable).parent}:/bin", "GITHUB_RUN_ID": "7", "GITHUB_SHA": "abc"}
-    printed = subprocess.check_output(["sh", "-ec", step["run"]], env=env, cwd=tmp_path, text=True)
-    (hold,) = fleet.holds()
-    assert ("migrated under migrate-7" in printed, hold.actor, hold.active) == (True, "ci", False)
+    for number, (commit, status) in enumerate([("broken", 1), ("mended", 0), ("mended", 0)]):
+        env = given | {
+            "PATH": f"{Path(sys.executable).parent}:/bin",
+            "GITHUB_RUN_ID": str(number),
+            "GITHUB_SHA": commit,
+        }
+        done = subprocess.run(["sh", "-ec", step["run"]], env=env, cwd=tmp_path, text=True, capture_output=True)
+        assert (done.returncode, sum(hold.active for hold in fleet.holds())) == (status, status), done.stderr
+    assert ("migrated under migrate" in done.stdout, {hold.actor for hold in fleet.holds()}) == (True, {"ci"})
