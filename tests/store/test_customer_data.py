@@ -3,22 +3,26 @@
 import json
 import random
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 from support import postgres
 from support.embedded import advance_clock, work, working
 from support.in_process import command
-from support.processes import reaches
+from support.processes import PATIENCE_S, reaches
+from support.web import serving
 from support.world import did, wait_at
 
 import becalm
-from becalm.errors import Conflict, NoKey, NotVerified
+from becalm.errors import BecalmError, Conflict, NoKey, NotVerified
 from becalm.model.actor import Actor
 from becalm.model.scope import Scope
 from becalm.store import amending, encrypting, events
-from becalm.store.keyring import VARIABLE, new_key
+from becalm.store.keyring import MARK, VARIABLE, new_key
 from becalm.store.ledger import ledger
+from becalm.store.runs import artifacts
+from becalm.workspaces import outside
 
 KINDS = "input argument result error message state summary edit reason answer output artifact file pack resolved child"
 MARKERS = {kind: f"marker-of-{kind}" for kind in [*KINDS.split(), "schedule"]}
@@ -345,6 +349,70 @@ def test_what_a_worker_without_the_key_had_to_store_is_known_to_be_plain(
     assert keyed.encryption().plain_left
     assert not keyed.encrypt().plain_left
     assert kept(url, tmp_path) == set()
+
+
+@only_sqlite
+def test_a_file_that_is_still_on_its_way_outside_is_not_taken_for_encrypted(url, fleet, tmp_path, monkeypatch):
+    @becalm.agent
+    async def writer():
+        await write_much()
+
+    put, noted, go = outside.put, threading.Event(), threading.Event()
+
+    def slowly(*args):
+        noted.set()
+        go.wait(PATIENCE_S)
+        put(*args)
+
+    monkeypatch.setattr(outside, "put", slowly)
+    fleet.start(writer, id="r")
+    with working(url, writer):
+        assert noted.wait(PATIENCE_S)
+        monkeypatch.setenv(VARIABLE, new_key())
+        keyed = becalm.Fleet(url)
+        with working(url, helper):  # It switches the store over.
+            pass
+        meanwhile = keyed.encrypt()
+        go.set()
+        reaches(keyed, "r", "queued", "done")
+    assert not keyed.encrypt().plain_left
+    assert (kept(url, tmp_path), meanwhile.plain_left) == (set(), True)
+
+
+def test_an_artifact_that_begins_as_encrypted_values_do_is_like_any_other(url, fleet, tmp_path, monkeypatch):
+    data = MARK + marked("artifact").encode()
+
+    @becalm.agent
+    async def saver():
+        becalm.save_artifact("copy", data)
+
+    def seen(fleet):
+        return fleet.artifact("r", "copy"), fleet.show("r").artifacts[0].size
+
+    fleet.start(saver, id="r")
+    work(url, saver)
+    assert seen(fleet) == (data, len(data))
+    monkeypatch.setenv(VARIABLE, new_key())
+    keyed = becalm.Fleet(url)
+    keyed.encrypt()
+    assert (seen(keyed), kept(url, tmp_path), keyed.encrypt().changed) == ((data, len(data)), set(), 0)
+
+
+@only_sqlite
+def test_with_a_key_the_server_logs_a_fault_without_its_message(url, fleet, monkeypatch, caplog, capfd):
+    def failing(*_):
+        raise KeyError(marked("input")) from ValueError(marked("state"))
+
+    monkeypatch.setenv(VARIABLE, new_key())
+    becalm.run(helper, "text", id="r", url=url)
+    monkeypatch.setattr(artifacts, "of_run", failing)
+    with serving(becalm.Fleet(url)) as site:
+        with pytest.raises(BecalmError, match="Its log says why"):
+            becalm.Fleet(site.url, token=site.token()).show("r")
+        assert site.client().get("/runs/r").status_code == 500
+    logged = caplog.text + capfd.readouterr().err
+    assert "marker-of" not in logged
+    assert logged.count("KeyError (left out") >= 2 and "in failing" in logged
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -115,6 +115,21 @@ def test_nobody_else_is_let_in(site, fleet):
     assert [each.actor for each in fleet.tokens()] == ["operator"]
 
 
+def test_groups_that_the_provider_gives_for_another_subject_are_not_used(fleet, monkeypatch):
+    said = {"teams": ["sre"]}
+
+    async def userinfo(self, url, **_):
+        return httpx.Response(200, json=said, request=httpx.Request("GET", url))
+
+    monkeypatch.setenv("BECALM_OIDC_GROUPS_CLAIM", "teams")
+    monkeypatch.setattr("authlib.integrations.starlette_client.StarletteOAuth2App.get", userinfo)
+    with serving(fleet) as site:
+        for said["sub"], status in (("u-2", 401), ("u-4", 303)):
+            browser = site.client(None)
+            assert browser.get(way_back(browser, sub="u-4")).status_code == status
+    assert [(each.actor, each.role) for each in fleet.tokens()] == [("u-4", "operator")]
+
+
 def test_while_the_provider_is_away_tokens_still_work(fleet, monkeypatch):
     monkeypatch.setenv("BECALM_OIDC_ISSUER", f"http://127.0.0.1:{free_port()}")
     with serving(fleet) as site:

@@ -12,6 +12,7 @@ from becalm.model.names import visible
 from becalm.notify import outbox, senders
 from becalm.notify.outbox import Delivery
 from becalm.store.database import Store
+from becalm.store.keyring import fault_for_log
 from becalm.store.notifications import notifiers
 
 log = logging.getLogger("becalm")
@@ -70,7 +71,7 @@ class Dispatcher:
         except StoreUnavailable:
             return self._in_use
         except Exception as error:  # The thread must outlive any fault, or nobody would ever be paged again.
-            self._tell_once(f"Notifications cannot be sent just now: {error!r}")
+            self._tell_once(f"Notifications cannot be sent just now: {fault_for_log(error)!r}")
             return False
 
     def _take_turns(self, hurry: bool) -> bool:

@@ -28,6 +28,14 @@ class Column(NamedTuple):
     """With `run`, it tells the rows apart."""
     name: str
     at_once: int = AT_ONCE
+    flag: str | None = None
+    """The column that says which values are encrypted, where a plain one could begin with the mark."""
+
+    def is_plain(self) -> tuple[str, list[bytes]]:
+        """The condition, and its parameters."""
+        if self.flag:
+            return f"{self.table}.{self.flag} = 0", []
+        return f"substr({self.table}.{self.name}, 1, {len(MARK)}) <> ?", [MARK]
 
 
 COLUMNS = (
@@ -36,7 +44,7 @@ COLUMNS = (
     Column("output", "place", "body"),
     Column("reviews", "n", "request"),
     Column("reviews", "n", "response"),
-    Column("artifacts", "name", "data", 4),
+    Column("artifacts", "name", "data", 4, flag="encrypted"),
     Column("contents", "digest", "data", 4),
 )
 
@@ -96,13 +104,13 @@ def rewrap_some(tx: Tx, after: str) -> list[str]:
 
 def _plain(store: Store, column: Column) -> Iterator[list[tuple[int, Any]]]:
     """Yield the places of plain values. They are looked for without the store's lock, since that can take long."""
-    table, key, name, at_once = column
-    select = f"SELECT run, {key} FROM {table} WHERE length({name}) > 0 AND substr({name}, 1, {len(MARK)}) <> ?"
+    (table, key, name, at_once, _), (plain, params) = column, column.is_plain()
+    select = f"SELECT run, {key} FROM {table} WHERE length({name}) > 0 AND {plain}"
     after: tuple[Any, ...] = ()
     while True:
         further = f"AND (run, {key}) > (?, ?)" if after else ""
         with store.read() as tx:
-            places = tx.run(f"{select} {further} ORDER BY run, {key} LIMIT ?", MARK, *after, at_once)
+            places = tx.run(f"{select} {further} ORDER BY run, {key} LIMIT ?", *params, *after, at_once)
         if not places:
             return
         yield [(run, place) for run, place in places]
@@ -110,7 +118,7 @@ def _plain(store: Store, column: Column) -> Iterator[list[tuple[int, Any]]]:
 
 
 def _encrypt(tx: Tx, column: Column, places: Sequence[tuple[int, Any]]) -> int:
-    table, key, name, _ = column
+    (table, key, name, _, flag), (plain, params) = column, column.is_plain()
     keys, kind = (
         run_keys.for_writing_numbered(tx, {run for run, _ in places}),
         "text" if key in ("name", "digest") else "int",
@@ -120,28 +128,39 @@ def _encrypt(tx: Tx, column: Column, places: Sequence[tuple[int, Any]]) -> int:
     select = f"SELECT given.run, given.place, {table}.{name}, {hash} FROM given CROSS JOIN {table} WHERE {mine}"
     rows = [
         (run, place, keys[run].encrypt(journals.as_bytes(value) + journals.as_bytes(hash or b"")))
-        for run, place, value, hash in tx.bulk(select, columns(f"run int, place {kind}"), places)
-        if run in keys and not is_encrypted(value)
+        for run, place, value, hash in tx.bulk(
+            f"{select} AND {plain}", columns(f"run int, place {kind}"), places, *params
+        )
+        if run in keys
     ]
     shape = columns(f"run int, place {kind}, value bytes")
     if table == "journal":
         tx.bulk(f"UPDATE journal SET body = given.value, hash = ? FROM given WHERE {mine}", shape, rows, b"")
     else:
-        tx.bulk(f"UPDATE {table} SET {name} = given.value FROM given WHERE {mine}", shape, rows)
+        also = f", {flag} = 1" if flag else ""
+        tx.bulk(f"UPDATE {table} SET {name} = given.value{also} FROM given WHERE {mine}", shape, rows)
     return len(rows)
 
 
 def _encrypt_outside(store: Store) -> int:
     with store.read() as tx:
         objects = tx.run("SELECT run, digest, url FROM contents WHERE plain_outside = 1")
+    count = 0
     for run, digest, url in objects:
         with store.write() as tx:
             key = run_keys.for_writing_numbered(tx, [run]).get(run)
-        if key is not None and (data := outside.get(url)) is not None and not is_encrypted(data):
+            is_claimed = tx.run("SELECT 1 FROM runs WHERE n = ? AND worker IS NOT NULL", run)
+        if (data := outside.get(url)) is None:  # A worker notes an object first, and may be about to put it.
+            if is_claimed:
+                with store.write() as tx:
+                    tx.run("UPDATE fleet_keys SET plain_left = 1")
+            continue
+        if key is not None and not is_encrypted(data):
             outside.put(url, key.encrypt(data))
+            count += 1
         with store.write() as tx:
             tx.run("UPDATE contents SET plain_outside = 0 WHERE run = ? AND digest = ?", run, digest)
-    return len(objects)
+    return count
 
 
 def _encrypt_reasons(store: Store, actor: Actor) -> int:

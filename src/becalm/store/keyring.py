@@ -36,6 +36,13 @@ def for_log(text: object) -> str:
     return "(left out of the log, since the store is encrypted)" if is_configured() else str(text)
 
 
+def fault_for_log(error: Exception) -> Exception:
+    """Return an unexpected error with its type and traceback, and its message and causes only as `for_log` allows."""
+    if not is_configured():
+        return error
+    return Exception(f"{type(error).__name__} {for_log(error)}").with_traceback(error.__traceback__)
+
+
 class RunKey:
     """Encrypts one run's values with AES-256-GCM."""
 

@@ -12,6 +12,7 @@ from becalm.fleet.remote import wire
 from becalm.model.errors import BadInput, StoreError
 from becalm.model.jsontext import MAX_BYTES
 from becalm.model.names import brief
+from becalm.store.keyring import fault_for_log
 from becalm.web import problems
 from becalm.web.access import keys_of, person_of, secret_of
 from becalm.web.links import LOOPBACK, own_path
@@ -64,7 +65,12 @@ class Guard:
             receive = _limited(request, receive, _most_bytes(request))
         except (HTTPException, StoreError) as error:
             return await problems.respond(request, error)(scope, receive, send)
-        return await self._app(scope, receive, send)
+        try:
+            return await self._app(scope, receive, send)
+        except Exception as error:  # The server logs it.
+            if (told := fault_for_log(error)) is error:
+                raise
+            raise told from None
 
     def _check_host(self, request: Request) -> None:
         found = _HOST.fullmatch(host := request.headers.get("host", "").lower())

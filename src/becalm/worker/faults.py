@@ -7,8 +7,8 @@ from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import NoKey
 from becalm.model.names import shell, visible
 from becalm.runtime import checkpoint
-from becalm.store import keyring
 from becalm.store.group_commit.batch import Claim, Write
+from becalm.store.keyring import fault_for_log
 from becalm.store.runs import claims
 from becalm.store.runs.claims import Release
 
@@ -39,10 +39,7 @@ def last_write(claim: Claim, code: str, error: Exception) -> Write:
 def _faulted(claim: Claim, code: str, error: Exception) -> Release:
     """Leave the run for other code or for a person, since the same code would only meet the same fault."""
     run = claim.run
-    told = error
-    if keyring.is_configured():  # Its message may quote a value.
-        told = Exception(f"{type(error).__name__} {keyring.for_log(error)}").with_traceback(error.__traceback__)
-    log.error("becalm itself failed in run %s.", visible(run.id), exc_info=told, extra={"run": run.id})
+    log.error("becalm itself failed in run %s.", visible(run.id), exc_info=fault_for_log(error), extra={"run": run.id})
     because = (
         f"Run {run.id} was stopped by a fault in becalm itself ({type(error).__name__}), which its worker logged.\n"
         f"What it had recorded stands. To try it again: becalm retry {shell(run.id)}"

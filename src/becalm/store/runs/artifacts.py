@@ -2,18 +2,22 @@
 
 from becalm.store import run_keys
 from becalm.store.connection import Row, Tx
-from becalm.store.keyring import MARK, OVERHEAD
+from becalm.store.keyring import OVERHEAD
 
 
 def save(tx: Tx, run: int, name: str, data: bytes) -> None:
-    tx.upsert("artifacts", "run, name", run=run, name=name, data=run_keys.encrypted(tx, run, data), saved_at=tx.now)
+    key = run_keys.for_writing_numbered(tx, [run]).get(run)
+    stored, encrypted = run_keys.under(key, data), int(key is not None)
+    tx.upsert("artifacts", "run, name", run=run, name=name, data=stored, encrypted=encrypted, saved_at=tx.now)
 
 
 def get(tx: Tx, run: int, name: str) -> bytes | None:
-    data: bytes | None = tx.value("SELECT data FROM artifacts WHERE run = ? AND name = ?", run, name)
-    return data and run_keys.decrypted(tx, [(run, data)], "The artifact")[0]
+    if not (rows := tx.run("SELECT data, encrypted FROM artifacts WHERE run = ? AND name = ?", run, name)):
+        return None
+    data: bytes = rows[0][0]
+    return run_keys.decrypted(tx, [(run, data)], "The artifact")[0] if rows[0][1] else data
 
 
 def of_run(tx: Tx, run: int) -> list[Row]:
-    size = f"length(data) - CASE WHEN substr(data, 1, {len(MARK)}) = ? THEN {OVERHEAD} ELSE 0 END"
-    return tx.rows(f"SELECT name, {size} AS size, saved_at FROM artifacts WHERE run = ? ORDER BY name", MARK, run)
+    size = f"length(data) - encrypted * {OVERHEAD}"
+    return tx.rows(f"SELECT name, {size} AS size, saved_at FROM artifacts WHERE run = ? ORDER BY name", run)

@@ -17,6 +17,7 @@ from becalm.fleet.remote import arguments, wire
 from becalm.fleet.remote.in_the_client import is_served
 from becalm.journal import codec
 from becalm.model.errors import BadInput, BecalmError
+from becalm.store.keyring import fault_for_log
 from becalm.store.requests import RequestStore
 from becalm.web import sse
 from becalm.web.access import acting_as, keys_of, secret_of
@@ -81,8 +82,8 @@ class _Call:
             pass
         except (BecalmError, TypeError) as error:
             self._say(wire.event(error=wire.pack_error(error)))
-        except Exception:
-            log.exception("A client's call of %s failed.", self._action.name)
+        except Exception as error:
+            log.error("A client's call of %s failed.", self._action.name, exc_info=fault_for_log(error))
             self._say(wire.event(error=wire.pack_error(BecalmError("The server failed at this. Its log says why."))))
         self._say(None)
 

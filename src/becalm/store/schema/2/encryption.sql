@@ -13,5 +13,8 @@ CREATE TABLE run_keys (
     wrapped {bytes} NOT NULL
 );
 
+-- An artifact is any bytes, so its first ones do not tell.
+ALTER TABLE artifacts ADD COLUMN encrypted INTEGER NOT NULL DEFAULT 0;
+
 -- 1 for an object outside the store that is not encrypted.
 ALTER TABLE contents ADD COLUMN plain_outside INTEGER NOT NULL DEFAULT 0;
