@@ -16,7 +16,8 @@ AXE_VERSION = "4.14.1"
 
 @contextmanager
 def chromium():
-    program = shutil.which("chromium") or missing("Chromium", "apt-get install chromium")
+    found = shutil.which("chromium-headless-shell") or shutil.which("chromium")  # The first takes far less CPU.
+    program = found or missing("Chromium", "apt-get install chromium-headless-shell")
     expect.set_options(timeout=PATIENCE_S * 1000)
     with sync_playwright() as playwright:
         # Chromium refuses to start its sandbox as root.
