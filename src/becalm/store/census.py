@@ -5,7 +5,7 @@ Asked in one query, such a count makes each database test every run, or worse. H
 
 import heapq
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from becalm.model.scope import Scope
@@ -91,18 +91,21 @@ class Census:
                 partial.append(hold)
         return found | self.where(scopes.held(partial, self._tx.now)) if partial else found
 
-    def _on_single_runs(self, these: Sql, also: Sql = scopes.TRUE) -> list[tuple[int, int]]:
-        """The number of each of these holds that is on a single run, with that run's and with each descendant's."""
-        pairs: list[tuple[int, int]] = []
-        for reached in (
-            "runs r WHERE r.id = h.run",
-            "tags t CROSS JOIN runs r WHERE t.key = '@run' AND t.value = h.run AND r.n = t.run",
+    def _on_single_runs(self, these: Sql, also: Sql = scopes.TRUE) -> Iterator[tuple[int, int]]:
+        """The number of each of these holds that is on a single run, with that run's and with each descendant's.
+
+        `also` is a condition on holds with an upstream. The pairs come one by one, because a list of them would set
+        off the garbage collector, which then walks through every set.
+        """
+        single = f"(SELECT number, run, run_number, uses FROM holds WHERE run IS NOT NULL AND ({these.text})) h"
+        descendants = "tags t CROSS JOIN runs r WHERE t.key = '@run' AND t.value = h.run AND r.n = t.run"
+        for run, reached, params in (
+            ("h.run_number", "WHERE h.run_number IS NOT NULL", ()),
+            ("r.n", f"CROSS JOIN runs r WHERE h.run_number IS NULL AND r.id = h.run AND ({also.text})", also.params),
+            ("r.n", f"CROSS JOIN {descendants} AND ({also.text})", also.params),
         ):
-            sql = f"""SELECT {_joined("h.number")}, {_joined("r.n")}
-                      FROM (SELECT number, run, uses FROM holds WHERE run IS NOT NULL AND ({these.text})) h
-                      CROSS JOIN {reached} AND ({also.text})"""
-            pairs += zip(*map(_split, self._tx.run(sql, *these.params, *also.params)[0]), strict=True)
-        return pairs
+            sql = f"SELECT {_joined('h.number')}, {_joined(run)} FROM {single} {reached}"
+            yield from zip(*map(_split, self._tx.run(sql, *these.params, *params)[0]), strict=True)
 
     def _tagged(self, key: str, values: Iterable[str] | None) -> set[int]:
         if values is None:

@@ -19,6 +19,7 @@ NEVER = 1e18
 ACTIVE = Sql("ends_at >= 1e18")
 _COLUMNS = ", ".join(Hold.__annotations__)
 _COPIED = columns("number int, cause text, run text, uses text")
+_NUMBER_RUNS = "UPDATE holds SET run_number = (SELECT r.n FROM runs r WHERE r.id = holds.run) WHERE uses IS NULL"
 
 
 def place(
@@ -37,6 +38,7 @@ def place(
     row = {"number": number, "id": id, "kind": kind, "reason": reason, "actor": actor.name, "placed_at": tx.now}
     timing = {"awaits": "quiet"} if _any_on_a_worker(tx, scope) else {"quiet_at": tx.now}
     tx.insert("holds", **row, **as_json, **copied(kind, detail or {}, scope), **timing)
+    tx.run(f"{_NUMBER_RUNS} AND number = ?", number)
     run = scope.ids[0] if len(scope.ids) == 1 else None
     events.add(
         tx, actor, "hold", run=run, reason=reason, hold=id, cause=kind, scope=scope.to_json(), detail=detail or {}
@@ -61,6 +63,7 @@ def fill_copied_columns(tx: Tx) -> None:
     sql = """UPDATE holds SET cause = given.cause, run = given.run, uses = given.uses
              FROM given WHERE holds.number = given.number"""
     tx.bulk(sql, _COPIED, given)
+    tx.run(_NUMBER_RUNS)
 
 
 def lift(tx: Tx, actor: Actor, hold: Hold, ramp_s: float, reason: str | None) -> None:
