@@ -18,6 +18,7 @@ from becalm.store.runs import runs
 from becalm.store.scopes import Sql
 
 MOVING_FIRST = ("running", "in_doubt", "refused", "review", "waiting", "queued")
+FEW = 5000
 
 
 class Census:
@@ -109,11 +110,17 @@ class Census:
 
     def _tagged(self, key: str, values: Iterable[str] | None) -> set[int]:
         if values is None:
-            return self._numbers("run FROM tags WHERE key = ?", key)
-        return self._numbers("run FROM tags WHERE key = ? AND value IN (?...)", key, list(values))
+            return self._matching("run", "tags", Sql("key = ?", (key,)))
+        return self._matching("run", "tags", Sql("key = ? AND value IN (?...)", (key, list(values))))
 
     def _with(self, column: str, values: Iterable[str]) -> set[int]:
-        return self._numbers(f"n FROM runs WHERE {column} IN (?...)", list(values))
+        return self._matching("n", "runs", Sql(f"{column} IN (?...)", (list(values),)))
+
+    def _matching(self, number: str, table: str, where: Sql) -> set[int]:
+        """It may include finished runs. While the unfinished are few, naming them spares reading the others."""
+        if len(self.everyone) <= FEW:
+            where = scopes.both(where, Sql(f"{number} IN (?...)", (list(self.everyone),)))
+        return self._numbers(f"{number} FROM {table} WHERE {where.text}", *where.params)
 
     def _numbers(self, select: str, *params: object) -> set[int]:
         column, _, rest = select.partition(" ")
