@@ -9,7 +9,7 @@ JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(8, 2 * os.cpu_count()))')
 PYTEST = pytest --numprocesses $(JOBS) --dist worksteal -rfEs
 CORE = $(addprefix tests/,model journal rules store runtime fleet worker testing)
 
-.PHONY: demo check test lint simulate soak bench fuzz matrix docs reference
+.PHONY: demo check test test-all lint simulate soak bench fuzz matrix docs reference
 
 demo: .venv-demo/ready
 	.venv-demo/bin/becalm demo $(FOLDER)
@@ -18,7 +18,10 @@ check: lint
 	.venv/bin/$(PYTEST) $(CORE) -m 'not server and not slow'
 
 test: .venv/ready .venv-oidc/ready
-	.venv/bin/$(PYTEST) $(TESTS)
+	.venv/bin/$(PYTEST) $(or $(TESTS),--sample)
+
+test-all: .venv/ready .venv-oidc/ready
+	.venv/bin/$(PYTEST)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -7,10 +7,14 @@ import sys
 from contextlib import closing
 
 import pytest
-from support import postgres, transports
+from support import postgres, sampling, transports
 from support.processes import TESTS, Cli, World
 
 import becalm
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run one form of some tests: see support/sampling.py")
 
 
 def pytest_sessionstart():
@@ -37,12 +41,16 @@ def pytest_collection():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Mark the tests that use the shared PostgreSQL server. A test that starts another server has its own mark."""
     for item in items:
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if "postgres_server" in item.fixturenames or any(type(each) is str and each == "postgres" for each in params):
             item.add_marker("server")
+    if config.getoption("sample"):
+        left_out = sampling.left_out(items)
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)
