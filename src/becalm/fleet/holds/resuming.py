@@ -85,11 +85,10 @@ def _lift(
         found = named_holds(tx, hold)
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
-        numbers = [each.number for each in found]
-        census, these = Census(tx), holds.among(numbers)
-        others = [each.id for each in census.holds_over(census.under(these), these)]
+        these = holds.among([each.number for each in found])
+        others = _other_holds(tx, these)
     with op.changing(dry_run) as tx:
-        lifted = holds.find(tx, scopes.both(holds.ACTIVE, holds.among(numbers)))
+        lifted = holds.find(tx, scopes.both(holds.ACTIVE, these))
         check_version(hold, lifted, if_version)
         if lifted:
             _make_room(tx, op.actor, hold, lifted, grant, reason, dry_run=dry_run)
@@ -99,6 +98,14 @@ def _lift(
             hold_timing.note_resumed(tx)  # It may have no run to wait for.
     state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
     return state, {row["n"]: row["fence"] for row in parked}
+
+
+def _other_holds(tx: Tx, these: scopes.Sql) -> list[str]:
+    """Those that also cover some of their runs. A census reads every unfinished run, so it is taken only if need be."""
+    if not holds.count(tx, scopes.both(holds.ACTIVE, scopes.negate(these))):
+        return []
+    census = Census(tx)
+    return [each.id for each in census.holds_over(census.under(these), these)]
 
 
 def _wait(
