@@ -17,7 +17,7 @@ from becalm.model.names import brief, check_id, shell, suggestion
 from becalm.model.scope import Where, standing_scope
 from becalm.rules import budgets as rules
 from becalm.rules.budgets import PERIOD_FORMATS, Account, Amounts, Budget, Cost, Period
-from becalm.store import events, scopes
+from becalm.store import events
 from becalm.store.budgets import budgets as rows
 from becalm.store.budgets import spend as spend_rows
 from becalm.store.budgets.spend import Total
@@ -108,7 +108,7 @@ def set_budget(
         if not dry_run:
             rows.save(tx, budget)
             events.add(tx, op.actor, "budget_set", reason=reason, **_recorded(budget))
-        covered = runs.count(tx, scopes.both(runs.UNFINISHED, scopes.covered(budget.scope)))
+        covered = runs.count_covered(tx, budget.scope)
         return BudgetSet(**vars(_info(tx, budget)), covered=covered, dry_run=dry_run)
 
 

@@ -10,11 +10,11 @@ from becalm.model.names import brief, check_id, check_labels, shell, suggestion
 from becalm.model.rates import parse_rate
 from becalm.model.scope import Where, standing_scope
 from becalm.rules.limits import SLOWDOWN, Bucket, Key, Limit
-from becalm.store import events, scopes
+from becalm.store import events
 from becalm.store.connection import Tx
 from becalm.store.limits import limits as rows
 from becalm.store.limits import parked
-from becalm.store.runs import runs
+from becalm.store.runs.runs import count_covered
 
 MAX_AT_ONCE = 10_000
 
@@ -80,7 +80,7 @@ def set_limit(
         if not dry_run:
             rows.save(tx, limit)
             events.add(tx, op.actor, "limit_set", reason=reason, **_recorded(limit))
-        return LimitSet(**vars(_infos(tx, [limit])[0]), covered=_covered(tx, limit), dry_run=dry_run)
+        return LimitSet(**vars(_infos(tx, [limit])[0]), covered=count_covered(tx, limit.scope), dry_run=dry_run)
 
 
 def remove_limit(op: Operator, name: str, *, reason: str | None = None, dry_run: bool = False) -> LimitInfo:
@@ -146,10 +146,6 @@ def _amounts(rate: str | None, tokens: str | None, at_once: int | None, most_run
     if not amounts:
         raise BadInput("A limit needs an amount. Give --rate, --tokens, --at-once or --runs.")
     return amounts
-
-
-def _covered(tx: Tx, limit: Limit) -> int:
-    return runs.count(tx, scopes.both(runs.UNFINISHED, scopes.covered(limit.scope)))
 
 
 def _recorded(limit: Limit) -> dict[str, Any]:

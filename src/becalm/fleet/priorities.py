@@ -8,7 +8,7 @@ from becalm.model.errors import BadInput, NotFound
 from becalm.model.names import brief, check_id, check_labels, shell, suggestion
 from becalm.model.scope import Where, standing_scope
 from becalm.rules.priorities import Priority
-from becalm.store import events, scopes
+from becalm.store import events
 from becalm.store import priorities as rows
 from becalm.store.connection import Tx
 from becalm.store.runs import runs
@@ -88,8 +88,7 @@ def priorities(tx: Tx) -> Priorities:
 
 
 def _info(tx: Tx, priority: Priority) -> PriorityInfo:
-    covered = runs.count(tx, scopes.both(runs.UNFINISHED, scopes.covered(priority.scope)))
-    return PriorityInfo(priority.name, str(priority.scope), priority.level, covered)
+    return PriorityInfo(priority.name, str(priority.scope), priority.level, runs.count_covered(tx, priority.scope))
 
 
 def _recorded(priority: Priority) -> dict[str, Any]:

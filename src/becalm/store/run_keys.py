@@ -47,7 +47,7 @@ def for_writing(tx: Tx, runs: Collection[str]) -> dict[str, RunKey]:
     """Return the keys of these runs, made if need be, or none if the store is not encrypted. Raises NoKey."""
     if not runs or (fleet_key := fleet_key_for_writing(tx)) is None:
         return {}
-    found = _find(tx, "SELECT run, fleet_key, wrapped FROM run_keys WHERE run IN (?...)", runs)
+    found = named(tx, runs)
     new = {run: secrets.token_bytes(32) for run in runs if run not in found}
     rows = [(run, tx.keyring.wrap(fleet_key, secret)) for run, secret in new.items()]
     tx.bulk("INSERT INTO run_keys (run, wrapped, fleet_key) SELECT run, wrapped, ? FROM given", _ROW, rows, fleet_key)

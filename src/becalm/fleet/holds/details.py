@@ -105,7 +105,7 @@ def interrupt_steps(
     """
     after_s = seconds(after, "delay")
     with op.store.read() as tx:  # A write sees what a confined token may not.
-        named = Sql("number IN (?...)", ([each.number for each in listing.named_holds(tx, hold)],))
+        named = holds.among([each.number for each in listing.named_holds(tx, hold)])
     with op.store.write() as tx:
         active = holds.find(tx, scopes.both(holds.ACTIVE, named))
         listing.check_version(hold, active, if_version)

@@ -10,7 +10,7 @@ from becalm.journal import chain
 from becalm.journal.seals import SealKey
 from becalm.model.errors import NotFound
 from becalm.model.names import shell
-from becalm.model.scope import Subject
+from becalm.model.scope import Scope, Subject
 from becalm.model.status import Status
 from becalm.rules.holds import Hold
 from becalm.store import priorities, run_keys, scopes
@@ -199,6 +199,11 @@ def exists(tx: Tx, where: Sql) -> bool:
 
 def count(tx: Tx, where: Sql) -> int:
     return int(tx.value(f"SELECT count(*) FROM runs r WHERE {where.text}", *where.params))
+
+
+def count_covered(tx: Tx, scope: Scope) -> int:
+    """How many unfinished runs a standing rule with this scope covers."""
+    return count(tx, scopes.both(UNFINISHED, scopes.covered(scope)))
 
 
 def count_finished(tx: Tx) -> dict[str, int]:
