@@ -3,21 +3,23 @@
 import argparse
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import publishing
-from common import STORES, median, postgres, report, stores
+from common import STORES, postgres, report, stores
 from throughput import bare
 
 TRIAL = Path(__file__).parent / "peers" / "trial.py"
 SYSTEMS = {"becalm": STORES, "DBOS": STORES, "LangGraph": STORES, "Absurd": ("postgres",)}
+PEERS = [system for system in SYSTEMS if system != "becalm"]
 Figures = dict[str, float]
 Results = dict[tuple[str, str], Figures]
 
@@ -38,33 +40,60 @@ def trial(system: str, *arguments: object, killed: bool = False) -> Figures:
     return {} if killed else json.loads(done.stdout.splitlines()[-1])
 
 
-def measure(server: postgres.Server, system: str, store: str) -> Figures:
+def throughput(name: str, runs: int, steps: int, system: str, url: str, folder: str) -> Figures:
     # Each trial lasts a few seconds. A longer journal only works against becalm.
-    scale = 10 if system == "becalm" else 1
-    figures = {}
-    for name, runs, steps in (("one", 1, 600 * scale), ("many", 200, 12 * scale)):
-        with empty_database(server, store) as (url, _):
-            figures[name] = trial(system, "throughput", url, runs, steps)["rate"]
-    with empty_database(server, store) as (url, _):
-        figures |= trial(system, "pause", url)
-    with empty_database(server, store) as (url, folder):
-        trial(system, "charge", url, f"{folder}/charges", killed=True)
-        return figures | trial(system, "charge", url, f"{folder}/charges")
+    return {name: trial(system, "throughput", url, runs, steps * (10 if system == "becalm" else 1))["rate"]}
 
 
-def judge(results: Results) -> None:
-    peers = [figures for (system, _), figures in results.items() if system in SYSTEMS and system != "becalm"]
-    lossless = [figures for figures in peers if not figures["repeated"]]
-    for store, many, one in (("sqlite", 15, 3), ("postgres", 8, 1.5)):
-        own = results["becalm", store]
-        for what, name, times in (("200 runs", "many", many), ("one run", "one", one)):
-            ratio = own[name] / max(figures[name] for figures in peers)
-            report(f"{store}: steps a second, {what}", f"{ratio:.1f}x", f"{times}x the best peer", ratio >= times)
-        limit_s = min(0.12, min(figures["quiet"] for figures in lossless) / 2)
-        report(f"{store}: quiet", f"{own['quiet'] * 1000:.0f} ms", f"{limit_s * 1000:.0f} ms", own["quiet"] <= limit_s)
-        best_s = min(figures["resumed"] for figures in peers)
-        target = f"under {best_s * 1000:.0f} ms"
-        report(f"{store}: resumed", f"{own['resumed'] * 1000:.0f} ms", target, own["resumed"] < best_s)
+def converse(system: str, url: str, folder: str) -> Figures:
+    return trial(system, "converse", url)
+
+
+def pause(system: str, url: str, folder: str) -> Figures:
+    return trial(system, "pause", url)
+
+
+def charge(system: str, url: str, folder: str) -> Figures:
+    trial(system, "charge", url, f"{folder}/charges", killed=True)
+    return trial(system, "charge", url, f"{folder}/charges")
+
+
+WORKLOADS = (partial(throughput, "one", 1, 600), partial(throughput, "many", 200, 12), converse, pause, charge)
+
+
+def play_round(server: postgres.Server, number: int) -> Results:
+    """Every system does one workload before any does the next, so a change in the machine's speed touches all alike."""
+    entrants = [(system, store) for system, kinds in SYSTEMS.items() for store in kinds]
+    results: Results = {entrant: {} for entrant in entrants}
+    for workload in WORKLOADS:
+        for system, store in random.Random(number).sample(entrants, len(entrants)):
+            with empty_database(server, store) as (url, folder):
+                results[system, store] |= workload(system, url, folder)
+    for store in STORES:
+        with stores(store) as new_store:
+            results["Bare database, a commit per step", store] = {"one": bare(new_store)}
+    return results
+
+
+def judge(rounds: list[Results]) -> None:
+    """becalm is set against the best peer of the same round."""
+
+    def against(store: str, name: str, best: Callable[[Iterable[float]], float]) -> list[float]:
+        return [
+            results["becalm", store][name] / best(results[peer, kind][name] for peer in PEERS for kind in SYSTEMS[peer])
+            for results in rounds
+        ]
+
+    for store, many, one in (("sqlite", 20, 3), ("postgres", 14, 2)):
+        for what, name, times in (("200 runs", "many", many), ("one run", "one", one), ("agents", "agents", 1)):
+            ratios = against(store, name, max)
+            met = statistics.median(ratios) >= times
+            report(f"{store}: {what}, times the best peer", publishing.spread(ratios, "{:.1f}"), f"{times}", met)
+        quiet = [results["becalm", store]["quiet"] * 1000 for results in rounds]
+        report(f"{store}: ms to quiet", publishing.spread(quiet, "{:.0f}"), "80", statistics.median(quiet) <= 80)
+        ratios = against(store, "resumed", min)
+        what = f"{store}: time to resume, times the best peer's"
+        report(what, publishing.spread(ratios, "{:.2f}"), "under 1", statistics.median(ratios) < 1)
 
 
 def main() -> None:
@@ -72,21 +101,15 @@ def main() -> None:
     parser.add_argument("--times", type=int, default=3)
     parser.add_argument("--write", action="store_true", help="put the table and the chart in docs/")
     options = parser.parse_args()
-    results: Results = {}
+    rounds = []
     with postgres.running() as server:
-        for system, store in [(system, store) for system, kinds in SYSTEMS.items() for store in kinds]:
-            rounds = [measure(server, system, store) for _ in range(options.times)]
-            results[system, store] = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
-            print(system, store, results[system, store], file=sys.stderr, flush=True)
-    for store in STORES:
-        with stores(store) as new_store:
-            results["Bare database, a commit per step", store] = {
-                "one": median(partial(bare, new_store), options.times)
-            }
-    print(publishing.table(results))
-    judge(results)
+        for number in range(options.times):
+            rounds.append(play_round(server, number))
+            print(f"Round {number + 1}:", rounds[-1], file=sys.stderr, flush=True)
+    print(publishing.table(rounds))
+    judge(rounds)
     if options.write:
-        publishing.write(results)
+        publishing.write(rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The comparison's table and chart, for the docs."""
 
 import re
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs" / "explanation"
@@ -9,8 +10,9 @@ STORE_NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 COLUMNS = {
     "one": ("Steps/s, one run", "{:,.0f}"),
     "many": ("Steps/s, 200 runs", "{:,.0f}"),
-    "quiet": ("Quiet", "{:.2f} s"),
-    "resumed": ("Resumed", "{:.2f} s"),
+    "agents": ("Agents/s", "{:,.0f}"),
+    "quiet": ("Quiet, s", "{:.2f}"),
+    "resumed": ("Resumed, s", "{:.2f}"),
     "repeated": ("Steps repeated by the pause", "{:.0f}"),
     "charges": ("Charges after a kill", "{:.0f}"),
 }
@@ -18,16 +20,30 @@ WIDTH, LABEL, BAR, ROW = 720, 190, 460, 28
 Results = Mapping[tuple[str, str], Mapping[str, float]]
 
 
-def table(results: Results) -> str:
+def spread(figures: Sequence[float], form: str) -> str:
+    """The median, then the least and the most where they differ."""
+    least, middle, most = (form.format(pick(figures)) for pick in (min, statistics.median, max))
+    return middle if least == most else f"{middle} ({least} to {most})"
+
+
+def column(rounds: Sequence[Results], entrant: tuple[str, str], name: str) -> list[float]:
+    return [results[entrant][name] for results in rounds]
+
+
+def table(rounds: Sequence[Results]) -> str:
     rows = [["", "Store", *(title for title, _ in COLUMNS.values())], ["---", "---", *["--:"] * len(COLUMNS)]]
-    for (system, store), figures in results.items():
-        cells = [form.format(figures[name]) if name in figures else "" for name, (_, form) in COLUMNS.items()]
+    for (system, store), figures in rounds[0].items():
+        cells = [
+            spread(column(rounds, (system, store), name), form) if name in figures else ""
+            for name, (_, form) in COLUMNS.items()
+        ]
         rows.append([system, STORE_NAMES[store], *cells])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def chart(results: Results) -> str:
-    bars = sorted(((figures["many"], *key) for key, figures in results.items() if "many" in figures), reverse=True)
+def chart(rounds: Sequence[Results]) -> str:
+    entrants = [entrant for entrant, figures in rounds[0].items() if "many" in figures]
+    bars = sorted(((statistics.median(column(rounds, each, "many")), *each) for each in entrants), reverse=True)
     height = 56 + ROW * len(bars)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" '
@@ -46,8 +62,8 @@ def chart(results: Results) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def write(results: Results) -> None:
+def write(rounds: Sequence[Results]) -> None:
     page = DOCS / "performance.md"
     marked = re.compile(r"(?<=<!-- comparison -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(table(results) + "\n", page.read_text()))
-    (DOCS / "throughput.svg").write_text(chart(results))
+    page.write_text(marked.sub(table(rounds) + "\n", page.read_text()))
+    (DOCS / "throughput.svg").write_text(chart(rounds))

@@ -6,6 +6,12 @@ from typing import Protocol
 Body = Callable[[int, int], Awaitable[int]]
 """The work of one step, given the run's number and the step's."""
 
+Ask = Callable[[int, list[str]], Awaitable[str]]
+"""A model's reply, given the run's number and its transcript so far."""
+
+Pay = Callable[[int], Awaitable[None]]
+"""What a run does once a person has approved, given its number."""
+
 LANES = 4
 """Connections for a peer whose client uses one at a time, so that it can overlap its commits."""
 
@@ -26,3 +32,14 @@ class System(Protocol):
 
     async def recover(self) -> None:
         """Go on with the one run that a killed process left."""
+
+
+class Conversations(Protocol):
+    """Runs that look like agents: each grows a transcript turn by turn, waits for approval, and pays."""
+
+    async def open(self, url: str, ask: Ask, pay: Pay) -> None: ...
+
+    async def start(self, runs: int, turns: int) -> None: ...
+
+    async def approve(self) -> None:
+        """Approve every run. They have all begun their last turn, but may not be waiting yet."""

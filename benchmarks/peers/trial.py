@@ -11,10 +11,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from system import System
+from system import Conversations, System
 
 AGENTS, STEP_S, STEPS = 200, 0.05, 40
 STILL_S = 1.0
+TURNS, REPLY_BYTES = 10, 2000
 
 
 async def throughput(system: System, url: str, runs: str, steps: str) -> dict[str, float]:
@@ -86,9 +87,36 @@ async def charge(system: System, url: str, file: str) -> dict[str, float]:
     return {"charges": len(charges.read_text().splitlines())}
 
 
+async def converse(system: Conversations, url: str) -> dict[str, float]:
+    """Counted from the first turn's start to the last payment."""
+    began: list[float] = []
+    paid: dict[int, float] = {}
+    all_asked, all_paid = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    async def ask(run: int, transcript: list[str]) -> str:
+        began.append(time.perf_counter())
+        if len(began) == AGENTS * TURNS:
+            loop.call_soon_threadsafe(all_asked.set)
+        return os.urandom(REPLY_BYTES // 2).hex()
+
+    async def pay(run: int) -> None:
+        paid[run] = time.perf_counter()
+        if len(paid) == AGENTS:
+            loop.call_soon_threadsafe(all_paid.set)
+
+    await system.open(url, ask, pay)
+    await system.start(AGENTS, TURNS)
+    await all_asked.wait()
+    await system.approve()
+    await all_paid.wait()
+    return {"agents": AGENTS / (max(paid.values()) - began[0])}
+
+
 async def main(name: str, trial: str, *arguments: str) -> None:
-    system = importlib.import_module(f"with_{name.lower()}").System()
-    trials = {"throughput": throughput, "pause": pause, "charge": charge}
+    module = importlib.import_module(f"with_{name.lower()}")
+    system = module.Conversations() if trial == "converse" else module.System()
+    trials = {"throughput": throughput, "pause": pause, "charge": charge, "converse": converse}
     print(json.dumps(await trials[trial](system, *arguments)), flush=True)
     os._exit(0)  # How each system shuts down is not what is measured.
 

@@ -9,31 +9,33 @@ from typing import Any
 
 import psycopg
 from absurd_sdk import AsyncAbsurd
-from system import LANES, Body
+from system import LANES, Ask, Body, Pay
 
 
 class System:
     async def open(self, url: str, body: Body, *, charging: bool) -> None:
-        self._db = await psycopg.AsyncConnection.connect(url, autocommit=True)
-        if not await self._count("pg_namespace WHERE nspname = 'absurd'"):
-            absurdctl = Path(sys.executable).with_name("absurdctl")
-            subprocess.run([absurdctl, "init", "-d", url], check=True, capture_output=True)
-        self._held, self._claim_s, self._workers = False, 1 if charging else 120, []
-
         async def counter(params: dict[str, int], context: Any) -> None:
             for number in range(params["steps"]):
                 if self._held:
                     await context.await_event("resume")
                 await context.step(f"step-{number}", partial(body, params["run"], number))
 
+        await self._serve(url, counter, claim_s=1 if charging else 120)
+
+    async def _serve(self, url: str, task: Any, *, claim_s: int) -> None:
+        self._db = await psycopg.AsyncConnection.connect(url, autocommit=True)
+        if not await self._count("pg_namespace WHERE nspname = 'absurd'"):
+            absurdctl = Path(sys.executable).with_name("absurdctl")
+            subprocess.run([absurdctl, "init", "-d", url], check=True, capture_output=True)
+        self._held, self._claim_s, self._workers = False, claim_s, []
         self._clients = [AsyncAbsurd(url) for _ in range(LANES)]
         for client in self._clients:
-            client.register_task("counter")(counter)
+            client.register_task("agent")(task)
         await self._clients[0].create_queue()
 
     async def start(self, runs: int, steps: int) -> None:
         for run in range(runs):
-            await self._clients[0].spawn("counter", {"run": run, "steps": steps})
+            await self._clients[0].spawn("agent", {"run": run, "steps": steps})
         self._work(runs)
 
     def _work(self, runs: int) -> None:
@@ -61,3 +63,23 @@ class System:
 
     async def _count(self, rows: str) -> int:
         return (await (await self._db.execute(f"SELECT count(*) FROM {rows}")).fetchall())[0][0]
+
+
+class Conversations(System):
+    async def open(self, url: str, ask: Ask, pay: Pay) -> None:
+        async def talker(params: dict[str, int], context: Any) -> None:
+            run, transcript = params["run"], []
+            for number in range(params["steps"]):
+                transcript.append(await context.step(f"turn-{number}", partial(ask, run, transcript)))
+            await context.await_event(f"review-{run}")
+            await context.step("pay", partial(pay, run))
+
+        await self._serve(url, talker, claim_s=120)
+
+    async def start(self, runs: int, steps: int) -> None:
+        self._runs = runs
+        await super().start(runs, steps)
+
+    async def approve(self) -> None:
+        for run in range(self._runs):
+            await self._clients[0].emit_event(f"review-{run}")

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from system import Body
+from system import Ask, Body, Pay
 
 import becalm
 
@@ -36,3 +36,39 @@ class System:
 
     async def recover(self) -> None:
         await self.finish()
+
+
+class Conversations:
+    """Under one shared budget, which the peers do not have."""
+
+    async def open(self, url: str, ask: Ask, pay: Pay) -> None:
+        @becalm.step(reserve_usd="0.01")
+        async def turn(run: int, transcript: list[str]) -> str:
+            becalm.spend(usd="0.01")
+            return await ask(run, transcript)
+
+        reviewed = becalm.effect(review=becalm.Review())(pay)
+
+        @becalm.agent
+        async def talker(run: int, turns: int) -> None:
+            transcript: list[str] = []
+            for _ in range(turns):
+                transcript.append(await turn(run, transcript))
+            await reviewed(run)
+
+        self._agent, self._fleet = talker, becalm.Fleet(url)
+        await self._fleet.init.aio()
+        await self._fleet.set_budget.aio("shared", all=True, usd=1_000_000)
+        self._worker = await becalm.Worker(talker, url=url).__aenter__()
+
+    async def start(self, runs: int, turns: int) -> None:
+        self._unapproved = runs
+        for run in range(runs):
+            self._fleet.start(self._agent, run, turns)
+
+    async def approve(self) -> None:
+        while self._unapproved:
+            for review in await self._fleet.reviews.aio():
+                await self._fleet.approve.aio(review.id)
+                self._unapproved -= 1
+            await asyncio.sleep(0.01)

@@ -5,15 +5,19 @@ import sqlite3
 from contextlib import closing
 
 from dbos import DBOS, SetWorkflowID
-from system import Body
+from system import Ask, Body, Pay
+
+
+def configure(url: str) -> None:
+    if url.startswith("sqlite"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
+            db.execute("PRAGMA journal_mode = WAL")
+    DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "CRITICAL", "enable_otlp": False})
 
 
 class System:
     async def open(self, url: str, body: Body, *, charging: bool) -> None:
-        if url.startswith("sqlite"):
-            with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
-                db.execute("PRAGMA journal_mode = WAL")
-        DBOS(config={"name": "benchmark", "system_database_url": url, "log_level": "CRITICAL", "enable_otlp": False})
+        configure(url)
         step = DBOS.step()(body)
 
         @DBOS.workflow()
@@ -44,3 +48,23 @@ class System:
 
     async def recover(self) -> None:
         await self.finish()
+
+
+class Conversations(System):
+    async def open(self, url: str, ask: Ask, pay: Pay) -> None:
+        configure(url)
+        turn, paying = DBOS.step()(ask), DBOS.step()(pay)
+
+        @DBOS.workflow()
+        async def talker(run: int, turns: int) -> None:
+            transcript: list[str] = []
+            for _ in range(turns):
+                transcript.append(await turn(run, transcript))
+            if await DBOS.recv_async("review", timeout_seconds=600):
+                await paying(run)
+
+        self._workflow = talker
+        DBOS.launch()
+
+    async def approve(self) -> None:
+        await asyncio.gather(*(DBOS.send_async(run, True, "review") for run in self._ids))

@@ -2,20 +2,26 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
-from typing import Any, TypedDict
+from operator import add
+from typing import Annotated, Any, TypedDict
 
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.errors import GraphDrained
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import RunControl
-from system import LANES, Body
+from langgraph.types import Command, interrupt
+from system import LANES, Ask, Body, Pay
 
 
 class State(TypedDict):
     run: int
     done: int
     steps: int
+
+
+class Conversation(State):
+    transcript: Annotated[list[str], add]
 
 
 class System:
@@ -28,6 +34,9 @@ class System:
             return "work" if state["done"] < state["steps"] else END
 
         graph = StateGraph(State).add_node("work", work).add_edge(START, "work").add_conditional_edges("work", route)
+        await self._compile(url, graph)
+
+    async def _compile(self, url: str, graph: StateGraph) -> None:
         self._stack = AsyncExitStack()
         if url.startswith("sqlite"):
             openers: list[Any] = [AsyncSqliteSaver.from_conn_string(url.removeprefix("sqlite:///"))]
@@ -40,11 +49,11 @@ class System:
     async def start(self, runs: int, steps: int) -> None:
         self._invoke([{"run": run, "done": 0, "steps": steps} for run in range(runs)])
 
-    def _invoke(self, inputs: list[State | None]) -> None:
+    def _invoke(self, inputs: list[State | Command | None]) -> None:
         self._controls = [RunControl() for _ in inputs]
         self._tasks = [asyncio.create_task(self._one(run, given)) for run, given in enumerate(inputs)]
 
-    async def _one(self, run: int, given: State | None) -> None:
+    async def _one(self, run: int, given: State | Command | None) -> None:
         config: Any = {"configurable": {"thread_id": str(run)}, "recursion_limit": 10**6}
         with suppress(GraphDrained):
             graph = self._graphs[run % len(self._graphs)]
@@ -64,3 +73,23 @@ class System:
     async def recover(self) -> None:
         self._invoke([None])
         await self.finish()
+
+
+class Conversations(System):
+    async def open(self, url: str, ask: Ask, pay: Pay) -> None:
+        async def turn(state: Conversation) -> dict[str, Any]:
+            return {"transcript": [await ask(state["run"], state["transcript"])], "done": state["done"] + 1}
+
+        async def route(state: Conversation) -> str:
+            return "turn" if state["done"] < state["steps"] else "pay"
+
+        async def paying(state: Conversation) -> None:
+            if interrupt("review"):
+                await pay(state["run"])
+
+        graph = StateGraph(Conversation).add_node("turn", turn).add_node("pay", paying)
+        await self._compile(url, graph.add_edge(START, "turn").add_conditional_edges("turn", route))
+
+    async def approve(self) -> None:
+        await self.finish()
+        self._invoke([Command(resume=True) for _ in self._tasks])
