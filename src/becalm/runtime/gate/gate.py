@@ -17,7 +17,8 @@ from becalm.runtime.scheduler.waiting import Waiting
 from becalm.runtime.state.attempts import Attempt, Ended
 from becalm.runtime.state.execution import Abandoned, Call, Frame
 from becalm.runtime.state.waits import AT_ONCE, Wait
-from becalm.store.group_commit.batch import Batch, Rules, Write
+from becalm.store.group_commit.batch import Batch, Write
+from becalm.store.group_commit.rules import Rules
 
 T = TypeVar("T")
 

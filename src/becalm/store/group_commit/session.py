@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from becalm.model.errors import StoreUnavailable
 from becalm.store.connection import Tx
 from becalm.store.database import Store
-from becalm.store.group_commit.batch import Batch, Fault, Rules, Write
+from becalm.store.group_commit.batch import Batch, Fault, Write
+from becalm.store.group_commit.rules import Rules
 from becalm.store.group_commit.writer import News, Writer
 from becalm.store.runs.output import OutputRow
 from becalm.store.workers import workers

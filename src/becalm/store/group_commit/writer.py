@@ -14,9 +14,10 @@ from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.store import hold_timing
 from becalm.store.connection import Tx
 from becalm.store.database import Store
-from becalm.store.group_commit.batch import ActionFailed, Batch, Rules, Write, lost_claims
+from becalm.store.group_commit.batch import ActionFailed, Batch, Write, lost_claims
 from becalm.store.group_commit.hold_timer import HoldTimer
 from becalm.store.group_commit.restore_check import Forgotten, RestoreCheck
+from becalm.store.group_commit.rules import Rules
 from becalm.store.restores import restores
 from becalm.store.runs import claims, output
 from becalm.store.runs.output import OutputRow
