@@ -27,7 +27,7 @@ def columns(text: str) -> Columns:
 
 
 class Query(NamedTuple):
-    """A statement that is asked as a transaction begins, which saves it a round trip of its own."""
+    """A statement as a value, so that it can be sent with others and needs no round trip of its own."""
 
     sql: str
     params: Sequence[object] = ()
@@ -118,6 +118,10 @@ class Tx(ABC):
 
     def number_on(self, table: str, column: str) -> None:  # noqa: B027
         """Have a serial column go on after the numbers that were inserted into it, where it would not by itself."""
+
+    def ask(self, query: Query) -> Rows:
+        sql, params, shape, given, _ = query
+        return self.bulk(sql, shape, given, *params) if shape else self.run(sql, *params)
 
     def value(self, sql: str, *params: object) -> Any:
         found = self.run(sql, *params)

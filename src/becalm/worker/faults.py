@@ -7,7 +7,8 @@ from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import NoKey
 from becalm.model.names import shell, visible
 from becalm.runtime import checkpoint
-from becalm.store.group_commit.batch import Claim, Write
+from becalm.store.group_commit.appends import Claim
+from becalm.store.group_commit.batch import Write
 from becalm.store.keyring import fault_for_log
 from becalm.store.runs import claims
 from becalm.store.runs.claims import Release

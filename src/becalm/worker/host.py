@@ -16,7 +16,8 @@ from becalm.runtime.state.execution import Execution, outside
 from becalm.runtime.state.lifecycle import CLOSED
 from becalm.runtime.state.specs import CallSpec
 from becalm.store import run_keys, scopes
-from becalm.store.group_commit.batch import LOST, Batch, Claim
+from becalm.store.group_commit.appends import Claim
+from becalm.store.group_commit.batch import LOST, Batch
 from becalm.store.group_commit.rules import Rules
 from becalm.store.group_commit.session import Session
 from becalm.store.group_commit.writer import News

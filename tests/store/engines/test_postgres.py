@@ -21,7 +21,8 @@ from becalm.model.scope import Scope
 from becalm.store.connection import Query
 from becalm.store.database import Store
 from becalm.store.engines import postgres_link, postgres_pipeline
-from becalm.store.group_commit.batch import Claim, Write, lost_claims
+from becalm.store.group_commit.appends import Claim
+from becalm.store.group_commit.batch import Write, lost_claims
 from becalm.store.holds import holds
 from becalm.store.runs import claims, runs
 

@@ -29,7 +29,8 @@ from becalm.runtime.state.paths import Paths
 from becalm.runtime.state.specs import CallSpec
 from becalm.runtime.state.spend import Spend
 from becalm.runtime.state.waits import Wait
-from becalm.store.group_commit.batch import Claim, Write
+from becalm.store.group_commit.appends import Claim
+from becalm.store.group_commit.batch import Write
 from becalm.store.runs.checkpoints import Checkpoint
 
 if TYPE_CHECKING:

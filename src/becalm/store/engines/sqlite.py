@@ -183,11 +183,7 @@ class _Connection(Tx):
         ((format, version, rules, offset),) = self._fetch(
             f"{begin}; SELECT format, version, rules, clock_offset FROM fleet", ()
         )
-        answers = [
-            self.bulk(sql, shape, given, *params) if shape else self._fetch(sql, params)
-            for sql, params, shape, given, _ in queries
-        ]
-        return (format, version, rules, time.time() + offset), answers
+        return (format, version, rules, time.time() + offset), list(map(self.ask, queries))
 
     def begin_migration(self) -> int:
         self.run("BEGIN IMMEDIATE")

@@ -4,38 +4,22 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from becalm.journal import chain
 from becalm.journal.seals import SealKey
 from becalm.model.errors import StoreError
 from becalm.rules.budgets import Budget
 from becalm.store import run_keys
 from becalm.store.budgets.accounts import Accounts, Charge
 from becalm.store.connection import Query, Tx, columns
+from becalm.store.group_commit.appends import Appends, Claim
 from becalm.store.group_commit.rules import Rules
 from becalm.store.holds import breakers
-from becalm.store.runs import claims, journals
+from becalm.store.runs import claims
 from becalm.store.runs.claims import Release
-from becalm.store.runs.runs import RunRow
 
 _CLAIM = columns("n int, fence int")
-_HEAD = columns("n int, seq int, hash bytes, calls int, seal bytes")
 
 LOST: Any = object()
 """The result of a write whose claim has passed to someone else."""
-
-
-@dataclass(slots=True, eq=False)
-class Claim:
-    """The right to write one run's journal. Only the writer's thread moves its head."""
-
-    run: RunRow
-    seq: int
-    hash: bytes
-    calls: int
-
-    @classmethod
-    def of(cls, run: RunRow) -> "Claim":
-        return cls(run, run.head_seq, run.head_hash, run.calls)
 
 
 Action = Callable[["Batch"], tuple[Any, Sequence[bytes]]]
@@ -92,10 +76,8 @@ class Batch:
     def __init__(self, tx: Tx, rules: Rules) -> None:
         self.tx = tx
         self.accounts = Accounts(tx)
-        self.heads: dict[Claim, tuple[int, bytes, int]] = {}
-        """Where each claim stands once this has committed."""
+        self.appends = Appends()
         self._rules = rules
-        self._rows: list[tuple[int, int, bytes, bytes]] = []
 
     @property
     def rules(self) -> Rules:
@@ -130,7 +112,7 @@ class Batch:
         if validated := [claim.run.n for write, claim in standing if write.validated]:
             claims.note_validated(self.tx, validated)
         if released := [
-            (claim.run, *self._head(claim)[:2], write.release) for write, claim in standing if write.release
+            (claim.run, *self.appends.head(claim)[:2], write.release) for write, claim in standing if write.release
         ]:
             claims.release(self.tx, released)
             if self._rules.budgets:  # A reservation that outlived its run's claim would hold its room for ever.
@@ -154,11 +136,7 @@ class Batch:
                 raise ActionFailed from error
             entries, made = [*entries, *decided], made if decided else 0
         if claim is not None and entries:
-            seq, hash, calls = self._head(claim)
-            for body in entries:
-                seq, hash = seq + 1, chain.link(hash, body)
-                self._rows.append((claim.run.n, seq, body, hash))
-            self.heads[claim] = (seq, hash, calls + made)
+            self.appends.add(claim, entries, made)
         return result
 
     def _count_attempts(self, writes: Sequence[Write]) -> None:
@@ -169,9 +147,6 @@ class Batch:
                 attempts.setdefault(upstream, []).append((write.claim.run.id, failed))
         for upstream in attempts.keys() & self.rules.breakers.keys():
             breakers.count(self.tx, self.rules.breakers[upstream], self.rules.holds, attempts[upstream])
-
-    def _head(self, claim: Claim) -> tuple[int, bytes, int]:
-        return self.heads.get(claim) or (claim.seq, claim.hash, claim.calls)
 
     def _fetch_accounts(self, writes: Sequence[Write]) -> None:
         self.accounts.fetch(
@@ -184,15 +159,9 @@ class Batch:
         )
 
     def _append(self) -> None:
-        update = """UPDATE runs SET head_seq = given.seq, head_hash = given.hash, calls = given.calls,
-                        seal = coalesce(given.seal, runs.seal) FROM given WHERE runs.n = given.n"""
-        # A worker whose key is not the store's leaves the seal alone: its runs were given open ones.
-        rules = self.rules
-        key = rules.seal_key if rules.has_the_key else None
-        heads = [(c.run.n, *head, key and key.seal(c.run.id, head[1])) for c, head in self.heads.items()]
-        self.tx.bulk(update, _HEAD, heads)
         keys = {}
-        if rules.fleet_keys:  # A claim from before the store was encrypted has no key.
-            keys = {claim.run.n: claim.run.key for claim in self.heads if claim.run.key is not None}
-            keys |= run_keys.for_writing_numbered(self.tx, {claim.run.n for claim in self.heads} - keys.keys())
-        journals.append(self.tx, self._rows, keys)
+        if self.rules.fleet_keys:
+            keys = self.appends.keys()
+            keys |= run_keys.for_writing_numbered(self.tx, {claim.run.n for claim in self.appends.heads} - keys.keys())
+        for statement in self.appends.statements(self.rules, keys):
+            self.tx.ask(statement)

@@ -176,7 +176,7 @@ class Writer:
         if (due := self._hold_timer.note(tx, writes or (), reported=reported, last=self.retiring)) is not None:
             self.report_due = min(self.report_due, due)
         news = self._news(tx, batch.rules)
-        news.results, news.lost_all, news.heads = results, bool(expired), batch.heads
+        news.results, news.lost_all, news.heads = results, bool(expired), batch.appends.heads
         news.freed = batch.accounts.freed
         return news, False
 

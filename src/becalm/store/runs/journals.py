@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from becalm.store import run_keys
-from becalm.store.connection import Tx, columns
+from becalm.store.connection import Query, Tx, columns
 from becalm.store.keyring import RunKey, is_encrypted
 
 Links = list[tuple[int, bytes, bytes]]
@@ -13,13 +13,18 @@ _FROM = columns("run int, seq int")
 
 
 def append(tx: Tx, rows: Sequence[tuple[int, int, bytes, bytes]], keys: Mapping[int, RunKey]) -> None:
-    """Add (run, seq, body, hash). The hash could confirm a guess of the body, so the two are encrypted together."""
+    """Add (run, seq, body, hash)."""
+    tx.ask(adding(rows, keys))
+
+
+def adding(rows: Sequence[tuple[int, int, bytes, bytes]], keys: Mapping[int, RunKey]) -> Query:
+    """Return the statement for `append`. The hash could confirm a guess of the body, so both are encrypted together."""
     if keys:
         rows = [
             (run, seq, keys[run].encrypt(body + hash), b"") if run in keys else (run, seq, body, hash)
             for run, seq, body, hash in rows
         ]
-    tx.bulk("INSERT INTO journal (run, seq, body, hash) SELECT * FROM given", _ROW, rows)
+    return Query("INSERT INTO journal (run, seq, body, hash) SELECT * FROM given", (), _ROW, rows)
 
 
 def links(tx: Tx, starts: Sequence[tuple[int, int]]) -> dict[int, Links]:
