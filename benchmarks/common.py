@@ -9,9 +9,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 import becalm
 
@@ -20,6 +22,7 @@ from support import postgres
 
 NewStore = Callable[[], AbstractContextManager[str]]
 STORES = ("sqlite", "postgres")
+_servers: list[Any] = []
 
 
 @contextmanager
@@ -27,7 +30,11 @@ def stores(kind: str) -> Iterator[NewStore]:
     """A source of new, initialised stores of one kind, at their default durability."""
     if kind == "postgres":
         with postgres.running() as server:
-            yield server.new_store
+            _servers.append(server)
+            try:
+                yield server.new_store
+            finally:
+                _servers.remove(server)
     else:
         yield _sqlite_store
 
@@ -65,6 +72,18 @@ def work_until_idle(url: str, agent: Any, **options: Any) -> float:
     began = time.perf_counter()
     asyncio.run(worker.run(until_idle=True))
     return time.perf_counter() - began
+
+
+def server_cpu_s() -> float:
+    """The CPU time so far of the PostgreSQL servers that `stores` is running, with their processes that have ended."""
+    total = 0.0
+    for server in _servers:
+        first = psutil.Process(int((server.data / "postmaster.pid").read_text().split()[0]))
+        for process in first.children():
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:2])
+        total += sum(first.cpu_times()[:4])
+    return total
 
 
 def median(measure: Callable[[], float], times: int) -> float:

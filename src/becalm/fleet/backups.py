@@ -158,7 +158,7 @@ def recovery(op: Operator) -> Recovery:
     if not standing.restored_at:
         return Recovery(None)
     with store.read() as tx:
-        hold = next((each for each in holds.active(tx) if each.id == LOST_COMMITS), None)
+        hold = holds.active_named(tx, LOST_COMMITS)
         listed = select(tx, Scope(), LISTED)
         return Recovery(
             standing.restored_to,

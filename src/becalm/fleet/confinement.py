@@ -10,7 +10,7 @@ from becalm.fleet import reviews
 from becalm.fleet.actions import Action, Operator
 from becalm.fleet.runs import starting
 from becalm.model.errors import Conflict, Forbidden
-from becalm.model.names import check_id, shell
+from becalm.model.names import check_id, check_text, shell
 from becalm.model.scope import Scope, Subject, passing_scope, standing_scope
 from becalm.store.confined import ConfinedStore, ConfinedTx, Visible
 from becalm.store.connection import Tx
@@ -109,8 +109,8 @@ def _holds(asked: _Asked, tx: Tx) -> None:
     Finding none is left to it, since an earlier attempt at the same call may have lifted them.
     """
     name, visible = asked.given["hold"], Visible(tx, asked.scope)
-    for hold in holds.active(asked.seen(tx)):
-        if name in (hold.id, hold.cause) and not visible.owns(holds.numbered(tx, hold.number).scope):
+    for hold in holds.find(asked.seen(tx), holds.called(check_text(name, "hold id"))):
+        if not visible.owns(holds.numbered(tx, hold.number).scope):
             raise asked.refusal(f"Hold {hold.id} covers other runs too. Ask whoever placed it: {hold.actor}")
     if asked.given.get("grant") is not None:
         raise asked.refusal("Budgets belong to the whole fleet, so it cannot grant.")

@@ -47,7 +47,7 @@ def call_off_move(op: Operator) -> bool:
 
 
 def _holds_on_all(tx: Tx) -> list[str]:
-    return [hold.id for hold in holds.active(tx) if hold.scope == Scope()]
+    return [hold.id for hold in holds.bearing_on(tx, ()) if hold.lifted_at is None and hold.scope == Scope()]
 
 
 def _refuse_unless_quiet(tx: Tx) -> None:

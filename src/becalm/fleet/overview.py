@@ -55,7 +55,7 @@ class FleetStatus:
 def status(op: Operator) -> FleetStatus:
     """Runs by status, active holds, workers, and what needs attention."""
     with op.store.read() as tx:
-        quick, active = _status(tx, op.store.dialect.shown, COSTLIEST), hold_infos(tx, holds.active(tx))
+        quick, active = _status(tx, op.store.dialect.shown, COSTLIEST), hold_infos(tx, holds.find(tx, holds.ACTIVE))
         return replace(quick, holds=active, budgets=budget_infos(tx), limits=limit_infos(tx))
 
 

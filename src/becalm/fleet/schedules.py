@@ -18,7 +18,6 @@ from becalm.rules.schedules import BECAUSE, LABEL, Cause, Missed, Overlap, Sched
 from becalm.runtime.state.agents import Agent
 from becalm.store import events
 from becalm.store.connection import Tx
-from becalm.store.holds import holds
 from becalm.store.schedules import schedules as rows
 from becalm.store.schedules import ticks
 from becalm.store.schedules.schedules import Input
@@ -173,7 +172,7 @@ def _recorded(schedule: Schedule) -> dict[str, Any]:
 
 
 def _infos(tx: Tx, schedules: Sequence[Schedule]) -> list[ScheduleInfo]:
-    in_force = holds.bearing_on(tx, [each.run_id(each.next_tick) for each in schedules])
+    in_force = ticks.holds_bearing_on(tx, schedules)
     served = served_agents(worker_infos(tx))
     return [_info(tx, schedule, ticks.holds_on(tx, schedule, in_force), served) for schedule in schedules]
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from becalm.model.errors import BadInput, Refused
 from becalm.model.status import FINAL
-from becalm.rules.holds import covering
 from becalm.runtime import checkpoint, journal, outside_io
 from becalm.runtime.calls import abandon, dispatch, unawaited
 from becalm.runtime.calls.output import Output
@@ -100,7 +99,7 @@ def hooked(*more: Installer) -> AbstractContextManager[None]:
 def hear_rules(ex: Execution) -> None:
     """Take up the rules as the store last gave them."""
     rules, held_by = ex.session.rules, ex.holds
-    ex.holds = covering(rules.holds, ex.subject)
+    ex.holds = rules.holds.covering(ex.subject)
     ex.budgets = [budget for budget in rules.budgets if budget.scope.covers(ex.subject)]
     if ex.holds != held_by or any(wait.policy.woken_by == "rules" for wait in ex.waiting.values()):
         ex.look_again()

@@ -18,7 +18,7 @@ from becalm.store.runs import runs
 from becalm.store.scopes import Sql
 
 MOVING_FIRST = ("running", "in_doubt", "refused", "review", "waiting", "queued")
-FEW = 5000
+FEW, HANDFUL = 5000, 100
 
 
 class Census:
@@ -125,6 +125,24 @@ class Census:
     def _numbers(self, select: str, *params: object) -> set[int]:
         column, _, rest = select.partition(" ")
         return set(_split(self._tx.value(f"SELECT {_joined(column)} {rest}", *params)))
+
+
+def other_holds(tx: Tx, these: Sql, their_runs: Sql) -> list[str]:
+    """The ids of the active holds, besides these, that cover any of their unfinished runs. Oldest first.
+
+    A census reads every unfinished run, so it is taken only if need be.
+    """
+    others = scopes.both(holds.ACTIVE, scopes.negate(these))
+    if not holds.any_such(tx, others):
+        return []
+    numbers = tx.column(f"SELECT r.n FROM runs r WHERE {their_runs.text} LIMIT {HANDFUL + 1}", *their_runs.params)
+    if len(numbers) > HANDFUL:
+        census = Census(tx)
+        return [hold.id for hold in census.holds_over(census.under(these), these)]
+    subjects = [run.subject for run in runs.with_numbers(tx, numbers)]
+    bearing = holds.bearing_on(tx, list({id for subject in subjects for id in subject.ids}))
+    over = [hold.number for hold in bearing if hold.lifted_at is None and any(map(hold.scope.covers, subjects))]
+    return [id for _, id in holds.names(tx, scopes.both(holds.among(over), scopes.negate(these)))]
 
 
 def _joined(column: str) -> str:

@@ -13,7 +13,7 @@ from becalm.store.workers import workers
 
 def obstacles(tx: Tx, hold: Hold) -> set[str]:
     """The workers that stand in the way of quiet. Once there are none, there will be none while it is held."""
-    covered = scopes.covered(hold.scope)
+    covered = scopes.covered_by_ids(hold.scope)
     holding = set(workers.load_by_worker(tx, covered))
     if hold.scope.uses is not None:
         heard = [worker for worker in workers.all_workers(tx) if worker.report.get("rules", -1) >= hold.number]
@@ -54,12 +54,12 @@ def note_resumed(tx: Tx) -> bool:
     found = sorted(awaiting(tx, "resumed"), key=_lifted_at)
     if not found:
         return False
-    free = scopes.negate(scopes.held([hold for hold in holds.merged(tx) if hold.lifted_at is None], tx.now))
+    free = scopes.negate(scopes.held(holds.merged_active(tx), tx.now))
     done: list[int] = []
     for at, group in groupby(found, _lifted_at):
         together = list(group)
-        covered = scopes.covered_by_any(hold.scope for hold in together)
-        ready = scopes.both(Sql("r.ready_at <= ? AND r.status <> 'refused'", (at,)), covered, free)
+        covered = scopes.covered_by_any((hold.scope for hold in together), by_index=True)
+        ready = scopes.both(Sql("r.ready_at <= ? AND r.status <> 'refused'", (at,)), scopes.UNMARKED, covered, free)
         claimed = Sql("r.worker IS NOT NULL AND r.validated < r.fence AND r.created_at <= ?", (at,))
         if not runs.exists(tx, scopes.both(claimed, covered)) and not runs.exists(tx, ready):
             done += [hold.number for hold in together]

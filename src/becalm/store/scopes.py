@@ -1,6 +1,7 @@
 """Scopes and holds as SQL conditions on `runs r`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from becalm.model.scope import Scope
@@ -22,12 +23,12 @@ _GROUP = 50
 
 ON_SINGLE_RUNS = Hold(0, "", Scope(ids=("",)), "pause", "", "", {}, 0.0, None, None, None, None, 0.0, None)
 """Among the holds that `held` is given, it stands for every active hold on a single run, which SQL then looks up."""
-_STOPS = "h.ends_at >= 1e18 AND (h.uses IS NULL OR h.uses = r.needs)"
-_HAS_A_HOLD_OF_ITS_OWN = Sql(
-    f"""EXISTS (SELECT 1 FROM holds h WHERE h.run = r.id AND {_STOPS}) OR (r.parent IS NOT NULL AND EXISTS (
-            SELECT 1 FROM tags t CROSS JOIN holds h
-            WHERE t.run = r.n AND t.key = '@run' AND h.run = t.value AND {_STOPS}))"""
-)
+RAMPING_ON_SINGLE_RUNS = replace(ON_SINGLE_RUNS, lifted_at=0.0)
+"""Likewise for those that were lifted, and whose ramp is still running."""
+UNMARKED = Sql("coalesce(r.held_for NOT IN ('', coalesce(r.needs, '')), true)")
+"""False for most runs that a hold of their own stops. A query must say this to use the indexes of ready runs."""
+# Multiples of the golden ratio spread any set of consecutive runs evenly over a ramp.
+_PLACE_IN_RAMP = "(r.n * 6181) % 10000"
 
 
 def both(*parts: Sql) -> Sql:
@@ -75,6 +76,11 @@ def covered_by_index(scope: Scope) -> Sql:
     return both(*parts, covered(Scope(agent=scope.agent)))
 
 
+def covered_by_ids(scope: Scope) -> Sql:
+    """As `covered_by_index` if the scope names runs, which are then fewer than any other index would give."""
+    return covered_by_index(scope) if scope.ids else covered(scope)
+
+
 def selected(scope: Scope, holds: Sequence[Hold], now: float) -> Sql:
     """The runs that an action which happens once applies to."""
     parts = [_term(term) for term in scope.terms]
@@ -94,8 +100,11 @@ def selected(scope: Scope, holds: Sequence[Hold], now: float) -> Sql:
     return both(*parts)
 
 
-def covered_by_any(scopes: Iterable[Scope]) -> Sql:
-    """There can be a scope for every run, so those that only name runs share a condition."""
+def covered_by_any(scopes: Iterable[Scope], *, by_index: bool = False) -> Sql:
+    """There can be a scope for every run, so those that only name runs share a condition.
+
+    With `by_index` it is as `covered_by_index`, if all are of that kind.
+    """
     parts: list[Sql] = []
     ids: list[str] = []
     for scope in scopes:
@@ -103,7 +112,8 @@ def covered_by_any(scopes: Iterable[Scope]) -> Sql:
             ids += scope.ids
         else:
             parts.append(covered(scope))
-    return either(*parts, covered(Scope(ids=tuple(ids))) if ids else FALSE)
+    named = covered_by_index if by_index and not parts else covered
+    return either(*parts, named(Scope(ids=tuple(ids))) if ids else FALSE)
 
 
 def held(holds: Iterable[Hold], now: float) -> Sql:
@@ -112,17 +122,35 @@ def held(holds: Iterable[Hold], now: float) -> Sql:
     parts = []
     for hold in holds:
         if hold is ON_SINGLE_RUNS:
-            parts.append(_HAS_A_HOLD_OF_ITS_OWN)
+            parts.append(_has_own_hold(Sql("h.lifted_at IS NULL")))
+        elif hold is RAMPING_ON_SINGLE_RUNS:
+            not_reached = f"({_PLACE_IN_RAMP} + 1) * h.ramp_s > (? - h.lifted_at) * 10000"
+            parts.append(_has_own_hold(Sql(f"h.ends_at + 0 > ? AND {not_reached}", (now, now))))
         elif (share := hold.released_share(now)) < 1:
             alike.setdefault((hold.scope.uses, share), []).append(hold.scope)
     parts += [both(covered_by_any(scopes), _not_let_go(*how)) for how, scopes in alike.items()]
     return either(*parts)
 
 
+def stand_ins(*, active: bool, ramping: bool) -> list[Hold]:
+    """What to give `held` in place of the holds on single runs, if there are such."""
+    return [ON_SINGLE_RUNS] * active + [RAMPING_ON_SINGLE_RUNS] * ramping
+
+
+def _has_own_hold(which: Sql) -> Sql:
+    """The run or an ancestor. `which` must suit no index, so that holds are looked up by their run."""
+    stops = f"{which.text} AND (h.uses IS NULL OR h.uses = r.needs)"
+    return Sql(
+        f"""EXISTS (SELECT 1 FROM holds h WHERE h.run = r.id AND {stops}) OR (r.parent IS NOT NULL AND EXISTS (
+                SELECT 1 FROM tags t CROSS JOIN holds h
+                WHERE t.run = r.n AND t.key = '@run' AND h.run = t.value AND {stops}))""",
+        which.params * 2,
+    )
+
+
 def _not_let_go(uses: str | None, share: float) -> Sql:
     needs = TRUE if uses is None else Sql("coalesce(r.needs, '') = ?", (uses,))
-    # Multiples of the golden ratio spread any set of consecutive runs evenly over the ramp.
-    return both(needs, TRUE if share == 0 else Sql("(r.n * 6181) % 10000 >= ?", (int(share * 10000),)))
+    return both(needs, TRUE if share == 0 else Sql(f"{_PLACE_IN_RAMP} >= ?", (int(share * 10000),)))
 
 
 def status(holds: Iterable[Hold], now: float) -> Sql:

@@ -172,7 +172,7 @@ class Trial:
 
 def _any_ready(fleet: Fleet) -> bool:
     with fleet._store.read() as tx:
-        return any(row["ready"] and not row["held"] for row in claims.progress(tx, runs.UNFINISHED, holds.in_force(tx)))
+        return any(row["ready"] and not row["held"] for row in claims.progress(tx, runs.UNFINISHED, holds.merged(tx)))
 
 
 async def _done(result: object) -> None:

@@ -92,9 +92,8 @@ class Host:
     def ready(self, batch: Batch, among: Sql) -> Sql:
         if not batch.rules.has_the_key or self._missing_key(batch.rules):
             return scopes.FALSE
-        return scopes.both(
-            claims.ready(list(self.agents), self.session.worker.code, batch.rules.holds, batch.tx.now), among
-        )
+        in_force = batch.rules.holds.merged(batch.tx.now)
+        return scopes.both(claims.ready(list(self.agents), self.session.worker.code, in_force, batch.tx.now), among)
 
     def claim(self, batch: Batch, among: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
         """Claim ready runs. Call this inside a transaction, and pass what it returns to `start`."""

@@ -29,5 +29,7 @@ class Recalls:
             if may_be_idle and due.moving:
                 self.more_soon = await session.read(lambda tx: parked.any_among(tx, due.moving, self._mine))
             if due.recalls or due.over:
-                await session.transact(lambda batch: parked.recall(batch.tx, room, batch.rules.holds))
+                await session.transact(
+                    lambda batch: parked.recall(batch.tx, room, batch.rules.holds.merged(batch.tx.now))
+                )
         return EVERY_S if self.more_soon else math.inf

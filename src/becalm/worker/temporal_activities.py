@@ -129,7 +129,7 @@ def _run_id(request: Any) -> str:
 
 def _standing(tx: Tx, id: str, with_result: bool) -> dict[str, Any]:
     """What Temporal is told. An agent's data goes into its history only for a workflow that asked for it."""
-    found = runs.find(tx, placements.run_named(id), holds.in_force(tx))
+    found = runs.find(tx, placements.run_named(id), holds.merged(tx))
     if not found:
         return {"id": id, "status": "unknown", "type": "NotFound", "error": f"There is no run {shell(id)}."}
     (run,) = found

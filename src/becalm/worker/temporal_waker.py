@@ -47,7 +47,7 @@ class Waker:
     def idle(self, tx: Tx) -> bool:
         batch = Batch(tx, self._host.session.rules)
         return not (
-            any(hold.is_ramping(tx.now) for hold in batch.rules.holds)
+            batch.rules.holds.is_ramping(tx.now)
             or runs.exists(tx, runs.RUNNING)
             or runs.exists(tx, self._host.ready(batch, scopes.TRUE))
             or placements.ended(tx, self._queue, 1)

@@ -10,7 +10,6 @@ from becalm.rules.schedules import Schedule
 from becalm.store import run_keys, scopes
 from becalm.store.connection import Tx
 from becalm.store.group_commit.batch import Batch
-from becalm.store.holds import holds
 from becalm.store.schedules import schedules, ticks
 from becalm.store.scopes import Sql
 from becalm.worker.host import Host
@@ -51,10 +50,10 @@ class Ticker:
 
     def _look(self, tx: Tx) -> tuple[list[str], float, float]:
         """Return the schedules to advance, the time, and when to look again if there are none."""
-        in_force = holds.active(tx)
         known = (each for each in schedules.all_schedules(tx) if each.agent in self._agents)
         own = [each for each in known if self._can_read(tx, each)]
         times = [each.next_tick if each.next_tick > tx.now else tx.now + WAITING_S for each in own]
+        in_force = ticks.holds_bearing_on(tx, own)
         names = [each.name for each in own if ticks.needs_advancing(tx, each, in_force) and run_keys.can_read(tx)]
         return names, tx.now, min(times, default=math.inf)
 
@@ -72,4 +71,4 @@ class Ticker:
 
 
 def _advance(names: list[str], batch: Batch) -> int:
-    return sum(ticks.advance(batch.tx, name, batch.rules.holds) for name in names)
+    return sum(ticks.advance(batch.tx, name) for name in names)

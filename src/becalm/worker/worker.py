@@ -218,7 +218,7 @@ class Worker:
             # Asked before the claim, so that a run which another worker parks in between is not missed.
             busy = not may_be_idle or runs.exists(tx, scopes.both(runs.RUNNING, self._among))
             claimed = host.claim(batch, self._among, limit, suspects=suspects)
-            if any(hold.is_ramping(tx.now) for hold in batch.rules.holds):
+            if batch.rules.holds.is_ramping(tx.now):
                 return claimed, RAMP_S, True
             due = claims.next_due(tx)
             return claimed, IDLE_S if due is None else min(IDLE_S, due - tx.now), busy

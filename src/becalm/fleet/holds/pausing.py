@@ -80,7 +80,7 @@ def pause(
     interrupt_s = None if interrupt_steps is None else seconds(interrupt_steps, "--interrupt-steps")
     if dry_run:
         with op.store.read() as tx:
-            covered, running = _count(tx, scopes.covered(scope))
+            covered, running = _count(tx, scopes.covered_by_ids(scope))
         return Pause(None, False, 0.0, covered=covered, parked=covered - running, dry_run=True)
     hold = op.once(_place, op, scope, reason, id, interrupt_s)
     return _wait(op, hold, began, timeout_s if wait else 0.0, progress)
@@ -142,7 +142,7 @@ def _survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
         raise Conflict(
             f"Hold {hold.id} was lifted while this waited, so its scope is not quiet. See who did: becalm holds"
         )
-    covered, running = _count(tx, scopes.covered(hold.scope))
+    covered, running = _count(tx, scopes.covered_by_ids(hold.scope))
     in_flight, silent = stragglers(tx, hold, in_the_way, waited_s)
     blocking = (worker for worker in workers.all_workers(tx) if worker.id in in_the_way) if in_the_way else ()
     stuck = {worker.id: why for worker in blocking if (why := trouble(worker, tx.now))}

@@ -16,9 +16,8 @@ from becalm.model.status import FINAL
 from becalm.rules import budgets as rules
 from becalm.rules.budgets import Account, Amounts, Budget
 from becalm.rules.holds import Hold
-from becalm.store import events, hold_timing, scopes
+from becalm.store import census, events, hold_timing, scopes
 from becalm.store.budgets import budgets
-from becalm.store.census import Census
 from becalm.store.connection import Row, Tx
 from becalm.store.events import NewEvent
 from becalm.store.holds import holds
@@ -83,10 +82,10 @@ def _lift(
     """Also returns the fence of each run to wait for. It writes last, so that a client's reply is in that commit."""
     with op.store.read() as tx:
         found = named_holds(tx, hold)
-        where = scopes.both(runs.UNFINISHED, scopes.covered_by_any(each.scope for each in found))
+        where = scopes.both(runs.UNFINISHED, scopes.covered_by_any((each.scope for each in found), by_index=True))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         these = holds.among([each.number for each in found])
-        others = _other_holds(tx, these)
+        others = census.other_holds(tx, these, where)
     with op.changing(dry_run) as tx:
         lifted = holds.find(tx, scopes.both(holds.ACTIVE, these))
         check_version(hold, lifted, if_version)
@@ -98,14 +97,6 @@ def _lift(
             hold_timing.note_resumed(tx)  # It may have no run to wait for.
     state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
     return state, {row["n"]: row["fence"] for row in parked}
-
-
-def _other_holds(tx: Tx, these: scopes.Sql) -> list[str]:
-    """Those that also cover some of their runs. A census reads every unfinished run, so it is taken only if need be."""
-    if not holds.count(tx, scopes.both(holds.ACTIVE, scopes.negate(these))):
-        return []
-    census = Census(tx)
-    return [each.id for each in census.holds_over(census.under(these), these)]
 
 
 def _wait(
@@ -134,7 +125,7 @@ def _survey(tx: Tx, state: Resume, fences: dict[int, int]) -> tuple[Resume, bool
         worker for worker in live if not worker.report.get("draining") and load.get(worker.id, 0) < worker.concurrency
     ]
     resumed, refused, waiting, expected = state.resumed, list(state.refused), {}, False
-    for row in claims.progress(tx, runs.numbered(list(fences)), holds.active(tx)):
+    for row in claims.progress(tx, runs.numbered(list(fences)), holds.merged_active(tx)):
         if row["validated"] > fences[row["n"]]:
             resumed += 1
         elif row["status"] == "refused" and (row["held"] or not _takers(row, live)):

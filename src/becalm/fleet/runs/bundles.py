@@ -98,7 +98,7 @@ def checkpoint_of(op: Operator, run: str) -> tuple[Checkpoint, dict[str, dict[st
     """With what the run has spent."""
     keys = seal_checks.own_keys(op.store)
     with op.store.read() as tx:
-        row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+        row = runs.get(tx, check_id(run, "run id"), holds.merged(tx))
         (checkpoint,) = checkpoints.load(tx, seal_checks.checked(tx, keys, [row]))
         totals = spend.totals(tx, "name", run=row.n)
     try:

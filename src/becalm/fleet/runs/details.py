@@ -155,7 +155,7 @@ def wait_for_result(
 def ending(op: Operator, run: str) -> tuple[Run, End | None]:
     """The run, and the entry that it ended with if it is done or has failed."""
     with op.store.read() as tx:
-        row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+        row = runs.get(tx, check_id(run, "run id"), holds.merged(tx))
         if row.status not in ("done", "failed"):
             return Run.of(row), None
         try:

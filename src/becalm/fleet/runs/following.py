@@ -73,14 +73,14 @@ def output(op: Operator, run: str, *, after: str | None = None, limit: int = PAG
     check_limit(limit)
     place = _place(after)
     with op.store.read() as tx:
-        row = runs.get(tx, check_id(run, "run id"), holds.in_force(tx))
+        row = runs.get(tx, check_id(run, "run id"), holds.merged(tx))
         _check_history(row.id, place, row.fence)
         return _page(stored.after(tx, row.n, place, limit + 1), row.status, limit)
 
 
 def news(tx: Tx, positions: Sequence[Position]) -> dict[Position, News]:
     """What is new for each of these followers. Those with nothing new are left out."""
-    heads = stored.heads(tx, list({each.run for each in positions}), holds.in_force(tx))
+    heads = stored.heads(tx, list({each.run for each in positions}), holds.merged(tx))
     changed = {
         each: head
         for each in positions

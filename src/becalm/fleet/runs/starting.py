@@ -73,7 +73,7 @@ def start(
         id = start_in(tx)
         if later:
             runs.put_off(tx, id, until, f"It starts at {utc(until)}.")
-        return Run.of(runs.get(tx, id, holds.in_force(tx)))
+        return Run.of(runs.get(tx, id, holds.merged(tx)))
 
 
 def prepare(

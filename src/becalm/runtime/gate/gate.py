@@ -5,13 +5,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from becalm.journal.entries import AboutCall, Intent
 from becalm.model.scope import Subject
 from becalm.rules.budgets import Budget
-from becalm.rules.holds import covering
 from becalm.runtime import journal
 from becalm.runtime.scheduler.waiting import Waiting
 from becalm.runtime.state.attempts import Attempt, Ended
@@ -193,5 +191,4 @@ class Gate:
 
 def _concerns(run: Subject, seen: Rules, now: Rules) -> bool:
     """Whether the rules changed for this run. Others' holds do not count: there may be thousands, one after another."""
-    new = takewhile(lambda hold: hold.number > seen.version, reversed(now.holds))
-    return now.budgets != seen.budgets or bool(covering(new, run))
+    return now.budgets != seen.budgets or any(hold.number > seen.version for hold in now.holds.covering(run))

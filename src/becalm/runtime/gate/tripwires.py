@@ -7,7 +7,6 @@ from becalm.journal.repeats import Repeats
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
 from becalm.rules import tripwires
-from becalm.rules.holds import covering
 from becalm.runtime import journal
 from becalm.runtime.gate.gate import Check, Gate
 from becalm.runtime.state.attempts import Attempt
@@ -34,7 +33,7 @@ async def _trip(call: Call, repeats: Repeats) -> bool:
     detail = {"agent": ex.run.agent, "name": name, "count": repeats.count, "usd": usd}
 
     def action(batch: Batch) -> tuple[None, Entry | None]:
-        if any(hold.kind == "tripwire" for hold in covering(batch.rules.holds, ex.subject)):
+        if any(hold.kind == "tripwire" for hold in batch.rules.holds.covering(ex.subject)):
             return None, None  # A parallel call tripped it first.
         holds.place(batch.tx, SYSTEM, Scope(ids=(ex.run.id,)), f"Tripwire: {what}.", kind="tripwire", detail=detail)
         return None, {"is": "tripped", "name": name}

@@ -146,7 +146,7 @@ class Batch:
                 upstream, failed = write.charge.watched
                 attempts.setdefault(upstream, []).append((write.claim.run.id, failed))
         for upstream in attempts.keys() & self.rules.breakers.keys():
-            breakers.count(self.tx, self.rules.breakers[upstream], self.rules.holds, attempts[upstream])
+            breakers.count(self.tx, self.rules.breakers[upstream], self.rules.holds.wide, attempts[upstream])
 
     def _fetch_accounts(self, writes: Sequence[Write]) -> None:
         self.accounts.fetch(

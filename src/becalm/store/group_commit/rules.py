@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from becalm.journal.seals import SealKey
 from becalm.rules.breakers import Breaker
 from becalm.rules.budgets import Budget
-from becalm.rules.holds import Hold
 from becalm.rules.limits import Limit
 from becalm.rules.priorities import Order
 from becalm.store import priorities, run_keys
 from becalm.store.budgets import budgets
 from becalm.store.connection import Tx
 from becalm.store.holds import breakers, holds
+from becalm.store.holds.in_force import InForce
 from becalm.store.ledger import seals
 from becalm.store.limits import limits
 from becalm.store.schedules import schedules
@@ -23,7 +23,7 @@ class Rules:
     """The holds, budgets, breakers, limits, order and seal in force."""
 
     version: int = -1
-    holds: Sequence[Hold] = ()
+    holds: InForce = field(default_factory=InForce)
     budgets: Sequence[Budget] = ()
     breakers: Mapping[str, Breaker] = field(default_factory=dict)
     limits: Mapping[str, Limit] = field(default_factory=dict)
@@ -41,15 +41,23 @@ class Rules:
         """Whether this worker seals as the store now does: with the same key, or with none."""
         return self.sealed_by == (self.seal_key.id if self.seal_key else "")
 
+    def doubted(self) -> "Rules":
+        """Have the next refresh read everything, since the store may have lost a change that these have."""
+        return replace(self, version=-1)
+
     def refreshed(self, tx: Tx) -> "Rules":
         if tx.rules == self.version:
             return self
-        # When runs trip one after another, reading every hold again for each of them would be quadratic.
-        if self.holds and len(new := holds.placed_after(tx, self.version)) == tx.rules - self.version:
-            return replace(self, version=tx.rules, holds=[*self.holds, *new])
+        if 0 <= self.version < tx.rules:
+            changed = holds.changed_after(tx, self.version)
+            in_force = self.holds.after(changed, tx.now)
+            if len(changed) == tx.rules - self.version:  # Each took a version, so nothing else has changed.
+                return replace(self, version=tx.rules, holds=in_force)
+        else:
+            in_force = InForce().after(holds.in_force(tx), tx.now)
         return Rules(
             tx.rules,
-            holds.in_force(tx),
+            in_force,
             budgets.all_budgets(tx),
             breakers.all_breakers(tx),
             limits.all_limits(tx),

@@ -182,7 +182,7 @@ class Writer:
 
     def _check_database(self) -> None:
         """Nothing is claimed and no call starts until the store is known to be whole, or the fleet is held."""
-        began = time.monotonic()
+        began, self._rules = time.monotonic(), self._rules.doubted()
         while not self.stopped and not self._restore_check.check(self._batch - 1, waited_s=time.monotonic() - began):
             self._lose_contact(StoreUnavailable("The store failed over, and not every worker has vouched for it yet."))
             time.sleep(RETRY_S[2])

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from becalm.model.actor import Actor
@@ -37,8 +36,10 @@ def place(
     as_json = {"scope": json.dumps(scope.to_json()), "detail": json.dumps(detail or {})}
     row = {"number": number, "id": id, "kind": kind, "reason": reason, "actor": actor.name, "placed_at": tx.now}
     timing = {"awaits": "quiet"} if _any_on_a_worker(tx, scope) else {"quiet_at": tx.now}
-    tx.insert("holds", **row, **as_json, **copied(kind, detail or {}, scope), **timing)
-    tx.run(f"{_NUMBER_RUNS} AND number = ?", number)
+    tx.insert("holds", **row, **as_json, **copied(kind, detail or {}, scope), **timing, changed=number)
+    if (alone := rules.only_run(scope)) is not None:
+        tx.run(f"{_NUMBER_RUNS} AND number = ?", number)
+        _mark_runs(tx, [alone])
     run = scope.ids[0] if len(scope.ids) == 1 else None
     events.add(
         tx, actor, "hold", run=run, reason=reason, hold=id, cause=kind, scope=scope.to_json(), detail=detail or {}
@@ -47,7 +48,7 @@ def place(
 
 
 def _any_on_a_worker(tx: Tx, scope: Scope) -> bool:
-    covered, params = (scopes.covered_by_index if scope.ids else scopes.covered)(scope)
+    covered, params = scopes.covered_by_ids(scope)
     sql = f"""SELECT 1 FROM runs r WHERE r.worker IS NOT NULL AND ({covered})
               UNION ALL SELECT 1 FROM ghosts g CROSS JOIN runs r WHERE r.n = g.run AND ({covered}) LIMIT 1"""
     return bool(tx.run(sql, *params, *params))
@@ -64,53 +65,58 @@ def fill_copied_columns(tx: Tx) -> None:
              FROM given WHERE holds.number = given.number"""
     tx.bulk(sql, _COPIED, given)
     tx.run(_NUMBER_RUNS)
+    _mark_runs(tx, tx.column(f"SELECT run FROM holds WHERE run IS NOT NULL AND {ACTIVE.text}"))
+
+
+def _mark_runs(tx: Tx, ids: Sequence[str]) -> None:
+    """Take these runs out of the indexes that claims read, or put them back, as their own holds now have it."""
+    own = "SELECT min(coalesce(uses, '')) FROM holds WHERE run = runs.id AND lifted_at IS NULL"
+    tx.run(f"UPDATE runs SET held_for = ({own}) WHERE id IN (?...)", list(ids))
 
 
 def lift(tx: Tx, actor: Actor, hold: Hold, ramp_s: float, reason: str | None) -> None:
-    tx.change_rules()
     lifted = {"lifted_at": tx.now, "lifted_by": actor.name, "ramp_s": ramp_s, "ends_at": tx.now + ramp_s}
-    tx.update("holds", "number", hold.number, **lifted, awaits="resumed")
+    tx.update("holds", "number", hold.number, **lifted, awaits="resumed", changed=tx.change_rules())
+    if (alone := rules.only_run(hold.scope)) is not None:
+        _mark_runs(tx, [alone])
     events.add(tx, actor, "release", reason=reason, hold=hold.id, cause=hold.kind, ramp_s=ramp_s)
 
 
 def interrupt_steps(tx: Tx, actor: Actor, hold: Hold, after_s: float, reason: str | None = None) -> None:
-    tx.change_rules()
-    tx.run("UPDATE holds SET interrupt_at = ? WHERE number = ?", tx.now + after_s, hold.number)
+    tx.update("holds", "number", hold.number, interrupt_at=tx.now + after_s, changed=tx.change_rules())
     events.add(tx, actor, "interrupt", reason=reason, hold=hold.id, after_s=after_s)
 
 
 def in_force(tx: Tx) -> list[Hold]:
     """The holds that are not lifted, and those whose ramp is still running."""
-    return _ending_after(tx, tx.now)
-
-
-def active(tx: Tx) -> list[Hold]:
-    return [hold for hold in in_force(tx) if hold.lifted_at is None]
+    return sorted(_select(tx, "WHERE ends_at > ?", tx.now), key=lambda hold: hold.number)
 
 
 def merged(tx: Tx) -> list[Hold]:
-    """As `in_force`, with a few stand-ins for the holds on single runs. Only for the conditions in `scopes`.
+    """As `in_force`, with stand-ins for the holds on single runs. Only for the conditions in `scopes`.
 
     Budgets and tripwires can place a hold on every run, and reading each would take most of a command's time.
     """
-    found = bearing_on(tx, ())
-    if tx.run(f"SELECT 1 FROM holds WHERE run IS NOT NULL AND {ACTIVE.text} LIMIT 1"):
-        found.append(scopes.ON_SINGLE_RUNS)
-    ramping: dict[tuple[Any, ...], list[str]] = {}
-    sql = "SELECT run, uses, lifted_at, ramp_s FROM holds WHERE ends_at > ? AND ends_at < ? AND run || '' IS NOT NULL"
-    for row in tx.run(sql, tx.now, NEVER):
-        ramping.setdefault(row[1:], []).append(row[0])
-    return found + [
-        replace(scopes.ON_SINGLE_RUNS, scope=Scope(tuple(ids), uses=uses), lifted_at=lifted_at, ramp_s=ramp_s)
-        for (uses, lifted_at, ramp_s), ids in ramping.items()
-    ]
+    active = any_such(tx, Sql(f"run IS NOT NULL AND {ACTIVE.text}"))
+    ramping = any_such(tx, Sql("ends_at > ? AND ends_at < ? AND run || '' IS NOT NULL", (tx.now, NEVER)))
+    return [*bearing_on(tx, ()), *scopes.stand_ins(active=active, ramping=ramping)]
 
 
-def bearing_on(tx: Tx, runs: Sequence[str]) -> list[Hold]:
-    """As `in_force`, without the holds on single runs other than these."""
-    found = _select(tx, "WHERE run IS NULL AND ends_at > ?", tx.now)
-    found += _select(tx, "WHERE run IN (?...) AND ends_at > ?", list(runs), tx.now) if runs else []
+def merged_active(tx: Tx) -> list[Hold]:
+    return [hold for hold in merged(tx) if hold.lifted_at is None]
+
+
+def bearing_on(tx: Tx, runs: Sequence[str], since: float | None = None) -> list[Hold]:
+    """As `in_force`, without the holds on single runs other than these. With `since`, also those that ended later."""
+    time = tx.now if since is None else since
+    found = _select(tx, "WHERE run IS NULL AND ends_at > ?", time)
+    # The sum keeps the planner off the index of ends, where it would go through every active hold.
+    found += _select(tx, "WHERE run IN (?...) AND ends_at + 0 > ?", list(runs), time) if runs else []
     return sorted(found, key=lambda hold: hold.number)
+
+
+def any_such(tx: Tx, where: Sql) -> bool:
+    return bool(tx.run(f"SELECT 1 FROM holds WHERE {where.text} LIMIT 1", *where.params))
 
 
 def among(numbers: Sequence[int]) -> Sql:
@@ -123,6 +129,11 @@ def find(tx: Tx, where: Sql) -> list[Hold]:
 
 def of_cause(cause: str) -> Sql:
     return Sql(f"cause = ? AND {ACTIVE.text}", (cause,))
+
+
+def called(name: str) -> Sql:
+    """The active holds that have this id or this cause."""
+    return Sql("(id = ? OR cause = ?) AND lifted_at IS NULL", (name, name))
 
 
 def last_lifted(tx: Tx, cause: str) -> float | None:
@@ -145,8 +156,10 @@ def count_by_cause(tx: Tx) -> dict[str, int]:
     return dict(tx.run(f"SELECT cause, count(*) FROM holds WHERE cause IS NOT NULL AND {ACTIVE.text} GROUP BY cause"))
 
 
-def placed_after(tx: Tx, number: int) -> list[Hold]:
-    return _select(tx, "WHERE number > ? ORDER BY number", number)
+def changed_after(tx: Tx, version: int) -> list[Hold]:
+    """Those that were placed, lifted or told to interrupt since this version of the rules."""
+    # With no upper end, PostgreSQL expects a third of the table, and reads all of it.
+    return _select(tx, "WHERE changed > ? AND changed < ?", version, 2**62)
 
 
 def latest(tx: Tx, where: Sql, limit: int, skip: int = 0) -> list[Hold]:
@@ -168,17 +181,18 @@ def named(tx: Tx, id: str) -> Hold | None:
     return next(iter(_select(tx, "WHERE id = ? ORDER BY number DESC LIMIT 1", id)), None)
 
 
+def active_named(tx: Tx, id: str) -> Hold | None:
+    hold = named(tx, id)
+    return hold if hold is not None and hold.lifted_at is None else None
+
+
 def numbered(tx: Tx, number: int) -> Hold:
     return _select(tx, "WHERE number = ?", number)[0]
 
 
 def unheld_seconds(tx: Tx, run: Subject, since: float) -> float:
     """The time since `since`, less what the run spent under a hold."""
-    return tx.now - since - rules.held_seconds(_ending_after(tx, since), run, since, tx.now)
-
-
-def _ending_after(tx: Tx, time: float) -> list[Hold]:
-    return sorted(_select(tx, "WHERE ends_at > ?", time), key=lambda hold: hold.number)
+    return tx.now - since - rules.held_seconds(bearing_on(tx, run.ids, since), run, since, tx.now)
 
 
 def _select(tx: Tx, clause: str, *params: object) -> list[Hold]:

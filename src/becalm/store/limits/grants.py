@@ -138,7 +138,7 @@ def _slow_down(tx: Tx, bucket: Bucket, refusal: Refusal) -> None:
 
 
 def _is_held(tx: Tx, scope: Scope) -> bool:
-    return any(hold.scope == scope for hold in holds.active(tx))
+    return any(hold.lifted_at is None and hold.scope == scope for hold in holds.bearing_on(tx, scope.ids))
 
 
 class _Round:

@@ -74,7 +74,7 @@ def hold(tx: Tx, sign: str, marks: Collection[Watermark] = ()) -> None:
     at = max([tx.now, standing(tx).restored_at + 1, *(mark.restored_at + 1 for mark in marks)])
     tx.run("UPDATE fleet SET identity = ?, restored_at = ?, restored_to = ?", str(tx.identity), at, whole_to)
     restored_runs.add_all(tx, whole_to)
-    if not any(each.id == LOST_COMMITS for each in holds.active(tx)):
+    if holds.active_named(tx, LOST_COMMITS) is None:
         reason = f"The store may have gone back in time, in a restore or a failover: {sign}."
         pages.send_again(tx)
         holds.place(tx, SYSTEM, Scope(), reason, id=LOST_COMMITS)

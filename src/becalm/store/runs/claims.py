@@ -53,7 +53,7 @@ def ready(agents: Sequence[str], code: str, holds: Sequence[Hold], now: float) -
     due = Sql(
         "r.ready_at <= ? AND r.agent || '' IN (?...) AND r.refused_by NOT LIKE ?", (now, list(agents), f"%{code}%")
     )
-    return scopes.both(due, _READABLE, scopes.negate(scopes.held(holds, now)))
+    return scopes.both(due, scopes.UNMARKED, _READABLE, scopes.negate(scopes.held(holds, now)))
 
 
 def claim(tx: Tx, worker: str, where: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
@@ -91,7 +91,9 @@ def progress(tx: Tx, where: Sql, holds: Sequence[Hold]) -> list[Row]:
 
 
 def next_due(tx: Tx) -> float | None:
-    due: float | None = tx.value("SELECT min(ready_at) FROM runs WHERE ready_at > ?", tx.now)
+    due: float | None = tx.value(
+        f"SELECT min(ready_at) FROM runs r WHERE ready_at > ? AND {scopes.UNMARKED.text}", tx.now
+    )
     return due
 
 

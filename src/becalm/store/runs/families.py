@@ -1,17 +1,15 @@
 """Counting the runs of an agent that spawns itself, directly or through others."""
 
-from collections.abc import Sequence
-
 from becalm.model.actor import SYSTEM
 from becalm.model.scope import Scope
-from becalm.rules.holds import Hold, covering
 from becalm.rules.tripwires import Tripwires
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
+from becalm.store.holds.in_force import InForce
 from becalm.store.runs.runs import RunRow
 
 
-def admit(tx: Tx, parent: RunRow, agent: str, tripwires: Tripwires, in_force: Sequence[Hold]) -> bool:
+def admit(tx: Tx, parent: RunRow, agent: str, tripwires: Tripwires, in_force: InForce) -> bool:
     """Count a child of this agent, or return False because its family is held. Needs an exclusive transaction.
 
     The family is that of the highest run, from the parent up, that has the same agent.
@@ -20,7 +18,7 @@ def admit(tx: Tx, parent: RunRow, agent: str, tripwires: Tripwires, in_force: Se
     alike = [id for id, each in zip(subject.ids, subject.agents, strict=True) if each == agent]
     if not alike:
         return True
-    if any(hold.kind == "tripwire" for hold in covering(in_force, subject)):
+    if any(hold.kind == "tripwire" for hold in in_force.covering(subject)):
         return False  # Another of its runs tripped it first.
     first, depth = alike[-1], len(alike)
     spawned, tripped_at = next(iter(tx.run("SELECT spawned, depth FROM families WHERE run = ?", first)), (0, 0))

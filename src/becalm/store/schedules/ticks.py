@@ -26,6 +26,11 @@ from becalm.store.schedules import schedules
 from becalm.store.scopes import Sql
 
 
+def holds_bearing_on(tx: Tx, these: Sequence[Schedule]) -> list[Hold]:
+    """All that `holds_on` needs to be given for any of these."""
+    return holds.bearing_on(tx, [each.run_id(each.next_tick) for each in these])
+
+
 def holds_on(tx: Tx, schedule: Schedule, in_force: Sequence[Hold]) -> list[Hold]:
     """The holds that would cover its next run. One on an upstream lets a run start, and stops only some calls."""
     return [hold for hold in covering(in_force, _subject(tx, schedule)) if hold.scope.uses is None]
@@ -45,10 +50,10 @@ def needs_advancing(tx: Tx, schedule: Schedule, in_force: Sequence[Hold]) -> boo
     return not holds_on(tx, schedule, in_force) and not (schedule.overlap == "wait" and in_the_way(tx, schedule))
 
 
-def advance(tx: Tx, name: str, in_force: Sequence[Hold]) -> int:
+def advance(tx: Tx, name: str) -> int:
     """Start or skip whatever is still due, and return how many it started. Needs an exclusive transaction."""
     schedule = schedules.named(tx, name)
-    if schedule is None or not needs_advancing(tx, schedule, in_force):
+    if schedule is None or not needs_advancing(tx, schedule, holds_bearing_on(tx, [schedule])):
         return 0
     restored_at, busy = restores.standing(tx).restored_at, in_the_way(tx, schedule) is not None
     decision = rules.decide(schedule, tx.now, busy=busy, late_for=_late_for(tx, schedule), restored_at=restored_at)

@@ -12,3 +12,14 @@ CREATE INDEX holds_cause ON holds (cause, ends_at) WHERE cause IS NOT NULL;
 -- 'quiet' or 'resumed' while that moment is yet to be recorded. A hold from format 1 keeps the times that it has.
 ALTER TABLE holds ADD COLUMN awaits TEXT;
 CREATE INDEX holds_awaiting ON holds (awaits) WHERE awaits IS NOT NULL;
+
+-- The version of the rules at which it was last placed, lifted or told to interrupt. Workers read only what is new.
+ALTER TABLE holds ADD COLUMN changed BIGINT;
+CREATE INDEX holds_changed ON holds (changed);
+
+-- While a run has an active hold of its own: '', or the upstream if the hold is on one.
+-- It only keeps the run out of the indexes that claims step through. Claims still check the holds.
+ALTER TABLE runs ADD COLUMN held_for TEXT;
+DROP INDEX runs_ready;
+CREATE INDEX runs_ready ON runs (ready_at, n)
+    WHERE ready_at IS NOT NULL AND coalesce(held_for NOT IN ('', coalesce(needs, '')), true);
