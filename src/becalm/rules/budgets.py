@@ -92,6 +92,12 @@ def decide(budget: Budget, account: Account, need: Amounts) -> Literal["go", "wa
     return "go"
 
 
+def has_plenty(budget: Budget, account: Account, cost: Cost) -> bool:
+    """Whether, with this cost added, reservations take at most half of what is left in each unit."""
+    units = zip(cap_of(budget, account), account.spent, cost, account.reserved, strict=True)
+    return all(cap is None or spent + more + 2 * reserved <= cap for cap, spent, more, reserved in units)
+
+
 def short_of(budget: Budget, account: Account, used: Cost, need: Amounts) -> str | None:
     """The first unit that has no room for the need beside what is used."""
     for unit, cap in enumerate(cap_of(budget, account)):

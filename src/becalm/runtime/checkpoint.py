@@ -12,6 +12,7 @@ from becalm.runtime import journal
 from becalm.runtime.calls.attempts import trace_of
 from becalm.runtime.calls.doubts import DOUBT
 from becalm.runtime.calls.unclaimed import Unclaimed
+from becalm.runtime.gate import repeats
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.replay import patches
 from becalm.runtime.scheduler.timers import Timers
@@ -27,17 +28,18 @@ from becalm.store.runs.claims import Release
 
 def last_write(ex: Execution) -> Write:
     """Return the write that parks or ends the run, and gives up the claim."""
+    repeats.before_leaving(ex)
     validated = ex.validated.done()
     if not validated:
         ex.unwritten = []
     if (ex.refusal is not None or not validated) and ex.cancel != "now":
-        return Write(ex.claim, release=_untouched(ex), exclusive=True)
+        return Write(ex.claim, release=_untouched(ex))
     for call in ex.open:
         gate.release(call, "parked")
     ended = ex.ending is not None and validated and not ex.void and not ex.waiting
     if (ended or ex.cancel == "now") and not ex.history.unsure():
         return _end(ex, ex.ending if ended else None)
-    return Write(ex.claim, release=_park(ex, over=ended or ex.cancel == "now"), exclusive=True)
+    return Write(ex.claim, release=_park(ex, over=ended or ex.cancel == "now"))
 
 
 def refusal(run_refused_by: str, code: str | None, because: str) -> Release:
@@ -96,7 +98,7 @@ def _end(ex: Execution, ending: Ending | None) -> Write:
         entry["result"] = ending.result
     # Not packed, so that a parent or `ls` can read the result without the rest of the journal.
     release = Release(entry["status"], because, event=entry["status"], data=data)
-    return Write(ex.claim, [storage.to_bytes(ex.recorded(entry))], release=release, exclusive=True)
+    return Write(ex.claim, [storage.to_bytes(ex.recorded(entry))], release=release)
 
 
 def _continue(ex: Execution, input: Tree) -> Write:
@@ -113,7 +115,7 @@ def _continue(ex: Execution, input: Tree) -> Write:
         contents.carry_over(tx, ex.run.n, needed, cycle)
 
     release = Release("queued", ready_now=True, continued=True, reviews_kept=(), event="continued", data=_identity(ex))
-    return Write.doing(ex.claim, change, entries=[storage.to_bytes(start)], release=release, exclusive=True)
+    return Write.doing(ex.claim, change, entries=[storage.to_bytes(start)], release=release)
 
 
 def _park(ex: Execution, *, over: bool) -> Release:

@@ -53,7 +53,7 @@ async def decide(
     ex: Execution,
     action: Callable[[Batch], tuple[T, E | None]],
     *,
-    exclusive: bool,
+    exclusive: bool = False,
     budgets: Sequence[Budget] = (),
     calls: int = 0,
 ) -> tuple[T, E | None]:

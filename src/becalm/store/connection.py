@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from becalm.store.keyring import Keyring
 
 Mode = Literal["read", "shared", "exclusive", "unsynced"]
-"""A "shared" writer touches only rows that its claims own. Everything else is "exclusive".
+""""shared" writers overlap, and lock rows in the order that docs/architecture.md gives. An "exclusive" one is alone.
 
 An "unsynced" writer is a shared one that adds only live output. The next other commit makes that durable.
 """
@@ -55,6 +55,10 @@ class Identity(NamedTuple):
         return cls(*text.split(" "))
 
 
+class NeedsExclusive(Exception):
+    """A shared transaction has met work that it cannot do beside others. Roll it back, and repeat it as exclusive."""
+
+
 class Tx(ABC):
     """A connection, in a transaction.
 
@@ -71,6 +75,8 @@ class Tx(ABC):
     sum_of_usd: ClassVar[str]
     """Two sums of a column `usd`, which no total overflows: of its millions, and of the rest."""
     rough_sum_of_usd: ClassVar[str]
+    writers_overlap = False
+    """Whether shared transactions really run side by side."""
 
     # The fleet's row, as it stood when the transaction began or as this transaction has changed it.
     format: int
@@ -80,6 +86,10 @@ class Tx(ABC):
     began: float
     """This process's monotonic time at `now`."""
     woke: bool
+    is_alone = True
+    """No other writer overlaps it."""
+    _deferred: list[Callable[[], object]] | None = None
+    """What waits for the fleet's row, or None if nothing has to."""
     keyring: Keyring
     identity: Identity
     """Known in every transaction that may write."""
@@ -89,15 +99,44 @@ class Tx(ABC):
     def begin(self, mode: Mode, queries: Sequence[Query] = ()) -> None:
         (self.format, self.version, self.rules, self.now), self.answers = self._begin(mode, queries)
         self.began, self.woke = time.monotonic(), False
+        self.is_alone = mode == "exclusive" or not self.writers_overlap
+        self._deferred = None if self.is_alone else []
+
+    def require_exclusive(self) -> None:
+        if not self.is_alone:
+            raise NeedsExclusive
+
+    def in_commit_order(self, change: Callable[[], object]) -> None:
+        """Make a change that sees those of all earlier commits. Beside other writers, it waits for `lock_fleet_row`."""
+        if self._deferred is None:
+            change()
+        else:
+            self._deferred.append(change)
+
+    def lock_fleet_row(self) -> None:
+        """Get in line to commit. Others wait from here, so do it last, and wait for no other row afterwards."""
+        if self._deferred is not None:
+            deferred, self._deferred = self._deferred, None
+            self.run("UPDATE fleet SET version = version")
+            for change in deferred:
+                change()
+
+    def finish(self) -> None:
+        """Make the changes that were put off, and commit."""
+        if self._deferred:
+            self.lock_fleet_row()
+        self.commit()
 
     def wake_workers(self) -> None:
         """Let workers know, once this commits, that there may be something for them."""
         if not self.woke:
             self.woke = True
-            self.version = self.value("UPDATE fleet SET version = version + 1 RETURNING version")
+            self.version += self.is_alone  # Beside others the number is not known, and is news to this worker too.
+            self.in_commit_order(lambda: self.run("UPDATE fleet SET version = version + 1"))
             self._notify()
 
     def change_rules(self) -> int:
+        self.require_exclusive()
         self.wake_workers()
         self.rules = self.value("UPDATE fleet SET rules = rules + 1 RETURNING rules")
         return int(self.rules)

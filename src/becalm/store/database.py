@@ -12,7 +12,7 @@ from typing import Any
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
 from becalm.store import migrations
-from becalm.store.connection import Dialect, Mode, Query, Tx
+from becalm.store.connection import Dialect, Mode, NeedsExclusive, Query, Tx
 from becalm.store.engines.sqlite import SQLite, keep_private
 from becalm.store.keyring import Keyring
 from becalm.store.restores import restores, watermarks
@@ -103,7 +103,11 @@ class Store:
             migrations.check_format(tx.format, self.dialect.shown)
             self._exists = True
             yield tx
-            tx.commit()
+            tx.finish()
+        except NeedsExclusive:  # The connection is sound, and is needed again at once.
+            tx.rollback()
+            self._idle.append(tx)
+            raise
         except BaseException:
             with suppress(StoreError):
                 tx.rollback()

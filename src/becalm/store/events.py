@@ -33,19 +33,14 @@ def add(tx: Tx, actor: Actor, kind: str, *, run: str | None = None, reason: str 
 
 
 def add_all(tx: Tx, actor: Actor, events: Sequence[NewEvent]) -> None:
-    """Needs an exclusive transaction."""
+    """They are numbered in the order of commits, so a reader that has come to one will find no new one before it."""
     if keys := run_keys.for_writing(tx, {each.run for each in events if each.run is not None and _is_telling(each)}):
         events = [hidden(each, keys[each.run]) if each.run in keys else each for each in events]
     who = dict(zip(("issuer", "subject"), actor.vouched or (), strict=False))
-    tx.bulk(
-        """INSERT INTO events (at, kind, actor, via, run, reason, data)
-           SELECT ?, kind, ?, ?, run, reason, data FROM given ORDER BY place""",
-        _SHAPE,
-        [(place, e.kind, e.run, e.reason, json.dumps(e.data | who)) for place, e in enumerate(events)],
-        tx.now,
-        actor.name,
-        actor.via,
-    )
+    insert = """INSERT INTO events (at, kind, actor, via, run, reason, data)
+                SELECT ?, kind, ?, ?, run, reason, data FROM given ORDER BY place"""
+    if rows := [(place, e.kind, e.run, e.reason, json.dumps(e.data | who)) for place, e in enumerate(events)]:
+        tx.in_commit_order(lambda: tx.bulk(insert, _SHAPE, rows, tx.now, actor.name, actor.via))
 
 
 def hidden(event: NewEvent, key: RunKey) -> NewEvent:

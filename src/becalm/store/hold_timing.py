@@ -1,5 +1,6 @@
 """Recording when a hold's scope fell quiet, and when its runs had all resumed, in the commit that makes it so."""
 
+import time
 from itertools import groupby
 
 from becalm.rules.holds import Hold, only_run
@@ -38,12 +39,19 @@ def awaiting(tx: Tx, moment: str) -> list[Hold]:
     return holds.find(tx, Sql("awaits = ?", (moment,)))
 
 
-def note_quiet(tx: Tx) -> bool:
-    """Record the holds that have fallen quiet. Returns whether any other is yet to."""
-    found = awaiting(tx, "quiet")
-    quiet = quiet_among(tx, found)
+def note_quiet(tx: Tx, found: list[Hold] | None = None) -> list[Hold]:
+    """Record which of these holds, or of all that await it, have fallen quiet. Returns those that may be yet to."""
+    found = awaiting(tx, "quiet") if found is None else found
+    # The usual pause needs no answer from the store, so the commit that parks its runs waits for none.
+    wide = {hold.number: hold for hold in found if hold.scope.uses is None and not only_run(hold.scope)}
+    quiet = quiet_among(tx, [hold for hold in found if hold.number not in wide])
     _note(tx, "quiet", sorted(quiet))
-    return len(quiet) < len(found)
+    for number, hold in wide.items():
+        covered, params = scopes.covered(hold.scope)
+        claimed = f"SELECT 1 FROM runs r WHERE r.worker IS NOT NULL AND ({covered})"
+        stale = f"SELECT 1 FROM ghosts g CROSS JOIN runs r WHERE r.n = g.run AND ({covered})"
+        _note(tx, "quiet", [number], Sql(f"NOT EXISTS ({claimed}) AND NOT EXISTS ({stale})", (*params, *params)))
+    return [hold for hold in found if hold.number not in quiet]
 
 
 def note_resumed(tx: Tx) -> bool:
@@ -71,7 +79,11 @@ def _lifted_at(hold: Hold) -> float:
     return hold.lifted_at or 0.0
 
 
-def _note(tx: Tx, moment: str, numbers: list[int]) -> None:
+def _note(tx: Tx, moment: str, numbers: list[int], only_if: Sql = scopes.TRUE) -> None:
     if numbers:
-        sql = f"UPDATE holds SET {moment}_at = ?, awaits = NULL WHERE number IN (?...) AND awaits = ?"
-        tx.run(sql, tx.now, numbers, moment)
+        tx.lock_fleet_row()
+        now = tx.now if tx.is_alone else tx.now + time.monotonic() - tx.began  # Others may have parked runs since.
+        sql = (
+            f"UPDATE holds SET {moment}_at = ?, awaits = NULL WHERE number IN (?...) AND awaits = ? AND {only_if.text}"
+        )
+        tx.run(sql, now, numbers, moment, *only_if.params)

@@ -102,10 +102,13 @@ def withdraw(tx: Tx, id: str) -> None:
 def withdraw_others(tx: Tx, kept: Sequence[tuple[int, Sequence[str]]]) -> None:
     """Close each run's open reviews, except those that it still waits for."""
     if kept:
-        keep = {id for _, ids in kept for id in ids}
-        sql = "SELECT id FROM reviews WHERE run IN (?...) AND closed_at IS NULL"
-        for id in set(tx.column(sql, [run for run, _ in kept])) - keep:
-            withdraw(tx, id)
+        tx.run(
+            """UPDATE reviews SET status = 'withdrawn', closed_at = ?
+               WHERE run IN (?...) AND status || '' = 'open' AND NOT id IN (?...)""",
+            tx.now,
+            [run for run, _ in kept],
+            [id for _, ids in kept for id in ids],
+        )
 
 
 def get(tx: Tx, id: str) -> ReviewRow | None:

@@ -22,19 +22,17 @@ def last_write(claim: Claim, code: str, error: Exception) -> Write:
     if isinstance(error, NewerRelease):
         log.warning("Run %s waits for a newer worker. %s", visible(run.id), visible(str(error)), extra={"run": run.id})
         release, kind = Release("queued", str(error), ready_now=True, unsure=bool(run.unsure)), error.kind
-        return Write.doing(
-            claim, lambda tx: claims.leave_to_newer_workers(tx, run.n, kind), release=release, exclusive=True
-        )
+        return Write.doing(claim, lambda tx: claims.leave_to_newer_workers(tx, run.n, kind), release=release)
     if isinstance(error, NoKey):
         release = Release("queued", "It waits for a worker that has the store's key.", ready_now=True, unsure=True)
-        return Write(claim, release=replace(release, refused_by=run.refused_by), exclusive=True)
+        return Write(claim, release=replace(release, refused_by=run.refused_by))
     if isinstance(error, BrokenChain):
         because = (
             f"Run {run.id} was not resumed: {error}, so its checkpoint was changed or damaged.\n"
             f"Nothing ran. Restore its rows from a backup and then: becalm retry {shell(run.id)}"
         )
-        return Write(claim, release=checkpoint.refusal("", None, because), exclusive=True)
-    return Write(claim, release=_faulted(claim, code, error), exclusive=True)
+        return Write(claim, release=checkpoint.refusal("", None, because))
+    return Write(claim, release=_faulted(claim, code, error))
 
 
 def _faulted(claim: Claim, code: str, error: Exception) -> Release:

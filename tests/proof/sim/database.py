@@ -24,7 +24,10 @@ from proof.sim.stand_ins import Waiters
 
 
 class Database(sqlite.SQLite):
-    """With `remote` it behaves as a server does: it sends wake-ups, and operators leave marks in their commits."""
+    """With `remote` it behaves as a server does: it sends wake-ups, and operators leave marks in their commits.
+
+    A shared transaction then puts changes off, and is repeated as exclusive, as if others overlapped it.
+    """
 
     def __init__(self, folder, world, *, remote, commit_s):
         super().__init__(Path(folder, "fleet.db"))
@@ -78,6 +81,7 @@ class Link(sqlite._Connection):
     def __init__(self, database):
         vars(self).update(vars(database.direct))
         self._database, self._scheduler = database, database.scheduler
+        self.writers_overlap = database.remote
 
     def begin(self, mode, queries=()):
         scheduler, self._writes = self._scheduler, mode != "read"

@@ -35,7 +35,7 @@ class Locks(Part):
         """This is not recorded: a replay passes the same point, and makes up for a crash once it is live."""
         ex = self.ex
         if names and ex.live and not ex.void:
-            journal.send(ex, Write.doing(ex.claim, partial(locks.leave, run=ex.run.n, names=names), exclusive=True))
+            journal.send(ex, Write.doing(ex.claim, partial(locks.leave, run=ex.run.n, names=names)))
 
     def _leave_those_passed(self, validated: object) -> None:
         self.leave([_digest(name) for name, lock in self.branches.items() if not lock.locked()])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 
 from becalm.journal.entries import AboutCall
@@ -10,6 +11,7 @@ from becalm.rules.budgets import Amounts, Budget, Cost
 from becalm.runtime import journal
 from becalm.runtime.gate import breakers
 from becalm.runtime.gate.gate import LOOK_AGAIN, Check, Gate, Need
+from becalm.runtime.gate.repeats import Repeats
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.attempts import Attempt, Ended
 from becalm.runtime.state.execution import Call
@@ -32,7 +34,11 @@ class Budgets(Check):
         call = attempt.call
         if not call.ex.budgets or call.frame.in_effect or not (budgets := budgets_for(call)):
             return None
-        return _reservation(call, budgets, _estimate(attempt), lambda taken: setattr(call.spend, "reservation", taken))
+        estimate = _estimate(attempt)
+        if (kept := Repeats.of(call.ex).take(attempt, estimate)) is not None:
+            call.spend.reservation = kept
+            return None
+        return _reservation(call, budgets, estimate, partial(setattr, call.spend, "reservation"))
 
     def release(
         self, call: Call, how: Ended, write: Write, entry: AboutCall | None, error: BaseException | None
@@ -44,7 +50,8 @@ class Budgets(Check):
         if spend.reservation is None and not spend.reported and not call.ex.budgets and not watched:
             return
         charge = write.charge = _charge(call, how, watched)
-        write.exclusive = write.exclusive or charge.exclusive
+        if charge.reservation and how == "done" and entry and entry["is"] == "outcome" and call.spec.kind == "step":
+            Repeats.of(call.ex).ask_to_keep(call, charge)
         if charge.cost.usd or charge.cost.tokens:
             usd, tokens = charge.cost.usd, charge.cost.tokens
             if entry is None:
@@ -70,8 +77,7 @@ async def reserve_again(gate: Gate, stand_in: Call) -> None:
 
     def keep(reservation: Reservation) -> None:
         if step is None or list(frame.calls) != [stand_in]:  # The step has ended, or has made another inner call.
-            unused = Charge(stand_in.spec.name, Cost(), (), reservation, sets_price=False)
-            return journal.send(frame.ex, Write(frame.ex.claim, charge=unused, exclusive=True))
+            return journal.send(frame.ex, Write(frame.ex.claim, charge=Charge.unused(reservation), budgets=budgets))
         step.spend.reservation = reservation
         if step.record is not None and step.record.usd:  # It reports its own cost, so silence means none.
             step.spend.usd = step.spend.usd or 0

@@ -176,7 +176,7 @@ class Gate:
             return (taken, None), intent and intent | {"at": batch.tx.now}
 
         budgets = [budget for need in needs for budget in need.budgets]
-        taken, refusal = (await journal.decide(ex, action, exclusive=bool(needs), budgets=budgets))[0]
+        taken, refusal = (await journal.decide(ex, action, budgets=budgets))[0]
         for need, got in zip(needs, taken, strict=False):
             need.keep(got)
         if refusal is not None:

@@ -197,7 +197,7 @@ def _park(waiter: Waiter, key: Key) -> None:
             runs.wake(batch.tx, [ex.run.n])
         return None, ()
 
-    journal.send(ex, Write(ex.claim, action=action, exclusive=True))
+    journal.send(ex, Write(ex.claim, action=action))
 
 
 def _report(call: Call, retry_after_s: float | None) -> None:

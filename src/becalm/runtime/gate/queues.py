@@ -133,9 +133,7 @@ class Queues:
         def action(batch: Batch) -> tuple[Grants, Sequence[bytes]]:
             return grants.exchange(batch.tx, batch.rules.limits, worker, asking, returns, refusals), ()
 
-        self._session.send(
-            Write(None, action=action, exclusive=bool(refusals), then=lambda it: self._hear(waiters, it))
-        )
+        self._session.send(Write(None, action=action, first=True, then=lambda it: self._hear(waiters, it)))
 
     def _hear(self, waiters: Sequence[Sequence[Waiter]], answer: Grants | Fault) -> None:
         self._refusals_sent = []

@@ -95,7 +95,7 @@ async def open_review(
         reviews.open_review(batch.tx, id, ex.run.n, ex.run.id, ex.run.agent, request)
         return None, entry | {"at": batch.tx.now}
 
-    await journal.decide(ex, action, exclusive=True)
+    await journal.decide(ex, action)
 
 
 async def decided(gate: Gate, call: Call) -> Decided | None:
@@ -131,7 +131,7 @@ async def decided(gate: Gate, call: Call) -> Decided | None:
         return None, decision(response, False, tx.now)
 
     async def look() -> Wait | None:
-        while isinstance(found := (await journal.decide(ex, action, exclusive=True))[0], ReviewRow):
+        while isinstance(found := (await journal.decide(ex, action))[0], ReviewRow):
             await _check_edit(call, found)
         return found
 
@@ -140,7 +140,7 @@ async def decided(gate: Gate, call: Call) -> Decided | None:
             await gate.wait_for(call, look)
         except Abandoned:
             if not ex.lost and not ex.void:
-                await ex.session.transact(lambda batch: reviews.withdraw(batch.tx, id))
+                await ex.session.transact(lambda batch: reviews.withdraw(batch.tx, id), exclusive=False)
             raise
     if record.decision is not None and not record.decision["approved"]:
         raise Rejected(record.decision["reason"], record.decision.get("by"))
@@ -162,7 +162,7 @@ async def _check_edit(call: Call, seen: ReviewRow) -> None:
             reviews.respond(batch.tx, SYSTEM, "edit_checked", row, row.status, checked, fits=problem is None)
         return None, None
 
-    await journal.decide(call.ex, action, exclusive=True)
+    await journal.decide(call.ex, action)
 
 
 async def _needed(call: Call, policy: Review, trees: Mapping[str, Tree]) -> tuple[bool, str | None]:

@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from becalm.model.scope import Scope
 from becalm.rules.budgets import Account, Amounts, Bucket, Budget, Cost
-from becalm.store.connection import Tx, columns
+from becalm.store.connection import Query, Tx, columns
 
+_NAME = columns("name text")
 _BUCKET = columns("budget text, period text, run text")
 _ACCOUNT = columns("budget text, period text, run text, account text")
 
@@ -36,6 +38,23 @@ def remove(tx: Tx, name: str) -> None:
     tx.change_rules()
     tx.run("DELETE FROM budgets WHERE name = ?", name)
     tx.run("DELETE FROM accounts WHERE budget = ?", name)
+
+
+def lock(names: Collection[str]) -> Query:
+    """Those of these budgets that exist. A budget's row stands for all its accounts, which may not exist yet."""
+    sql = "SELECT name FROM budgets WHERE name IN (SELECT name FROM given) ORDER BY name"
+    return Query(sql, (), _NAME, [(name,) for name in names], locking=True)
+
+
+def ask_accounts(buckets: Sequence[Bucket]) -> Query:
+    sql = """SELECT budget, period, run, (SELECT account FROM accounts a WHERE a.budget = given.budget
+                                          AND a.period = given.period AND a.run = given.run) FROM given"""
+    return Query(sql, (), _BUCKET, buckets)
+
+
+def accounts_in(answer: Iterable[Sequence[Any]]) -> dict[Bucket, Account]:
+    """Read the answer to `ask_accounts`."""
+    return {Bucket(*key): Account() if text is None else _account(text) for *key, text in answer}
 
 
 def accounts(tx: Tx, buckets: Sequence[Bucket]) -> dict[Bucket, Account]:

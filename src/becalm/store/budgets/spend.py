@@ -1,14 +1,15 @@
 """What calls have cost, by run, agent, call and hour."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from becalm.rules.budgets import Cost
-from becalm.store.connection import Tx, columns
+from becalm.store.connection import Query, Tx, columns
 from becalm.store.scopes import TRUE, Sql, both
 
 _SPEND = columns("run int, name text, agent text, usd money, tokens int, calls int, estimated int")
+_NAME = columns("name text")
 _PRICE = columns("name text, usd money, tokens int, silent int, calls int")
 
 
@@ -75,19 +76,35 @@ def _total(micros: int, picos: int, tokens: int, calls: int, estimated: int) -> 
     return Total(Cost(int(micros) * 1_000_000 + int(picos), int(tokens), int(calls)), int(estimated))
 
 
+def ask_prices(names: Collection[str]) -> Query:
+    sql = "SELECT given.name, usd, tokens, silent, calls FROM given LEFT JOIN prices p ON p.name = given.name"
+    return Query(sql, (), _NAME, [(name,) for name in names])
+
+
+def prices_in(answer: Iterable[Sequence[Any]]) -> dict[str, Price | None]:
+    """Read the answer to `ask_prices`."""
+    return {
+        name: None if usd is None else Price(int(usd), tokens, bool(silent), calls)
+        for name, usd, tokens, silent, calls in answer
+    }
+
+
 def price(tx: Tx, name: str) -> Price | None:
-    for usd, tokens, silent, calls in tx.run("SELECT usd, tokens, silent, calls FROM prices WHERE name = ?", name):
-        return Price(int(usd), tokens, bool(silent), calls)
-    return None
+    query = ask_prices([name])
+    return prices_in(tx.bulk(query.sql, query.shape, query.given))[name]
 
 
 def save_prices(tx: Tx, prices: Mapping[str, Price]) -> None:
+    """A worker under another budget may have learnt a higher price meanwhile, and that stands."""
     tx.bulk(
         """INSERT INTO prices (name, usd, tokens, silent, calls) SELECT * FROM given WHERE true
-           ON CONFLICT (name) DO UPDATE SET usd = excluded.usd, tokens = excluded.tokens, silent = excluded.silent,
-               calls = excluded.calls""",
+           ON CONFLICT (name) DO UPDATE SET silent = excluded.silent,
+               usd = CASE WHEN prices.usd > excluded.usd THEN prices.usd ELSE excluded.usd END,
+               tokens = CASE WHEN prices.tokens > excluded.tokens THEN prices.tokens ELSE excluded.tokens END,
+               calls = CASE WHEN prices.usd > excluded.usd OR prices.tokens > excluded.tokens
+                            THEN prices.calls ELSE excluded.calls END""",
         _PRICE,
-        [(name, price.usd, price.tokens, int(price.silent), price.calls) for name, price in prices.items()],
+        sorted((name, price.usd, price.tokens, int(price.silent), price.calls) for name, price in prices.items()),
     )
 
 

@@ -110,6 +110,7 @@ class _Connection(Tx):
     skip_locked = "FOR UPDATE OF r SKIP LOCKED"
     sum_of_usd = "sum(0), sum(usd)"  # Decimals do not overflow, and are slow to split.
     rough_sum_of_usd = "sum(usd)"
+    writers_overlap = True
 
     def __init__(self, db: Link, shown: str, patience_s: float) -> None:
         self._db, self._shown, self._patience_s = db, shown, patience_s

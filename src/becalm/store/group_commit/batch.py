@@ -1,5 +1,6 @@
 """One group commit: the writes of all of a worker's runs, each checked against its claim's fence."""
 
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,13 +9,14 @@ from becalm.journal.seals import SealKey
 from becalm.model.errors import StoreError
 from becalm.rules.budgets import Budget
 from becalm.store import run_keys
-from becalm.store.budgets.accounts import Accounts, Charge
-from becalm.store.connection import Query, Tx, columns
+from becalm.store.budgets.accounts import Accounts, Charge, opening_queries
+from becalm.store.connection import NeedsExclusive, Query, Rows, Tx, columns
 from becalm.store.group_commit.appends import Appends, Claim
 from becalm.store.group_commit.rules import Rules
 from becalm.store.holds import breakers
 from becalm.store.runs import claims
 from becalm.store.runs.claims import Release
+from becalm.store.runs.runs import RunRow
 
 _CLAIM = columns("n int, fence int")
 
@@ -36,6 +38,9 @@ class Write:
     charge: Charge | None = None
     action: Action | None = None
     exclusive: bool = False
+    """Where that is seldom needed, leave it: the transaction is repeated if it raises NeedsExclusive."""
+    first: bool = False
+    """Its action waits for rows that workers share, so it goes before any that may lock a run's."""
     release: Release | None = None
     validated: bool = False
     budgets: Sequence[Budget] = ()
@@ -63,19 +68,31 @@ class ActionFailed(Exception):
 def lost_claims(writes: Sequence[Write]) -> Query:
     """The (run, fence) of each of their claims that has passed to someone else.
 
-    Only an exclusive transaction takes a claim away, so the answer holds until the commit.
+    Only an exclusive transaction takes a claim from its worker, so the answer holds until the commit.
     """
     sql = """SELECT n, fence FROM given
              WHERE fence IS DISTINCT FROM (SELECT r.fence FROM runs r WHERE r.n = given.n AND r.worker IS NOT NULL)"""
     return Query(sql, (), _CLAIM, [(write.claim.run.n, write.claim.run.fence) for write in writes if write.claim])
 
 
+def budget_queries(writes: Sequence[Write]) -> Sequence[Query]:
+    """Lock the budgets that these writes need, and read what they have counted."""
+    charges = [write.charge for write in writes if write.charge and write.charge.budgets]
+    needed = [charge.budgets for charge in charges] + [write.budgets for write in writes if write.budgets]
+    if not needed:
+        return ()
+    by_name = {budget.name: budget for budgets in needed for budget in budgets}
+    now = time.time()  # If the store is in another period, its account is read later.
+    return opening_queries([budget.bucket("", now) for budget in by_name.values()], {each.name for each in charges})
+
+
 class Batch:
     """Applies the writes of one commit inside its transaction."""
 
-    def __init__(self, tx: Tx, rules: Rules) -> None:
+    def __init__(self, tx: Tx, rules: Rules, accounts: Sequence[Rows] = ()) -> None:
+        """`accounts` are the answers to `budget_queries`."""
         self.tx = tx
-        self.accounts = Accounts(tx)
+        self.accounts = Accounts(tx, accounts)
         self.appends = Appends()
         self._rules = rules
 
@@ -97,38 +114,48 @@ class Batch:
         return [results.get(write, LOST) for write in writes]
 
     def _apply_all(self, writes: Sequence[Write]) -> list[Any]:
-        if self._rules.budgets:
+        """Rows are locked in this order: budgets, breakers, limits' buckets, runs, prices, the fleet's."""
+        if any(budget.each_run for budget in self._rules.budgets):
             self._fetch_accounts(writes)
-        results = list(map(self._apply, writes))
-        self._append()
-        self.accounts.flush()
+        self.accounts.charge_and_keep(
+            [(write.claim.run, write.charge) for write in writes if write.charge and write.charge.keep and write.claim]
+        )
         if self._rules.breakers:
             self._count_attempts(writes)
-        if standing := [(write, write.claim) for write in writes if (write.validated or write.release) and write.claim]:
-            self._note_standing(standing)
+        if self._rules.limits:
+            by_write = {write: self._apply(write) for write in sorted(writes, key=lambda write: not write.first)}
+            results = [by_write[write] for write in writes]
+        else:
+            results = list(map(self._apply, writes))
+        self._append()
+        standing = [(write, write.claim) for write in writes if (write.validated or write.release) and write.claim]
+        released = self._note_standing(standing) if standing else []
+        self.accounts.flush()
+        if released and self._rules.budgets:  # A reservation that outlived its claim would hold its room for ever.
+            accounts = Accounts(self.tx)
+            accounts.charge_lost(released)
+            accounts.flush()
         return results
 
-    def _note_standing(self, standing: Sequence[tuple[Write, Claim]]) -> None:
+    def _note_standing(self, standing: Sequence[tuple[Write, Claim]]) -> list[RunRow]:
+        """Returns the runs that have left the worker."""
         if validated := [claim.run.n for write, claim in standing if write.validated]:
             claims.note_validated(self.tx, validated)
         if released := [
             (claim.run, *self.appends.head(claim)[:2], write.release) for write, claim in standing if write.release
         ]:
             claims.release(self.tx, released)
-            if self._rules.budgets:  # A reservation that outlived its run's claim would hold its room for ever.
-                accounts = Accounts(self.tx)
-                accounts.charge_lost([run for run, *_ in released])
-                accounts.flush()
+        return [run for run, *_ in released]
 
     def _apply(self, write: Write) -> Any:
         result, entries, claim, made = None, write.entries, write.claim, write.calls
-        if claim is not None and write.charge is not None:
+        if claim is not None and write.charge is not None and not write.charge.keep:
             self.accounts.charge(claim.run, write.charge)
         if write.action is not None:
             try:
                 result, decided = write.action(self)
             except Exception as error:
-                if isinstance(error, StoreError) or write.then is None:
+                if isinstance(error, StoreError | NeedsExclusive) or write.then is None:
                     raise
                 fault = Fault(error)
                 write.entries = () if write.release or write.validated else entries  # Those go only with their action.
@@ -145,7 +172,7 @@ class Batch:
             if write.charge and write.charge.watched and write.claim:
                 upstream, failed = write.charge.watched
                 attempts.setdefault(upstream, []).append((write.claim.run.id, failed))
-        for upstream in attempts.keys() & self.rules.breakers.keys():
+        for upstream in sorted(attempts.keys() & self.rules.breakers.keys()):
             breakers.count(self.tx, self.rules.breakers[upstream], self.rules.holds.wide, attempts[upstream])
 
     def _fetch_accounts(self, writes: Sequence[Write]) -> None:
@@ -153,7 +180,7 @@ class Batch:
             [
                 budget.bucket(write.claim.run.id, self.tx.now)
                 for write in writes
-                for budget in (write.charge.budgets if write.charge else write.budgets)
+                for budget in write.budgets or (write.charge.budgets if write.charge else ())
                 if write.claim and budget.each_run
             ]
         )

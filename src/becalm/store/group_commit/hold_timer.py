@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from becalm.rules.holds import Hold
 from becalm.store import hold_timing
 from becalm.store.connection import Tx
 from becalm.store.group_commit.batch import Write
@@ -16,19 +17,30 @@ class HoldTimer:
 
     def __init__(self) -> None:
         self._rules = -1
-        self._pausing = self._resuming = self._moved = False
+        self._pausing: list[Hold] | None = None
+        """The holds that may await quiet, or None if that is yet to be asked."""
+        self._resuming = self._moved = False
         self._rested_at = 0.0
 
     def note(self, tx: Tx, writes: Sequence[Write], *, reported: bool, last: bool) -> float | None:
         """Call after a commit's writes. Returns the monotonic time by which another commit should follow, if any."""
         if tx.rules != self._rules:
-            self._rules, self._pausing, self._resuming = tx.rules, True, True
-        # Only an exclusive write gives up a claim. A report says that an upstream's calls have ended.
-        if self._pausing and (reported or any(write.exclusive for write in writes)):
-            self._pausing = hold_timing.note_quiet(tx)
+            self._rules, self._pausing, self._resuming = tx.rules, None, True
+        if self._pausing != []:
+            self._note_quiet(tx, reported=reported, left=any(write.release or write.exclusive for write in writes))
         self._moved = self._resuming and (self._moved or any(write.validated or write.release for write in writes))
         if self._moved and (last or time.monotonic() >= self._rested_at):
             began = time.monotonic()
             self._resuming, self._moved = hold_timing.note_resumed(tx), False
             self._rested_at = time.monotonic() + REST * (time.monotonic() - began)
         return self._rested_at if self._moved else None
+
+    def _note_quiet(self, tx: Tx, *, reported: bool, left: bool) -> None:
+        """`left` says that a claim may have ended. A report says that an upstream's calls have."""
+        if not reported and not left:
+            return
+        if self._pausing is None or reported:
+            self._pausing = hold_timing.awaiting(tx, "quiet")
+        if self._pausing:
+            tx.lock_fleet_row()  # Or two workers that take the last obstacles away would each see the other's.
+            self._pausing = hold_timing.note_quiet(tx, self._pausing)

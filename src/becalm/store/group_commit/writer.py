@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.store import hold_timing
-from becalm.store.connection import Tx
+from becalm.store.connection import NeedsExclusive, Tx
 from becalm.store.database import Store
-from becalm.store.group_commit.batch import ActionFailed, Batch, Write, lost_claims
+from becalm.store.group_commit.batch import ActionFailed, Batch, Write, budget_queries, lost_claims
 from becalm.store.group_commit.hold_timer import HoldTimer
 from becalm.store.group_commit.restore_check import Forgotten, RestoreCheck
 from becalm.store.group_commit.rules import Rules
@@ -106,7 +106,7 @@ class Writer:
         self._batch += 1
         self._take_output()
         exclusive = any(write.exclusive for write in writes or ())
-        queries = (workers.standing(self._worker.id), lost_claims(writes or ()))
+        queries = (workers.standing(self._worker.id), lost_claims(writes or ()), *budget_queries(writes or ()))
         tried: News | None = None
         failures, unchecked = 0, self._restore_check.identity is None
         while not self.stopped:
@@ -120,6 +120,9 @@ class Writer:
                     tried, landed = self._attempt(tx, writes, tried)
                     self.syncing.set()
             except ActionFailed:
+                continue
+            except NeedsExclusive:
+                exclusive, self._published, self.report_due = True, None, 0.0  # Its report was rolled back too.
                 continue
             except _Unchecked:
                 unchecked = True
@@ -147,7 +150,7 @@ class Writer:
     def _attempt(self, tx: Tx, writes: list[Write] | None, tried: News | None) -> tuple[News, bool]:
         if tx.identity != self._restore_check.identity:
             raise _Unchecked
-        standing, lost = tx.answers
+        standing, lost, *accounts = tx.answers
         last, expired = standing[0] if standing else (None, self._batch > 1)
         if last == self._batch and tried is not None:
             return tried, True  # The commit landed, and only its reply was lost.
@@ -161,7 +164,7 @@ class Writer:
             raise Forgotten
         if expired:
             self._published = None
-        batch = Batch(tx, self._rules.refreshed(tx))
+        batch = Batch(tx, self._rules.refreshed(tx), accounts)
         if self._output_taken:  # First, since a write may give up its claim.
             output.add(tx, self._output_taken, encrypt=bool(batch.rules.fleet_keys))
         results = None if writes is None else batch.apply(writes, set(lost))
@@ -173,9 +176,9 @@ class Writer:
             if report != self._published:
                 workers.publish(tx, self._worker.id, report)
                 self._published = report
+        news = self._news(tx, batch.rules)
         if (due := self._hold_timer.note(tx, writes or (), reported=reported, last=self.retiring)) is not None:
             self.report_due = min(self.report_due, due)
-        news = self._news(tx, batch.rules)
         news.results, news.lost_all, news.heads = results, bool(expired), batch.appends.heads
         news.freed = batch.accounts.freed
         return news, False

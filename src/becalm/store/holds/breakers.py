@@ -33,10 +33,11 @@ def tally_of(tx: Tx, breaker: Breaker) -> Tally:
 
 
 def count(tx: Tx, breaker: Breaker, in_force: Sequence[Hold], attempts: Sequence[tuple[str, bool]]) -> None:
-    """Count each (run id, whether it failed), and hold the upstream if it is down. Needs an exclusive transaction."""
+    """Count each (run id, whether it failed), and hold the upstream if it is down."""
     scope = Scope(uses=breaker.upstream)
     if any(hold.lifted_at is None and hold.scope == scope for hold in in_force):
         return  # These were in flight when the hold landed, and say nothing of the upstream after it.
+    tx.run("UPDATE breakers SET tally = tally WHERE upstream = ?", breaker.upstream)  # Locks it before it is read.
     tally = tally_of(tx, breaker)
     tally.add(breaker, tx.now, len(attempts), [run for run, failed in attempts if failed])
     if reason := tripped(breaker, tally):

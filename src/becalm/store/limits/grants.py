@@ -84,7 +84,7 @@ def exchange(
     returns: Sequence[Return],
     refusals: Sequence[Refusal],
 ) -> Grants:
-    """It locks only the buckets that it names. With refusals, which may change the rules, it must be exclusive."""
+    """It locks only the buckets that it names."""
     limits = _with_slowdowns(tx, limits, refusals)
     keys = {key for queue in queues for key in queue.keys} | {key for each in returns for key in each.keys}
     keys.update(slowdowns.key_for(each.upstream) for each in refusals)

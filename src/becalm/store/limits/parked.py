@@ -21,7 +21,9 @@ _STILL_PARKED = """FROM limit_waits w CROSS JOIN runs r
 
 def add(tx: Tx, run: RunRow, key: Key, priority: int, turn: str) -> None:
     """It joins the round after its value's last run or, if there is none, the round that is being served."""
-    rows.lock_buckets(tx, [key])  # `prune` may just have deleted it.
+    if not tx.run(f"SELECT 1 FROM buckets WHERE {_OF_BUCKET}", *key):  # `prune` has just deleted it.
+        tx.require_exclusive()
+        rows.lock_buckets(tx, [key])
     same = f"FROM limit_waits WHERE {_OF_BUCKET} AND priority = ?"
     tx.run(
         f"""INSERT INTO limit_waits (run, fence, name, unit, value, priority, turn, round)

@@ -112,7 +112,7 @@ def woken(tx: Tx, worker: str) -> list[tuple[int, int, int, str | None]]:
 
 
 def release(tx: Tx, released: Sequence[tuple[RunRow, int, bytes, Release]], actor: Actor = SYSTEM) -> None:
-    """Park or end each (run, head seq, head hash, how). Needs an exclusive transaction."""
+    """Park or end each (run, head seq, head hash, how)."""
     telling = [(run.id, how.because) for run, _, _, how in released if how.because and how.status in TELLING]
     hidden = dict(zip((id for id, _ in telling), run_keys.hidden(tx, telling), strict=True))
     rows = [

@@ -1,4 +1,4 @@
-"""The queue for each lock. All of this needs an exclusive transaction."""
+"""The queue for each lock."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from becalm.store.runs import runs
 
 def ask(tx: Tx, name: str, run: int) -> str:
     """Join the queue, unless the run is in it. Returns the id of the run that has the lock."""
+    tx.require_exclusive()
     tx.run("INSERT INTO locks (name, run) VALUES (?, ?) ON CONFLICT DO NOTHING", name, run)
     return str(
         tx.value("SELECT r.id FROM locks l JOIN runs r ON r.n = l.run WHERE name = ? ORDER BY l.n LIMIT 1", name)
@@ -26,4 +27,5 @@ def leave_all(tx: Tx, numbers: Sequence[int]) -> None:
 def _wake_next(tx: Tx, names: list[str]) -> None:
     if names:
         first = "SELECT min(n) FROM locks WHERE name IN (?...) GROUP BY name"
-        runs.wake(tx, tx.column(f"SELECT run FROM locks WHERE n IN ({first})", names))
+        # Or two runs that leave together would each wake only the other.
+        tx.in_commit_order(lambda: runs.wake(tx, tx.column(f"SELECT run FROM locks WHERE n IN ({first})", names)))

@@ -222,15 +222,23 @@ def unfinished_by_agent(tx: Tx, *, few_finished: bool = False) -> dict[str, int]
 def wake(tx: Tx, numbers: Sequence[int]) -> None:
     """Tell runs that something they may be waiting for has happened. One that has yet to begin keeps its time."""
     if numbers:
-        tx.run(
-            """UPDATE runs SET pokes = pokes + 1, needs = NULL,
-                   ready_at = CASE WHEN status IN ('waiting', 'review', 'in_doubt') AND fence > 0
-                                   THEN ? ELSE ready_at END
-               WHERE n IN (?...) AND status IN ('queued', 'running', 'waiting', 'review', 'in_doubt')""",
-            tx.now,
-            list(numbers),
-        )
+        tx.in_commit_order(lambda: _wake(tx, list(numbers)))
         tx.wake_workers()
+
+
+def _wake(tx: Tx, numbers: list[int]) -> None:
+    if not tx.is_alone:  # Waiting for a row that another worker is writing could deadlock.
+        these = "FROM runs r WHERE n IN (?...)"
+        busy = f"SELECT count(*) - (SELECT count(*) FROM (SELECT 1 {these} {tx.skip_locked}) free) {these}"
+        if tx.value(busy, numbers, numbers):
+            tx.require_exclusive()
+    tx.run(
+        """UPDATE runs SET pokes = pokes + 1, needs = NULL,
+               ready_at = CASE WHEN status IN ('waiting', 'review', 'in_doubt') AND fence > 0 THEN ? ELSE ready_at END
+           WHERE n IN (?...) AND status IN ('queued', 'running', 'waiting', 'review', 'in_doubt')""",
+        tx.now,
+        numbers,
+    )
 
 
 def requeue(tx: Tx, numbers: Sequence[int]) -> None:

@@ -150,7 +150,7 @@ CREATE TABLE agents (
     labels TEXT NOT NULL
 );
 
--- Written under the store's exclusive lock, so the order of n is the order of commits.
+-- Written under the exclusive lock or that of the fleet's row, so the order of n is the order of commits.
 CREATE TABLE events (
     n {serial},
     at DOUBLE PRECISION NOT NULL,
