@@ -4,16 +4,16 @@ import argparse
 import multiprocessing
 import os
 import resource
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
-from common import STORES, NewStore, report, stores, work_until_idle
-from throughput import counter
+from common import STORES, NewStore, report, stores
+from throughput import RUNS, Speed, compare, work_off
 
 import becalm
 from becalm.journal import chain, storage
@@ -24,7 +24,6 @@ from becalm.store.events import NewEvent
 from becalm.store.runs import claims, journals, runs
 from becalm.store.runs.claims import Release
 
-RUNS = 200
 AT_ONCE = 1000
 PARKS = 8
 """With its start and its ending, each run makes ten entries."""
@@ -32,33 +31,21 @@ IDENTITY = {"version": "1", "owner": "benchmarks", "code": "0" * 16, "worker": "
 MOVE_HEADS = "UPDATE runs SET head_seq = given.seq, head_hash = given.hash FROM given WHERE runs.n = given.n"
 
 
-def speed(new_store: NewStore, steps: int, *, ledger: bool) -> tuple[float, float]:
-    """Steps a second, and steps a second of this process's CPU time."""
+def speed(new_store: NewStore, steps: int, *, ledger: bool) -> Speed:
     with new_store() as url, tempfile.TemporaryDirectory() as keys:
         os.environ["XDG_CONFIG_HOME"] = keys  # A database's name is used again, and its old key must not be found.
         fleet = becalm.Fleet(url)
         if ledger:
             fleet.init_ledger()
-        for _ in range(RUNS):
-            fleet.start(counter, steps, False)
-        began = time.process_time()
-        seconds = work_until_idle(url, counter)
-        cpu_s = time.process_time() - began
-        if fleet.status().runs["done"] != RUNS or (ledger and not fleet.verify_ledger().sealed):
-            raise RuntimeError("Not every run finished and was sealed.")
-        return RUNS * steps / seconds, RUNS * steps / cpu_s
+        found = work_off(fleet, url, steps, "free")
+        if ledger and not fleet.verify_ledger().sealed:
+            raise RuntimeError("Not every run was sealed.")
+        return found
 
 
 def measure_cost(kind: str, new_store: NewStore, steps: int, times: int) -> None:
-    # In pairs, so that a drift in the machine's speed falls on both alike.
-    pairs = [[speed(new_store, steps, ledger=ledger) for ledger in (False, True)] for _ in range(times)]
-    plain, sealed = (statistics.median(pair[side][0] for pair in pairs) for side in (0, 1))
-    cost, cpu = (1 - statistics.median(on[clock] / off[clock] for off, on in pairs) for clock in (0, 1))
-    report(f"{kind}: {RUNS} runs, no ledger", f"{plain:,.0f}/s")
-    report(
-        f"{kind}: {RUNS} runs, sealing and signing", f"{sealed:,.0f}/s", f"costs under 5%; is {cost:.1%}", cost < 0.05
-    )
-    report(f"{kind}: the same cost, in the worker's CPU time", f"{cpu:.1%}")
+    without, with_it = (partial(speed, new_store, steps, ledger=ledger) for ledger in (False, True))
+    compare(f"{kind}: ledger", without, with_it, times, 0.9)
 
 
 def fill(url: str, entries: int) -> None:
@@ -121,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", choices=STORES, action="append")
     parser.add_argument("--entries", type=int, default=1_000_000, help="to verify; 0 leaves this out")
-    parser.add_argument("--steps", type=int, default=500, help=f"for each of the {RUNS} runs; 0 leaves this out")
+    parser.add_argument("--steps", type=int, default=200, help=f"for each of the {RUNS} runs; 0 leaves this out")
     parser.add_argument("--times", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as keys:

@@ -50,7 +50,7 @@ class Budgets(Check):
         if spend.reservation is None and not spend.reported and not call.ex.budgets and not watched:
             return
         charge = write.charge = _charge(call, how, watched)
-        if charge.reservation and how == "done" and entry and entry["is"] == "outcome" and call.spec.kind == "step":
+        if charge.reservation and how == "done" and entry and "result" in entry and call.spec.kind == "step":
             Repeats.of(call.ex).ask_to_keep(call, charge)
         if charge.cost.usd or charge.cost.tokens:
             usd, tokens = charge.cost.usd, charge.cost.tokens

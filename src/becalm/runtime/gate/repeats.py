@@ -46,7 +46,8 @@ class Repeats(Part):
             or kept.rules != self.ex.session.rules.version
             or attempt.is_effect
         ):
-            return self.give_back()
+            self.give_back()
+            return None
         self._last = None
         return kept
 
