@@ -19,6 +19,7 @@ from becalm.model.errors import BadInput
 from becalm.model.names import check_id
 from becalm.model.scope import Scope, Where, passing_scope
 from becalm.model.status import FINAL, STATUSES
+from becalm.rules.holds import Hold
 from becalm.store import overview, scopes
 from becalm.store.budgets import spend
 from becalm.store.census import Census
@@ -28,7 +29,7 @@ from becalm.store.overview import Tally
 from becalm.store.runs import runs
 
 SPEND_WITHIN_S, COSTLIEST = 86_400, 5
-MAX_DRAWN, NEWEST_HOLDS = 320, 3
+MAX_DRAWN, NEWEST_HOLDS, OF_A_CAUSE = 320, 3, 100
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class FleetStatus:
     runs: dict[str, int]
     """By status."""
     holds: list[HoldInfo]
+    """The active ones, with only the newest 100 of each cause."""
     workers: list[WorkerInfo]
     agents_without_worker: dict[str, int]
     """Agents with unfinished runs that no live worker knows, and how many runs."""
@@ -55,8 +57,17 @@ class FleetStatus:
 def status(op: Operator) -> FleetStatus:
     """Runs by status, active holds, workers, and what needs attention."""
     with op.store.read() as tx:
-        quick, active = _status(tx, op.store.dialect.shown, COSTLIEST), hold_infos(tx, holds.find(tx, holds.ACTIVE))
+        quick, active = _status(tx, op.store.dialect.shown, COSTLIEST), hold_infos(tx, _active_holds(tx))
         return replace(quick, holds=active, budgets=budget_infos(tx), limits=limit_infos(tx))
+
+
+def _active_holds(tx: Tx) -> list[Hold]:
+    """Oldest first. One cause can hold every run, so of each only the newest are given."""
+    found = holds.find(tx, scopes.both(holds.ACTIVE, scopes.Sql("cause IS NULL")))
+    found += [
+        hold for cause in holds.count_by_cause(tx) for hold in holds.latest(tx, holds.of_cause(cause), OF_A_CAUSE)
+    ]
+    return sorted(found, key=lambda hold: hold.number)
 
 
 def quick_status(op: Operator) -> FleetStatus:

@@ -5,31 +5,25 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar, cast
 
-from becalm.journal import codec, storage
-from becalm.journal.chain import BrokenChain, NewerRelease
+from becalm.journal import storage
 from becalm.journal.entries import Outcome, OutcomeFields, start_entry
-from becalm.model.errors import BadInput, Conflict, RunFailed
+from becalm.model.errors import BadInput
 from becalm.model.names import check_id, check_labels
-from becalm.model.status import FINAL
 from becalm.runtime import journal
-from becalm.runtime.calls.builtins import builtin, decide_outcome, taken_over
+from becalm.runtime.calls.builtins import builtin, taken_over
 from becalm.runtime.calls.dispatch import make_call
 from becalm.runtime.calls.unawaited import awaited_or_blocking
+from becalm.runtime.child_results import ChildResults
+from becalm.runtime.child_starts import ChildStarts, Start
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.state.agents import Agent, encode_input, encode_value
 from becalm.runtime.state.execution import Call, frame_for
 from becalm.runtime.state.specs import CallSpec
-from becalm.runtime.state.waits import SOON_S, Wait, WaitPolicy
-from becalm.store.group_commit.batch import Batch
-from becalm.store.runs import checkpoints, families, runs, started
+from becalm.store.runs import runs
 
 R = TypeVar("R")
 
 MAX_DEPTH = 100
-NEW_KEY_S = 5.0
-CHILD = WaitPolicy(
-    name="child", stops="nothing", is_pause=False, stay_s=SOON_S, status="waiting", woken_by="store", rank=5
-)
 
 
 @dataclass(frozen=True)
@@ -75,54 +69,17 @@ async def _spawn(call: Call) -> Outcome | None:
     id = call.arguments.trees.get("id") or f"{ex.run.id[:200]}.{call.key[-10:]}"
     start = storage.to_bytes(start_entry(id, given["agent"], ex.recorded(given["input"]), from_json=False))
     child = runs.NewRun(id, given["agent"], given["labels"], start, ex.run)
-    head = journal.packed(ex, call.entry("outcome"))
-
-    def action(batch: Batch) -> tuple[bool, Outcome | None]:
-        tx = batch.tx
-        if runs.get(tx, ex.run.id).cancel != ex.cancel:
-            return (False, None)  # A cancel has already gone through this run's children, and would miss this one.
-        exists = runs.with_ids(tx, [id])
-        if exists or started.pruned(tx, [id]):
-            why = f"There is already a run {id}" if exists else f"Run {id} has already run and was pruned"
-            return True, {**head, "error": codec.encode_error(Conflict(f"{why}. Give the child another id."))}
-        if not families.admit(tx, ex.run, child.agent, ex.tripwires, batch.rules.holds):
-            return False, None
-        runs.create(tx, [child])
-        return True, {**head, "result": id, "at": tx.now}
-
-    while not await decide_outcome(call, action, exclusive=True):
+    asked = Start(call, child, journal.packed(ex, call.entry("outcome")))
+    while not await ChildStarts.of(ex).start(asked):
         await gate.wait(call)
     return None
 
 
 async def _result(call: Call) -> Outcome:
     ex, id = call.ex, call.arguments.trees["run"]
-
-    async def look() -> OutcomeFields | Wait:
-        return await ex.session.transact(lambda batch: _ending(batch, id), exclusive=False)
-
-    fields = await gate.wait_for(call, look)
+    fields = await gate.wait_for(call, lambda: ChildResults.of(ex).look(call, id))
     await gate.wait(call)  # The cancel that ended the child may be meant for this run too.
     return call.entry("outcome", **OutcomeFields(at=ex.now()) | fields)
-
-
-def _ending(batch: Batch, id: str) -> OutcomeFields | Wait:
-    tx, key = batch.tx, batch.rules.seal_key
-    for child in runs.with_ids(tx, [id]):
-        if child.status not in FINAL:
-            return Wait(CHILD, f"It waits for its child {id}.", ref=id)
-        if key is not None and not batch.rules.has_the_key:
-            return Wait(CHILD, f"The result of its child {id} needs a newer key.", tx.now + NEW_KEY_S, ref=id)
-        try:
-            end = None if child.status == "cancelled" else checkpoints.ending(tx, child.checked(key))
-        except BrokenChain as error:
-            return Wait(CHILD, f"The result of its child {id} cannot be trusted: {error}.", ref=id)
-        except NewerRelease:
-            return Wait(CHILD, f"The result of its child {id} needs a newer release.", tx.now + NEW_KEY_S, ref=id)
-        if end is None:
-            return {"error": codec.encode_error(RunFailed(f"Run {id} was cancelled."))}
-        return {"result": end["result"]} if "result" in end else {"error": end["error"], "trace": end["trace"]}
-    return {"error": codec.encode_error(RunFailed(f"Run {id} no longer exists."))}
 
 
 _RESULT = builtin("result", "wait", lambda run: None, _result)

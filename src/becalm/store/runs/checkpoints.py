@@ -79,7 +79,15 @@ def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
 
 def ending(tx: Tx, run: RunRow) -> End | None:
     """The entry with which a run ended, checked against the run's head. Raises BrokenChain or NewerRelease."""
-    links = journals.links(tx, [(run.n, run.head_seq - 1)])[run.n]
+    return ending_in(run, last_links(tx, [run])[run.n])
+
+
+def last_links(tx: Tx, runs: Sequence[RunRow]) -> dict[int, journals.Links]:
+    return journals.links(tx, [(run.n, run.head_seq - 1) for run in runs])
+
+
+def ending_in(run: RunRow, links: journals.Links) -> End | None:
+    """As `ending`, from the run's `last_links`."""
     with reading():
         (entry,) = storage.from_bytes(_verify(run, links, run.head_seq))
         if entry["is"] not in KINDS:

@@ -23,6 +23,8 @@ COLUMNS = """n, id, agent, labels, ancestors, parent, because, created_at, updat
              fence, cancel, unsure, crashes, calls, refused_by, base_seq, head_seq, head_hash, seal"""
 _NEW = columns("place int, id text, agent text, labels text, ancestors text, parent int, hash bytes")
 _TAG = columns("run int, key text, value text")
+_WOKEN = """pokes = pokes + 1, needs = NULL,
+            ready_at = CASE WHEN status IN ('waiting', 'review', 'in_doubt') AND fence > 0 THEN ? ELSE ready_at END"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,6 +142,15 @@ def with_ids(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
     return find(tx, Sql("r.id IN (?...)", (list(ids),)))
 
 
+def unfinished_among(tx: Tx, ids: Sequence[str]) -> set[str]:
+    return set(tx.column(f"SELECT id FROM runs WHERE id IN (?...) AND status {NOT_FINAL}", list(ids)))
+
+
+def cancel_of(tx: Tx, n: int) -> str | None:
+    how: str | None = tx.value("SELECT cancel FROM runs WHERE n = ?", n)
+    return how
+
+
 def with_numbers(tx: Tx, numbers: Sequence[int], holds: Sequence[Hold] = ()) -> list[RunRow]:
     return find(tx, numbered(numbers), holds)
 
@@ -159,6 +170,19 @@ def descendants(tx: Tx, ids: Sequence[str]) -> list[RunRow]:
     return find(tx, Sql("r.n IN (SELECT run FROM tags WHERE key = '@run' AND value IN (?...))", (list(ids),)))
 
 
+def unfinished_families(tx: Tx, where: Sql) -> list[int]:
+    """The numbers of the unfinished among these runs and their descendants, in order."""
+    own = f"(SELECT r.n, r.id, r.status FROM runs r WHERE {where.text}) own"
+    sql = f"""SELECT n FROM {own} WHERE own.status {NOT_FINAL}
+              UNION SELECT d.n FROM {own} CROSS JOIN tags t CROSS JOIN runs d
+              WHERE t.key = '@run' AND t.value = own.id AND d.n = t.run AND d.status {NOT_FINAL}"""
+    return sorted(tx.column(sql, *where.params, *where.params))
+
+
+def ids_and_agents(tx: Tx, numbers: Sequence[int]) -> list[tuple[str, str]]:
+    return tx.run("SELECT id, agent FROM runs WHERE n IN (?...) ORDER BY n", list(numbers))
+
+
 def before(n: int | None) -> Sql:
     return scopes.TRUE if n is None else Sql("r.n < ?", (n,))
 
@@ -171,6 +195,8 @@ def id_has(part: str | None) -> Sql:
 
 
 UNFINISHED = Sql("r.status IN ('queued', 'running', 'waiting', 'review', 'in_doubt', 'refused')")
+NOT_FINAL = "NOT IN ('done', 'failed', 'cancelled')"
+"""Says the same of a status, for runs that another index finds: it keeps the planner off that of statuses."""
 FAILED = Sql("r.status = 'failed'")
 RUNNING = Sql("r.worker IS NOT NULL")
 CONTINUED = Sql("r.base_seq > 0")
@@ -232,13 +258,8 @@ def _wake(tx: Tx, numbers: list[int]) -> None:
         busy = f"SELECT count(*) - (SELECT count(*) FROM (SELECT 1 {these} {tx.skip_locked}) free) {these}"
         if tx.value(busy, numbers, numbers):
             tx.require_exclusive()
-    tx.run(
-        """UPDATE runs SET pokes = pokes + 1, needs = NULL,
-               ready_at = CASE WHEN status IN ('waiting', 'review', 'in_doubt') AND fence > 0 THEN ? ELSE ready_at END
-           WHERE n IN (?...) AND status IN ('queued', 'running', 'waiting', 'review', 'in_doubt')""",
-        tx.now,
-        numbers,
-    )
+    sql = f"UPDATE runs SET {_WOKEN} WHERE n IN (?...) AND status {NOT_FINAL} AND status <> 'refused'"
+    tx.run(sql, tx.now, numbers)
 
 
 def requeue(tx: Tx, numbers: Sequence[int]) -> None:
@@ -254,8 +275,8 @@ def requeue(tx: Tx, numbers: Sequence[int]) -> None:
 
 
 def ask_to_cancel(tx: Tx, numbers: Sequence[int], how: str) -> None:
-    tx.run("UPDATE runs SET cancel = ? WHERE n IN (?...)", how, list(numbers))
-    wake(tx, numbers)
+    tx.run(f"UPDATE runs SET cancel = ?, {_WOKEN} WHERE n IN (?...)", how, tx.now, list(numbers))
+    tx.wake_workers()
 
 
 def delete(tx: Tx, numbers: Sequence[int]) -> None:
