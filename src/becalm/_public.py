@@ -15,7 +15,7 @@ from becalm.runtime.api.stoppable import stoppable
 from becalm.runtime.api.waits import ask, now, receive, sleep, uuid
 from becalm.runtime.api.workspaces import workspace
 from becalm.runtime.children import Child, spawn
-from becalm.runtime.libraries import safe_to_repeat
+from becalm.runtime.outside_io import safe_to_repeat
 from becalm.runtime.policies import Retry, Review
 from becalm.runtime.replay.patches import patched
 

@@ -195,6 +195,18 @@ PROMISES = (
 )
 
 
+def early_validations_are_up_to_date(record):
+    """A run goes on from an execution that was validated under a hold only if no other has made a call since."""
+    moved_since = {}
+    for seen in record.of("executing", "began", "taken_up"):
+        if seen["is"] == "executing":
+            moved_since.setdefault(seen["run"], {})[seen.get("process")] = False
+        elif seen["is"] == "began":
+            moved_since[seen["run"]] = dict.fromkeys(moved_since.get(seen["run"], ()), True)
+        elif moved_since.get(seen["run"], {}).get(seen["process"]):
+            yield f"{seen['run']} went on from an early validation, although it had moved since"
+
+
 def runs_take_turns_at_a_lock(record):
     """No run gets the lock while another has it. A replay passes the same points again, which does not count."""
     holders, known, excused = {}, set(), set()
@@ -319,6 +331,7 @@ def check(record):
         for checker in (
             *PROMISES,
             every_run_ends,
+            early_validations_are_up_to_date,
             runs_take_turns_at_a_lock,
             each_tick_starts_one_run_or_is_skipped,
             files_follow_the_journal,

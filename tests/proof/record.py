@@ -17,6 +17,9 @@ From agents' own code:
   ticked     tick, token                 A scheduled run is executing. The token tells runs apart, whatever their ids.
   owed       run, site                   The run cannot be done without having seen this.
 
+From workers:
+  taken_up   run, process                The run goes on from its last execution there, validated under a hold.
+
 From calls' bodies, and the upstreams:
   began      run, execution, process, site, attempt, kind ("step" or "effect"), any fields that scopes name,
              [key], [idempotent_s], [durable]   An effect's key, how long it is honoured, whether its intent is stored.

@@ -25,6 +25,7 @@ from becalm.store import events, scopes
 from becalm.store.group_commit.session import Session
 from becalm.store.runs import claims, locks, runs
 from becalm.store.schedules import ticks
+from becalm.store.workers import early_validations
 from becalm.workspaces.folder import Folder
 from proof import checkers
 from proof.sim.plan import Plan
@@ -112,6 +113,17 @@ def test_skipping_the_hash_chain_is_caught(catch, monkeypatch):
 
     monkeypatch.setattr(chain, "verify", unchecked)
     catch(checkers.no_call_runs_before_validation, "was damaged", "damage", "pause")
+
+
+def test_going_on_from_an_early_validation_of_a_journal_that_was_edited_since_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(early_validations, "still_kept", lambda tx, worker, numbers: set(numbers))
+    catch(checkers.no_call_runs_before_validation, "was damaged", "long_pause")
+
+
+def test_going_on_from_an_early_validation_of_a_run_that_has_moved_is_caught():
+    seen = [{"is": kind, "run": "r", "process": by} for kind, by in (("executing", 1), ("began", 2), ("taken_up", 1))]
+    assert list(checkers.early_validations_are_up_to_date(SimpleNamespace(of=lambda *kinds: seen)))
+    assert not list(checkers.early_validations_are_up_to_date(SimpleNamespace(of=lambda *kinds: seen[::2])))
 
 
 def test_going_on_under_code_that_differs_is_caught(catch, monkeypatch):

@@ -26,6 +26,7 @@ def test_the_promises_hold_in_a_sample_that_is_far_from_trivial(simulate, first)
         counts += outcome.counts
     common = [f"disruption: {name}" for name in ("kill", "freeze", "deploy", "prune")]
     common += ["fault: lost reply", "seen: quiet", "holds: budget", "actions: rewind", "fault: transaction unsettled"]
+    common += ["seen: taken_up"]
     assert min(counts[what] for what in common) > 0
     assert counts["seen: happened"] > 100
 

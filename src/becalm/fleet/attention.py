@@ -13,8 +13,10 @@ from becalm.model.names import counted, shell
 from becalm.store import hold_timing, overview
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
+from becalm.store.runs import runs as run_rows
 from becalm.store.runs.restored_runs import LOST_COMMITS
-from becalm.store.scopes import Sql, both
+from becalm.store.scopes import TRUE, Sql, both
+from becalm.store.workers import early_validations
 
 STUCK_S = 10.0
 """A pause that is not quiet after this long is listed, as is one that a silent or blocked worker is in the way of."""
@@ -26,9 +28,11 @@ _STOPPED = {"in_doubt": "with an effect in doubt", "refused": "with a refused ch
 class Need:
     """One thing that needs a person."""
 
-    kind: Literal["restore", "pause", "worker", "runs", "reviews", "holds", "agent", "schedule", "notifier", "cost"]
+    kind: Literal[
+        "restore", "pause", "worker", "runs", "run", "reviews", "holds", "agent", "schedule", "notifier", "cost"
+    ]
     about: str
-    """The hold, worker, status, cause, agent, schedule, notifier or call. Empty for reviews."""
+    """The hold, worker, status, run, cause, agent, schedule, notifier or call. Empty for reviews."""
     what: str
     next: str
     """What to type or do."""
@@ -99,6 +103,10 @@ def _runs(tx: Tx, runs: Mapping[str, int]) -> Iterator[Need]:
     for status, how in _STOPPED.items():
         if runs[status]:
             yield Need("runs", status, f"{counted(runs[status], 'run')} {how}", f"becalm ls --status {status}")
+    if doomed := early_validations.refusals(tx, TRUE, 1):
+        count, (run, _) = run_rows.count(tx, early_validations.WOULD_BE_REFUSED), doomed[0]
+        what = f"{counted(count, 'paused run')} would be refused at a resume" + f", such as {run}" * (count > 1)
+        yield Need("run", run, what, f"becalm show {shell(run)}")
     if (tally := overview.tally(tx)).oldest_review_at is not None:
         what = f"{counted(tally.reviews, 'open review')}, the oldest for {human(tx.now - tally.oldest_review_at)}"
         yield Need("reviews", "", what, "becalm reviews")

@@ -36,6 +36,9 @@ from becalm.store.runs import inbox
 from becalm.store.runs.checkpoints import Checkpoint
 from becalm.store.runs.claims import Release
 
+POLL_S, PATIENCE_S = 0.05, 2.0
+"""An early validation that gets nowhere is given up before a resume would refuse it: it may only be short of a lock."""
+
 
 def load(agent: Agent[..., Any], stored: Checkpoint) -> Execution:
     """Verify a checkpoint, and make an execution of it. Raises BrokenChain."""
@@ -68,7 +71,7 @@ async def host(ex: Execution) -> Release | None:
             parked = write.release.status not in FINAL and not write.release.in_flight
             return write.release
         finally:
-            await _close(ex, parked=parked)
+            await close(ex, parked=parked)
 
 
 @asynccontextmanager
@@ -80,12 +83,44 @@ async def rehearse(ex: Execution, rehearsal: Rehearsal) -> AsyncIterator[str | N
         replay = asyncio.Task(_replay(ex), context=outside())
         try:
             while ex.refusal is None and not replay.done():
-                await asyncio.wait([replay], timeout=0.05)
+                await asyncio.wait([replay], timeout=POLL_S)
             replay.cancel()
             yield ex.refusal or replay.result()
         finally:
             replay.cancel()
-            await _close(ex)
+            await close(ex)
+
+
+async def validate_early(ex: Execution) -> str | None:
+    """Replay a run that is not claimed, and return why it would be refused, if that is known.
+
+    If it then `waits_to_go_live`, `take_up` can make it the claimed run's execution. Otherwise `close` it.
+    """
+    ex.early = True
+    if ex.history.files.ever:  # Its files are part of its checkpoint, and putting them in place takes a claim.
+        ex.make_void()
+        return None
+    _start_agent(ex)
+    replay = asyncio.Task(_replay(ex), context=outside())
+    try:
+        received, polls = ex.received, 0
+        while not replay.done() and not ex.void and polls * POLL_S < PATIENCE_S:
+            await asyncio.wait([replay], timeout=POLL_S)
+            received, polls = ex.received, polls + 1 if received == ex.received else 0
+    finally:
+        is_done = not replay.cancel()
+    if ex.void or not is_done or replay.exception() is not None:
+        ex.make_void()
+        return ex.refusal
+    if (refusal := replay.result()) is None:
+        Replay.of(ex).forget_steps()
+    return refusal
+
+
+def take_up(ex: Execution, claimed: Checkpoint) -> None:
+    """Give an execution that was validated early the claim on its run."""
+    ex.early, ex.parked_s = False, claimed.parked_s
+    ex.run = ex.claim.run = claimed.run
 
 
 def hooked(*more: Installer) -> AbstractContextManager[None]:
@@ -116,9 +151,10 @@ def hear_wakeup(ex: Execution, wakeups: int, cancel: str | None) -> None:
 
 
 async def _validate(ex: Execution) -> None:
-    _start_agent(ex)
-    if (refusal := await _replay(ex)) is not None:
-        return ex.refuse(refusal)
+    if ex.root is None:  # Otherwise it was validated early.
+        _start_agent(ex)
+        if (refusal := await _replay(ex)) is not None:
+            return ex.refuse(refusal)
     if ex.void or ex.over:
         return None
     Replay.of(ex).note_changes()
@@ -183,7 +219,8 @@ async def _run_agent(ex: Execution) -> None:
         return ex.end(Ending(error=error))
 
 
-async def _close(ex: Execution, *, parked: bool = False) -> None:
+async def close(ex: Execution, *, parked: bool = False) -> None:
+    """Cancel what is left of the agent."""
     ex.move(CLOSED)
     try:
         await Teardown.of(ex).run()

@@ -1,8 +1,6 @@
 """Which code may open connections and start processes although it is in no call."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from types import FrameType
 
@@ -50,25 +48,12 @@ _ALLOWED = (
     "ctypes.util.",
 )
 
-_safe: ContextVar[bool] = ContextVar("becalm_safe_to_repeat", default=False)
-
-
-@contextmanager
-def safe_to_repeat() -> Iterator[None]:
-    """Let agent code in this block, and the tasks that it starts, open connections and start processes.
-
-    It runs again at every resume, and in `becalm check` and `becalm replay`. No hold stops it.
-    """
-    token = _safe.set(True)
-    try:
-        yield
-    finally:
-        _safe.reset(token)
+safe: ContextVar[bool] = ContextVar("becalm_safe_to_repeat", default=False)
 
 
 def is_allowed(code: FrameType) -> bool:
     """Whether this running code may reach outside although it is in no call."""
-    if _safe.get():
+    if safe.get():
         return True
     allowed: tuple[str, ...] = _ALLOWED
     for frame in stacks.running(code):
@@ -79,12 +64,17 @@ def is_allowed(code: FrameType) -> bool:
     return False
 
 
+def only_imports_or_logs(code: FrameType) -> bool:
+    """Whether this running code reaches outside for an import, a log or a trace, which no hold is meant to stop."""
+    return any(_module(frame).startswith(_CALLING_BACK) for frame in stacks.running(code))
+
+
 def context_for_task(context: Context | None) -> Context | None:
     """Return the context for a new task, which is allowed if an allowed library starts it in order to connect."""
     for frame in stacks.running(sys._getframe()):
         if _module(frame).startswith(_ALLOWED):
             context = copy_context() if context is None else context.copy()
-            context.run(_safe.set, True)
+            context.run(safe.set, True)
             break
         if not stacks.is_library(frame.f_code.co_filename):
             break

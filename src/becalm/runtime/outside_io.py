@@ -5,9 +5,9 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, partial, wraps
 from importlib import import_module
@@ -16,7 +16,7 @@ from typing import Any
 from becalm.model.errors import UsageError
 from becalm.runtime import stacks
 from becalm.runtime.calls import abandon
-from becalm.runtime.libraries import is_allowed
+from becalm.runtime.libraries import is_allowed, only_imports_or_logs, safe
 from becalm.runtime.scheduler import threads
 from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.scheduler.portals import Portal
@@ -47,6 +47,21 @@ _submitter: ContextVar[Frame | None] = ContextVar("becalm_submitter", default=No
 """In a thread, which is given no context: the agent code that gave it its job."""
 _job = threading.local()
 """Its `line` is the one that did so. A context would lose it, since `asyncio.to_thread` runs the job in its own."""
+
+
+@contextmanager
+def safe_to_repeat() -> Iterator[None]:
+    """Let agent code in this block, and the tasks that it starts, open connections and start processes.
+
+    It runs again at every resume, and in `becalm check` and `becalm replay`. No hold stops it.
+    """
+    if (frame := _submitter.get() or current.get()) is not None:
+        frame.ex.reach_outside()
+    token = safe.set(True)
+    try:
+        yield
+    finally:
+        safe.reset(token)
 
 
 def watch_loop(patches: Patches) -> None:
@@ -135,7 +150,11 @@ def _checked(act: str, method: Callable[..., Any], *args: Any, **options: Any) -
 
 def _check(act: str) -> None:
     frame = _submitter.get() or current.get()
-    if frame is not None and frame.call is None and not is_allowed(sys._getframe()):
+    if frame is None or frame.call is not None:
+        return
+    if frame.ex.early and not only_imports_or_logs(sys._getframe()):
+        frame.ex.reach_outside()
+    if not is_allowed(sys._getframe()):
         _fail(
             frame,
             f"{act} outside any call, where every resume would do it again and no hold could stop it. "

@@ -26,6 +26,7 @@ _SHARED = {"fleet", "fleet_keys"}
 _BY_RUN_NUMBER = {
     "artifacts",
     "contents",
+    "early_validations",
     "ghosts",
     "inbox",
     "journal",

@@ -11,6 +11,7 @@ from becalm.model.errors import StoreUnavailable
 from becalm.model.scope import Where, passing_scope
 from becalm.model.status import FINAL
 from becalm.runtime import execution
+from becalm.runtime.replay.mismatch import as_forecast
 from becalm.runtime.state.execution import Rehearsal
 from becalm.store.runs import checkpoints
 from becalm.store.runs.checkpoints import Checkpoint
@@ -69,10 +70,6 @@ async def check(
     for findings in (checked.refused, checked.failing):
         findings.sort(key=lambda finding: finding.id)
     return checked
-
-
-def as_forecast(refusal: str) -> str:
-    return refusal.replace(" was not resumed: ", " would be refused: ", 1).replace("\nNothing ran. ", "\n", 1)
 
 
 async def _rehearse(agents: Agents, checkpoint: Checkpoint, rehearsal: Rehearsal, checked: Checked) -> None:

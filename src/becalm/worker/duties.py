@@ -4,13 +4,14 @@ from typing import Protocol
 
 from becalm.store import scopes
 from becalm.store.scopes import Sql
+from becalm.worker.early_validation import EarlyValidation
 from becalm.worker.host import Host
 from becalm.worker.recalls import Recalls
 from becalm.worker.ticker import Ticker
 
 
 class Duty(Protocol):
-    """Makes runs ready. It must ask nothing of the store in a fleet that has no use for it."""
+    """Makes runs ready, or quicker to resume. It must ask nothing of the store in a fleet that has no use for it."""
 
     more_soon: bool
     """Whether runs will be ready so soon that the worker is not idle."""
@@ -23,7 +24,7 @@ class Duties:
     """`among` are the runs that the worker takes."""
 
     def __init__(self, host: Host, among: Sql = scopes.TRUE) -> None:
-        self._all: list[Duty] = [Ticker(host, among), Recalls(host, among)]
+        self._all: list[Duty] = [Ticker(host, among), Recalls(host, among), EarlyValidation(host, among)]
 
     async def look(self, *, may_be_idle: bool) -> float:
         return min([await duty.look(may_be_idle=may_be_idle) for duty in self._all])

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from becalm.model.errors import BecalmError, StoreError
@@ -32,6 +33,7 @@ from becalm.store.workers import workers
 from becalm.store.workers.workers import WorkerRow
 from becalm.worker import faults
 from becalm.worker.collector import Leftovers
+from becalm.worker.kept import Kept, Suspended
 from becalm.worker.sealing import Sealing
 from becalm.workspaces import outside as outside_contents
 from becalm.workspaces.folders import Folders
@@ -71,6 +73,9 @@ class Host:
         self.session = session(url, worker, on_news=self._hear, report=self.report)
         self._sealing = Sealing(url, self.session)
         self.turns = Turns()
+        self.kept = Kept(worker.id, self._leftovers)
+        self.validating: asyncio.Task[None] | None = None
+        """The task that validates paused runs early."""
 
     async def register(self) -> None:
         schemas = {name: input_schema(agent) for name, agent in self.agents.items()}
@@ -90,7 +95,7 @@ class Host:
             raise
 
     def ready(self, batch: Batch, among: Sql) -> Sql:
-        if not batch.rules.has_the_key or self._missing_key(batch.rules):
+        if not self.has_the_keys(batch.rules):
             return scopes.FALSE
         in_force = batch.rules.holds.merged(batch.tx.now)
         return scopes.both(claims.ready(list(self.agents), self.session.worker.code, in_force, batch.tx.now), among)
@@ -108,14 +113,21 @@ class Host:
             claimed = [replace(run, key=keys[run.id]) for run in claimed]
         return [run.checked(batch.rules.seal_key) for run in claimed]
 
+    def has_the_keys(self, rules: Rules) -> bool:
+        return rules.has_the_key and not self._missing_key(rules)
+
     def _missing_key(self, rules: Rules) -> str | None:
         return next((id for id in rules.fleet_keys if not self.session.keyring.has(id)), None)
 
     def start(self, claimed: Sequence[RunRow]) -> list[asyncio.Task[Release | None]]:
         if not claimed:
             return []
-        loading = asyncio.Task(self.session.read(lambda tx: checkpoints.load(tx, claimed)), context=outside())
-        started = [asyncio.Task(self._execute(loading, *each), context=outside()) for each in enumerate(claimed)]
+        kept = self.kept.take([run.n for run in claimed])
+        loading = asyncio.Task(self.session.read(lambda tx: self.kept.load(tx, claimed, kept)), context=outside())
+        started = [
+            asyncio.Task(self._execute(loading, place, run, kept.get(run.n)), context=outside())
+            for place, run in enumerate(claimed)
+        ]
         for task, run in zip(started, claimed, strict=True):
             self.tasks[task] = run
             task.add_done_callback(self._finished)
@@ -123,6 +135,7 @@ class Host:
 
     def drain(self) -> None:
         self.draining = True
+        self._stop_validating()
         for ex in list(self.executions.values()):
             ex.drain()
         self.session.report_now()
@@ -132,6 +145,10 @@ class Host:
         while self.tasks:
             await asyncio.wait(list(self.tasks))
             await asyncio.sleep(0)
+        self._stop_validating()
+        if self.validating is not None:
+            await asyncio.wait([self.validating])
+        await self.kept.close_all()
         for task in self._outlived.values():
             task.cancel()
         if not self.session.failed.done():
@@ -143,6 +160,7 @@ class Host:
         """Stop as a crash would: nothing more is written."""
         self._sealing.stop()
         self.session.close()
+        self._stop_validating()
         for ex in self.executions.values():
             ex.move(CLOSED)
 
@@ -153,21 +171,44 @@ class Host:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=0.5)
+        await self.kept.close_all(timeout_s=0.5)
         self._leftovers.cancel()
         await self._remove_folders()
+
+    def _stop_validating(self) -> None:
+        if self.validating is not None and not self.validating.cancelling():
+            self.validating.cancel()
+        self.kept.discard(list(self.kept.by_run))
 
     async def _remove_folders(self) -> None:
         if self._folders.in_use:
             await asyncio.to_thread(self._folders.close)
 
-    async def _execute(self, loading: asyncio.Task[list[Checkpoint]], place: int, run: RunRow) -> Release | None:
-        key, claim = (run.n, run.fence), Claim.of(run)
+    async def _load(self, loading: asyncio.Task[list[Checkpoint]], place: int, kept: Suspended | None) -> Execution:
+        """Return the execution that was kept for a claimed run, if nothing has changed, or else a new one."""
         try:
             checkpoint = (await asyncio.shield(loading))[place]
-            del loading
-            with checkpoints.reading():
-                ex = self.executions[key] = execution.load(self.agents[run.agent], checkpoint)
-            del checkpoint
+        except BaseException:
+            if kept is not None:
+                self.kept.close(kept.ex)
+            raise
+        if kept is not None:
+            if not checkpoint.whole and kept.ex.waits_to_go_live:
+                execution.take_up(kept.ex, checkpoint)
+                return kept.ex
+            await self.kept.close(kept.ex)  # First, since its code may have a lock that the new one needs.
+        if not checkpoint.whole:
+            (checkpoint,) = await self.session.read(partial(checkpoints.load, runs=[checkpoint.run]))
+        with checkpoints.reading():
+            return execution.load(self.agents[checkpoint.run.agent], checkpoint)
+
+    async def _execute(
+        self, loading: asyncio.Task[list[Checkpoint]], place: int, run: RunRow, kept: Suspended | None
+    ) -> Release | None:
+        key, claim = (run.n, run.fence), Claim.of(run)
+        try:
+            ex = self.executions[key] = await self._load(loading, place, kept)
+            del loading, kept
             claim = ex.claim
             ex.session, ex.tripwires, ex.substitute = self.session, self._tripwires, self.substitute
             ex.folders = self._folders

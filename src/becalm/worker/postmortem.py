@@ -18,11 +18,11 @@ from becalm.fleet.runs.timeline import PendingCall
 from becalm.journal import codec
 from becalm.model.money import dollars
 from becalm.runtime import execution, journal, stacks
+from becalm.runtime.replay.mismatch import as_forecast
 from becalm.runtime.scheduler.tasks import until_idle
 from becalm.runtime.scheduler.timers import Timers
 from becalm.runtime.state.agents import Agent
 from becalm.runtime.state.execution import Execution, Rehearsal
-from becalm.worker.checking import as_forecast
 
 PATIENCE_S, POLL_S = 5.0, 0.005
 

@@ -211,17 +211,21 @@ class Worker:
 
     async def _claim(self, host: Host, limit: int, may_be_idle: bool) -> tuple[list[RunRow], float, bool]:
         """Return the runs claimed, how long until more may be ready, and whether there may be more to do."""
-        suspects = self._room_for_suspects(host)
+        suspects, kept = self._room_for_suspects(host), host.kept
 
         def claim(batch: Batch) -> tuple[list[RunRow], float, bool]:
             tx = batch.tx
             # Asked before the claim, so that a run which another worker parks in between is not missed.
             busy = not may_be_idle or runs.exists(tx, scopes.both(runs.RUNNING, self._among))
-            claimed = host.claim(batch, self._among, limit, suspects=suspects)
+            claimed: list[RunRow] = []
+            for these in kept.in_claiming_order(batch.rules.version, by_priority=bool(batch.rules.order)):
+                left = suspects - sum(run.crashes >= SUSPECT_CRASHES for run in claimed)
+                if len(claimed) < limit:
+                    claimed += host.claim(batch, scopes.both(these, self._among), limit - len(claimed), suspects=left)
             if batch.rules.holds.is_ramping(tx.now):
                 return claimed, RAMP_S, True
-            due = claims.next_due(tx)
-            return claimed, IDLE_S if due is None else min(IDLE_S, due - tx.now), busy
+            due, sleep_s = claims.next_due(tx), kept.first_pick_s or IDLE_S
+            return claimed, sleep_s if due is None else min(sleep_s, due - tx.now), busy
 
         return await host.session.transact(claim, exclusive=False)
 

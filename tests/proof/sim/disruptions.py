@@ -15,6 +15,19 @@ class Disruptions:
         ids, scope = self.rng.choice((((), {}), ((), {"family": family[0]}), ((family,), {"family": family[0]})))
         self._hold(scope, *ids, **{} if ids else where(scope))
 
+    def long_pause(self):
+        """Once the workers have validated the paused runs, something happens that they must not miss."""
+
+        def meanwhile(lift):
+            self.scheduler.sleep(self.rng.choice((0.03, 0.1, 0.1)))
+            changes = (self._rewind, self.cancel, self.stop_turn, self.deploy, self.drain, self.kill)
+            if self.rng.random() < 0.3:
+                self.damage(once_damaged=lift)
+            elif self.rng.random() < 0.6:
+                self.rng.choice(changes)()
+
+        self._hold({}, all=True, once_quiet=meanwhile)
+
     def pause_upstream(self):
         scope = {"uses": self.rng.choice(("shop", "model"))}
         self._hold(scope, **scope)
@@ -66,7 +79,7 @@ class Disruptions:
             self.world.counts["disruption: roll back"] += 1
             self._roll(old)
 
-    def damage(self):
+    def damage(self, once_damaged=lambda: None):
         """Add a space to an entry of a parked run, which changes nothing but its hash, and later take it away."""
         direct, parked = self.database.direct, "worker IS NULL AND status NOT IN ('done', 'failed', 'cancelled')"
         intact = f"""SELECT r.id, j.rowid, j.body FROM runs r JOIN journal j ON j.run = r.n AND j.seq >= r.base_seq
@@ -77,6 +90,7 @@ class Disruptions:
                 run, row, body = self.rng.choice(entries)
                 self.world.observe("damaged", run=run)
                 direct.run("UPDATE journal SET body = ? WHERE rowid = ?", body + b" " * 8, row)
+                once_damaged()
                 self.scheduler.sleep(0.3)
                 direct.run("UPDATE journal SET body = ? WHERE rowid = ?", body, row)
                 return self.world.observe("repaired", run=run)
@@ -95,17 +109,7 @@ class Disruptions:
 
     def rewind(self):
         """Under a hold, send a run back to any of its calls, with its code unchanged."""
-
-        def rewind():
-            parked = (
-                "SELECT id, calls FROM runs WHERE worker IS NULL AND status NOT IN ('done', 'cancelled') ORDER BY n"
-            )
-            if found := self.database.direct.run(parked):
-                run, calls = self.rng.choice(found)
-                self.world.observe("repeating", run=run)
-                self.operators.do("rewind", "rewind", run, to=self.rng.choice((0, self.rng.randint(0, calls))))
-
-        self._hold({}, all=True, once_quiet=rewind)
+        self._hold({}, all=True, once_quiet=lambda lift: self._rewind())
 
     def prune(self):
         """A keen cron job, which would take every run the moment that it has ended."""
@@ -115,6 +119,13 @@ class Disruptions:
                     self.world.observe("pruning", **each)
                 self.operators.do("prune", "prune", *(each["run"] for each in ended), older_than=0)
             self.scheduler.sleep(0.1)
+
+    def _rewind(self):
+        parked = "SELECT id, calls FROM runs WHERE worker IS NULL AND status NOT IN ('done', 'cancelled') ORDER BY n"
+        if found := self.database.direct.run(parked):
+            run, calls = self.rng.choice(found)
+            self.world.observe("repeating", run=run)
+            self.operators.do("rewind", "rewind", run, to=self.rng.choice((0, self.rng.randint(0, calls))))
 
     def _victim(self):
         """Most often a worker that has a run."""
@@ -150,13 +161,16 @@ class Disruptions:
             self.world.observe("cut_off", process=process.name)
         self.database.mishaps[process] += [(mishap, 0.0)] * self.rng.randint(1, 2)
 
-    def _hold(self, scope, *ids, once_quiet=lambda: None, **options):
+    def _hold(self, scope, *ids, once_quiet=lambda lift: None, **options):
         hold = f"hold-{len(self.world.observations)}-{self.rng.randrange(10**6)}"
         pause = self.operators.do("hold", "pause", *ids, reason="Simulated", id=hold, timeout=1, **options)
         if pause and pause.quiet:
             self.world.observe("quiet", hold=hold, scope=scope)
-            once_quiet()
+            once_quiet(lambda: self._lift(hold))
             self.scheduler.sleep(self.rng.choice((0.01, 0.1, 0.3)))
+        self._lift(hold)
+
+    def _lift(self, hold):
         options = self.rng.choice(({}, {}, {"ramp": 0.1}, {"wait": True, "timeout": 0.2}))
         while self.database.direct.run("SELECT 1 FROM holds WHERE id = ? AND lifted_at IS NULL", hold):
             if not self.operators.resume(hold, **options):

@@ -10,6 +10,7 @@ HOWS = programs.HOWS | {"reviewed": ("effect", "quorum", "step"), "timed": ("ste
 HOWS["effect"] += ("transactional",)
 DISRUPTIONS = {
     "pause": 3,
+    "long_pause": 3,
     "pause_upstream": 2,
     "interrupt_steps": 1,
     "drain": 2,

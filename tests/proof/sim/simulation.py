@@ -292,7 +292,17 @@ def _counts(observations, stored):
             counts[f"attempts: {seen['kind']}"] += 1
         elif seen["is"] == "acted":
             counts[f"actions: {seen['action']}"] += 1
-        elif seen["is"] in ("executing", "happened", "looked_up", "quiet", "paged", "needed", "damaged", "audited"):
+        elif seen["is"] in (
+            "executing",
+            "taken_up",
+            "happened",
+            "looked_up",
+            "quiet",
+            "paged",
+            "needed",
+            "damaged",
+            "audited",
+        ):
             counts[f"seen: {seen['is']}"] += 1
     for event in stored.events:
         data = json.loads(event["data"])

@@ -20,6 +20,7 @@ from unittest.mock import patch
 
 from greenlet import GreenletExit, getcurrent
 
+from becalm.runtime import execution
 from proof.sim.scheduler import EPOCH
 
 OVERSLEEP_S = 0.25
@@ -184,6 +185,11 @@ def _is_gone(machine, pid, name):
     return other.dead and other.machine == own.machine
 
 
+def _take_up(ex, claimed, real=execution.take_up):
+    present.world.observe("taken_up", run=ex.run.id, process=present.scheduler.process.name)
+    real(ex, claimed)
+
+
 _SWAPS = {
     time: _but(time, sleep=sleep, monotonic=lambda: present.scheduler.now, time=lambda: EPOCH + present.scheduler.now),
     threading: _but(threading, Thread=Thread, Event=Event, Lock=Lock, get_ident=lambda: id(getcurrent())),
@@ -208,6 +214,9 @@ _OUTSIDE = {
     "becalm.workspaces.folder.Folder._now": lambda self: 0,  # Or the real clock would decide what is read again.
     "becalm.store.workers.process.is_gone": _is_gone,
     "becalm.notify.senders.send": lambda notifier, message, reached: present.world.page(message),
+    "becalm.runtime.execution.take_up": _take_up,
+    "becalm.worker.early_validation.QUIET_S": 0.01,  # Simulated holds are short.
+    "becalm.worker.early_validation.LOOK_S": 0.02,
     "becalm.worker.loading.code_digest": lambda agents: present.scheduler.process.release,
     "becalm.worker.watchdog.watching": lambda loop, tell: nullcontext(),
 }

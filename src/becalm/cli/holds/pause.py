@@ -11,6 +11,7 @@ from becalm.cli.command import REFUSED, TIMED_OUT, Commands
 from becalm.cli.options import Cli, DryRun, Options, Reason, Standing, argument, option
 from becalm.cli.workers.listing import workers_table
 from becalm.fleet.holds.details import HoldDetail
+from becalm.fleet.holds.forecasts import Forecast
 from becalm.fleet.holds.listing import HoldInfo
 from becalm.fleet.holds.pausing import InFlight, Pause
 from becalm.fleet.holds.resuming import Resume
@@ -169,12 +170,27 @@ def resume(
         output.warn(f"Hold {state.hold} was already lifted, so nothing was granted.")
     if dry_run:
         cli.emit(state, f"Would lift {which}, which covers {counted(state.queued, 'parked run')}.")
+        if state.forecast is not None:
+            output.note(f"Validated under the hold so far: {_validated(state.forecast) or 'none'}.")
+            _name_refusals(state.forecast)
     elif no_wait:
         cli.emit(state, f"Lifted {which}.")
     else:
         resumed = f"{counted(state.resumed, 'run')} resumed in {human(state.seconds)}"
         cli.emit(state, f"Lifted {which}: {resumed}.")
     raise typer.Exit(report_resume(cli, state, waited=not no_wait and not dry_run))
+
+
+def _validated(forecast: Forecast) -> str | None:
+    counts = {"passed": forecast.validated, "would be refused": forecast.refused}
+    return ", ".join(f"{count:,} {how}" for how, count in counts.items() if count) or None
+
+
+def _name_refusals(forecast: Forecast) -> None:
+    for each in forecast.refusals:
+        output.note(each.because if each.run in each.because else f"Run {each.run} would be refused: {each.because}")
+    if more := forecast.refused - len(forecast.refusals):
+        output.note(f"And {more:,} more. To see them all: becalm check FILE")
 
 
 def resume_progress(state: Resume) -> str:
@@ -243,6 +259,7 @@ def _describe(detail: HoldDetail) -> None:
             "Holds": f"{detail.count:,} in all" if detail.count > len(detail.holds) else None,
             "Tripped by": ", ".join(dict.fromkeys(hold.run for hold in detail.holds if hold.run)),
             "Runs": ", ".join(f"{count:,} {status}" for status, count in detail.runs.items() if count) or "none",
+            "Validated": _validated(detail.forecast),
             "Ramp ends in": output.span(detail.ramp_seconds_left),
             "Version": detail.version,
         }
@@ -254,6 +271,7 @@ def _describe(detail: HoldDetail) -> None:
     remedies = [f"becalm interrupt {shell(detail.name)}"] if steps else []
     remedies += [f"once it has stopped: becalm workers forget {shell(worker)}" for worker in detail.silent_workers]
     output.table(None, [[each] for each in remedies], "To reach quiet")
+    _name_refusals(detail.forecast)
 
 
 def holds_table(holds: Sequence[HoldInfo], title: str | None = None) -> None:

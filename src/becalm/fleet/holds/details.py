@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from becalm.fleet.actions import Operator
 from becalm.fleet.holds import listing, pausing
+from becalm.fleet.holds.forecasts import Forecast, forecast
 from becalm.fleet.holds.listing import HoldInfo
 from becalm.fleet.holds.pausing import InFlight
 from becalm.fleet.workers import WorkerInfo, at_risk, worker_infos
@@ -16,6 +17,7 @@ from becalm.store import hold_timing, scopes
 from becalm.store.census import Census
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
+from becalm.store.runs import runs
 from becalm.store.scopes import Sql
 
 MAX_LISTED = 20
@@ -42,6 +44,8 @@ class HoldDetail:
     other_holds: list[HoldInfo]
     """Active holds that also cover some of these runs, and no more than 20."""
     ramp_seconds_left: float | None
+    forecast: Forecast
+    """What the workers have found so far by validating its runs while it is on."""
 
 
 def hold(tx: Tx, hold: str) -> HoldDetail:
@@ -77,6 +81,7 @@ def with_runs(tx: Tx, name: str, most: int) -> tuple[HoldDetail, list[int]]:
         interrupt_at=newest[0].interrupt_at,
         other_holds=listing.hold_infos(tx, census.holds_over(covered, these, MAX_LISTED)),
         ramp_seconds_left=round(ramp_s, 3) if ramp_s > 0 else None,
+        forecast=forecast(tx, runs.numbered(list(covered))) if active else Forecast(),
     )
     return detail, census.first(covered, most)
 

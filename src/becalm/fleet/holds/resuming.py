@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from becalm.fleet.actions import Operator
+from becalm.fleet.holds.forecasts import Forecast, forecast
 from becalm.fleet.holds.listing import check_version, named_holds
 from becalm.model.actor import Actor
 from becalm.model.duration import Duration, seconds
@@ -43,6 +44,8 @@ class Resume:
     dry_run: bool = False
     lifted: list[str] = field(default_factory=list)
     """The holds that this lifted or, in a dry run, would lift."""
+    forecast: Forecast | None = None
+    """In a dry run, what the workers have found so far by validating its runs while it is on."""
 
 
 def resume(
@@ -85,7 +88,7 @@ def _lift(
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any((each.scope for each in found), by_index=True))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         these = holds.among([each.number for each in found])
-        others = census.other_holds(tx, these, where)
+        others, foreseen = census.other_holds(tx, these, where), forecast(tx, where) if dry_run else None
     with op.changing(dry_run) as tx:
         lifted = holds.find(tx, scopes.both(holds.ACTIVE, these))
         check_version(hold, lifted, if_version)
@@ -96,7 +99,7 @@ def _lift(
                 holds.lift(tx, op.actor, each, ramp_s, reason)
             hold_timing.note_resumed(tx)  # It may have no run to wait for.
     state = Resume(hold, holds=others, queued=len(parked), dry_run=dry_run, lifted=[each.id for each in lifted])
-    return state, {row["n"]: row["fence"] for row in parked}
+    return replace(state, forecast=foreseen), {row["n"]: row["fence"] for row in parked}
 
 
 def _wait(

@@ -35,7 +35,7 @@ from becalm.store.holds import holds
 from becalm.store.runs import artifacts, checkpoints, inbox, runs
 from becalm.store.runs.runs import RunRow
 from becalm.store.scopes import Sql
-from becalm.store.workers import workers
+from becalm.store.workers import early_validations, workers
 
 POLL_S = 0.05
 
@@ -103,13 +103,14 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
         worker = workers.get(tx, row.worker) if row.worker else None
         report = worker.report if worker else {}
         stored = _stored(tx, row, report)
+        foreseen = [why for _, why in early_validations.refusals(tx, runs.numbered([row.n]), 1)]
     mending = []
     try:
         with checkpoints.reading():
             history = checkpoint.decided_history()
             journal = _journal(history, row, schema, last, before)
             mending = _after_failure(row.id, history) if row.status == "failed" else []
-        because = _because(row, held, stale, served, report.get("waits", {}).get(row.id, []))
+        because = _because(row, held, stale, served, foreseen or report.get("waits", {}).get(row.id, []))
     except NewerRelease as error:
         journal, because = {}, str(error)
     except BrokenChain as error:

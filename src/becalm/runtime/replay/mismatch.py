@@ -37,6 +37,10 @@ def explain(ex: Execution, missing: Record, new_calls: Sequence[Call]) -> str:
     return "\n".join([*lines, cause, f"Nothing ran. To go on, {remedy}"])
 
 
+def as_forecast(refusal: str) -> str:
+    return refusal.replace(" was not resumed: ", " would be refused: ", 1).replace("\nNothing ran. ", "\n", 1)
+
+
 def _code_is_unchanged(ex: Execution) -> bool:
     """Whether this worker's code parked the run. A rehearsal has no worker, and so no digest of its code."""
     return hasattr(ex, "session") and (ex.history.park and ex.history.park.get("code")) == ex.session.worker.code

@@ -100,6 +100,18 @@ class Replay(Part):
             now = [call.spec.name for call in self.new_calls()]
             journal.note(self.ex, {"is": "changed", "was": [each["name"] for each in gone], "now": now})
 
+    def forget_steps(self) -> None:
+        """Drop the records of the plain steps that it has replayed, as a live execution does when each has ended."""
+        ex, history = self.ex, self.ex.history
+        needed = {record.parent for record in history.records.values()} | {each["call"] for each in ex.was_pending}
+        needed |= {each.source.partition(":")[2].partition("/")[0] for each in ex.emitted if each.source}
+        needed |= {call.id for call in ex.top.calls}
+        for id in ex.top.asked - needed:
+            record = history.records.get(id)
+            if record and record.kind == "step" and record.outcome and not record.began and not record.review:
+                del history.records[id]
+        ex.top.by_place = None
+
     def _advance(self) -> bool:
         """Deliver the next event, if the code is ready for it."""
         if not self._events:

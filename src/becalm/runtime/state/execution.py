@@ -73,6 +73,8 @@ class Execution:
     """Set by the worker that hosts it. A rehearsal has none, so it cannot write or run a call."""
     folders: "Folders"
     rehearsal: Rehearsal | None = None
+    early = False
+    """It is being validated, or kept, while its run is paused and no worker has claimed it."""
     paths: Paths | None = None
     """Set once the run has a workspace."""
     postponed: Wait | None = None
@@ -147,6 +149,11 @@ class Execution:
         return self.drained_because or ("The run is parking." if self.void else None)
 
     @property
+    def waits_to_go_live(self) -> bool:
+        """Whether one that was validated early is still fit to. An ending may come of the hold's own cause."""
+        return not self.void and self.ending is None and self.failed_with is None
+
+    @property
     def rewinding(self) -> bool:
         return any(entry["is"] == "rewind" for _, entry in self.decisions)
 
@@ -179,6 +186,12 @@ class Execution:
     def make_void(self) -> None:
         self.void = True
         self.look_again()
+
+    def reach_outside(self) -> None:
+        """Its code is about to connect, start a process or use files. During a hold it may not, and is cancelled."""
+        if self.early:
+            self.void = True
+            raise asyncio.CancelledError
 
     def lose(self) -> None:
         self.lost = True

@@ -90,7 +90,12 @@ def no_store(where: str) -> StoreError:
 
 
 class _Connection(Tx):
-    types: ClassVar = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "money": "BIGINT"}
+    types: ClassVar = {
+        "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "bytes": "BLOB",
+        "money": "BIGINT",
+        "sqlite": "\n",
+    }
     schema, as_json = "main", ""
     skip_locked = ""
     sum_of_usd = "sum((usd - usd % 1000000) / 1000000), sum(usd % 1000000)"

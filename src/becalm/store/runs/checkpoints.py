@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from becalm.journal import chain, storage
 from becalm.journal.chain import BrokenChain
@@ -39,6 +39,21 @@ class Checkpoint:
     restored: Restored | None = None
     """Set if the run may have gone further than this, because the store went back in time."""
     emitted: list[output.Emitted] = field(default_factory=list)
+    whole: bool = True
+    """Otherwise it has only its journal's last entry, and so gives no history."""
+
+    def head(self) -> "Checkpoint":
+        """As `load` gives it when not asked for the whole journal."""
+        return replace(self, links=self.links[-1:], emitted=[], whole=False)
+
+    def follows(self, before: "Checkpoint") -> bool:
+        """Whether this is the claim that the other was read for, and nothing else has happened to the run since."""
+        return self._replayed_from() == before._replayed_from()
+
+    def _replayed_from(self) -> tuple[object, ...]:
+        run = self.run
+        row = (run.subject, run.fence, run.base_seq, run.head_seq, run.head_hash, run.forged, run.cancel)
+        return (*row, self.links, self.decisions, self.restored)
 
     def history(self) -> History:
         """The journal without the waiting decisions. Raises BrokenChain or NewerRelease."""
@@ -64,17 +79,23 @@ class Checkpoint:
         return history
 
 
-def load(tx: Tx, runs: Sequence[RunRow]) -> list[Checkpoint]:
-    links = journals.links(tx, [(run.n, run.base_seq - 1) for run in runs])
+def load(tx: Tx, runs: Sequence[RunRow], *, whole: bool = True) -> list[Checkpoint]:
+    links = journals.links(tx, [(run.n, run.base_seq - 1 if whole else run.head_seq) for run in runs])
     decisions = inbox.decisions(tx, [run.n for run in runs])
     restored = restored_runs.among(tx, [run.n for run in runs])
     loaded = [Checkpoint(run, links[run.n], decisions.get(run.n, []), restored=restored.get(run.n)) for run in runs]
-    emitted = output.emitted(tx, runs)
+    emitted = output.emitted(tx, runs) if whole else {}  # Only the holder of a claim adds to it.
     for checkpoint in loaded:
-        checkpoint.emitted = emitted.get(checkpoint.run.n, [])
+        checkpoint.emitted, checkpoint.whole = emitted.get(checkpoint.run.n, []), whole
         if (since := _timers_running_since(checkpoint)) is not None:
             checkpoint.parked_s = holds.unheld_seconds(tx, checkpoint.run.subject, since)
     return loaded
+
+
+def is_current(tx: Tx, run: RunRow) -> bool:
+    """Whether this row, of a run that was parked, still names its journal's head."""
+    same = "SELECT 1 FROM runs WHERE n = ? AND fence = ? AND head_seq = ?"
+    return bool(tx.run(same, run.n, run.fence, run.head_seq))
 
 
 def ending(tx: Tx, run: RunRow) -> End | None:

@@ -55,6 +55,7 @@ def add_decisions(tx: Tx, decisions: Sequence[tuple[int, Decision]]) -> None:
     keys = run_keys.for_writing_numbered(tx, {run for run, _ in decisions})
     bodies = [(run, run_keys.under(keys.get(run), storage.to_bytes(entry))) for run, entry in decisions]
     tx.bulk(_INSERT, _ROW, [(run, "decision", "", new_id("d"), body) for run, body in bodies])
+    tx.run("DELETE FROM early_validations WHERE run IN (?...)", [run for run, _ in decisions])  # They may pass now.
 
 
 def decisions(tx: Tx, runs: Sequence[int]) -> dict[int, list[tuple[int, Decision]]]:

@@ -23,6 +23,8 @@ def _where(request: Request, need: Need) -> str | None:
     """The page on which it can be settled, if there is one."""
     if need.kind in ("restore", "pause", "holds"):
         return link(request, "/holds", need.about)
+    if need.kind == "run":
+        return link(request, "/runs", need.about)
     if need.kind == "runs":
         return link(request, "/doubts") if need.about == "in_doubt" else link(request, "/runs", status=need.about)
     return link(request, _PAGES[need.kind]) if need.kind in _PAGES else None
