@@ -95,7 +95,7 @@ class ConfinedTx(Tx):
     def _unused(self, *_: Any, **__: Any) -> Any:
         raise TypeError("A confined transaction only reads.")
 
-    begin_migration = script = commit = rollback = close = _unused
+    begin_migration = send_if = committed = script = commit = rollback = close = _unused
 
     def _begin(self, mode: Mode, queries: Sequence[Query]) -> tuple[FleetRow, list[Rows]]:
         return self._unused()  # type: ignore[no-any-return]

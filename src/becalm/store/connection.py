@@ -14,6 +14,9 @@ Mode = Literal["read", "shared", "exclusive", "unsynced"]
 An "unsynced" writer is a shared one that adds only live output. The next other commit makes that durable.
 """
 
+BULK_ROWS = 256
+"""A statement with more given rows than this may be run in parts."""
+
 Row = dict[str, Any]
 Rows = list[tuple[Any, ...]]
 FleetRow = tuple[int, int, int, float]
@@ -178,6 +181,19 @@ class Tx(ABC):
     @abstractmethod
     def bulk(self, sql: str, shape: Columns, given: Sequence[Sequence[object]], *params: object) -> Rows:
         """Run a statement in which `given` is a table of these rows."""
+
+    @abstractmethod
+    def send_if(self, identity: Identity, condition: Query, statements: Sequence[Query]) -> None:
+        """Send a whole shared transaction, with no wait for the server or for a lock. `committed` ends it.
+
+        `condition` is an UPDATE that ends in its WHERE. The statements count only if it finds a row, in the database
+        that has this identity. Each has a `given`, and writes nothing if that is empty. The condition's has at
+        most BULK_ROWS.
+        """
+
+    @abstractmethod
+    def committed(self, within_s: float | None) -> bool | None:
+        """Return whether the condition held and all is durable, or None if the server has not answered in time."""
 
     @abstractmethod
     def begin_migration(self) -> int:

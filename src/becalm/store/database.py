@@ -5,14 +5,14 @@ import re
 import secrets
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from becalm.model.errors import BadInput, StoreError, StoreUnavailable
 from becalm.store import migrations
-from becalm.store.connection import Dialect, Mode, NeedsExclusive, Query, Tx
+from becalm.store.connection import Dialect, Identity, Mode, NeedsExclusive, Query, Tx
 from becalm.store.engines.sqlite import SQLite, keep_private
 from becalm.store.keyring import Keyring
 from becalm.store.restores import restores, watermarks
@@ -109,10 +109,22 @@ class Store:
             self._idle.append(tx)
             raise
         except BaseException:
-            with suppress(StoreError):
-                tx.rollback()
-            tx.close()
+            _discard(tx)
             raise
+        self._keep(tx)
+
+    def send_if(self, identity: Identity, condition: Query, statements: Sequence[Query]) -> "Sent | None":
+        """As `Tx.send_if`. Returns None if no connection is idle, since opening one would be a wait."""
+        try:
+            tx = self._idle.pop()
+        except IndexError:
+            return None
+        sent = Sent(tx, self._keep)
+        with sent:
+            tx.send_if(identity, condition, statements)
+        return sent
+
+    def _keep(self, tx: Tx) -> None:
         if len(self._idle) < MAX_IDLE:
             self._idle.append(tx)
         else:
@@ -169,6 +181,33 @@ class Store:
             return migrations.migrate(tx, self.dialect.shown, upgrade=upgrade)
 
 
+class Sent:
+    """A transaction that was sent whole. One thread may wait a moment for it, and leave the rest to another."""
+
+    def __init__(self, tx: Tx, keep: Callable[[Tx], None]) -> None:
+        self.error: BaseException | None = None
+        self._tx, self._keep = tx, keep
+        self._committed: bool | None = None
+
+    def has_landed(self, within_s: float | None = None) -> bool:
+        """Return whether it is known to have committed. After an error, it may have all the same."""
+        if self._committed is None:
+            with self:
+                self._committed = self._tx.committed(within_s)
+                if self._committed is not None:
+                    self._keep(self._tx)
+        return bool(self._committed)
+
+    def __enter__(self) -> None:
+        """Keep any error for the caller to look at. An ordinary transaction would meet it again if it lasts."""
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if error is not None:
+            self.error, self._committed = error, False
+            _discard(self._tx)
+        return isinstance(error, Exception)
+
+
 class Wrapped(Store):
     """A store that stands in front of another, and changes how its transactions go."""
 
@@ -220,6 +259,12 @@ def dialect_for(url: str) -> Dialect:
             "or postgresql://user@host/database, or a server's https://host, with --url or BECALM_URL."
         )
     return SQLite(Path(path).expanduser())
+
+
+def _discard(tx: Tx) -> None:
+    with suppress(StoreError):
+        tx.rollback()
+    tx.close()
 
 
 def _close_all(idle: list[Tx], pid: int) -> None:

@@ -133,6 +133,10 @@ class Host:
             task.add_done_callback(self._finished)
         return started
 
+    def has_one_call(self) -> bool:
+        """Whether all its runs together have no more than one call open."""
+        return len(self.tasks) == 1 and all(len(ex.open) <= 1 for ex in self.executions.values())
+
     def drain(self) -> None:
         self.draining = True
         self._stop_validating()

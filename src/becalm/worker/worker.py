@@ -130,6 +130,8 @@ class Worker:
             self._dead_after_s,
         )
         host = self._host = Host(self._store.url, row, self._agents, self._tripwires, self._changed.set, self._session)
+        if asyncio.all_tasks() == {asyncio.current_task()}:  # The loop is the worker's own.
+            host.session.may_block = host.has_one_call
         working = asyncio.Task(self._work(host, place_runs), context=outside())
         stopping: asyncio.Future[Any] = asyncio.ensure_future(self._stopping.wait())
         blocked = BlockedLoop(self._store.url, host, self._patience_with_blocking)

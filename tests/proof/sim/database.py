@@ -100,6 +100,22 @@ class Link(sqlite._Connection):
         """becalm tries to create a store that it cannot read, and this one exists."""
         raise StoreUnavailable("The store is away.")
 
+    def send_if(self, *transaction):
+        self._sent = transaction
+
+    def committed(self, within_s):
+        """A server may be slow to answer, and the event loop then leaves the wait to the writer."""
+        database, scheduler = self._database, self._scheduler
+        is_slow = database.mishaps[scheduler.process] or scheduler.rng.random() < 0.3
+        if within_s is not None and database.remote and is_slow:
+            database.world.counts["quick commits: left by the loop"] += 1
+            return None
+        super().send_if(*self._sent)
+        met = super().committed(within_s)
+        how = "turned down" if not met else "on the loop" if within_s else "in the writer's thread"
+        database.world.counts[f"quick commits: {how}"] += 1
+        return met
+
     def commit(self):
         database, scheduler = self._database, self._scheduler
         # A commit that only renews a lease is seldom worth a mishap.

@@ -49,6 +49,7 @@ _ARRAYS = {"int": "int8", "float": "float8", "text": "text", "bytes": "bytea", "
 # Every hold adds a condition to a query, and compiling a thousand of them takes the server minutes.
 # A write that the server cuts off for being slow would be tried again for ever.
 _NO_SYNC = "set_config('synchronous_commit', 'off', true)"
+_ONE_PLAN = "set_config('plan_cache_mode', 'force_generic_plan', true)"
 _SETTINGS = """SELECT set_config('search_path', 'becalm', true), set_config('jit', 'off', true),
                       set_config('statement_timeout', '0', true),
                       CASE WHEN current_setting('transaction_timeout', true) <> '0'
@@ -115,7 +116,7 @@ class _Connection(Tx):
 
     def __init__(self, db: Link, shown: str, patience_s: float) -> None:
         self._db, self._shown, self._patience_s = db, shown, patience_s
-        self._pipeline = Pipeline(db)
+        self._pipeline, self._is_direct = Pipeline(db), False
         # An operator's transaction may have many rows to prepare, and those who wait for it are as patient.
         idle_s = max(FROZEN_WRITER_S, patience_s / 2)
         write = (
@@ -132,6 +133,7 @@ class _Connection(Tx):
             "unsynced": (*write, f"SELECT pg_advisory_xact_lock_shared({LOCK_KEY}), {_NO_SYNC}"),
             "exclusive": (*write, f"SELECT pg_advisory_xact_lock({LOCK_KEY})"),
         }
+        self._begins_whole = (write[0], f"{write[1]}, {_ONE_PLAN}, pg_advisory_xact_lock_shared({LOCK_KEY})")
 
     def _queue(self, sql: str, params: Sequence[object] = ()) -> None:
         # A list goes as untyped text, so that the server takes its type from the column.
@@ -181,9 +183,9 @@ class _Connection(Tx):
         if mode != "read":
             self.identity = Identity(*answers.pop()[0])
         # A pooler makes up the process id that it reports, and may lose a prepared statement between transactions.
-        direct = self._db.backend == self._db.pgconn.backend_pid
+        self._is_direct = self._db.backend == self._db.pgconn.backend_pid
         # The best plan for a listing depends on its values, such as how rare a status is.
-        self._pipeline.may_prepare = direct and mode != "read"
+        self._pipeline.may_prepare = self._is_direct and mode != "read"
         return (format, version, rules, now), answers
 
     def _open(self, mode: Mode, last: str, queries: Sequence[Query] = ()) -> tuple[tuple[Any, ...], list[Rows]]:
@@ -201,6 +203,32 @@ class _Connection(Tx):
         if len(found) != 1:
             raise self._not_a_store()
         return found[0], answers
+
+    def send_if(self, identity: Identity, condition: Query, statements: Sequence[Query]) -> None:
+        self._db.backend, self._db.silence_s = None, self._patience_s + SILENCE_S
+        self._pipeline.may_prepare = self._is_direct
+        for statement in self._begins_whole:
+            self._pipeline.add(statement)
+        self._pipeline.drop_old_plans()
+        params = [*_by_column(condition.shape, condition.given), *condition.params, *identity]
+        for each in statements:
+            params += [*_by_column(each.shape, each.given), *each.params]
+        self._pipeline.add(_only_if(*((each.sql, each.shape) for each in (condition, *statements))), params)
+        self._pipeline.add("COMMIT")
+        try:
+            self._pipeline.send()
+        except _EXPECTED as error:
+            raise self._translate(error) from None
+
+    def committed(self, within_s: float | None) -> bool | None:
+        if within_s is not None and not self._pipeline.is_answered(within_s):
+            return None
+        try:
+            return bool(self._pipeline.receive()[-1].ntuples)
+        except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn):
+            raise self._not_a_store() from None
+        except _EXPECTED as error:
+            raise self._translate(error) from None
 
     def begin_migration(self) -> int:
         about = "SELECT pg_backend_pid(), getdatabaseencoding()::text"
@@ -262,9 +290,17 @@ def _numbered(sql: str) -> str:
 
 
 @lru_cache(maxsize=128)
-def _with_given(sql: str, shape: Columns) -> str:
+def _with_given(sql: str, shape: Columns, where: str = "") -> str:
     arrays = ", ".join(f"?::{_ARRAYS[type]}[]" for _, type in shape)
-    return f"WITH given({','.join(name for name, _ in shape)}) AS (SELECT * FROM unnest({arrays})) {sql}"
+    return f"WITH given({','.join(name for name, _ in shape)}) AS (SELECT * FROM unnest({arrays}){where}) {sql}"
+
+
+@lru_cache(maxsize=8)
+def _only_if(condition: tuple[str, Columns], *statements: tuple[str, Columns]) -> str:
+    """Return one statement for them all, which gives a row if the condition was met."""
+    met = f"met AS ({_with_given(*condition)} AND (?, ?, ?, ?) = ({_IDENTITY.sql}) RETURNING 1)"
+    parts = [f"then_{n} AS ({_with_given(*each, ' WHERE EXISTS (TABLE met)')})" for n, each in enumerate(statements)]
+    return _numbered(f"WITH {', '.join([met, *parts])} TABLE met")
 
 
 @lru_cache(maxsize=512)

@@ -15,10 +15,9 @@ from typing import Any, ClassVar
 import apsw
 
 from becalm.model.errors import StoreError, StoreUnavailable
-from becalm.store.connection import Columns, Dialect, FleetRow, Identity, Mode, Query, Row, Rows, Tx
+from becalm.store.connection import BULK_ROWS, Columns, Dialect, FleetRow, Identity, Mode, Query, Row, Rows, Tx
 
 APPLICATION_ID = 0x42434C4D  # "BCLM"
-BULK_ROWS = 256
 LOCK_POLL_S = 0.0005
 
 _PASSING = (
@@ -140,6 +139,8 @@ class _Connection(Tx):
         # SQLite's own handler backs off to 100 ms, which would let a busy worker keep `pause` waiting.
         if tries == 0:
             self._busy_since = time.monotonic()
+        if not self._patience_s:
+            return False
         time.sleep(LOCK_POLL_S if tries < 1000 else 0.01)
         return time.monotonic() - self._busy_since < self._patience_s
 
@@ -189,6 +190,26 @@ class _Connection(Tx):
             f"{begin}; SELECT format, version, rules, clock_offset FROM fleet", ()
         )
         return (format, version, rules, time.time() + offset), list(map(self.ask, queries))
+
+    def send_if(self, identity: Identity, condition: Query, statements: Sequence[Query]) -> None:
+        self._is_met, patience_s, self._patience_s = False, self._patience_s, 0.0
+        try:
+            self.begin("shared")
+        except StoreUnavailable:
+            return
+        finally:
+            self._patience_s = patience_s
+        if self.identity == identity:
+            self._is_met = bool(self.ask(condition._replace(sql=f"{condition.sql} RETURNING 1")))
+        for statement in statements if self._is_met else ():
+            self.ask(statement)
+
+    def committed(self, within_s: float | None) -> bool:
+        if self._is_met:
+            self.commit()
+        else:
+            self.rollback()
+        return self._is_met
 
     def begin_migration(self) -> int:
         self.run("BEGIN IMMEDIATE")

@@ -48,6 +48,11 @@ class Write:
     then: Callable[[Any], None] | None = None
     """Called on the event loop with the result, once the write is durable."""
 
+    @property
+    def only_adds(self) -> bool:
+        """Whether it has entries, and nothing else to do."""
+        return bool(self.entries) and not (self.action or self.charge or self.release or self.validated)
+
     @classmethod
     def doing(cls, claim: Claim | None, change: Callable[[Tx], object], **options: Any) -> "Write":
         """Return a write whose action only changes the store, and adds no entry."""

@@ -37,6 +37,8 @@ class Session:
         self.rules = Rules()
         self.parts: dict[type, Any] = {}
         """What checks keep for the whole worker, by its class."""
+        self.may_block: Callable[[], bool] = lambda: False
+        """Whether nothing else waits for the event loop, so that it may make a commit itself."""
         self._loop = asyncio.get_running_loop()
         self.failed: asyncio.Future[None] = self._loop.create_future()
         """Gets the error if the writer cannot go on."""
@@ -141,8 +143,11 @@ class Session:
 
     def _flush(self) -> None:
         if self._gathered and self._committing is None:
-            self._writer.work.put(self._gathered)
             self._committing, self._gathered = self._gathered, []
+            if not self.may_block():
+                self._writer.work.put(self._committing)
+            elif (news := self._writer.commit_on_loop(self._committing)) is not None:
+                self._loop.call_soon(self._receive, news, context=self._context)  # After any earlier news.
 
     def _flush_and_give_way(self) -> None:
         """Let the writer reach its sync before the loop takes the GIL for long, so that the two overlap."""

@@ -1,4 +1,4 @@
-"""A worker's one writing thread: it commits batches, renews the lease, and watches the store for news."""
+"""A worker's writer: it commits batches, renews the lease, and watches the store for news."""
 
 import logging
 import queue
@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from becalm.model.errors import StoreError, StoreUnavailable
 from becalm.store import hold_timing
 from becalm.store.connection import NeedsExclusive, Tx
-from becalm.store.database import Store
+from becalm.store.database import Sent, Store
+from becalm.store.group_commit import quick
 from becalm.store.group_commit.batch import ActionFailed, Batch, Write, budget_queries, lost_claims
 from becalm.store.group_commit.hold_timer import HoldTimer
 from becalm.store.group_commit.restore_check import Forgotten, RestoreCheck
@@ -29,6 +30,7 @@ log = logging.getLogger("becalm")
 BEAT_S = 0.5
 DELAYING_S = 0.02
 OUTPUT_EVERY_S = 0.02
+LOOP_WAITS_S = 0.005
 RETRY_S = (0.02, 0.05, 0.1, 0.25, 0.5)
 
 
@@ -46,6 +48,14 @@ class News:
     freed: bool = False
     leased_until: float | None = None
     heads: dict[Any, tuple[int, bytes, int]] = field(default_factory=dict)
+
+
+class _Quick(NamedTuple):
+    """A quick commit that is under way, and the news if it lands."""
+
+    writes: list[Write]
+    sent: Sent
+    news: News
 
 
 class _Unchecked(Exception):
@@ -74,12 +84,30 @@ class Writer:
         self._beat_s = min(BEAT_S, worker.lease_s / 4)
         self._rules, self._version, self._batch = Rules(), -1, 0
         self._published: dict[str, Any] | None = None
-        self._connected_since = self._sweep_due = 0.0
+        self._connected_since = self._sweep_due = self._clock = 0.0
+        self._is_calm = False
+        """Whether the latest look at the store found no news. While there is much, a quick commit would seldom land."""
+        self._at_work = threading.Lock()
+        self._left_by_the_loop: _Quick | None = None
         self._restore_check, self._hold_timer = RestoreCheck(store, worker.id), HoldTimer()
 
     def run(self) -> None:
         with closing(self._restore_check):
             self._work()
+
+    def commit_on_loop(self, writes: list[Write]) -> News | None:
+        """Make a quick commit in the caller's thread, and spare two hand-overs. None if it is left to the writer's."""
+        under_way = None
+        if self._at_work.acquire(blocking=False):
+            try:
+                if (under_way := self._send_quickly(writes)) and under_way.sent.has_landed(LOOP_WAITS_S):
+                    _move_heads(under_way.news)
+                    return under_way.news
+                self._left_by_the_loop = under_way
+            finally:
+                self._at_work.release()
+        self.work.put(None if under_way else writes)
+        return None
 
     def _work(self) -> None:
         while not self.stopped and not self.retiring:
@@ -90,24 +118,53 @@ class Writer:
                 writes = self.work.get(timeout=wait_s)
             except queue.Empty:
                 writes = None
-            if self.stopped:
-                return
-            if writes is not None or self.away or time.monotonic() >= self.report_due:
-                self._commit(writes)
-            elif self.output and time.monotonic() >= self._output_due:
-                self._try(self._add_output)
-            else:
-                self._try(self._poll)
-            if time.monotonic() >= self._sweep_due and self._batch and not self.retiring:
-                self._try(self._sweep)
+            with self._at_work:
+                if not self.stopped:
+                    self._take_turn(writes)
 
-    def _commit(self, writes: list[Write] | None) -> None:
-        """Commit exactly once, however often the store fails meanwhile."""
+    def _take_turn(self, writes: list[Write] | None) -> None:
+        left, self._left_by_the_loop = self._left_by_the_loop, None
+        if under_way := left or (writes and self._send_quickly(writes)):
+            self._finish(under_way)
+        elif writes is not None or self.away or time.monotonic() >= self.report_due:
+            self._batch += 1
+            self._take_output()
+            self._commit(writes)
+        elif self.output and time.monotonic() >= self._output_due:
+            self._try(self._add_output)
+        else:
+            self._try(self._poll)
+        if time.monotonic() >= self._sweep_due and self._batch and not self.retiring:
+            self._try(self._sweep)
+
+    def _send_quickly(self, writes: list[Write]) -> _Quick | None:
+        """Send the writes as a quick commit, if nothing calls for a full one."""
+        identity, rules = self._restore_check.identity, self._rules
+        is_due = self.away or self.output or self._output_taken or time.monotonic() >= self.report_due
+        if is_due or self.stopped or not self._is_calm or identity is None:
+            return None
+        if (added := quick.appends(writes, rules)) is None:
+            return None
+        condition = quick.condition(self._worker.id, self._batch + 1, self._version, writes)
+        if (sent := self._store.send_if(identity, condition, added.statements(rules, added.keys()))) is None:
+            return None
         self._batch += 1
-        self._take_output()
+        return _Quick(writes, sent, News(rules, self._version, self._clock, [None] * len(writes), heads=added.heads))
+
+    def _finish(self, under_way: _Quick) -> None:
+        writes, sent, news = under_way
+        self.syncing.set()
+        if sent.has_landed():
+            _move_heads(news)
+            return self._tell(news)
+        if isinstance(sent.error, StoreUnavailable):
+            self._lose_contact(sent.error)
+        return self._commit(writes, tried=news)
+
+    def _commit(self, writes: list[Write] | None, tried: News | None = None) -> None:
+        """Commit exactly once, however often the store fails meanwhile. `tried` is the news of a try that may land."""
         exclusive = any(write.exclusive for write in writes or ())
         queries = (workers.standing(self._worker.id), lost_claims(writes or ()), *budget_queries(writes or ()))
-        tried: News | None = None
         failures, unchecked = 0, self._restore_check.identity is None
         while not self.stopped:
             began = time.monotonic()
@@ -139,8 +196,7 @@ class Writer:
             if writes is None or self.retiring or any(write.action for write in writes):
                 self._restore_check.note(self._batch)
             self._output_taken = []
-            for claim, head in tried.heads.items():
-                claim.seq, claim.hash, claim.calls = head
+            _move_heads(tried)
             if not landed:  # Otherwise its lease and news are old, and nothing may start until the next commit.
                 self._keep_contact(began)
             tried.leased_until = 0.0 if landed else self.leased_until
@@ -211,7 +267,8 @@ class Writer:
         return news
 
     def _deliver(self, news: News) -> None:
-        self._rules, self._version = news.rules, news.version
+        self._is_calm = news.version == self._version
+        self._rules, self._version, self._clock = news.rules, news.version, news.clock
         self._tell(news)
 
     def _poll(self) -> None:
@@ -270,3 +327,8 @@ class Writer:
         if self.away is not None or now > self.leased_until - lease_s / 2:
             self._connected_since = now
         self.leased_until, self.away = began + lease_s, None
+
+
+def _move_heads(news: News) -> None:
+    for claim, head in news.heads.items():
+        claim.seq, claim.hash, claim.calls = head
