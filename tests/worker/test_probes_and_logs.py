@@ -1,14 +1,13 @@
 """What a platform sees of a worker."""
 
-import http.client
 import json
 import logging
-import re
 import signal
 import socket
 
 import pytest
 from support.embedded import working
+from support.probes import address_of, probe
 from support.processes import PATIENCE_S, eventually
 from support.proxy import Proxy
 from support.till import buyer
@@ -19,20 +18,6 @@ from becalm.worker import health
 from becalm.worker.logs import JsonFormatter
 
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
-
-
-def probe(address, path):
-    connection = http.client.HTTPConnection(address.removeprefix("http://"), timeout=PATIENCE_S)
-    try:
-        connection.request("GET", path)
-        answer = connection.getresponse()
-        return answer.status, json.load(answer)["because"]
-    finally:
-        connection.close()
-
-
-def address_of(worker):
-    return eventually(lambda: re.search(r"http://([\d.:]+)/livez", worker.log.read_text()))[1]
 
 
 @on_sqlite
@@ -52,7 +37,11 @@ def test_a_draining_worker_is_live_and_not_ready(cli, fleet, world):
 
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)
 def test_a_worker_without_its_store_is_live_and_not_ready(url):
-    with Proxy(url) as proxy, working(proxy.url, buyer) as worker, health.serving("127.0.0.1:0", worker) as address:
+    with (
+        Proxy(url) as proxy,
+        working(proxy.url, buyer) as worker,
+        health.serving("127.0.0.1:0", health.WorkerProbes(worker)) as address,
+    ):
         proxy.go_down()
         eventually(lambda: probe(address, "/readyz")[0] == 503)
         assert probe(address, "/livez") == (200, None)
@@ -82,11 +71,11 @@ def test_a_blocked_event_loop_fails_liveness(cli, fleet, world):
 def test_an_address_that_cannot_be_used_is_explained(tmp_path):
     worker = becalm.Worker(buyer, url=tmp_path / "fleet.db")
     for address in ("8080", ":8080", "127.0.0.1:", "127.0.0.1:70000", "http://127.0.0.1:8080"):
-        with pytest.raises(BadInput, match="HOST:PORT"), health.serving(address, worker):
+        with pytest.raises(BadInput, match="HOST:PORT"), health.serving(address, health.WorkerProbes(worker)):
             pass
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        with pytest.raises(BecalmError, match="Cannot listen"), health.serving(address, worker):
+        with pytest.raises(BecalmError, match="Cannot listen"), health.serving(address, health.WorkerProbes(worker)):
             pass
 
 

@@ -77,6 +77,7 @@ class Worker:
         self._concurrency, self._tripwires = concurrency, Tripwires(max_failures, max_repeats, max_family, max_depth)
         self._among, self._told_to_stop = scopes.TRUE, False
         self._session: Callable[..., Session] = Session
+        self._on_up: Callable[[], None] = lambda: None
         self._host: Host | None = None
         self._stopping, self._changed, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -172,6 +173,7 @@ class Worker:
             visible(", ".join(sorted(self._agents))),
         )
         self._started.set()
+        self._on_up()
         await place_runs(host)
         await host.retire()
 
