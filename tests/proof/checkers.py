@@ -122,6 +122,11 @@ def budgets_are_reserved_first(record):
                     yield f"{seen['site']} took budget {name} to {spent[account]} of {cap} {unit}"
     if record.stored.reservations and set(record.stored.statuses.values()) <= {"done", "failed", "cancelled"}:
         yield "a reservation outlived its run"
+    if not record.of("died", "cut_off", "restored"):  # Only a lost worker is charged for what it may have begun.
+        for name, budget in budgets.items():
+            began = sum(_covers(budget["scope"], seen) for seen in record.of("began"))
+            if (counted := record.stored.calls_counted.get(name, 0)) > began:
+                yield f"budget {name} was charged for {counted} calls, and {began} began"
     if budgets:
         yield from (f"{run} ended as {status} under a budget" for run, status in _killed(record))
 

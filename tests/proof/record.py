@@ -93,6 +93,8 @@ class Stored:
     events: list[dict]
     holds: list[dict]
     reservations: int
+    calls_counted: dict[str, int]
+    """By budget. For one that has periods, in one of them."""
     output: list[dict]
 
     @classmethod
@@ -101,12 +103,14 @@ class Stored:
         for run, body in tx.run("SELECT r.id, j.body FROM journal j JOIN runs r ON r.n = j.run ORDER BY j.run, j.seq"):
             journals[run].append(json.loads(plain(tx, run, body)))
         output = tx.rows("SELECT id AS run, source, body FROM output JOIN runs ON n = run WHERE kind = 'value'")
+        accounts = tx.run("SELECT budget, account FROM accounts WHERE run = ''")
         return cls(
             dict(tx.run("SELECT id, status FROM runs ORDER BY n")),
             journals,
             tx.rows("SELECT kind, actor, run, data FROM events ORDER BY n"),
             tx.rows("SELECT id, lifted_at FROM holds ORDER BY number"),
             tx.value("SELECT count(*) FROM reservations"),
+            {name: json.loads(account)["spent"][2] for name, account in accounts},
             [row | {"body": plain(tx, row["run"], row["body"], hash_bytes=0)} for row in output],
         )
 

@@ -18,7 +18,7 @@ from becalm.rules import budgets, limits, slowdowns
 from becalm.runtime import execution
 from becalm.runtime.calls import effects
 from becalm.runtime.calls.output import Output
-from becalm.runtime.gate import reviews
+from becalm.runtime.gate import repeats, reviews
 from becalm.runtime.replay import validation
 from becalm.runtime.state.execution import Call
 from becalm.store import events, scopes
@@ -148,6 +148,16 @@ def test_a_budget_that_overlooks_reservations_is_caught(catch, monkeypatch):
 
     monkeypatch.setattr(budgets, "decide", spent_only)
     catch(checkers.budgets_are_reserved_first, "took budget", "budget", "gather")
+
+
+def test_keeping_reservations_up_to_the_cap_and_past_it_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(budgets, "has_plenty", lambda budget, account, cost: True)
+    catch(checkers.budgets_are_reserved_first, "took budget", "budget", "repeats")
+
+
+def test_charging_a_kept_reservation_that_no_call_took_is_caught(catch, monkeypatch):
+    monkeypatch.setattr(repeats, "before_leaving", lambda ex: None)
+    catch(checkers.budgets_are_reserved_first, "was charged for", "budget", "repeats")
 
 
 def test_dropping_a_reviewers_edit_is_caught(catch, monkeypatch):

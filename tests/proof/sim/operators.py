@@ -40,6 +40,7 @@ class Operators:
     def set_budget(self):
         unit, scope = self.rng.choice(("usd", "usd", "calls")), self.rng.choice(({}, {"family": "a"}, {"uses": "shop"}))
         cap, each_run = self.rng.randint(1, 6) * (2 if unit == "usd" else 1), self.rng.random() < 0.3
+        cap *= self.rng.choice((1, 3, 10)) if "repeats" in self.world.plan.features else 1  # Room to keep reservations.
         self.budget = {"budget": "cap", "scope": scope, "caps": {unit: cap}, "each_run": each_run}
         self._granting = unit == "usd" and self.rng.random() < 0.5
         self.world.observe("capping", **self.budget)

@@ -49,6 +49,7 @@ FEATURES = {
     "encrypted": 0.1,
     "limit": 0.15,
     "slow_down": 0.1,
+    "repeats": 0.4,
 }
 BIG = 0.003
 
@@ -129,6 +130,10 @@ def _programs(rng, count, big, features, deploys):
     for name in "abcde"[:count]:
         depth = 3 if big or (count == 1 and rng.random() < 0.2) else 2
         program = programs.draw(rng, name, depth=depth, leaves=leaves, forks=forks, hows=HOWS, mishaps=mishaps)
+        if "repeats" in features and "budget" in features:
+            steps = [Node(f"{name}.repeat{n}", "step", "plain", 0.002) for n in range(5)]
+            last = Node(f"{name}.repeats", "sequence", parts=(program.parts[-1], *steps))
+            program = replace(program, parts=(*program.parts[:-1], last))
         if "fragile" in features:
             last = Node(f"{name}.last", "sequence", parts=(program.parts[-1], Node(f"{name}.fragile", "fragile")))
             program = replace(program, parts=(*program.parts[:-1], last))
