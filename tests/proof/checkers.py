@@ -124,7 +124,7 @@ def budgets_are_reserved_first(record):
         yield "a reservation outlived its run"
     if not record.of("died", "cut_off", "restored"):  # Only a lost worker is charged for what it may have begun.
         for name, budget in budgets.items():
-            began = sum(_covers(budget["scope"], seen) for seen in record.of("began"))
+            began = sum(_covers(budget["scope"], seen) for seen in record.of("began", "seeding"))
             if (counted := record.stored.calls_counted.get(name, 0)) > began:
                 yield f"budget {name} was charged for {counted} calls, and {began} began"
     if budgets:

@@ -15,6 +15,7 @@ From agents' own code:
                                          says whether the store had the outcome at that moment.
   locked     run, turn                   It has the lock. `unlocking` (turn) comes just before it lets go.
   ticked     tick, token                 A scheduled run is executing. The token tells runs apart, whatever their ids.
+  seeding    run, any fields that scopes name   It asks for its workspace, which may be a call of becalm's own.
   owed       run, site                   The run cannot be done without having seen this.
 
 From workers:

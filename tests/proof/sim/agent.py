@@ -225,6 +225,7 @@ async def program(code, site, cycle):
     _execution.set({"run": site, "family": site[0], "execution": execution, "process": world.scheduler.process.name})
     world.observe("executing", **_execution.get(), cycle=cycle, release=world.scheduler.process.release)
     if "workspace" in world.plan.features:
+        world.observe("seeding", **_execution.get())
         _folder.set(await code.workspace())
     if "lock" in world.plan.features and node in world.plan.programs:  # A child would wait for its parent.
         await code.do_locked(site, node.parts[cycle])

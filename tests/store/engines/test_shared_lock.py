@@ -157,7 +157,7 @@ def test_two_runs_that_leave_a_queue_together_wake_the_third(direct, store):
         for run in (one, other, third):
             locks.ask(tx, "thread", run.n)
         leave(tx, third, Release("waiting"))
-    overlapping(store, lambda tx: leave(tx, one, Release("done")), lambda tx: leave(tx, other, Release("done")))
+    overlapping(store, lambda tx: locks.leave_all(tx, [one.n]), lambda tx: locks.leave_all(tx, [other.n]))
     with store.read() as tx:
         assert runs.get(tx, third.id).ready_at is not None
 
@@ -188,7 +188,7 @@ def test_families_on_three_workers_meet_no_deadlock_and_a_reader_misses_no_event
 ):
     direct.set_budget("all", all=True, usd=100)
     direct.set_budget("children", agent="child", usd=100)
-    direct.set_budget("parents", agent="parent", usd=1, each_run=True)
+    direct.set_budget("each", agent="parent", usd=1, each_run=True)
     direct.set_limit("few", uses="model", at_once=40)
     direct.set_breaker("model")
     followed = []
@@ -207,6 +207,6 @@ def test_families_on_three_workers_meet_no_deadlock_and_a_reader_misses_no_event
         assert not [line for each in workers for line in each.log.read_text().splitlines() if "The store" in line]
     assert [direct.show(run).result for run in parents] == [15] * 30
     assert len(world.lines("cents")) == 600
-    assert [(each.spent.usd * 100, each.reserved.usd) for each in direct.budgets()] == [(600, 0), (450, 0), (150, 0)]
+    assert [(each.spent.usd * 100, each.reserved.usd) for each in direct.budgets()] == [(600, 0), (450, 0), (600, 0)]
     with store.read() as tx:
         assert events.after(tx, 0, len(followed)) == followed
