@@ -3,12 +3,12 @@
 import argparse
 import asyncio
 import os
-import secrets
 import time
-from functools import partial
+from functools import cache, partial
+from pydoc_data.topics import topics
 
 import apsw
-from common import NewStore, median, report, stores, work_until_idle
+from common import STORES, NewStore, median, report, stores, work_until_idle
 
 import becalm
 
@@ -16,9 +16,17 @@ TURN_BYTES = 2048
 reached_at: list[float] = []
 
 
+@cache
+def turns_of_text() -> list[str]:
+    """Python's language reference, in pieces. Some topics share paragraphs, and each is taken once."""
+    paragraphs = dict.fromkeys(paragraph for topic in topics.values() for paragraph in topic.split("\n\n"))
+    text = " ".join(" ".join(paragraphs).split()).encode("ascii", "ignore").decode()
+    return [text[at : at + TURN_BYTES] for at in range(0, len(text) - TURN_BYTES, TURN_BYTES)]
+
+
 @becalm.step
 async def reply(transcript: list[dict[str, str]]) -> dict[str, str]:
-    return {"role": "assistant", "content": secrets.token_hex(TURN_BYTES // 2)}
+    return {"role": "assistant", "content": turns_of_text()[len(transcript)]}
 
 
 @becalm.agent
@@ -47,6 +55,7 @@ async def long_lived(steps: int) -> None:
 
 
 def transcript_ratio(new_store: NewStore, turns: int) -> float:
+    """How much the whole store grows, over the size of the text."""
     with new_store() as url:
         empty = size_of(url)
         becalm.Fleet(url).start(chat, turns)
@@ -81,20 +90,20 @@ def wake(fleet: becalm.Fleet, url: str, run: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=1000)
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--store", choices=STORES, action="append")
+    parser.add_argument("--turns", type=int, default=len(turns_of_text()), help="at most the default")
+    parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--times", type=int, default=3)
     options = parser.parse_args()
-    with stores("sqlite") as new_store:
-        ratio = transcript_ratio(new_store, options.turns)
-        report(
-            f"sqlite: a transcript of {options.turns:,} turns of 2 KB", f"{ratio:.1f}x its size", "under 3x", ratio < 3
-        )
-        short = resume_s(new_store, options.steps, options.times)
-        report(f"sqlite: resume after {options.steps:,} steps", f"{short:.2f} s", "under 0.5 s", short < 0.5)
-        long = resume_s(new_store, options.steps * 10, options.times)
-        target = f"12x the above; is {long / short:.1f}"
-        report(f"sqlite: resume after {options.steps * 10:,} steps", f"{long:.2f} s", target, long <= 12 * short)
+    for kind in options.store or STORES:
+        with stores(kind) as new_store:
+            if kind == "sqlite":
+                ratio = transcript_ratio(new_store, options.turns)
+                what = f"{kind}: a transcript of {options.turns:,} turns of 2 KB of real text"
+                report(what, f"{ratio:.2f}x its size", "at most 1.2x", ratio <= 1.2)
+            rate = options.steps / resume_s(new_store, options.steps, options.times)
+            what = f"{kind}: a cold resume after {options.steps:,} steps"
+            report(what, f"{rate:,.0f} steps/s", "100,000 or more", rate >= 100_000)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from langchain_core.tools import StructuredTool, ToolException
 from langchain_openai import ChatOpenAI
 from sqlalchemy import orm
 from support.embedded import work
+from support.files import stored_bytes
 from support.llm.adapters import openai_agents as with_agents
 from support.llm.adapters import pydantic_ai as with_pydantic
 from support.llm.jobs import API_KEY, Job
@@ -275,7 +276,7 @@ def test_a_replay_leaves_the_objects_as_the_tools_left_them(what, job, through_a
         piece(expected[0])
     run = through_a_park(code)
     assert run.result == repr(expected), run.error or run.because
-    assert not any(API_KEY.encode() in file.read_bytes() for file in tmp_path.glob("fleet.db*") if file.is_file())
+    assert API_KEY.encode() not in stored_bytes(tmp_path)
 
 
 async def work_at(job, deps, pieces):

@@ -1,6 +1,7 @@
 """Every adapter, paused and resumed in a new process."""
 
 import pytest
+from support.files import stored_bytes
 from support.llm.jobs import API_KEY, MODELS
 from support.llm.rig import RUN, adapters
 from support.llm.server import Fault, answer, script
@@ -88,7 +89,7 @@ def test_keys_and_cookies_never_reach_the_store(rig, tmp_path):
     rig.server.faults[1] = [Fault(status=401)]  # The server quotes the key in its error.
     rig.start(CHARGE)
     assert "Not now" in rig.work("failed").error
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("fleet.db*") if path.is_file())
+    stored = stored_bytes(tmp_path)
     assert b"charged 50" in stored
     assert API_KEY.encode() not in stored
     assert b"secret-cookie" not in stored

@@ -67,6 +67,7 @@ From operators. Those in -ing come just before the action, and the others just a
 
 import json
 import os
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -79,10 +80,14 @@ from becalm.errors import NotVerified
 def plain(tx, run, body, *, hash_bytes=32):
     """A stored value as it was written. With a key, one that is not encrypted is an error."""
     if not (key := os.environ.get("BECALM_ENCRYPTION_KEY")):
-        return bytes(body)
+        return _expanded(bytes(body))
     wrapped = tx.value("SELECT wrapped FROM run_keys WHERE run = ?", run)
     own = aes_key_unwrap(bytes.fromhex(key.removeprefix("becalm-key-")[:64]), wrapped)
-    return AESGCM(own).decrypt(body[4:16], body[16:], None)[: -hash_bytes or None]
+    return _expanded(AESGCM(own).decrypt(body[4:16], body[16:], None)[: -hash_bytes or None])
+
+
+def _expanded(body):
+    return zlib.decompress(body[4:]) if body.startswith(b"\0bcz") else body
 
 
 @dataclass(frozen=True)

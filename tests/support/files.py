@@ -2,9 +2,13 @@
 
 import os
 import stat
+from contextlib import closing
 from pathlib import Path
 
+import apsw
+
 import becalm
+from becalm.store.runs.compression import expanded
 
 
 def listing(root, *, without=()):
@@ -35,3 +39,10 @@ async def append(name, text):
 @becalm.step
 async def texts():
     return {path: held.decode() for path, (_, held) in listing(await becalm.workspace()).items() if held is not None}
+
+
+def stored_bytes(folder):
+    """All that the SQLite store there holds: its files, and its journal's entries expanded."""
+    files = [path.read_bytes() for path in folder.glob("fleet.db*") if path.is_file()]
+    with closing(apsw.Connection(str(folder / "fleet.db"))) as db:
+        return b"".join([*files, *(expanded(body) for (body,) in db.execute("SELECT body FROM journal"))])

@@ -10,6 +10,7 @@ from becalm.ledger.stored import Stored
 from becalm.store import events
 from becalm.store.events import NewEvent
 from becalm.store.ledger import ledger
+from becalm.store.runs import journals
 from support.world import did, wait_at
 
 TABLES = ("events", "runs", "journal", "ledger", "ledger_keys", "ledger_entries", "ledger_tiles", "ledger_heads")
@@ -113,7 +114,7 @@ def rewrite_journal(fleet, run, old, new):
     """Change a journal, and recompute its chain and the run's head."""
     with fleet._store.write() as tx:
         n, previous = tx.value("SELECT n FROM runs WHERE id = ?", run), chain.origin(run)
-        rows = tx.run("SELECT seq, body FROM journal WHERE run = ? ORDER BY seq", n)
+        rows = [(seq, body) for seq, body, _ in journals.links(tx, [(n, 0)])[n]]
         assert any(old in body for _, body in rows)
         for seq, body in rows:
             previous = chain.link(previous, body := body.replace(old, new))

@@ -20,6 +20,7 @@ from langchain_openai import ChatOpenAI
 from openai.providers import bedrock
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
+from support.files import stored_bytes
 from support.llm.requests import Asker
 from support.llm.rig import RUN
 from support.llm.server import Fault, answer, script
@@ -53,10 +54,6 @@ def deploy(fleet, url, server):
         return Asker(fleet, url, server, "openai", "chat").deploy(with_clients, status)
 
     return run
-
-
-def stored(tmp_path):
-    return b"".join(path.read_bytes() for path in tmp_path.glob("fleet.db*") if path.is_file())
 
 
 def new_batch(gpt, file="file-1"):
@@ -226,7 +223,7 @@ def test_a_credential_in_a_body_is_not_stored_even_if_the_server_repeats_it(depl
 
     server.replies[f"/v1{path}"] = [(200, {"id": "c1"}), (400, {"error": {"message": f"{token} has expired."}})]
     assert "has expired" in deploy(code, "failed").error
-    assert (b"Tickets" in stored(tmp_path), token.encode() in stored(tmp_path)) == (True, False)
+    assert (b"Tickets" in stored_bytes(tmp_path), token.encode() in stored_bytes(tmp_path)) == (True, False)
 
 
 def test_another_body_is_another_request(deploy, fleet, server):

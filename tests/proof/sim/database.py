@@ -3,7 +3,6 @@
 No thread gives way inside a transaction, so one connection serves them all, and keeps its prepared statements.
 """
 
-import os
 from collections import defaultdict
 from contextlib import closing, suppress
 from functools import cache
@@ -18,7 +17,6 @@ from becalm.errors import StoreUnavailable
 from becalm.store import migrations
 from becalm.store.connection import Identity
 from becalm.store.engines import sqlite
-from becalm.store.keyring import VARIABLE
 from proof.record import plain
 from proof.sim.stand_ins import Waiters
 
@@ -67,8 +65,8 @@ class Database(sqlite.SQLite):
         return self.scheduler.now < max(self.away_until[process], self.away_until[None])
 
     def journals_hold(self, text):
-        if not os.environ.get(VARIABLE):
-            return bool(self.direct.run("SELECT 1 FROM journal WHERE instr(body, ?) LIMIT 1", text.encode()))
+        if self.direct.run("SELECT 1 FROM journal WHERE instr(body, ?) LIMIT 1", text.encode()):
+            return True
         whole = "SELECT r.id, j.body FROM journal j JOIN runs r ON r.n = j.run ORDER BY j.rowid DESC"
         for run, body in self.direct.run(whole):
             with suppress(InvalidTag):  # It is damaged on purpose.

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from becalm.store import run_keys
 from becalm.store.connection import Query, Tx, columns
 from becalm.store.keyring import RunKey, is_encrypted
+from becalm.store.runs.compression import MIN_BYTES, compressed, expanded
 
 Links = list[tuple[int, bytes, bytes]]
 _ROW = columns("run int, seq int, body bytes, hash bytes")
@@ -19,6 +20,7 @@ def append(tx: Tx, rows: Sequence[tuple[int, int, bytes, bytes]], keys: Mapping[
 
 def adding(rows: Sequence[tuple[int, int, bytes, bytes]], keys: Mapping[int, RunKey]) -> Query:
     """Return the statement for `append`. The hash could confirm a guess of the body, so both are encrypted together."""
+    rows = [row if len(row[2]) < MIN_BYTES else (row[0], row[1], compressed(row[2]), row[3]) for row in rows]
     if keys:
         rows = [
             (run, seq, keys[run].encrypt(body + hash), b"") if run in keys else (run, seq, body, hash)
@@ -32,15 +34,18 @@ def links(tx: Tx, starts: Sequence[tuple[int, int]]) -> dict[int, Links]:
     found: dict[int, Links] = {run: [] for run, _ in starts}
     select = """SELECT j.run, j.seq, j.body, j.hash FROM given CROSS JOIN journal j
                 WHERE j.run = given.run AND j.seq >= given.seq"""
+    marked = set()
     for run, seq, body, hash in tx.bulk(select, _FROM, starts):
         if type(body) is not bytes or type(hash) is not bytes or type(seq) is not int:
             seq, body, hash = seq if type(seq) is int else -1, as_bytes(body), as_bytes(hash)
+        if body < b"\1":  # The marks of encryption and compression begin with a zero.
+            marked.add(run)
         found[run].append((seq, body, hash))
     for entries in found.values():
         entries.sort()
-    hidden = [run for run, entries in found.items() if not all(hash for _, _, hash in entries)]
-    for run, key in run_keys.for_reading(tx, hidden).items():
-        found[run] = [(seq, *_opened(key, body, hash)) for seq, body, hash in found[run]]
+    keys = run_keys.for_reading(tx, [run for run in marked if not all(hash for _, _, hash in found[run])])
+    for run in marked:
+        found[run] = [(seq, *_opened(keys.get(run), body, hash)) for seq, body, hash in found[run]]
     return found
 
 
@@ -53,7 +58,7 @@ def decrypted(tx: Tx, rows: Sequence[tuple[int, object, object]]) -> list[tuple[
 def _opened(key: RunKey | None, body: bytes, hash: bytes) -> tuple[bytes, bytes]:
     """What cannot be decrypted is left as it is, and then fails the check of the chain."""
     both = key.decrypt(body) if key is not None and is_encrypted(body) else None
-    return (body, hash) if both is None else (both[:-_HASH_BYTES], both[-_HASH_BYTES:])
+    return (expanded(body), hash) if both is None else (expanded(both[:-_HASH_BYTES]), both[-_HASH_BYTES:])
 
 
 def first_entries(tx: Tx, runs: Sequence[int]) -> dict[int, bytes]:
