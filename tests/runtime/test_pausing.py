@@ -417,12 +417,12 @@ def test_a_run_that_was_claimed_between_a_hold_and_its_release_goes_on(fleet, ur
 
     host = execution.host
 
-    async def briefly_held(ex):
+    async def briefly_held(ex, give_way):
         if not lines("held"):
             did("held", "x")
             ex.drain()
             ex.loop.call_soon(setattr, ex, "drained_because", None)
-        return await host(ex)
+        return await host(ex, give_way)
 
     monkeypatch.setattr(execution, "host", briefly_held)
     fleet.start(shop.browser, "a", id="r")

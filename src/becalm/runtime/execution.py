@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -50,8 +50,11 @@ def load(agent: Agent[..., Any], stored: Checkpoint) -> Execution:
     return ex
 
 
-async def host(ex: Execution) -> Release | None:
-    """Work the claimed run. Returns how it was left, or None if the claim was lost."""
+async def host(ex: Execution, give_way: Callable[[], Awaitable[None]]) -> Release | None:
+    """Work the claimed run. Returns how it was left, or None if the claim was lost.
+
+    `give_way` is awaited once a hold has parked it, before its tasks are cancelled.
+    """
     parked = False
     with hooked():
         try:
@@ -69,6 +72,8 @@ async def host(ex: Execution) -> Release | None:
             if await journal.submit(ex, write) is LOST or write.release is None:
                 return None
             parked = write.release.status not in FINAL and not write.release.in_flight
+            if parked and ex.holds:
+                await give_way()
             return write.release
         finally:
             await close(ex, parked=parked)

@@ -19,7 +19,7 @@ THREAD_GRACE_S = 2.0
 """The same, while it awaits a thread and no call is pending. Validation needs one to tell an edited request."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Idle:
     """How a live run stands while none of its calls is in flight."""
 

@@ -42,6 +42,7 @@ log = logging.getLogger("becalm")
 
 MAX_REPORTED = 500
 THREAD_POLL_S = 0.05
+MANY_RUNS, PARKING_S = 50, 0.1
 
 
 class Host:
@@ -220,7 +221,7 @@ class Host:
             if self.draining or self._missing_key(self.session.rules):
                 ex.drain()
             try:
-                left = await execution.host(ex)
+                left = await execution.host(ex, self._let_others_park)
             finally:
                 del self.executions[key]
             if left is not None and left.in_flight:
@@ -237,6 +238,11 @@ class Host:
             because = visible(for_log(left.because or ""), lines=True)
             log.warning("Run %s is %s: %s", visible(run.id), left.status, because, extra={"run": run.id})
         return left
+
+    async def _let_others_park(self) -> None:
+        """Cancelling a parked run's tasks takes half as long as parking it, and would put off quiet."""
+        if len(self.executions) >= MANY_RUNS:
+            await asyncio.sleep(PARKING_S)
 
     async def _await_threads(self, ex: Execution) -> None:
         try:

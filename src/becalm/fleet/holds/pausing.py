@@ -109,6 +109,7 @@ def _wait(op: Operator, hold: Hold, began: float, timeout_s: float, progress: Ca
             with op.store.read() as tx:
                 in_the_way = obstacles(tx, hold)
                 if not in_the_way or waited_s >= min(tell_at, timeout_s):
+                    hold = holds.numbered(tx, hold.number)
                     state = _survey(tx, hold, in_the_way, time.monotonic() - began)
         except StoreUnavailable:
             watching_since = time.monotonic()
@@ -138,7 +139,7 @@ def _sweep(op: Operator, watched_s: float) -> None:
 
 
 def _survey(tx: Tx, hold: Hold, in_the_way: set[str], waited_s: float) -> Pause:
-    if holds.numbered(tx, hold.number).lifted_at is not None:
+    if hold.lifted_at is not None:
         raise Conflict(
             f"Hold {hold.id} was lifted while this waited, so its scope is not quiet. See who did: becalm holds"
         )

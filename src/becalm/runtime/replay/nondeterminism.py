@@ -29,11 +29,14 @@ from becalm.runtime.state.execution import Call, Execution, Part, current
 from becalm.store.runs import journals
 
 REMEMBERED_TOKENS = 32
+SHORT_BYTES = 200
 ADVICE = "Take it from `await becalm.now()`, `await becalm.uuid()` or a step, or make it inside the call."
 
 # Each begins with a literal, which makes the search of a long transcript quick.
 _DATES = re.compile(rb"20\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.(\d{6})([+-]\d\d:\d\d)?")
 _TIME_ORDERED_IDS = re.compile(rb"-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-([0-9a-f]{12})")
+_MAY_BE_A_TIME = re.compile(rb"\d{6}|-7")
+"""One search that is quicker than those three, in a short text."""
 _LOOKS_MADE_UP = re.compile(r"\d\d:\d\d:\d\d(\.\d+)?|\b[12]\d{9}[.\d]*|[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
@@ -74,7 +77,9 @@ def suspect(call: Call) -> tuple[bytes, list[bytes]] | None:
     for token in list(Drawn.of(call.ex).tokens):
         if token in text:
             return token, []
-    for found, earliest, latest, spellings in _times(text) if len(text) > 20 else ():
+    if len(text) < SHORT_BYTES and not _MAY_BE_A_TIME.search(text):
+        return None
+    for found, earliest, latest, spellings in _times(text):
         turns = Turns.of(call.ex).recent
         if turns and latest >= turns[0][0] and earliest <= turns[-1][1]:  # noqa: SIM102
             if any(began <= latest and earliest <= ended for began, ended in turns):
