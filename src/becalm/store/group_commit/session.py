@@ -141,18 +141,24 @@ class Session:
         self._thread.join(0.5)
         self._store.close()
 
-    def _flush(self) -> None:
+    def _flush(self, delivering: int = 0) -> None:
+        """`delivering` is how many writes have just committed, whose runs may soon write again."""
         if self._gathered and self._committing is None:
-            self._committing, self._gathered = self._gathered, []
+            # Once a stall has put all the runs in one batch, they would stay so, and the loop would wait for it.
+            half = max(2 * BUSY_WRITES, (len(self._gathered) + delivering + 1) // 2)
+            if len(self._gathered) > half and not any(write.release for write in self._gathered):
+                self._committing, self._gathered = self._gathered[:half], self._gathered[half:]
+            else:
+                self._committing, self._gathered = self._gathered, []
             if not self.may_block():
                 self._writer.work.put(self._committing)
             elif (news := self._writer.commit_on_loop(self._committing)) is not None:
                 self._loop.call_soon(self._receive, news, context=self._context)  # After any earlier news.
 
-    def _flush_and_give_way(self) -> None:
+    def _flush_and_give_way(self, delivering: int) -> None:
         """Let the writer reach its sync before the loop takes the GIL for long, so that the two overlap."""
         self._writer.syncing.clear()
-        self._flush()
+        self._flush(delivering)
         self._writer.syncing.wait(GIVE_WAY_S)
 
     def _write(self) -> None:
@@ -183,7 +189,7 @@ class Session:
         if news.results is not None:
             committed, self._committing = self._committing or [], None
             if self._gathered and len(committed) >= BUSY_WRITES:
-                self._flush_and_give_way()
+                self._flush_and_give_way(len(committed))
             for write, result in zip(committed, news.results, strict=True):
                 if write.then is not None:
                     write.then(result)
