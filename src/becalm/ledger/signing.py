@@ -35,7 +35,7 @@ def catch_up(store: Store, key: Key | None, earlier: Earlier | None = None) -> N
 
 
 def sign_some(store: Store, key: Key, earlier: Earlier | None = None) -> bool:
-    """Returns whether more may be waiting. The work is done before the lock is taken, so workers hardly wait."""
+    """Returns whether more may be waiting. Only other signers wait for it, and the work is done before they must."""
     earlier = {**remembered(key), **(earlier or {})}
     with store.read() as tx:
         stored = Stored(tx)
@@ -46,7 +46,8 @@ def sign_some(store: Store, key: Key, earlier: Earlier | None = None) -> bool:
             key.remember(stored.head)
         return False
     rows, tiles, head = _signed(events, edge, stored.salts, key)
-    with store.write() as tx:
+    with store.transaction("shared") as tx:
+        ledger.lock(tx)
         if ledger.head(tx) != stored.head.note:
             # Another signer was first. This signature is dropped unseen, so there is no fork.
             return ledger.end(tx)[1] < events[-1].n or len(events) == AT_ONCE

@@ -61,7 +61,9 @@ class ChildStarts(Part):
 
         for start in starts:
             order.reserve(start.call)
-        outcomes = await journal.commit(ex, Write(ex.claim, calls=len(starts), action=action, exclusive=True))
+        # Another worker could be giving a run the same id, or counting a child of the same family.
+        exclusive = any(call.arguments.trees.get("id") or child.agent in ex.subject.agents for call, child, _ in starts)
+        outcomes = await journal.commit(ex, Write(ex.claim, calls=len(starts), action=action, exclusive=exclusive))
         for outcome in outcomes:
             ex.history.apply(outcome)
         for place, start in enumerate(starts):

@@ -47,6 +47,7 @@ async def child(cycle: int) -> None:
 @becalm.agent
 async def parent() -> None:
     await (await becalm.spawn(child, 0, id="child")).result()
+    await (await becalm.spawn(child, 1)).result()
     await refund()
 
 
@@ -104,7 +105,7 @@ def test_runs_park_end_reserve_and_pass_limits_while_another_has_the_lock_shared
             world.open("start")
             reaches(direct, "child", "done")
             reaches(direct, "parent", "review")
-    assert (world.lines("calls"), direct.budgets()[0].spent.usd) == (["think"] * 2, Decimal("0.02"))
+    assert (world.lines("calls"), direct.budgets()[0].spent.usd) == (["think"] * 3, Decimal("0.03"))
 
 
 def test_an_event_that_commits_later_has_the_higher_number(direct, store):

@@ -48,6 +48,11 @@ def create(tx: Tx, pepper: bytes) -> None:
     tx.insert("ledger", pepper=pepper, sealed_by="")
 
 
+def lock(tx: Tx) -> None:
+    """Keep other signers off until the commit."""
+    tx.run("UPDATE ledger SET sealed_by = sealed_by")
+
+
 def pepper(tx: Tx) -> bytes | None:
     """None if there is no ledger."""
     found = tx.value("SELECT pepper FROM ledger")
