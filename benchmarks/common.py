@@ -1,6 +1,7 @@
 """What the benchmarks share: fresh stores, a worker in another process, and the report's format."""
 
 import asyncio
+import mmap
 import multiprocessing
 import os
 import signal
@@ -10,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +31,20 @@ _servers: list[Any] = []
 def stores(kind: str) -> Iterator[NewStore]:
     """A source of new, initialised stores of one kind, at their default durability."""
     if kind == "postgres":
-        with postgres.running() as server:
-            _servers.append(server)
-            try:
-                yield server.new_store
-            finally:
-                _servers.remove(server)
+        with postgres_server() as server:
+            yield server.new_store
     else:
         yield _sqlite_store
+
+
+@contextmanager
+def postgres_server() -> Iterator[Any]:
+    with postgres.running() as server:
+        _servers.append(server)
+        try:
+            yield server
+        finally:
+            _servers.remove(server)
 
 
 @contextmanager
@@ -75,7 +83,7 @@ def work_until_idle(url: str, agent: Any, **options: Any) -> float:
 
 
 def server_cpu_s() -> float:
-    """The CPU time so far of the PostgreSQL servers that `stores` is running, with their processes that have ended."""
+    """The CPU time so far of the PostgreSQL servers that are running here, with their processes that have ended."""
     total = 0.0
     for server in _servers:
         first = psutil.Process(int((server.data / "postmaster.pid").read_text().split()[0]))
@@ -84,6 +92,13 @@ def server_cpu_s() -> float:
                 total += sum(process.cpu_times()[:2])
         total += sum(first.cpu_times()[:4])
     return total
+
+
+@cache
+def marks(path: str) -> "memoryview[float]":
+    """The numbers in a file, in which agents of any process note what they have done."""
+    with open(path, "r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
 
 
 def median(measure: Callable[[], float], times: int) -> float:

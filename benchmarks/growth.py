@@ -11,7 +11,7 @@ import multiprocessing
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from becalm.store.database import Store
 from becalm.store.holds.holds import place
 
 MOST_GROWTH = 1.5
-PLACED, LIFTS = 200, 40
+PLACED, LIFTS, IN_TURN = 200, 40, 100
 Costs = dict[str, float]
 
 
@@ -46,23 +46,33 @@ async def child(number: int) -> int:
     return number
 
 
-@becalm.agent
-async def all_at_once(count: int) -> int:
-    children = await asyncio.gather(*(becalm.spawn(child, number) for number in range(count)))
-    return sum(await asyncio.gather(*(each.result() for each in children)))
+@becalm.step
+async def cpu_so_far() -> float:
+    return cpu_s()
 
 
 @becalm.agent
-async def in_turn(count: int) -> int:
-    return sum([await (await becalm.spawn(child, number)).result() for number in range(count)])
+async def parent(count: int) -> tuple[int, float, float]:
+    """Gives the sum of its children's results, and the cost of one that goes with the rest and of one by itself."""
+    began = await cpu_so_far()
+    children = await asyncio.gather(*(becalm.spawn(child, number) for number in range(count - IN_TURN)))
+    total = sum(await asyncio.gather(*(each.result() for each in children)))
+    between = await cpu_so_far()
+    for number in range(count - IN_TURN, count):
+        total += await (await becalm.spawn(child, number)).result()
+    return total, (between - began) / (count - IN_TURN), (await cpu_so_far() - between) / IN_TURN
+
+
+def cpu_s() -> float:
+    return time.process_time() + server_cpu_s()
 
 
 @contextmanager
 def costing(costs: Costs, what: str, count: int) -> Iterator[None]:
     gc.collect()
-    began = time.process_time() + server_cpu_s()
+    began = cpu_s()
     yield
-    costs[what] = (time.process_time() + server_cpu_s() - began) / count
+    costs[what] = (cpu_s() - began) / count
 
 
 @contextmanager
@@ -119,23 +129,15 @@ def trips(url: str, count: int, costs: Costs) -> None:
     expect("paused runs", fleet.status().runs["paused"], count)
 
 
-def children(parent: Any, what: str) -> Callable[[str, int, Costs], None]:
-    def measure(url: str, count: int, costs: Costs) -> None:
-        fleet = becalm.Fleet(url)
-        run = fleet.start(parent, count)
-        with costing(costs, what, count):
-            asyncio.run(becalm.Worker([parent, child], url=url).run(until_idle=True))
-        expect("the parent's result", fleet.result(run.id, timeout=1), sum(range(count)))
-
-    return measure
+def children(url: str, count: int, costs: Costs) -> None:
+    fleet = becalm.Fleet(url)
+    run = fleet.start(parent, count)
+    asyncio.run(becalm.Worker([parent, child], url=url).run(until_idle=True))
+    total, costs["a child, all started at once"], costs["one more, awaited by itself"] = fleet.result(run.id, timeout=1)
+    expect("the parent's result", total, sum(range(count)))
 
 
-CASES = {
-    "holds": holds,
-    "trips": trips,
-    "children": children(all_at_once, "a child, all started at once"),
-    "in-turn": children(in_turn, "a child, each awaited in turn"),
-}
+CASES = {"holds": holds, "trips": trips, "children": children}
 
 
 def growth(new_store: NewStore, kind: str, case: str, few: int, many: int) -> None:
@@ -173,13 +175,13 @@ def cancelling(new_store: NewStore, kind: str, count: int) -> None:
                 longest_s = max(longest_s, time.monotonic() - asked)
             most = max(most, psutil.Process(process.pid).memory_info().rss)
             time.sleep(0.02)
-        cancelled, cpu_s = results.recv()
-        cpu_s += server_cpu_s() - server_s
+        cancelled, used_s = results.recv()
+        used_s += server_cpu_s() - server_s
         results.send(None)
         process.join()
         expect("cancelled runs", (cancelled, becalm.Fleet(url).status().runs["cancelled"]), (count, count))
     what = f"{kind}: cancelling {count:,} runs"
-    report(f"{what}, CPU time", f"{cpu_s:.1f} s")
+    report(f"{what}, CPU time", f"{used_s:.1f} s")
     report(f"{what}, memory that it adds", f"{(most - before) / 1e6:.0f} MB")
     report(f"{what}, longest wait for the lock", f"{longest_s:.2f} s")
 

@@ -5,27 +5,18 @@ It resumes once right after the pause, and once after a hold of some seconds on 
 
 import argparse
 import asyncio
-import mmap
 import os
 import random
 import statistics
 import tempfile
 import time
-from functools import cache
 
-from common import STORES, NewStore, report, stores, worker_process
+from common import STORES, NewStore, marks, report, stores, worker_process
 
 import becalm
 
 STEP_S = 0.05
 TARGET_QUIET_S, TARGET_RESUME_S = 0.08, 0.15
-
-
-@cache
-def marks(path: str) -> "memoryview[float]":
-    """For each agent, when it first began a step since the marks were cleared. Shared between processes."""
-    with open(path, "r+b") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
 
 
 @becalm.step

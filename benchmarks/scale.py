@@ -12,8 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from common import STORES, NewStore, median, report, stores, work_until_idle, worker_process
-from pausing import marks, wait_for_all
+from common import STORES, NewStore, marks, median, report, stores, work_until_idle, worker_process
+from pausing import wait_for_all
 
 import becalm
 from becalm.journal import storage
