@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import json
 import math
-import os
 import subprocess
 import sys
 import tempfile
@@ -60,8 +59,8 @@ class Used(NamedTuple):
     workers_s: float
     steps: float
 
-    def less(self, other: "Used", times: float = 1) -> "Used":
-        return Used(*(own - times * theirs for own, theirs in zip(self, other, strict=True)))
+    def less(self, other: "Used") -> "Used":
+        return Used(*(own - theirs for own, theirs in zip(self, other, strict=True)))
 
     def each(self, count: float) -> "Used":
         return Used(*(own / count for own in self))
@@ -118,7 +117,7 @@ def workers(url: str, processes: int, agents: int) -> Iterator[psutil.Process]:
 
 def show(what: str, used: Used) -> None:
     figures = f"{used.statements:11.2f}{used.commits:9.3f}{used.wal_bytes:11,.0f}{used.table_bytes:13,.0f}"
-    print(f"{what:<10}{figures}{used.server_s * 1e6:11,.0f}{used.workers_s * 1e6:12,.0f}")
+    print(f"{what:<10}{figures}{used.server_s * 1e6:11,.0f}{used.workers_s * 1e6:12,.0f}{used.steps:7.2f}")
 
 
 def measure(bench: Bench, folder: Path, options: argparse.Namespace) -> None:
@@ -157,11 +156,11 @@ def measure(bench: Bench, folder: Path, options: argparse.Namespace) -> None:
     wrong = int(sum(bench.column(WRONG))) + agents - resume.resumed
     report(f"Of {resumed.steps:,.0f} steps, repeated or lost", str(wrong), "none", not wrong)
 
-    print(f"\n{'For each':<10} statements  commits  WAL bytes  table bytes  server µs  workers µs")
+    print(f"\n{'For each':<10} statements  commits  WAL bytes  table bytes  server µs  workers µs  steps")
     show("step", step)
     for what, used in ("start", started.less(idle)), ("pause", paused.less(working)), ("resume", resumed.less(held)):
-        show(what, used.less(step, used.steps).each(agents))
-    print("Those of a start, a pause and a resume are for one agent, less the steps that ended meanwhile.")
+        show(what, used.each(agents))
+    print("Those of a start, a pause and a resume are for one agent, and include its steps that ended meanwhile.")
     for ms, calls, query in bench.slowest() if options.statements else ():
         print(f"{ms / 1000:7.1f} s {calls:8,}  {' '.join(query.split())[:200]}")
     if wrong:
@@ -183,7 +182,7 @@ def main() -> None:
         becalm.Fleet(server.url()).init()
         Path(folder, "marks").write_bytes(bytes(8 * FIELDS * options.agents))
         with workers(server.url(), options.processes, options.agents) as supervisor:
-            measure(Bench(server.url(), os.path.join(folder, "marks"), supervisor), Path(folder), options)
+            measure(Bench(server.url(), f"{folder}/marks", supervisor), Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -157,6 +158,10 @@ class Tx(ABC):
         """Set these values in the rows whose column `key` has this value."""
         changes = ", ".join(f"{name} = ?" for name in values)
         self.run(f"UPDATE {table} SET {changes} WHERE {key} = ?", *values.values(), value)
+
+    def by_index(self) -> AbstractContextManager[None]:
+        """For queries that must step through an index, where a planner might sort a backlog or read a whole table."""
+        return nullcontext()
 
     def number_on(self, table: str, column: str) -> None:  # noqa: B027
         """Have a serial column go on after the numbers that were inserted into it, where it would not by itself."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -104,7 +104,8 @@ class Host:
     def claim(self, batch: Batch, among: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
         """Claim ready runs. Call this inside a transaction, and pass what it returns to `start`."""
         ready, worker = self.ready(batch, among), self.session.worker.id
-        claimed = self.turns.claim(batch.tx, batch.rules.order, worker, ready, limit, suspects=suspects)
+        with batch.tx.by_index() if among == scopes.TRUE else nullcontext():  # Named runs are best found, then sorted.
+            claimed = self.turns.claim(batch.tx, batch.rules.order, worker, ready, limit, suspects=suspects)
         for place, run in enumerate(claimed):
             labels = self.agents[run.agent].labels
             if run.fence == 1 and labels.keys() - run.labels.keys():  # It was started before any worker knew them.
@@ -288,7 +289,7 @@ class Host:
         held: list[dict[str, Any]] = []
         others: list[dict[str, Any]] = []
         for ex in [*self.executions.values(), *self._outlived]:
-            if not ex.holds and len(others) >= MAX_REPORTED:
+            if len(held if ex.holds else others) >= MAX_REPORTED and not any(hold.scope.uses for hold in ex.holds):
                 continue
             flying = [(call, call.started_at) for call in list(ex.open)]
             flying += [(frame.call, 0.0) for frame in list(ex.cut_off) if frame.call and frame.threads]

@@ -24,7 +24,7 @@ from becalm.store.engines import postgres_link, postgres_pipeline
 from becalm.store.group_commit.appends import Claim
 from becalm.store.group_commit.batch import Write, lost_claims
 from becalm.store.holds import holds
-from becalm.store.runs import claims, runs
+from becalm.store.runs import checkpoints, claims, runs
 
 PASSWORD = "hunter2"
 
@@ -272,3 +272,28 @@ def test_the_listener_gives_up_behind_a_pooler(pooled):
     listening.start()
     listening.join(PATIENCE_S)
     assert not listening.is_alive()
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+@pytest.mark.parametrize(("module", "name"), [(claims, "claim"), (checkpoints, "load")])
+def test_a_claim_reads_no_backlog_that_the_statistics_lack(fleet, url, tmp_path, monkeypatch, module, name):
+    so_far = (
+        "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables WHERE relname IN ('runs', 'journal')"
+    )
+    rows_read, usual = [], getattr(module, name)
+
+    @becalm.agent
+    async def listener():
+        await becalm.receive("never")
+
+    def counted(tx, *args, **options):
+        before, found = tx.value(so_far), usual(tx, *args, **options)
+        rows_read.append(tx.value(so_far) - before)
+        return found
+
+    (tmp_path / "rows.csv").write_text("\n".join(["id", *map(str, range(1000))]))
+    fleet.start_from(listener, tmp_path / "rows.csv")
+    monkeypatch.setattr(module, name, counted)
+    with working(url, listener, concurrency=20):
+        eventually(lambda: rows_read)
+    assert 20 <= rows_read[0] < 200

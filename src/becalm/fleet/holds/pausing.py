@@ -22,7 +22,7 @@ from becalm.store.workers import workers
 from becalm.store.workers.workers import WorkerRow
 
 POLL_S, SLOW_POLL_S, TELL_S = 0.004, 0.05, 0.2
-SILENT_S = 1.5
+LONGEST_REST_S, SILENT_S = 2.0, 1.5
 MAX_NAMED = 500
 
 
@@ -120,11 +120,13 @@ def _wait(op: Operator, hold: Hold, began: float, timeout_s: float, progress: Ca
             return state
         if waited_s >= timeout_s:
             return replace(state, seconds=round(waited_s, 3))
+        # Each look counts runs. With very many, it must leave the store time to park them.
+        look_s = time.monotonic() - began - waited_s
         if waited_s >= tell_at:
-            tell_at = waited_s + TELL_S
+            tell_at, look_s = waited_s + max(TELL_S, min(10 * look_s, LONGEST_REST_S)), 0.0
             if progress is not None:
                 progress(state)
-        time.sleep(POLL_S if waited_s < 1 else SLOW_POLL_S)
+        time.sleep(POLL_S if waited_s < 1 else max(SLOW_POLL_S, min(3 * look_s, TELL_S)))
 
 
 def _sweep(op: Operator, watched_s: float) -> None:

@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -250,6 +251,15 @@ class _Connection(Tx):
 
     def _not_a_store(self) -> StoreError:
         return StoreError(f"The schema 'becalm' at {self._shown} is not a becalm store, and was left as it is.")
+
+    @contextmanager
+    def by_index(self) -> Iterator[None]:
+        """The planner takes each condition to leave few rows, and its statistics lag behind a burst of runs."""
+        self._queue("SET LOCAL enable_sort = off")
+        self._queue("SET LOCAL enable_seqscan = off")
+        yield
+        self._queue("SET LOCAL enable_sort TO DEFAULT")
+        self._queue("SET LOCAL enable_seqscan TO DEFAULT")
 
     def number_on(self, table: str, column: str) -> None:
         last = f"(SELECT coalesce(max({column}), 0) + 1 FROM {table})"

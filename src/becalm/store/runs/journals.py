@@ -35,7 +35,9 @@ def links(tx: Tx, starts: Sequence[tuple[int, int]]) -> dict[int, Links]:
     select = """SELECT j.run, j.seq, j.body, j.hash FROM given CROSS JOIN journal j
                 WHERE j.run = given.run AND j.seq >= given.seq"""
     marked = set()
-    for run, seq, body, hash in tx.bulk(select, _FROM, starts):
+    with tx.by_index():
+        rows = tx.bulk(select, _FROM, starts)
+    for run, seq, body, hash in rows:
         if type(body) is not bytes or type(hash) is not bytes or type(seq) is not int:
             seq, body, hash = seq if type(seq) is int else -1, as_bytes(body), as_bytes(hash)
         if body < b"\1":  # The marks of encryption and compression begin with a zero.
