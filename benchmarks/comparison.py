@@ -20,6 +20,7 @@ from throughput import bare
 TRIAL = Path(__file__).parent / "peers" / "trial.py"
 SYSTEMS = {"becalm": STORES, "DBOS": STORES, "LangGraph": STORES, "Absurd": ("postgres",)}
 PEERS = [system for system in SYSTEMS if system != "becalm"]
+RECORDED, HELD_S = 1000, 5
 Figures = dict[str, float]
 Results = dict[tuple[str, str], Figures]
 
@@ -53,12 +54,18 @@ def pause(system: str, url: str, folder: str) -> Figures:
     return trial(system, "pause", url)
 
 
+def pause_long_runs(system: str, url: str, folder: str) -> Figures:
+    """The peers would take many minutes to record so many steps, so they are judged by their short runs."""
+    return {"resumed_long": trial(system, "pause", url, RECORDED, HELD_S)["resumed"]} if system == "becalm" else {}
+
+
 def charge(system: str, url: str, folder: str) -> Figures:
     trial(system, "charge", url, f"{folder}/charges", killed=True)
     return trial(system, "charge", url, f"{folder}/charges")
 
 
-WORKLOADS = (partial(throughput, "one", 1, 600), partial(throughput, "many", 200, 12), converse, pause, charge)
+ONE, MANY = partial(throughput, "one", 1, 600), partial(throughput, "many", 200, 12)
+WORKLOADS = (ONE, MANY, converse, pause, pause_long_runs, charge)
 
 
 def play_round(server: postgres.Server, number: int) -> Results:
@@ -79,10 +86,8 @@ def judge(rounds: list[Results]) -> None:
     """becalm is set against the best peer of the same round."""
 
     def against(store: str, name: str, best: Callable[[Iterable[float]], float]) -> list[float]:
-        return [
-            results["becalm", store][name] / best(results[peer, kind][name] for peer in PEERS for kind in SYSTEMS[peer])
-            for results in rounds
-        ]
+        theirs, peers = name.removesuffix("_long"), [(peer, kind) for peer in PEERS for kind in SYSTEMS[peer]]
+        return [results["becalm", store][name] / best(results[peer][theirs] for peer in peers) for results in rounds]
 
     for store, many, one in (("sqlite", 20, 3), ("postgres", 14, 2)):
         for what, name, times in (("200 runs", "many", many), ("one run", "one", one), ("agents", "agents", 1)):
@@ -91,9 +96,10 @@ def judge(rounds: list[Results]) -> None:
             report(f"{store}: {what}, times the best peer", publishing.spread(ratios, "{:.1f}"), f"{times}", met)
         quiet = [results["becalm", store]["quiet"] * 1000 for results in rounds]
         report(f"{store}: ms to quiet", publishing.spread(quiet, "{:.0f}"), "80", statistics.median(quiet) <= 80)
-        ratios = against(store, "resumed", min)
-        what = f"{store}: time to resume, times the best peer's"
-        report(what, publishing.spread(ratios, "{:.2f}"), "under 1", statistics.median(ratios) < 1)
+        for what, name in (("resuming", "resumed"), (f"that after {RECORDED:,} steps", "resumed_long")):
+            ratios = against(store, name, min)
+            figure, met = publishing.spread(ratios, "{:.2f}"), statistics.median(ratios) < 1
+            report(f"{store}: {what}, times the best peer's time", figure, "under 1", met)
 
 
 def main() -> None:

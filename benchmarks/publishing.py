@@ -11,8 +11,9 @@ COLUMNS = {
     "one": ("Steps/s, one run", "{:,.0f}"),
     "many": ("Steps/s, 200 runs", "{:,.0f}"),
     "agents": ("Agents/s", "{:,.0f}"),
-    "quiet": ("Quiet, s", "{:.2f}"),
+    "quiet": ("Quiet, s", "{:.3f}"),
     "resumed": ("Resumed, s", "{:.2f}"),
+    "resumed_long": ("Resumed after 1,000 steps, s", "{:.2f}"),
     "repeated": ("Steps repeated by the pause", "{:.0f}"),
     "charges": ("Charges after a kill", "{:.0f}"),
 }

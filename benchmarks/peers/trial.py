@@ -14,7 +14,6 @@ from pathlib import Path
 from system import Conversations, System
 
 AGENTS, STEP_S, STEPS = 200, 0.05, 40
-STILL_S = 1.0
 TURNS, REPLY_BYTES = 10, 2000
 
 
@@ -34,13 +33,16 @@ async def throughput(system: System, url: str, runs: str, steps: str) -> dict[st
     return {"rate": (len(began) - 1) / (began[-1] - began[0])}
 
 
-async def pause(system: System, url: str) -> dict[str, float]:
+async def pause(system: System, url: str, recorded: str = "0", held_s: str = "1") -> dict[str, float]:
+    """Each agent first makes `recorded` steps that take no time."""
     done: Counter[tuple[int, int]] = Counter()
     first_began: dict[int, float] = {}
     last_ended = 0.0
 
     async def work(run: int, number: int) -> int:
         nonlocal last_ended
+        if number < int(recorded):
+            return number
         done[run, number] += 1
         first_began.setdefault(run, time.perf_counter())
         await asyncio.sleep(STEP_S)
@@ -48,14 +50,14 @@ async def pause(system: System, url: str) -> dict[str, float]:
         return number
 
     await system.open(url, work, charging=False)
-    await system.start(AGENTS, STEPS)
+    await system.start(AGENTS, int(recorded) + STEPS)
     while len(first_began) < AGENTS or len(done) < 10 * AGENTS:
         await asyncio.sleep(0.01)
     await asyncio.sleep(random.uniform(0, STEP_S))
     asked = time.perf_counter()
     await system.pause()
     answered = time.perf_counter()
-    while time.perf_counter() - last_ended < STILL_S:
+    while time.perf_counter() - last_ended < float(held_s):
         await asyncio.sleep(0.1)
     quiet_s = max(answered, last_ended) - asked
     first_began.clear()

@@ -1,10 +1,17 @@
 """becalm, at its defaults."""
 
 import asyncio
+import threading
+from typing import Any
 
 from system import Ask, Body, Pay
 
 import becalm
+
+
+def work(agent: Any, url: str) -> None:
+    """Give the worker an event loop of its own, as `becalm worker` does."""
+    threading.Thread(target=asyncio.run, args=[becalm.Worker(agent, url=url).run()], daemon=True).start()
 
 
 class System:
@@ -18,11 +25,11 @@ class System:
 
         self._agent, self._fleet, self._url = counter, becalm.Fleet(url), url
         await self._fleet.init.aio()
-        self._worker = await becalm.Worker(counter, url=url).__aenter__()
 
     async def start(self, runs: int, steps: int) -> None:
         for run in range(runs):
             self._fleet.start(self._agent, run, steps)
+        work(self._agent, self._url)
 
     async def pause(self) -> None:
         await self._fleet.pause.aio(all=True, id="benchmark", reason="benchmark")
@@ -35,6 +42,7 @@ class System:
             await asyncio.sleep(0.05)
 
     async def recover(self) -> None:
+        work(self._agent, self._url)
         await self.finish()
 
 
@@ -56,15 +64,15 @@ class Conversations:
                 transcript.append(await turn(run, transcript))
             await reviewed(run)
 
-        self._agent, self._fleet = talker, becalm.Fleet(url)
+        self._agent, self._fleet, self._url = talker, becalm.Fleet(url), url
         await self._fleet.init.aio()
         await self._fleet.set_budget.aio("shared", all=True, usd=1_000_000)
-        self._worker = await becalm.Worker(talker, url=url).__aenter__()
 
     async def start(self, runs: int, turns: int) -> None:
         self._unapproved = runs
         for run in range(runs):
             self._fleet.start(self._agent, run, turns)
+        work(self._agent, self._url)
 
     async def approve(self) -> None:
         while self._unapproved:

@@ -31,6 +31,12 @@ def test_the_promises_hold_in_a_sample_that_is_far_from_trivial(simulate, first)
     assert counts["seen: happened"] > 100
 
 
+def test_the_promises_hold_on_a_store_whose_commits_mostly_fail(simulate):
+    outcomes = {seed: simulate(seed, flaky=True) for seed in range(10)}
+    assert [seed for seed, outcome in outcomes.items() if outcome.faults] == []
+    assert sum(outcome.counts["fault: lost reply"] for outcome in outcomes.values()) > 50
+
+
 def test_a_seed_gives_the_same_trace_whatever_ran_before_it(simulate):
     forwards = [simulate(seed).digest for seed in range(20)]
     assert [simulate(seed).digest for seed in reversed(range(20))] == forwards[::-1]

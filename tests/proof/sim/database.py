@@ -35,6 +35,8 @@ class Database(sqlite.SQLite):
         """By process, or for all of them under None."""
         self.mishaps = defaultdict(list)
         """By process: what is to befall its next commits that change something."""
+        self.flaky_commits = 0
+        """While this is above zero, most of the workers' commits fail or lose their reply."""
         self.listeners = {}
         self.identity = Identity("original")
         self.marks = defaultdict(dict)
@@ -60,6 +62,13 @@ class Database(sqlite.SQLite):
         self._commits += 1
         self._waiters.wake()
         self.world.note_activity()
+
+    def maybe_spoil(self, process):
+        (mishap,) = self.scheduler.rng.choices(("failed commit", "lost reply", None), (65, 20, 15))
+        if mishap is not None:
+            self.flaky_commits -= 1
+            self.world.observe("cut_off", process=process.name)  # The waits between its tries can add up to a lease.
+            self.mishaps[process].append((mishap, 0.0))
 
     def is_away(self, process):
         return self.scheduler.now < max(self.away_until[process], self.away_until[None])
@@ -119,6 +128,8 @@ class Link(sqlite._Connection):
         # A commit that only renews a lease is seldom worth a mishap.
         matters = self._writes and (self._db.total_changes() - self._changes > 1 or scheduler.rng.random() < 0.1)
         mishaps = database.mishaps[scheduler.process]
+        if matters and database.flaky_commits and scheduler.process.release and not mishaps:
+            database.maybe_spoil(scheduler.process)
         mishap, seconds = mishaps.pop() if matters and mishaps else (None, 0.0)
         if mishap is not None:
             database.world.counts[f"fault: {mishap}"] += 1

@@ -32,6 +32,8 @@ from proof.sim.world import World
 
 CALM_S = 60.0
 """How long the runs get to end once the faults have stopped, not counting skipped time."""
+FLAKY_COMMITS = 200
+"""How many of the workers' commits a flaky store spoils, at most."""
 PAGE_WAIT_S = 700.0
 """Longer than a page is ever put off."""
 
@@ -57,9 +59,9 @@ def simulator():
     with stand_ins.installed(), TemporaryDirectory(dir=in_memory) as folder, patch.dict(os.environ):
         os.environ["BECALM_WORKSPACES"] = folder
 
-        def simulate(seed):
+        def simulate(seed, *, flaky=False):
             try:
-                return Simulation(seed, folder).run()
+                return Simulation(seed, folder, flaky=flaky).run()
             finally:
                 for left in Path(folder).iterdir():
                     remove(left)
@@ -70,7 +72,8 @@ def simulator():
 
 
 class Simulation:
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, *, flaky):
+        self._flaky = flaky
         self.rng = random.Random(seed)
         self.plan = plan = Plan.draw(self.rng)
         self.scheduler = present.scheduler = Scheduler(self.rng)
@@ -98,6 +101,7 @@ class Simulation:
 
     def _direct(self):
         self._set_up()
+        self.database.flaky_commits = FLAKY_COMMITS if self._flaky else 0
         self.world.wait_for_activity(self.rng.randint(1, 5), 0.1)  # Registering and claiming come first.
         for disruption in self.plan.disruptions:
             self._let_work_happen()
@@ -111,6 +115,12 @@ class Simulation:
                 self._disrupting += 1
                 self.scheduler.start(partial(self._disrupt, disruption))
         self._wait_out_disruptions()
+        for _ in range(FLAKY_COMMITS):
+            if self.database.flaky_commits and not self._all_ended():
+                self.workers.fill()
+                self._look_after_things()
+                self._skip_to_next_timer()
+                self.world.wait_for_activity(5, 2)
         self._calm_down()
         if "ledger" in self.plan.features:
             self.world.observe("audited", **audit(self.operators.fleet, ACTORS[0]))
@@ -194,6 +204,7 @@ class Simulation:
         self.world.calm = True
         self.world.observe("calm")
         self.database.mishaps.clear()
+        self.database.flaky_commits = 0
         deadline = self.scheduler.now + CALM_S
         while "schedule" in self.plan.features and not schedules.remove(self.operators):
             self.scheduler.sleep(0.1)
