@@ -160,6 +160,7 @@ def _park(ex: Execution, *, over: bool) -> Release:
         unsure=bool(doubts or ex.history.unsure()),
         wakeups_seen=min(seen, default=ex.wakeups),
         reviews_kept=None if ready or ex.stop else reviews,
+        held=any(hold.scope.uses is None for hold in ex.holds),
         event="parked" if announced else "in_doubt",
         data={**_identity(ex), "names": sorted({call.spec.name for call, _ in waiting})},
     )

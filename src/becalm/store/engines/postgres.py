@@ -326,6 +326,8 @@ def _array(values: Sequence[Any]) -> str:
     types = set(map(type, values))
     if types == {bytes}:
         return '{"\\\\x' + '","\\\\x'.join(map(bytes.hex, values)) + '"}'
+    if types == {str} and not any(mark in "".join(values) for mark in '"\\'):
+        return '{"' + '","'.join(values) + '"}'
     return "{" + ",".join(map(str if types == {int} else _element, values)) + "}"
 
 

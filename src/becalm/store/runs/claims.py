@@ -43,6 +43,8 @@ class Release:
     """If given, its other open reviews are withdrawn."""
     in_flight: bool = False
     """A thread of one of its steps is still running, and stands in the way of quiet until the worker says otherwise."""
+    held: bool = False
+    """It parks for a hold. No worker is woken for that, or a pause would have each wake all the others many times."""
     event: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
 
@@ -158,7 +160,8 @@ def release(tx: Tx, released: Sequence[tuple[RunRow, int, bytes, Release]], acto
         if how.event is not None
     ]
     events.add_all(tx, actor, told)
-    tx.wake_workers()
+    if not all(how.held for *_, how in released):
+        tx.wake_workers()
 
 
 def keep_as_stale(tx: Tx, these: Sql) -> None:
