@@ -101,10 +101,13 @@ class Host:
         in_force = batch.rules.holds.merged(batch.tx.now)
         return scopes.both(claims.ready(list(self.agents), self.session.worker.code, in_force, batch.tx.now), among)
 
-    def claim(self, batch: Batch, among: Sql, limit: int, *, suspects: int = 1) -> list[RunRow]:
-        """Claim ready runs. Call this inside a transaction, and pass what it returns to `start`."""
+    def claim(self, batch: Batch, among: Sql, limit: int, *, suspects: int = 1, named: bool) -> list[RunRow]:
+        """Claim ready runs. Call this inside a transaction, and pass what it returns to `start`.
+
+        `named` says that `among` lists runs, which are best found and then sorted. Otherwise it reads no backlog.
+        """
         ready, worker = self.ready(batch, among), self.session.worker.id
-        with batch.tx.by_index() if among == scopes.TRUE else nullcontext():  # Named runs are best found, then sorted.
+        with nullcontext() if named else batch.tx.by_index():
             claimed = self.turns.claim(batch.tx, batch.rules.order, worker, ready, limit, suspects=suspects)
         for place, run in enumerate(claimed):
             labels = self.agents[run.agent].labels

@@ -19,6 +19,8 @@ from becalm.worker.collector import Leftovers
 
 MAX_BYTES = 256 * 2**20
 BYTES_PER_ENTRY = 300
+MAX_NAMED = 1000
+"""A claim that named all that a large worker keeps would read them all for each hundred that it takes."""
 FIRST_PICK_S = 0.25
 """After a hold is lifted, how long a worker leaves alone the runs that another keeps."""
 
@@ -79,14 +81,14 @@ class Kept:
         if self._closing:
             await asyncio.wait(self._closing, timeout=timeout_s)
 
-    def in_claiming_order(self, rules: int, *, by_priority: bool) -> list[Sql]:
-        """Conditions on the runs to claim, one after another. This runs in the writer's thread."""
+    def in_claiming_order(self, rules: int, *, by_priority: bool) -> list[tuple[Sql, bool]]:
+        """Conditions on the runs to claim, in turn, and whether each lists runs. This runs in the writer's thread."""
         if rules != self._rules:
             self._first_pick_until = time.monotonic() + FIRST_PICK_S * (self._rules >= 0)
             self._rules = rules
         self.first_pick_s = max(0.0, self._first_pick_until - time.monotonic())
-        own = [runs.numbered(list(self.by_run))] if self.by_run and not by_priority else []
-        return [*own, early_validations.not_kept_by_others(self._worker) if self.first_pick_s else scopes.TRUE]
+        own = [(runs.numbered(list(self.by_run)[:MAX_NAMED]), True)] if self.by_run and not by_priority else []
+        return [*own, (early_validations.not_kept_by_others(self._worker) if self.first_pick_s else scopes.TRUE, False)]
 
     def load(self, tx: Tx, claimed: Sequence[RunRow], taken: Mapping[int, Suspended]) -> list[Checkpoint]:
         """Return the checkpoints of claimed runs: only the head for one that can go on as it is kept."""

@@ -100,7 +100,9 @@ class Activities:
         room = len(host.tasks) < host.session.worker.concurrency
 
         def claim(batch: Batch) -> list[RunRow]:
-            claimed = host.claim(batch, placements.run_named(placed.run), 1, suspects=suspects) if room else []
+            claimed = (
+                host.claim(batch, placements.run_named(placed.run), 1, suspects=suspects, named=True) if room else []
+            )
             placements.save(batch.tx, [placed], 0.0 if claimed else PASSED_OVER_S)
             return claimed
 

@@ -222,10 +222,11 @@ class Worker:
             # Asked before the claim, so that a run which another worker parks in between is not missed.
             busy = not may_be_idle or runs.exists(tx, scopes.both(runs.RUNNING, self._among))
             claimed: list[RunRow] = []
-            for these in kept.in_claiming_order(batch.rules.version, by_priority=bool(batch.rules.order)):
+            for these, named in kept.in_claiming_order(batch.rules.version, by_priority=bool(batch.rules.order)):
                 left = suspects - sum(run.crashes >= SUSPECT_CRASHES for run in claimed)
                 if len(claimed) < limit:
-                    claimed += host.claim(batch, scopes.both(these, self._among), limit - len(claimed), suspects=left)
+                    among, room = scopes.both(these, self._among), limit - len(claimed)
+                    claimed += host.claim(batch, among, room, suspects=left, named=named or self._among != scopes.TRUE)
             if batch.rules.holds.is_ramping(tx.now):
                 return claimed, RAMP_S, True
             due, sleep_s = claims.next_due(tx), kept.first_pick_s or IDLE_S
