@@ -22,7 +22,7 @@ from common import marks, postgres_server, report, server_cpu_s
 
 import becalm
 
-PATIENCE_S = 600
+PATIENCE_S, SAMPLE_S = 600, 10
 BEGUN, ENDED, WRONG, BEGAN_AT, ENDED_AT = range(5)
 FIELDS = 5
 """For each agent: how many steps began and ended, how many came out of order, and when the last began and ended."""
@@ -131,10 +131,10 @@ def measure(bench: Bench, folder: Path, options: argparse.Namespace) -> None:
     report(f"{agents:,} agents in {options.processes} processes, all started", f"{time.monotonic() - began:.1f} s")
 
     started = bench.used()
-    time.sleep(options.step)
+    time.sleep(SAMPLE_S)
     working, memory = bench.used(), bench.memory()
     step = working.less(started).each(working.steps - started.steps)
-    rate = f"{(working.steps - started.steps) / options.step:,.0f}"
+    rate = f"{(working.steps - started.steps) / SAMPLE_S:,.0f}"
     report(f"Steps a second, with steps of {options.step:g} s", rate, f"{agents / options.step:,.0f} are due")
     report("Memory of the workers", f"{memory / 1e6:,.0f} MB", f"{(memory - empty) / agents / 1000:.1f} KB an agent")
 
@@ -171,7 +171,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, default=100_000)
     parser.add_argument("--processes", type=int, default=8)
-    parser.add_argument("--step", type=float, default=20, help="the seconds that each step takes")
+    parser.add_argument("--step", type=float, default=45, help="the seconds that each step takes")
     parser.add_argument("--statements", action="store_true", help="also list those that took the server longest")
     options = parser.parse_args()
     with postgres_server() as server, tempfile.TemporaryDirectory() as folder:

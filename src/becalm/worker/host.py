@@ -69,6 +69,7 @@ class Host:
         self.substitute: Callable[[CallSpec], CallSpec] | None = None
         self._wakeups: dict[tuple[int, int], tuple[int, str | None]] = {}
         self._rules = self._version = -1
+        self._any_hold = False
         self._leftovers, self._folders = Leftovers(), Folders()
         outside_contents.configured()  # A mistake in the setting stops the worker, and no run.
         self.session = session(url, worker, on_news=self._hear, report=self.report)
@@ -271,6 +272,7 @@ class Host:
         if news.rules.version != self._rules:
             for ex in [*self.executions.values(), *self._outlived]:
                 execution.hear_rules(ex)
+            self._any_hold = bool(news.rules.holds)  # First: `report` reads the two in the other order.
             self._rules = news.rules.version
             if missing := self._missing_key(news.rules):
                 log.warning("This worker parks its runs and takes no more: it lacks the store's key, %s.", missing)
@@ -288,12 +290,16 @@ class Host:
     def report(self) -> dict[str, Any]:
         """Say what is in flight. This runs in the writer's thread, so that it works while the event loop is blocked."""
         rules = self._rules  # Read first: a call that starts later has passed a gate that knew these.
+        any_hold = self._any_hold
         delays: set[int] = set()
         held: list[dict[str, Any]] = []
         others: list[dict[str, Any]] = []
         for ex in [*self.executions.values(), *self._outlived]:
-            if len(held if ex.holds else others) >= MAX_REPORTED and not any(hold.scope.uses for hold in ex.holds):
-                continue
+            if len(held if ex.holds else others) >= MAX_REPORTED:
+                if not any_hold:
+                    break
+                if not ex.holds or not any(hold.scope.uses for hold in ex.holds):
+                    continue
             flying = [(call, call.started_at) for call in list(ex.open)]
             flying += [(frame.call, 0.0) for frame in list(ex.cut_off) if frame.call and frame.threads]
             for call, since in flying:

@@ -59,6 +59,10 @@ class WorkerRow:
         return bool(self.expired) or now - self.seen_at > self.lease_s
 
 
+_WITHOUT_REPORT = ", ".join("'{}' AS report" if name == "report" else name for name in WorkerRow.__annotations__)
+"""Every worker looks at every other twice a second, and a report can list hundreds of calls."""
+
+
 def register(tx: Tx, worker: WorkerRow, batch: int) -> bool:
     """False if an earlier try at this commit has landed meanwhile."""
     row = vars(worker) | {"agents": json.dumps(worker.agents), "report": json.dumps(worker.report)}
@@ -166,7 +170,7 @@ def overdue(tx: Tx, watched_s: float, dead: Collection[str] = ()) -> Overdue:
     is too slow to do again while the fleet's lock is held.
     """
     found = Overdue([], [], [])
-    for worker in all_workers(tx):
+    for worker in _select(tx, "ORDER BY started_at, id", columns=_WITHOUT_REPORT):
         if worker.id in dead:
             found.finished.append(worker)
             continue
@@ -258,8 +262,8 @@ def _free_runs(tx: Tx, these: Sql, *, crashed: bool = True) -> None:
     tx.wake_workers()
 
 
-def _select(tx: Tx, clause: str, *params: object) -> list[WorkerRow]:
-    found = tx.rows(f"SELECT * FROM workers {clause}", *params)
+def _select(tx: Tx, clause: str, *params: object, columns: str = "*") -> list[WorkerRow]:
+    found = tx.rows(f"SELECT {columns} FROM workers {clause}", *params)
     for row in found:
         row.update(agents=json.loads(row["agents"]), report=json.loads(row["report"]))
     return [WorkerRow(**row) for row in found]
