@@ -46,7 +46,7 @@ def verify(
     for expected, (seq, body, stored) in enumerate(links, base):
         if seq != expected:
             raise BrokenChain(f"entry {expected} of its journal is missing")
-        previous = link(previous, body)
+        previous = sha256(previous + body).digest()  # As `link`, without a call for each of a long journal's entries.
         if previous != stored:
             raise BrokenChain(f"entry {seq} of its journal does not match its hash")
     last = base + len(links) - 1

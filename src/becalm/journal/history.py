@@ -55,7 +55,8 @@ class History:
         handler(self, entry)
 
     def effects(self) -> Iterator[Record]:
-        return (record for record in (*self.records.values(), *self.aside) if record.may_have_happened)
+        every = (*self.records.values(), *self.aside)
+        return (record for record in every if record.kind != "step" and record.may_have_happened)
 
     def unsure(self) -> list[Record]:
         return [record for record in self.effects() if record.unsure]
@@ -109,7 +110,7 @@ class History:
         record.outcome = entry
         if "files" in entry:
             self.files.add(record.id, entry["files"])
-        if "found" not in entry and (record.kind, record.name) != ("wait", "sleep"):
+        if "found" not in entry and (record.kind != "wait" or record.name != "sleep"):
             self.news_position = self.position
         self.repeats.note(record, entry)
         if self.events is not None and not record.parent:

@@ -30,8 +30,11 @@ class RepeatCounter:
             return
         digest = None if "error" in entry else record.id.partition("-")[0]
         repeats = self.latest.get(record.name)
-        if repeats is None or repeats.digest != digest:
+        if repeats is None:
             self.latest[record.name] = Repeats(digest, self._usd, entry)
+        elif repeats.digest != digest:
+            repeats.digest, repeats.usd_before = digest, self._usd
+            repeats.count, repeats.last = 1, entry
         else:
             repeats.count, repeats.last = repeats.count + 1, entry
         if "usd" in entry:

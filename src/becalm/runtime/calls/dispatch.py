@@ -15,7 +15,7 @@ from becalm.journal.entries import Outcome
 from becalm.journal.record import Record
 from becalm.model.errors import Refused, UsageError
 from becalm.runtime import journal
-from becalm.runtime.calls import abandon, context_changes, effects, steps
+from becalm.runtime.calls import abandon, context_changes, effects, next_step, steps
 from becalm.runtime.calls.output import Output
 from becalm.runtime.calls.reruns import rerunning
 from becalm.runtime.calls.streams import Streams
@@ -57,6 +57,12 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
         tasks.adopt(frame, task)  # One that was started eagerly has not been near the loop yet.
     if ex.substitute is not None:
         spec = ex.substitute(spec)
+    if not ex.live and (replayed := next_step.take(frame, spec, args, kwargs)) is not None:
+        if ex.received % YIELD_EVERY == 0:
+            await asyncio.sleep(0)
+        if type(tree := replayed["result"]) is not dict and type(tree) is not list:
+            return tree
+        return await _decoded(Call(frame, spec, Arguments(spec, args, kwargs, None), replayed["call"], 0), tree)
     if frame.call is not None:
         _begin_inner_call(frame, frame.call, spec)
     arguments = Arguments(spec, args, kwargs, ex.paths)

@@ -29,7 +29,8 @@ class Replay(Part):
     def __init__(self, ex: Execution) -> None:
         super().__init__(ex)
         history = ex.history
-        self._events: deque[tuple[int, Event]] = deque(history.events or ())
+        self.events: deque[tuple[int, Event]] = deque(history.events or ())
+        """What is yet to reach the agent, with its place in the journal."""
         history.events = None
         self.unasked = {id: record for id, record in history.records.items() if not record.parent and record.required}
         self.waiting: dict[Record, Call] = {}
@@ -54,8 +55,8 @@ class Replay(Part):
             return False
         if frame.call is not None or self.finished:
             return True
-        if self._events and self._events[0][1] is record:
-            self._events.popleft()
+        if self.events and self.events[0][1] is record:
+            self.events.popleft()
             return True
         return False
 
@@ -69,7 +70,7 @@ class Replay(Part):
             await until_idle(top)
             if self._advance():
                 continue
-            if not self._events and not self.unasked:
+            if not self.events and not self.unasked:
                 if top.threads and not top.calls and self.no_longer_pending():  # It may be on its way to them.
                     await asyncio.sleep(POLL_S)
                     continue
@@ -114,9 +115,9 @@ class Replay(Part):
 
     def _advance(self) -> bool:
         """Deliver the next event, if the code is ready for it."""
-        if not self._events:
+        if not self.events:
             return False
-        event = self._events[0][1]
+        event = self.events[0][1]
         if not isinstance(event, Record):
             if not self._signal(event):
                 return False
@@ -124,7 +125,7 @@ class Replay(Part):
             self._deliver(event)
         elif event not in self._early and not event.optional:
             return False
-        self._events.popleft()
+        self.events.popleft()
         return True
 
     def _signal(self, entry: entries.Timer | entries.Cancel | entries.Stop) -> bool:
@@ -206,16 +207,16 @@ class Replay(Part):
         return standing() != before
 
     def _missing(self) -> Record:
-        recorded = (event for _, event in self._events if isinstance(event, Record) and event.id in self.unasked)
+        recorded = (event for _, event in self.events if isinstance(event, Record) and event.id in self.unasked)
         return next(recorded, None) or next(iter(self.unasked.values()))
 
     def _rewind(self) -> list[Call]:
         """Set aside everything from the first difference on, and return the calls that waited for it."""
         ex = self.ex
-        rest = [event.id for _, event in self._events if isinstance(event, Record) and event not in self._early]
-        start = self._events[0][0] if self._events else ex.history.position + 1
+        rest = [event.id for _, event in self.events if isinstance(event, Record) and event not in self._early]
+        start = self.events[0][0] if self.events else ex.history.position + 1
         journal.note(ex, {"is": "set_aside", "calls": list(dict.fromkeys([*rest, *self.unasked])), "from": start})
-        self._events.clear()
+        self.events.clear()
         self.unasked.clear()
         waiting, self.waiting = self.waiting, {}
         return [call for call in waiting.values() if not call.future.done()]

@@ -73,6 +73,12 @@ class CallSpec:
         return tuple(self.signature.parameters) if all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) else None
 
     @cached_property
+    def plain_step_names(self) -> tuple[str, ...] | None:
+        """The same, if it is also a step whose arguments all count, and that nobody reviews."""
+        is_plain = self.kind == "step" and not self.ignore and not self.loose and self.review is None
+        return self.plain_names if is_plain else None
+
+    @cached_property
     def is_async(self) -> bool:
         return is_async(self.fn)
 
