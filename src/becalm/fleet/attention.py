@@ -10,6 +10,7 @@ from becalm.fleet.schedules import ScheduleInfo
 from becalm.fleet.workers import WorkerInfo
 from becalm.model.duration import human
 from becalm.model.names import counted, shell
+from becalm.rules import long_histories
 from becalm.store import hold_timing, overview
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
@@ -18,6 +19,7 @@ from becalm.store.runs.restored_runs import LOST_COMMITS
 from becalm.store.scopes import TRUE, Sql, both
 from becalm.store.workers import early_validations
 
+LONG_RUNS_LISTED = 3
 STUCK_S = 10.0
 """A pause that is not quiet after this long is listed, as is one that a silent or blocked worker is in the way of."""
 
@@ -121,6 +123,12 @@ def _schedules(schedules: Sequence[ScheduleInfo]) -> Iterator[Need]:
         for skip in (skip for skip in each.skips[:3] if skip.recent):
             what = f"Schedule {each.name} skipped {counted(skip.ticks, 'tick')}: {skip.because}"
             yield Need("schedule", each.name, what, "becalm schedule ls")
+
+
+def long_runs(tx: Tx) -> Iterator[Need]:
+    """Looking for these reads every unfinished run, so the console's first page leaves them out."""
+    for run in run_rows.find(tx, run_rows.longer_than(long_histories.LONG_ENTRIES), limit=LONG_RUNS_LISTED):
+        yield Need("run", run.id, long_histories.describe(run.id, run.head_seq - run.base_seq), long_histories.REMEDY)
 
 
 def stands(schedule: ScheduleInfo) -> str:

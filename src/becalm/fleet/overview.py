@@ -58,7 +58,8 @@ def status(op: Operator) -> FleetStatus:
     """Runs by status, active holds, workers, and what needs attention."""
     with op.store.read() as tx:
         quick, active = _status(tx, op.store.dialect.shown, COSTLIEST), hold_infos(tx, _active_holds(tx))
-        return replace(quick, holds=active, budgets=budget_infos(tx), limits=limit_infos(tx))
+        needs = [*quick.attention, *attention.long_runs(tx)]
+        return replace(quick, holds=active, budgets=budget_infos(tx), limits=limit_infos(tx), attention=needs)
 
 
 def _active_holds(tx: Tx) -> list[Hold]:

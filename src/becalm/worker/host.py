@@ -34,6 +34,7 @@ from becalm.store.workers.workers import WorkerRow
 from becalm.worker import faults
 from becalm.worker.collector import Leftovers
 from becalm.worker.kept import Kept, Suspended
+from becalm.worker.long_histories import tell_if_long
 from becalm.worker.sealing import Sealing
 from becalm.workspaces import outside as outside_contents
 from becalm.workspaces.folders import Folders
@@ -229,6 +230,7 @@ class Host:
                 left = await execution.host(ex, self._let_others_park)
             finally:
                 del self.executions[key]
+            tell_if_long(ex)
             if left is not None and left.in_flight:
                 self._outlived[ex] = asyncio.Task(self._await_threads(ex), context=outside())
         except StoreError:

@@ -132,6 +132,7 @@ def describe(run: RunDetail) -> None:
             "Agent": run.agent,
             "Status": run.status,
             "Because": None if run.because == run.error else run.because,
+            "Warning": run.warning,
             "Labels": output.labels(run.labels),
             "Parent": run.parent,
             "Worker": run.worker,

@@ -26,6 +26,7 @@ from becalm.model.names import HIDDEN, check_id, shell
 from becalm.model.parameters import by_position
 from becalm.model.secret_inputs import takes_secrets, without_secrets
 from becalm.model.status import FINAL, in_words
+from becalm.rules import long_histories
 from becalm.rules.holds import Hold, covering
 from becalm.runtime.state.agents import Agent
 from becalm.store import events
@@ -85,6 +86,8 @@ class RunDetail(Run):
     pending: list[PendingCall] = field(default_factory=list)
     timeline: list[RecordedCall] = field(default_factory=list)
     has_workspace: bool = False
+    warning: str | None = None
+    """Set once its history is so long that it should continue as new."""
 
 
 def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -> RunDetail:
@@ -122,6 +125,7 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
         cancelling=row.cancel == "now" and row.status not in FINAL,
         holds=[hold.id for hold in held],
         next=mending or _next(row, held, stale, served, journal.get("pending", [])),
+        warning=_warning(row),
         **stored,
         **journal,
     )
@@ -234,6 +238,12 @@ def _without_secrets(agent: str, schema: dict[str, Any], given: object) -> objec
         return without_secrets(schema, inputs.name_input(agent, schema, given))
     except BadInput:
         return HIDDEN
+
+
+def _warning(row: RunRow) -> str | None:
+    if row.status in FINAL or (entries := row.head_seq - row.base_seq) < long_histories.LONG_ENTRIES:
+        return None
+    return f"{long_histories.describe(row.id, entries)} {long_histories.REMEDY}"
 
 
 def _because(row: RunRow, held: list[Hold], stale: list[str], served: bool, waits: list[str]) -> str | None:

@@ -53,7 +53,7 @@ async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, 
         abandon.fail(ex, frame.forgotten)
     if frame.closed or not ex.takes_calls:
         await Teardown.of(ex).turn_away(frame, spec.name)
-    if (task := asyncio.current_task()) is not ex.root:
+    if (task := asyncio.current_task(ex.loop)) is not ex.root:
         tasks.adopt(frame, task)  # One that was started eagerly has not been near the loop yet.
     if ex.substitute is not None:
         spec = ex.substitute(spec)

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import sys
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Coroutine
@@ -27,9 +28,12 @@ def awaited_or_blocking(name: str, *, looks_async: bool = True) -> Callable[[F],
 
     def decorate(fn: F) -> F:
         def call(*args: object, **kwargs: object) -> Any:
-            if asyncio._get_running_loop() is None:
+            frame = current.get()
+            # Asking for the running loop takes a system call, so a run's own thread is spared that.
+            on_the_loop = frame is not None and frame.ex.thread == threading.get_ident() and not frame.ex.closed
+            if not on_the_loop and asyncio._get_running_loop() is None:
                 return portals.block(name, partial(fn, *args, **kwargs), is_one_call=True)
-            if (frame := current.get()) is None:
+            if frame is None:
                 return fn(*args, **kwargs)
             caller = sys._getframe(1)
             made = Unstarted(frame, name, caller.f_code, caller.f_lineno, frame.errors_met)

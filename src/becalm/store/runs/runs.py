@@ -207,6 +207,11 @@ def numbered(numbers: Sequence[int]) -> Sql:
     return Sql("r.n IN (?...)", (list(numbers),))
 
 
+def longer_than(entries: int) -> Sql:
+    """The unfinished runs with at least so many entries since their latest start. No index has them."""
+    return scopes.both(UNFINISHED, Sql("r.head_seq - r.base_seq >= ?", (entries,)))
+
+
 def prunable(before_time: float, gone: Sequence[int] = ()) -> Sql:
     """Finished long enough ago, with no run above it that may still ask for the result, as a failed one may.
 
