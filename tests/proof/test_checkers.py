@@ -15,7 +15,6 @@ from becalm.ledger import entries as ledger_entries
 from becalm.model.actor import SYSTEM
 from becalm.notify import alerts, outbox
 from becalm.rules import budgets, limits, slowdowns
-from becalm.runtime import execution
 from becalm.runtime.calls import effects
 from becalm.runtime.calls.output import Output
 from becalm.runtime.gate import repeats, reviews
@@ -23,6 +22,7 @@ from becalm.runtime.replay import validation
 from becalm.runtime.state.execution import Call
 from becalm.store import events, scopes
 from becalm.store.group_commit.session import Session
+from becalm.store.holds.in_force import InForce
 from becalm.store.runs import claims, locks, runs
 from becalm.store.schedules import ticks
 from becalm.store.workers import early_validations
@@ -138,7 +138,7 @@ def test_reporting_quiet_too_soon_is_caught(catch, monkeypatch):
 
 def test_workers_that_ignore_a_hold_are_caught(catch, monkeypatch):
     monkeypatch.setattr(scopes, "held", lambda holds, now: scopes.FALSE)
-    monkeypatch.setattr(execution, "covering", lambda holds, run: [])
+    monkeypatch.setattr(InForce, "covering", lambda holds, run: [])
     catch(checkers.quiet_stays_quiet, "began under", "pause", "kill")
 
 
