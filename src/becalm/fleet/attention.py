@@ -16,7 +16,7 @@ from becalm.store.connection import Tx
 from becalm.store.holds import holds
 from becalm.store.runs import runs as run_rows
 from becalm.store.runs.restored_runs import LOST_COMMITS
-from becalm.store.scopes import TRUE, Sql, both
+from becalm.store.scopes import Sql, both
 from becalm.store.workers import early_validations
 
 LONG_RUNS_LISTED = 3
@@ -105,8 +105,8 @@ def _runs(tx: Tx, runs: Mapping[str, int]) -> Iterator[Need]:
     for status, how in _STOPPED.items():
         if runs[status]:
             yield Need("runs", status, f"{counted(runs[status], 'run')} {how}", f"becalm ls --status {status}")
-    if doomed := early_validations.refusals(tx, TRUE, 1):
-        count, (run, _) = run_rows.count(tx, early_validations.WOULD_BE_REFUSED), doomed[0]
+    if refused := early_validations.would_be_refused(tx):
+        count, ((run, _),) = len(refused), early_validations.refusals(tx, [min(refused)])
         what = f"{counted(count, 'paused run')} would be refused at a resume" + f", such as {run}" * (count > 1)
         yield Need("run", run, what, f"becalm show {shell(run)}")
     if (tally := overview.tally(tx)).oldest_review_at is not None:

@@ -62,7 +62,7 @@ def _untouched(ex: Execution) -> Release:
         refused = refusal(ex.run.refused_by, ex.session.worker.code, ex.refusal)
         return replace(refused, data=_identity(ex) | refused.data)
     if (wait := ex.postponed) is not None:
-        unsure, why = bool(ex.history.unsure()), _storable(wait.why)
+        unsure, why = bool(ex.history.unsure()), storable(wait.why)
         return Release("waiting", why, ready_at=wait.until, unsure=unsure, wakeups_seen=ex.wakeups)
     if ex.run.refused_by:  # It was stopped before this code could show whether it does better.
         return Release("refused", ex.run.because, ready_now=True, unsure=True, refused_by=ex.run.refused_by)
@@ -90,7 +90,7 @@ def _end(ex: Execution, ending: Ending | None) -> Write:
         entry["trace"] = trace_of(error) + RaisedErrors.of(ex).trace(error)
         entry["causes"] = RaisedErrors.of(ex).causes(error)
         entry["status"] = "cancelled" if cancelled else "failed"
-        because = _storable(f"{type(error).__name__}: {ex.recorded(entry['error']['message'])}")
+        because = storable(f"{type(error).__name__}: {ex.recorded(entry['error']['message'])}")
         data = {**data, "error": type(error).__name__}
         if ex.received and not entry["causes"]:
             data["after_answers"] = True  # A retry would be given the same ones.
@@ -153,7 +153,7 @@ def _park(ex: Execution, *, over: bool) -> Release:
     seen = [call.wakeups_seen for call, wait in waiting if wait.policy.woken_by in ("store", "time")]
     return Release(
         status,
-        None if status == "queued" else _storable(waits[0].why),
+        None if status == "queued" else storable(waits[0].why),
         ready_at=min(due, default=None),
         ready_now=ready,
         needs=None if ex.stop else next((wait.upstream for wait in waits if wait.upstream), None),
@@ -199,5 +199,5 @@ def _pending(call: Call, wait: Wait) -> Pending:
     return cast(Pending, {**entry, **{name: value for name, value in optional.items() if value}})
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     return text[:2000].replace("\0", "\\0").encode(errors="backslashreplace").decode()

@@ -13,6 +13,7 @@ from functools import partial
 from becalm.journal.chain import BrokenChain, NewerRelease
 from becalm.model.errors import NoKey
 from becalm.runtime import execution
+from becalm.runtime.checkpoint import storable
 from becalm.runtime.replay.mismatch import as_forecast
 from becalm.runtime.state.execution import Execution, outside
 from becalm.store.connection import Tx
@@ -33,8 +34,10 @@ QUIET_S = 0.5
 """How long a hold must have been quiet. One that is lifted sooner would only be slowed down."""
 LOOK_S = 0.25
 AT_ONCE = 20
-REST, REST_BESIDE_LIVE_RUNS = 20, 3
-"""It waits this many times as long as a look that found nothing took, and as a replay beside live runs did."""
+REST, LONG_REST = 20, 500
+"""After a look that found nothing, it waits from so many to so many times as long, as the rules grow older."""
+REST_BESIDE_LIVE_RUNS = 3
+TURN_S = 0.01
 STALL_S = 2.0
 """A live run that gets nowhere for this long may be waiting for a lock or a semaphore that a kept execution has."""
 
@@ -52,7 +55,9 @@ class EarlyValidation:
         """The last run that it took in this pass over the paused runs."""
         self._moved: dict[Execution, tuple[int, float]] = {}
         """For each live execution, how many outcomes it has had, and since when."""
-        self._stalled = self._has_begun = False
+        self._stalled = self._crowded = False
+        """Whether a live run has stalled, and whether one has displaced a kept one, since the worker was last idle."""
+        self._has_begun = False
 
     async def look(self, *, may_be_idle: bool) -> float:
         host = self._host
@@ -63,13 +68,16 @@ class EarlyValidation:
 
     async def _work(self) -> None:
         try:
-            rest_s = QUIET_S
+            rest_s, rules, changed_at = QUIET_S, -1, 0.0
             while self._any_hold() or self._kept.by_run:
                 await self._rest(rest_s)
                 began = time.monotonic()
                 await self._drop_outdated()
                 found = await self._validate_some()
-                rest_s = 0 if found else max(LOOK_S, REST * (time.monotonic() - began))
+                if rules != self._session.rules.version:
+                    rules, changed_at = self._session.rules.version, began
+                took_s = time.monotonic() - began
+                rest_s = 0 if found else max(LOOK_S, REST * took_s, min(LONG_REST * took_s, began - changed_at))
         except asyncio.CancelledError:
             if self._has_begun:
                 call_off = partial(early_validations.call_off, worker=self._session.worker.id)
@@ -96,9 +104,11 @@ class EarlyValidation:
             received, since = before.get(ex, (-1, now))
             self._moved[ex] = (ex.received, since if received == ex.received else now)
             self._stalled = self._stalled or now - self._moved[ex][1] > STALL_S
-        self._stalled = self._stalled and bool(self._moved)
+        if not self._host.tasks:
+            self._stalled = self._crowded = False
         for run in self._kept.discard([*self._kept.by_run][max(0, self._places) :]):
             self._note(run, "passed")
+            self._crowded = True
 
     def _note(self, run: RunRow, state: State, because: str | None = None) -> None:
         self._findings[run.n] = Finding(run, state, because)
@@ -111,7 +121,7 @@ class EarlyValidation:
 
     async def _validate_some(self) -> bool:
         """Returns whether there were any."""
-        session, can_keep = self._session, self._kept.has_room(self._places)
+        session, can_keep = self._session, self._kept.has_room(self._places) and not self._crowded
         due = await session.read(partial(self._due, can_keep=can_keep)) if self._has_time() else []
         self._after = due[-1] if due else 0
         if not due and not self._findings:
@@ -128,7 +138,7 @@ class EarlyValidation:
                     continue
                 began = time.monotonic()
                 if (loaded := await self._load(run)) is not None:
-                    await asyncio.wait([group.create_task(self._validate(*loaded))], timeout=0.01)
+                    await _while_it_moves(group.create_task(self._validate(*loaded)), loaded[0])
                 if self._host.tasks:
                     await asyncio.sleep(REST_BESIDE_LIVE_RUNS * (time.monotonic() - began))
         await session.transact(partial(self._begin, [], can_keep), exclusive=False)
@@ -180,7 +190,7 @@ class EarlyValidation:
         run, ex.substitute = stored.run, self._host.substitute
         try:
             if (refusal := await execution.validate_early(ex)) is not None:
-                self._note(run, "refused", as_forecast(refusal))
+                self._note(run, "refused", storable(as_forecast(refusal)))
             elif ex.waits_to_go_live and self._kept.has_room(self._places) and self._is_held(run):
                 self._kept.add(Suspended.of(ex, stored))
                 self._note(run, "kept")
@@ -189,3 +199,9 @@ class EarlyValidation:
         finally:
             if run.n not in self._kept.by_run:
                 self._kept.close(ex)
+
+
+async def _while_it_moves(replay: asyncio.Task[None], ex: Execution) -> None:
+    received = -1
+    while not replay.done() and received != (received := ex.received):
+        await asyncio.wait([replay], timeout=TURN_S)

@@ -17,7 +17,6 @@ from becalm.store import hold_timing, scopes
 from becalm.store.census import Census
 from becalm.store.connection import Tx
 from becalm.store.holds import holds
-from becalm.store.runs import runs
 from becalm.store.scopes import Sql
 
 MAX_LISTED = 20
@@ -81,7 +80,7 @@ def with_runs(tx: Tx, name: str, most: int) -> tuple[HoldDetail, list[int]]:
         interrupt_at=newest[0].interrupt_at,
         other_holds=listing.hold_infos(tx, census.holds_over(covered, these, MAX_LISTED)),
         ramp_seconds_left=round(ramp_s, 3) if ramp_s > 0 else None,
-        forecast=forecast(tx, runs.numbered(list(covered))) if active else Forecast(),
+        forecast=forecast(tx, covered) if active else Forecast(),
     )
     return detail, census.first(covered, most)
 

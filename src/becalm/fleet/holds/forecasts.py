@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from becalm.store import scopes
 from becalm.store.connection import Tx
-from becalm.store.runs import runs
-from becalm.store.scopes import Sql
 from becalm.store.workers import early_validations
 
 MAX_LISTED = 20
@@ -28,10 +25,7 @@ class Forecast:
     """The oldest of those, and no more than 20."""
 
 
-def forecast(tx: Tx, among: Sql) -> Forecast:
-    passed, refused = (
-        runs.count(tx, scopes.both(found, among))
-        for found in (early_validations.PASSED, early_validations.WOULD_BE_REFUSED)
-    )
-    listed = early_validations.refusals(tx, among, MAX_LISTED) if refused else []
-    return Forecast(passed, refused, [Refusal(*each) for each in listed])
+def forecast(tx: Tx, runs: set[int]) -> Forecast:
+    refused = early_validations.would_be_refused(tx) & runs
+    listed = early_validations.refusals(tx, sorted(refused)[:MAX_LISTED])
+    return Forecast(len(early_validations.passed(tx) & runs), len(refused), [Refusal(*each) for each in listed])

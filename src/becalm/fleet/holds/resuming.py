@@ -88,7 +88,8 @@ def _lift(
         where = scopes.both(runs.UNFINISHED, scopes.covered_by_any((each.scope for each in found), by_index=True))
         parked = [row for row in claims.progress(tx, where, ()) if row["ready"] or row["status"] == "refused"]
         these = holds.among([each.number for each in found])
-        others, foreseen = census.other_holds(tx, these, where), forecast(tx, where) if dry_run else None
+        others = census.other_holds(tx, these, where)
+        foreseen = forecast(tx, {row["n"] for row in parked}) if dry_run else None
     with op.changing(dry_run) as tx:
         lifted = holds.find(tx, scopes.both(holds.ACTIVE, these))
         check_version(hold, lifted, if_version)

@@ -106,7 +106,8 @@ def show(op: Operator, run: str, *, last: int = 50, before: int | None = None) -
         worker = workers.get(tx, row.worker) if row.worker else None
         report = worker.report if worker else {}
         stored = _stored(tx, row, report)
-        foreseen = [why for _, why in early_validations.refusals(tx, runs.numbered([row.n]), 1)]
+        refused = early_validations.would_be_refused(tx, runs.numbered([row.n]))
+        foreseen = [why for _, why in early_validations.refusals(tx, refused)]
     mending = []
     try:
         with checkpoints.reading():

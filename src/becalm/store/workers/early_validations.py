@@ -101,23 +101,26 @@ def not_kept_by_others(worker: str) -> Sql:
     return Sql(sql, (worker,))
 
 
-def _in_state(*states: State) -> Sql:
-    found = f"SELECT e.run, e.fence FROM early_validations e WHERE e.state IN (?...) AND {_BY_A_LIVE_WORKER}"
-    return Sql(f"(r.n, r.fence) IN ({found}) AND {runs.UNFINISHED.text}", (list(states),))
+def _in_state(tx: Tx, states: Sequence[State], among: Sql) -> set[int]:
+    sql = f"""SELECT r.n FROM early_validations e CROSS JOIN runs r WHERE e.state IN (?...) AND {_CURRENT}
+              AND {_BY_A_LIVE_WORKER} AND {runs.UNFINISHED.text} AND {among.text}"""
+    return set(tx.column(sql, list(states), *among.params))
 
 
-PASSED = _in_state("kept", "passed")
-"""The runs that the code of a live worker has validated as they stand."""
-WOULD_BE_REFUSED = scopes.both(
-    _in_state("refused"), Sql(f"NOT EXISTS ({_OF_THE_RUN} AND e.state IN ('kept', 'passed') AND {_BY_A_LIVE_WORKER})")
-)
-"""The runs that the code of a live worker would refuse, and that no other's has passed."""
+def passed(tx: Tx, among: Sql = scopes.TRUE) -> set[int]:
+    """The runs that the code of a live worker has validated as they stand."""
+    return _in_state(tx, ("kept", "passed"), among)
 
 
-def refusals(tx: Tx, among: Sql, limit: int) -> list[tuple[str, str]]:
-    """The id of each of the oldest of these runs that would be refused, and why."""
-    where = scopes.both(WOULD_BE_REFUSED, among)
+def would_be_refused(tx: Tx, among: Sql = scopes.TRUE) -> set[int]:
+    """The runs that the code of a live worker would refuse, and that no other's has passed."""
+    refused = _in_state(tx, ("refused",), among)
+    return refused - passed(tx, runs.numbered(list(refused))) if refused else refused
+
+
+def refusals(tx: Tx, numbers: Collection[int]) -> list[tuple[str, str]]:
+    """The id of each of these runs that would be refused, and why, oldest first."""
     why = f"SELECT min(e.because) FROM early_validations e WHERE {_CURRENT} AND {_BY_A_LIVE_WORKER}"
-    found = tx.run(f"SELECT r.id, ({why}) FROM runs r WHERE {where.text} ORDER BY r.n LIMIT ?", *where.params, limit)
-    shown = run_keys.shown(tx, [(id, because) for id, because in found])
-    return [(id, because or "") for (id, _), because in zip(found, shown, strict=True)]
+    select = f"SELECT r.id, ({why}) FROM runs r WHERE r.n IN (?...) ORDER BY r.n"
+    found = [(id, because) for id, because in tx.run(select, list(numbers))] if numbers else []
+    return [(id, because or "") for (id, _), because in zip(found, run_keys.shown(tx, found), strict=True)]
