@@ -144,6 +144,7 @@ def measure(bench: Bench, folder: Path, options: argparse.Namespace) -> None:
     report("Time to quiet", f"{quiet_at - asked:.1f} s", f"a step takes {options.step:g} s")
     report("Quiet after the last step's end", f"{quiet_at - max(bench.column(ENDED_AT)):.2f} s")
     recorded = [calls for (calls,) in bench.db.execute("SELECT calls FROM becalm.runs ORDER BY substr(id, 2)::int")]
+    bench.db.execute("ANALYZE")  # As autovacuum would in a longer hold. The plans must still suit a moving fleet.
     time.sleep(1)
     if not pause.quiet or not counts == recorded == bench.column(BEGUN) == bench.column(ENDED):
         raise RuntimeError("The fleet was not quiet, or the store does not have every step that ended.")

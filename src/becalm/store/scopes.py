@@ -27,6 +27,9 @@ RAMPING_ON_SINGLE_RUNS = replace(ON_SINGLE_RUNS, lifted_at=0.0)
 """Likewise for those that were lifted, and whose ramp is still running."""
 UNMARKED = Sql("coalesce(r.held_for NOT IN ('', coalesce(r.needs, '')), true)")
 """False for most runs that a hold of their own stops. A query must say this to use the indexes of ready runs."""
+HAS_A_WORKER = "coalesce(r.worker, '') <> ''"
+"""For runs that are found by their number. Statistics from a pause say that the index of claimed runs is empty, and
+PostgreSQL would then read all of it for each run."""
 # Multiples of the golden ratio spread any set of consecutive runs evenly over a ramp.
 _PLACE_IN_RAMP = "(r.n * 6181) % 10000"
 

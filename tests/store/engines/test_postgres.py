@@ -196,6 +196,19 @@ def test_only_what_writers_repeat_is_prepared(pg_url):
             assert tx.value("SELECT count(*) FROM pg_prepared_statements") == prepared
 
 
+def test_fences_are_found_by_number_although_the_statistics_are_from_a_pause(direct, pg_url):
+    query(pg_url, "ALTER TABLE becalm.runs SET (autovacuum_enabled = off)")
+    store, sql = Store(pg_url), Query("SELECT pg_stat_get_xact_tuples_returned('runs_worker'::regclass)")
+    with store.write() as tx:
+        runs.create(tx, [runs.NewRun(f"run-{n}", "buyer", {}, b"{}") for n in range(2000)])
+    query(pg_url, "ANALYZE becalm.runs")
+    with store.write() as tx:
+        claimed = claims.claim(tx, "w", claims.ready(["buyer"], "code", [], tx.now), 200)
+    with store.transaction("shared", [sql, lost_claims([Write(Claim.of(run)) for run in claimed]), sql]) as tx:
+        before, lost, after = tx.answers
+    assert (lost, after) == ([], before)
+
+
 def test_a_plan_made_for_a_small_store_is_not_kept_when_it_grows(direct, pg_url, monkeypatch):
     monkeypatch.setattr(postgres_pipeline, "PLAN_LASTS_S", 0.0)
     direct.start("anyone", id="first")

@@ -17,6 +17,7 @@ from becalm.store.holds import breakers
 from becalm.store.runs import claims
 from becalm.store.runs.claims import Release
 from becalm.store.runs.runs import RunRow
+from becalm.store.scopes import HAS_A_WORKER
 
 _CLAIM = columns("n int, fence int")
 
@@ -75,8 +76,8 @@ def lost_claims(writes: Sequence[Write]) -> Query:
 
     Only an exclusive transaction takes a claim from its worker, so the answer holds until the commit.
     """
-    sql = """SELECT n, fence FROM given
-             WHERE fence IS DISTINCT FROM (SELECT r.fence FROM runs r WHERE r.n = given.n AND r.worker IS NOT NULL)"""
+    sql = f"""SELECT n, fence FROM given
+              WHERE fence IS DISTINCT FROM (SELECT r.fence FROM runs r WHERE r.n = given.n AND {HAS_A_WORKER})"""
     return Query(sql, (), _CLAIM, [(write.claim.run.n, write.claim.run.fence) for write in writes if write.claim])
 
 

@@ -49,7 +49,8 @@ def place(
 
 def _any_on_a_worker(tx: Tx, scope: Scope) -> bool:
     covered, params = scopes.covered_by_ids(scope)
-    sql = f"""SELECT 1 FROM runs r WHERE r.worker IS NOT NULL AND ({covered})
+    claimed = scopes.HAS_A_WORKER if scope.ids else "r.worker IS NOT NULL"
+    sql = f"""SELECT 1 FROM runs r WHERE {claimed} AND ({covered})
               UNION ALL SELECT 1 FROM ghosts g CROSS JOIN runs r WHERE r.n = g.run AND ({covered}) LIMIT 1"""
     return bool(tx.run(sql, *params, *params))
 

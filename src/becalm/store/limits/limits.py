@@ -8,6 +8,7 @@ from becalm.model.scope import Scope
 from becalm.rules.limits import Bucket, Key, Limit, Waiting
 from becalm.store.connection import Rows, Tx, columns
 from becalm.store.runs import runs
+from becalm.store.scopes import HAS_A_WORKER
 
 _KEY = columns("name text, unit text, value text")
 _STATE = columns("name text, unit text, value text, state text")
@@ -81,7 +82,7 @@ def slot_name(run: runs.RunRow, number: int = 0) -> str:
 def free_lost_slots(tx: Tx, buckets: Sequence[Bucket]) -> None:
     """A slot lasts no longer than the claim under which it was taken, so a crash or a park need not give it back."""
     if numbers := {int(slot.partition(" ")[0]) for bucket in buckets for slot in bucket.slots}:
-        claims = tx.run("SELECT n, fence FROM runs WHERE n IN (?...) AND worker IS NOT NULL", sorted(numbers))
+        claims = tx.run(f"SELECT n, fence FROM runs r WHERE n IN (?...) AND {HAS_A_WORKER}", sorted(numbers))
         live = {f"{n} {fence}" for n, fence in claims}
         for bucket in buckets:
             bucket.slots = [slot for slot in bucket.slots if slot.rpartition(" ")[0] in live]

@@ -9,6 +9,7 @@ from becalm.store import run_keys, scopes
 from becalm.store.connection import Rows, Tx, columns
 from becalm.store.keyring import is_encrypted
 from becalm.store.runs.runs import RunRow
+from becalm.store.scopes import HAS_A_WORKER
 
 Kind = Literal["text", "value", "retract", "end"]
 FENCE_SHIFT = 32
@@ -17,7 +18,7 @@ _ROW = columns("run int, place int, cycle int, seq int, kind text, source text, 
 _MARKER = columns("run int, place int, source text")
 _PLACE = columns("run int, place int")
 _CYCLE = columns("run int, cycle int, head int")
-_STILL_CLAIMED = f"""EXISTS (SELECT 1 FROM runs r WHERE r.n = given.run AND r.worker IS NOT NULL
+_STILL_CLAIMED = f"""EXISTS (SELECT 1 FROM runs r WHERE r.n = given.run AND {HAS_A_WORKER}
                                                    AND r.fence = given.place >> {FENCE_SHIFT})"""
 
 

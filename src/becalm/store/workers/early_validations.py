@@ -49,7 +49,8 @@ def due(tx: Tx, worker: WorkerRow, among: Sql, *, quiet_s: float, can_keep: bool
         _not_validated(worker.code, can_keep=can_keep),
         among,
     )
-    return tx.column(f"SELECT r.n FROM runs r WHERE {where.text} ORDER BY r.n LIMIT ?", *where.params, limit)
+    with tx.by_index():
+        return tx.column(f"SELECT r.n FROM runs r WHERE {where.text} ORDER BY r.n LIMIT ?", *where.params, limit)
 
 
 def _not_validated(code: str, *, can_keep: bool) -> Sql:
@@ -90,7 +91,7 @@ def call_off(tx: Tx, worker: str) -> None:
 def still_kept(tx: Tx, worker: str, numbers: Sequence[int]) -> set[int]:
     """Those of these runs that nobody else has claimed, and nothing has ended or edited, since it validated them."""
     sql = f"""SELECT r.n FROM early_validations e CROSS JOIN runs r
-              WHERE e.run IN (?...) AND e.worker = ? AND e.state = 'kept' AND r.n = e.run AND {runs.UNFINISHED.text}
+              WHERE e.run IN (?...) AND e.worker = ? AND e.state = 'kept' AND r.n = e.run AND r.status {runs.NOT_FINAL}
               AND r.fence = e.fence + CASE WHEN r.worker = e.worker THEN 1 ELSE 0 END"""
     return set(tx.column(sql, list(numbers), worker))
 
