@@ -1,5 +1,6 @@
 """Reading a run's checkpoint, which always means validating its chain."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from becalm.store.runs import inbox, journals, output, restored_runs
 from becalm.store.runs.restored_runs import Restored
 from becalm.store.runs.runs import RunRow
 
+_AT_ONCE = 256
 _PENDING_FIELDS = {"call", "name", "kind", "args", "waits", "why"}
 
 
@@ -60,9 +62,11 @@ class Checkpoint:
         run = self.run
         encoded = _verify(run, self.links, run.base_seq)
         with reading():
-            parsed = storage.from_bytes(encoded)
-            history = History(parsed)
-        if history.start is not parsed[0]:
+            # A few at a time, so that each is folded while the processor still has it at hand.
+            pages = (storage.from_bytes(encoded[at : at + _AT_ONCE]) for at in range(0, len(encoded), _AT_ONCE))
+            first = next(pages)
+            history = History(itertools.chain(first, itertools.chain.from_iterable(pages)))
+        if history.start is not first[0]:
             raise BrokenChain("its journal does not begin with the run's latest input")
         if (history.start.get("run"), history.start.get("agent")) != (run.id, run.agent):
             raise BrokenChain("its journal belongs to another run or agent")
