@@ -37,7 +37,7 @@ async def chat(turns: int) -> None:
 
 
 @becalm.step
-async def nothing(number: int) -> int:
+async def nothing(number: object) -> object:
     return number
 
 
@@ -47,9 +47,9 @@ async def arrive(message: int) -> None:
 
 
 @becalm.agent
-async def long_lived(steps: int) -> None:
+async def long_lived(steps: int, dicts: bool = False) -> None:
     for number in range(steps):
-        await nothing(number)
+        await nothing({"number": number} if dicts else number)
     while True:
         await arrive(await becalm.receive("go"))
 
@@ -71,10 +71,10 @@ def size_of(url: str) -> int:
     return os.path.getsize(path)
 
 
-def resume_s(new_store: NewStore, steps: int, times: int) -> float:
+def resume_s(new_store: NewStore, steps: int, times: int, dicts: bool) -> float:
     with new_store() as url:
         fleet = becalm.Fleet(url)
-        run = fleet.start(long_lived, steps)
+        run = fleet.start(long_lived, steps, dicts)
         work_until_idle(url, long_lived)
         return median(partial(wake, fleet, url, run.id), times)
 
@@ -94,6 +94,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=len(turns_of_text()), help="at most the default")
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--times", type=int, default=3)
+    parser.add_argument("--dicts", action="store_true", help="give each step a dict, which a replay has to encode")
     options = parser.parse_args()
     for kind in options.store or STORES:
         with stores(kind) as new_store:
@@ -101,8 +102,8 @@ def main() -> None:
                 ratio = transcript_ratio(new_store, options.turns)
                 what = f"{kind}: a transcript of {options.turns:,} turns of 2 KB of real text"
                 report(what, f"{ratio:.2f}x its size", "at most 1.2x", ratio <= 1.2)
-            rate = options.steps / resume_s(new_store, options.steps, options.times)
-            what = f"{kind}: a cold resume after {options.steps:,} steps"
+            rate = options.steps / resume_s(new_store, options.steps, options.times, options.dicts)
+            what = f"{kind}: a cold resume after {options.steps:,} steps" + " with dicts" * options.dicts
             report(what, f"{rate:,.0f} steps/s", "100,000 or more", rate >= 100_000)
 
 

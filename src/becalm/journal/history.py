@@ -37,7 +37,7 @@ class History:
         self.news_position = -1
         """The latest entry that told the agent something which another try might not have."""
         self.end: entries.End | None = None
-        self.cancelled = False
+        self.cancelled = self.has_accepted = False
         self.events: list[tuple[int, Event]] | None = []
         """With their positions. An execution takes these for its replay; live entries add none."""
         self.position = -1
@@ -219,6 +219,7 @@ class History:
         self.end = entry
 
     def _accept(self, entry: entries.Accept) -> None:
+        self.has_accepted = True
         for record in self.records.values():
             record.accepted = record.accepted or record.name == entry["name"]
 

@@ -102,8 +102,9 @@ class Record:
     @property
     def required(self) -> bool:
         """Whether the code must still ask for it. A call that was only pending may change."""
-        ran = self.outcome or self.began or self.known or self.unsure or self.encloses_effects
-        return bool(ran) and not self.optional
+        if self.optional:
+            return False
+        return self.outcome is not None or bool(self.began or self.known or self.unsure or self.encloses_effects)
 
     def rule_out(self) -> None:
         """It did not happen. If a restore alone had suggested that it might have, it is yet to begin."""

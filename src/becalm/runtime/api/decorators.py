@@ -174,7 +174,7 @@ def effect_spec(fn: Any, options: EffectOptions) -> CallSpec:
 def recorded(spec: CallSpec, *, looks_async: bool = True) -> Any:
     """Return the function that makes the call. It is really async or plain, since frameworks inspect their tools."""
 
-    @awaited_or_blocking(spec.name, looks_async=looks_async)
+    @awaited_or_blocking(spec.name, looks_async=looks_async, start=functools.partial(make_call, spec))
     @functools.wraps(spec.fn)
     def call(*args: object, **kwargs: object) -> Any:
         return make_call(spec, args, kwargs)

@@ -31,7 +31,7 @@ from becalm.runtime.scheduler import order, portals, tasks
 from becalm.runtime.scheduler.exits import EXITS
 from becalm.runtime.scheduler.teardown import Teardown
 from becalm.runtime.state.arguments import Arguments
-from becalm.runtime.state.execution import Abandoned, Call, Ending, Execution, Frame, current, frame_for
+from becalm.runtime.state.execution import Abandoned, Call, Ending, Execution, Frame, Unstarted, current, frame_for
 from becalm.runtime.state.raised_errors import RaisedErrors
 from becalm.runtime.state.specs import CallSpec
 from becalm.store.group_commit.batch import LOST, Write
@@ -43,9 +43,13 @@ edit_listener: ContextVar[tuple[Frame | None, dict[str, object]]] = ContextVar("
 """Code that has to know what reviewers changed in its calls sets its frame here, and a dict to be filled."""
 
 
-async def make_call(spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+async def make_call(
+    spec: CallSpec, args: tuple[object, ...], kwargs: dict[str, object], made: Unstarted | None = None
+) -> Any:
     """Return the call's recorded outcome, or run it once every check lets it go."""
-    frame = frame_for(spec.name)
+    if made is not None:
+        made.frame.unstarted.pop(made, None)
+    frame = current.get() or frame_for(spec.name)
     ex = frame.ex
     if threading.get_ident() != ex.thread:  # In an event loop of the thread's own, such as `asyncio.run`'s.
         return portals.block(spec.name, partial(make_call, spec, args, kwargs))

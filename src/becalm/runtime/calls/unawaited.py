@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Coroutine
 from functools import partial, wraps
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar, cast
 
 from becalm.model.errors import UsageError
@@ -18,15 +18,23 @@ from becalm.runtime.scheduler.patching import Patches
 from becalm.runtime.state.execution import Frame, Unstarted, current
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+Start = partial[Coroutine[Any, Any, Any]]
+
+_starting: set[CodeType] = set()
+"""The code of the coroutines that have their `Unstarted` in the parameter `made`."""
 
 
-def awaited_or_blocking(name: str, *, looks_async: bool = True) -> Callable[[F], F]:
+def awaited_or_blocking(name: str, *, looks_async: bool = True, start: Start | None = None) -> Callable[[F], F]:
     """Wrap an async function that makes one call. In a thread with no event loop it blocks, and returns the value.
 
-    Elsewhere its coroutine is noted when it is made, and not only when it starts.
+    Elsewhere its coroutine is noted when it is made, and not only when it starts. `start` does what `_start`
+    does with the function, in one coroutine.
     """
 
     def decorate(fn: F) -> F:
+        begin = start or partial(_start, fn)
+        _starting.add(begin.func.__code__)
+
         def call(*args: object, **kwargs: object) -> Any:
             frame = current.get()
             # Asking for the running loop takes a system call, so a run's own thread is spared that.
@@ -36,8 +44,9 @@ def awaited_or_blocking(name: str, *, looks_async: bool = True) -> Callable[[F],
             if frame is None:
                 return fn(*args, **kwargs)
             caller = sys._getframe(1)
-            made = Unstarted(frame, name, caller.f_code, caller.f_lineno, frame.errors_met)
-            coroutine: Any = _start(made, fn, args, kwargs)
+            file = caller.f_globals.get("__file__") or caller.f_code.co_filename  # Reading the code is audited.
+            made = Unstarted(frame, name, file, caller.f_lineno, frame.errors_met)
+            coroutine: Any = begin(args, kwargs, made)
             made.coroutine, coroutine.__qualname__ = weakref.ref(coroutine), name
             frame.unstarted[made] = None
             return coroutine
@@ -58,7 +67,7 @@ def forgotten(frame: Frame) -> UsageError | None:
     return frame.forgotten
 
 
-async def _start(made: Unstarted, fn: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+async def _start(fn: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object], made: Unstarted) -> Any:
     made.frame.unstarted.pop(made, None)
     return await fn(*args, **kwargs)
 
@@ -69,8 +78,7 @@ def _dropped(made: Unstarted) -> None:
     # Code that has met an error or a cancellation since may well give up a call that it had made ready.
     if frame.forgotten is None and frame.errors_met == made.errors_met:
         frame.forgotten = UsageError(
-            f"{made.code.co_filename}:{made.line} calls {made.name} and never awaits it, so it did not run. "
-            "Add `await`."
+            f"{made.file}:{made.line} calls {made.name} and never awaits it, so it did not run. Add `await`."
         )
 
 
@@ -89,8 +97,8 @@ def watch_coroutines(patches: Patches) -> None:
     warn = vars(warnings)["_warn_unawaited_coroutine"]
 
     def dropped(coroutine: Any) -> None:
-        if coroutine.cr_code is _start.__code__:
-            _dropped(coroutine.cr_frame.f_locals["made"])
+        if coroutine.cr_code in _starting and (made := coroutine.cr_frame.f_locals["made"]) is not None:
+            _dropped(made)
         elif (portal := portals.own()) is not None:
             _dropped_in_thread(portal, coroutine, sys._getframe().f_back)
         warn(coroutine)

@@ -57,10 +57,12 @@ def _digest(frame: Frame, arguments: Arguments) -> str:
 
 def _in_its_place(frame: Frame, arguments: Arguments, nth: int) -> Record | None:
     """Return the recorded call in the same place, if its outcome may stand although the arguments changed."""
+    spec = arguments.spec
+    if not (spec.keep or spec.ignore or frame.ex.history.has_accepted):
+        return None
     if frame.by_place is None:
         ahead = (r for r in frame.ex.history.records.values() if r.nth + 1 >= frame.nths.get(r.name, 0))
         frame.by_place = {(r.name, r.nth): r for r in ahead if r.parent == frame.id and (r.required or r.optional)}
-    spec = arguments.spec
     record = frame.by_place.get((spec.name, nth))
     if record is None or record.id in frame.asked:
         return None

@@ -9,7 +9,6 @@ from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from types import CodeType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, Unpack, overload
 
 from becalm.journal import entries
@@ -263,7 +262,7 @@ class Unstarted:
 
     frame: "Frame"
     name: str
-    code: CodeType
+    file: str
     line: int
     errors_met: int
     coroutine: "weakref.ref[Coroutine[Any, Any, Any]]" = field(init=False)
