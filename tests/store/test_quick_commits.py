@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from support.embedded import work
-from support.processes import reaches
+from support.processes import eventually, reaches
 
 import becalm
 from becalm.store.connection import Identity
@@ -112,6 +112,23 @@ def test_the_loop_does_not_wait_for_a_store_that_is_locked(fleet, url):
         patch.setattr("becalm.store.group_commit.session.LOCK_PATIENCE_S", 600.0)
         asyncio.run(becalm.Worker(counter, url=url).run(until_idle=True))
     assert fleet.result("one") == sum(range(STEPS))
+
+
+def test_a_commit_on_the_loop_does_not_undo_the_news_of_a_later_hold(fleet, url, landed_in, monkeypatch):
+    commit_on_loop, steps_left = writer.Writer.commit_on_loop, []
+
+    def then_stall(self, *args):
+        commit_on_loop(self, *args)
+        if threading.current_thread() in landed_in and not steps_left:
+            steps_left.append(len(meddlers))
+            fleet.pause(all=True, reason="test", wait=False)
+            eventually(lambda: self._rules.holds and not self._at_work.locked(), "the writer to tell of the hold")
+
+    monkeypatch.setattr(writer.Writer, "commit_on_loop", then_stall)
+    monkeypatch.setitem(globals(), "meddlers", dict.fromkeys(range(STEPS), lambda: None))
+    fleet.start(counter, id="one")
+    asyncio.run(becalm.Worker(counter, url=url).run(until_idle=True))
+    assert (fleet.show("one").status, [len(meddlers)]) == ("paused", steps_left)
 
 
 def test_an_outcome_takes_one_round_trip_to_postgresql(direct, pg_url, monkeypatch):

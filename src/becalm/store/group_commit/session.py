@@ -150,10 +150,10 @@ class Session:
                 self._committing, self._gathered = self._gathered[:half], self._gathered[half:]
             else:
                 self._committing, self._gathered = self._gathered, []
-            if not self.may_block():
+            if self.may_block():
+                self._writer.commit_on_loop(self._committing, self._receive_soon)
+            else:
                 self._writer.work.put(self._committing)
-            elif (news := self._writer.commit_on_loop(self._committing)) is not None:
-                self._loop.call_soon(self._receive, news, context=self._context)  # After any earlier news.
 
     def _flush_and_give_way(self, delivering: int) -> None:
         """Let the writer reach its sync before the loop takes the GIL for long, so that the two overlap."""
@@ -177,6 +177,10 @@ class Session:
             self._loop.call_soon_threadsafe(callback, value, context=self._context)
         except RuntimeError:  # The loop has closed.
             self._writer.stopped = True
+
+    def _receive_soon(self, news: News) -> None:
+        """From the loop's own thread. It waits its turn, since earlier news may be on the way."""
+        self._loop.call_soon(self._receive, news, context=self._context)
 
     def _receive(self, news: News) -> None:
         if self._writer.stopped:

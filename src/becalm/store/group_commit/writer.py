@@ -95,19 +95,19 @@ class Writer:
         with closing(self._restore_check):
             self._work()
 
-    def commit_on_loop(self, writes: list[Write]) -> News | None:
-        """Make a quick commit in the caller's thread, and spare two hand-overs. None if it is left to the writer's."""
+    def commit_on_loop(self, writes: list[Write], tell: Callable[[News], object]) -> None:
+        """Make a quick commit in the caller's thread, and spare two hand-overs, or else leave it to the writer's."""
         under_way = None
         if self._at_work.acquire(blocking=False):
             try:
                 if (under_way := self._send_quickly(writes)) and under_way.sent.has_landed(LOOP_WAITS_S):
                     _move_heads(under_way.news)
-                    return under_way.news
+                    tell(under_way.news)  # Under the lock, or its rules could arrive after newer ones and undo a hold.
+                    return
                 self._left_by_the_loop = under_way
             finally:
                 self._at_work.release()
         self.work.put(None if under_way else writes)
-        return None
 
     def _work(self) -> None:
         while not self.stopped and not self.retiring:
