@@ -152,6 +152,22 @@ def test_two_workers_that_park_the_last_runs_together_record_the_quiet(direct, s
         assert tx.value("SELECT quiet_at FROM holds") is not None
 
 
+def test_two_workers_that_validate_the_last_runs_together_record_the_resume(direct, store):
+    timers = {run.n: HoldTimer() for run in claimed(direct, store, 2)}
+    direct.resume(direct.pause(all=True, reason="test", wait=False).hold, wait=False)
+    (one, other), due = timers, []
+
+    def validate(tx, run):
+        claims.note_validated(tx, [run])
+        due.append(timers[run].note(tx, [Write(None, validated=True)], reported=False, last=False))
+
+    overlapping(store, lambda tx: validate(tx, one), lambda tx: validate(tx, other))
+    assert None not in due
+    with store.transaction("shared") as tx:
+        assert timers[one].note(tx, [], reported=False, last=True) is None
+        assert tx.value("SELECT resumed_at FROM holds") is not None
+
+
 def test_two_runs_that_leave_a_queue_together_wake_the_third(direct, store):
     one, other, third = claimed(direct, store, 3)
     with store.write() as tx:

@@ -28,10 +28,13 @@ class HoldTimer:
             self._rules, self._pausing, self._resuming = tx.rules, None, True
         if self._pausing != []:
             self._note_quiet(tx, reported=reported, left=any(write.release or write.exclusive for write in writes))
-        self._moved = self._resuming and (self._moved or any(write.validated or write.release for write in writes))
+        moves_now = self._resuming and any(write.validated or write.release for write in writes)
+        self._moved = self._resuming and (self._moved or moves_now)
         if self._moved and (last or time.monotonic() >= self._rested_at):
             began = time.monotonic()
-            self._resuming, self._moved = hold_timing.note_resumed(tx), False
+            self._resuming = hold_timing.note_resumed(tx)
+            # Two workers that move the last runs together each see the other's, so each looks once more.
+            self._moved = self._resuming and moves_now and not tx.is_alone
             self._rested_at = time.monotonic() + REST * (time.monotonic() - began)
         return self._rested_at if self._moved else None
 
