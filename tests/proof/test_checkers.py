@@ -17,7 +17,7 @@ from becalm.notify import alerts, outbox
 from becalm.rules import budgets, limits, slowdowns
 from becalm.runtime.calls import effects
 from becalm.runtime.calls.output import Output
-from becalm.runtime.gate import repeats, reviews
+from becalm.runtime.gate import kept_reservations, reviews
 from becalm.runtime.replay import validation
 from becalm.runtime.state.execution import Call
 from becalm.store import events, scopes
@@ -156,7 +156,7 @@ def test_keeping_reservations_up_to_the_cap_and_past_it_is_caught(catch, monkeyp
 
 
 def test_charging_a_kept_reservation_that_no_call_took_is_caught(catch, monkeypatch):
-    monkeypatch.setattr(repeats, "before_leaving", lambda ex: None)
+    monkeypatch.setattr(kept_reservations, "before_leaving", lambda ex: None)
     catch(checkers.budgets_are_reserved_first, "was charged for", "budget", "repeats")
 
 

@@ -12,7 +12,7 @@ from becalm.runtime import journal
 from becalm.runtime.calls.attempts import trace_of
 from becalm.runtime.calls.doubts import DOUBT
 from becalm.runtime.calls.unclaimed import Unclaimed
-from becalm.runtime.gate import repeats
+from becalm.runtime.gate import kept_reservations
 from becalm.runtime.gate.checks import gate
 from becalm.runtime.replay import patches
 from becalm.runtime.scheduler.timers import Timers
@@ -28,7 +28,7 @@ from becalm.store.runs.claims import Release
 
 def last_write(ex: Execution) -> Write:
     """Return the write that parks or ends the run, and gives up the claim."""
-    repeats.before_leaving(ex)
+    kept_reservations.before_leaving(ex)
     validated = ex.validated.done()
     if not validated:
         ex.unwritten = []

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from becalm.store.keyring import Keyring
 
 Mode = Literal["read", "shared", "exclusive", "unsynced"]
-""""shared" writers overlap, and lock rows in the order that docs/architecture.md gives. An "exclusive" one is alone.
+"""Writers that are "shared" overlap, and lock rows in the order in docs/architecture.md. An "exclusive" one is alone.
 
 An "unsynced" writer is a shared one that adds only live output. The next other commit makes that durable.
 """

@@ -106,7 +106,7 @@ class Store:
             tx.finish()
         except NeedsExclusive:  # The connection is sound, and is needed again at once.
             tx.rollback()
-            self._idle.append(tx)
+            self._keep(tx)
             raise
         except BaseException:
             _discard(tx)

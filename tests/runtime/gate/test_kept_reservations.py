@@ -9,7 +9,7 @@ from support.processes import eventually, reaches
 from support.world import block_at, did, wait_at
 
 import becalm
-from becalm.runtime.gate import repeats
+from becalm.runtime.gate import kept_reservations
 from becalm.store.budgets.accounts import Accounts
 
 
@@ -63,7 +63,7 @@ def reserved(monkeypatch):
 
 @pytest.fixture
 def kept_for_long(monkeypatch):
-    monkeypatch.setattr(repeats, "LOOKS", 10**9)
+    monkeypatch.setattr(kept_reservations, "LOOKS", 10**9)
 
 
 def cents(fleet):

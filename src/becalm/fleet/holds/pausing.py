@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
@@ -114,9 +113,6 @@ def _wait(op: Operator, hold: Hold, began: float, timeout_s: float, progress: Ca
         except StoreUnavailable:
             watching_since = time.monotonic()
         if state.quiet:
-            if hold.quiet_at is None:  # Two workers that report at once each still see the other in the way.
-                with suppress(StoreUnavailable), op.store.transaction("shared") as tx:
-                    hold_timing.note_quiet(tx)
             return state
         if waited_s >= timeout_s:
             return replace(state, seconds=round(waited_s, 3))

@@ -11,7 +11,7 @@ from becalm.rules.budgets import Amounts, Budget, Cost
 from becalm.runtime import journal
 from becalm.runtime.gate import breakers
 from becalm.runtime.gate.gate import LOOK_AGAIN, Check, Gate, Need
-from becalm.runtime.gate.repeats import Repeats
+from becalm.runtime.gate.kept_reservations import KeptReservation
 from becalm.runtime.state.arguments import by_name
 from becalm.runtime.state.attempts import Attempt, Ended
 from becalm.runtime.state.execution import Call
@@ -35,7 +35,7 @@ class Budgets(Check):
         if not call.ex.budgets or call.frame.in_effect or not (budgets := budgets_for(call)):
             return None
         estimate = _estimate(attempt)
-        if (kept := Repeats.of(call.ex).take(attempt, estimate)) is not None:
+        if (kept := KeptReservation.of(call.ex).take(attempt, estimate)) is not None:
             call.spend.reservation = kept
             return None
         return _reservation(call, budgets, estimate, partial(setattr, call.spend, "reservation"))
@@ -51,7 +51,7 @@ class Budgets(Check):
             return
         charge = write.charge = _charge(call, how, watched)
         if charge.reservation and how == "done" and entry and "result" in entry and call.spec.kind == "step":
-            Repeats.of(call.ex).ask_to_keep(call, charge)
+            KeptReservation.of(call.ex).ask_to_keep(call, charge)
         if charge.cost.usd or charge.cost.tokens:
             usd, tokens = charge.cost.usd, charge.cost.tokens
             if entry is None:

@@ -90,8 +90,7 @@ def prices_in(answer: Iterable[Sequence[Any]]) -> dict[str, Price | None]:
 
 
 def price(tx: Tx, name: str) -> Price | None:
-    query = ask_prices([name])
-    return prices_in(tx.bulk(query.sql, query.shape, query.given))[name]
+    return prices_in(tx.ask(ask_prices([name])))[name]
 
 
 def save_prices(tx: Tx, prices: Mapping[str, Price]) -> None:

@@ -26,7 +26,7 @@ LOST: Any = object()
 
 
 Action = Callable[["Batch"], tuple[Any, Sequence[bytes]]]
-"""Decides something inside the commit, and returns its result and the entries to add. It may be run twice."""
+"""Decides something inside the commit, and returns its result and the entries to add. It may be run many times."""
 
 
 @dataclass(slots=True, eq=False)
@@ -39,7 +39,7 @@ class Write:
     charge: Charge | None = None
     action: Action | None = None
     exclusive: bool = False
-    """Where that is seldom needed, leave it: the transaction is repeated if it raises NeedsExclusive."""
+    """Its transaction must be alone. An action that seldom needs that can call `Tx.require_exclusive` instead."""
     first: bool = False
     """Its action waits for rows that workers share, so it goes before any that may lock a run's."""
     release: Release | None = None

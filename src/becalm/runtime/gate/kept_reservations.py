@@ -19,7 +19,7 @@ LOOK_EVERY_S, LOOKS = 0.01, 4
 """A reservation that no call takes goes back after so many looks. Counting them gives a busy loop its turns too."""
 
 
-class Repeats(Part):
+class KeptReservation(Part):
     """The run's latest step under a budget, and the reservation that it may have kept."""
 
     _step: tuple[str, str | None, Amounts] | None = None
@@ -80,18 +80,18 @@ class Repeats(Part):
 
 def before_leaving(ex: Execution) -> None:
     """What a run has reserved when it leaves its worker would be charged."""
-    if Repeats in ex.parts:
-        Repeats.of(ex).give_back()
+    if KeptReservation in ex.parts:
+        KeptReservation.of(ex).give_back()
 
 
 class _Watch:
     """Looks at all of a worker's kept reservations with one timer."""
 
     def __init__(self, session: "Session") -> None:
-        self._runs: dict[Repeats, None] = {}
+        self._runs: dict[KeptReservation, None] = {}
         session.parts[_Watch] = self
 
-    def add(self, run: Repeats) -> None:
+    def add(self, run: KeptReservation) -> None:
         if not self._runs:
             self._look_later()
         self._runs[run] = None
