@@ -16,6 +16,7 @@ CALLS = {
     "swapped": (("a", 1), {}),
     "a default for what was given": ((1,), {}),
     "one given twice": ((1,), {"number": 1}),
+    "by a keyword that it does not take": ((), {"number": 1, "word": "a"}),
     "one too many": ((1, "a", None), {}),
 }
 
@@ -25,7 +26,12 @@ async def echo(number, word="a"):
     return {"got": (number, word)}
 
 
-def agent_that_calls(args, kwargs):
+@becalm.step(name="echo")
+async def echo_by_place(number, /, word="a"):
+    return {"got": (number, word)}
+
+
+def agent_that_calls(args, kwargs, echo=echo):
     @becalm.agent(name="caller")
     async def caller():
         got = [await echo(*args, **kwargs) for _ in range(3)]
@@ -44,7 +50,7 @@ def test_it_agrees_with_the_long_way(fleet, url, monkeypatch, how):
         fleet.send(run, "go", 1)
         with monkeypatch.context() as patched:
             patched.setattr(next_step, "take", take)
-            work(url, agent_that_calls(*CALLS[how]))
+            work(url, agent_that_calls(*CALLS[how], echo_by_place if "does not take" in how else echo))
         shown = fleet.show(run)
         fleet.cancel(run) if shown.status == "refused" else None
         return shown.status, shown.calls, fleet.result(run) if shown.status == "done" else None

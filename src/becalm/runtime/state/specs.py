@@ -74,9 +74,10 @@ class CallSpec:
 
     @cached_property
     def plain_step_names(self) -> tuple[str, ...] | None:
-        """The same, if it is also a step whose arguments all count, and that nobody reviews."""
+        """The same, if it is also a step whose arguments all count and can be given by name, and nobody reviews it."""
         is_plain = self.kind == "step" and not self.ignore and not self.loose and self.review is None
-        return self.plain_names if is_plain else None
+        by_name = all(p.kind is not p.POSITIONAL_ONLY for p in self.signature.parameters.values())
+        return self.plain_names if is_plain and by_name else None
 
     @cached_property
     def is_async(self) -> bool:
