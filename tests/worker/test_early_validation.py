@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sqlite3
 from contextlib import ExitStack
 
 import pytest
@@ -12,17 +13,20 @@ from support.web import serving
 from support.world import did, lines, wait_at
 
 import becalm
-from becalm.runtime import execution
+from becalm.runtime import adapters, execution
 from becalm.store import scopes
 from becalm.store.keyring import VARIABLE, new_key
 from becalm.store.workers import early_validations
 from becalm.worker import early_validation, kept
 
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+executions = []
+"""Not in a file, since an agent that writes one outside its calls is left to the resume."""
 
 
 @pytest.fixture(autouse=True)
 def soon(monkeypatch, world):
+    executions.clear()
     monkeypatch.setattr(early_validation, "QUIET_S", 0.01)
     monkeypatch.setattr(early_validation, "LOOK_S", 0.01)
 
@@ -41,7 +45,7 @@ async def finish(run):
 def agent_that_asks_for(word, before=lambda: None):
     @becalm.agent(name="errand")
     async def errand(run):
-        did("executions", run)
+        executions.append(run)
         before()
         seen = await look(word)
         becalm.emit(seen)
@@ -89,7 +93,7 @@ def test_a_run_goes_on_from_its_early_validation_which_changed_nothing(fleet, ur
         assert fleet.hold("h").quiet and fleet.hold("h").forecast.validated == 1
         assert fleet.resume("h").resumed == 1
         assert fleet.result("r") == "tea"
-    assert (lines("executions"), lines("calls")) == (["r", "r"], ["tea", "finish r"])
+    assert (executions, lines("calls")) == (["r", "r"], ["tea", "finish r"])
     assert len(sql(fleet, "SELECT * FROM output WHERE kind = 'value'")) == 1
 
 
@@ -97,7 +101,7 @@ def test_a_run_goes_on_from_its_early_validation_which_changed_nothing(fleet, ur
 def test_a_plain_def_agent_goes_on_in_its_thread(fleet, url):
     @becalm.agent
     def plain(run):
-        did("executions", run)
+        executions.append(run)
         look("tea")
         becalm.sync.receive("go")
         finish(run)
@@ -107,7 +111,7 @@ def test_a_plain_def_agent_goes_on_in_its_thread(fleet, url):
         states(fleet, "kept")
         fleet.resume("h")
         reaches(fleet, "r", "done")
-    assert (lines("executions"), lines("calls")) == (["r", "r"], ["tea", "finish r"])
+    assert (executions, lines("calls")) == (["r", "r"], ["tea", "finish r"])
 
 
 def test_what_would_be_refused_is_shown_before_the_resume_and_can_be_mended_there(fleet, url):
@@ -208,6 +212,46 @@ def test_an_agent_that_reaches_outside_its_calls_is_left_to_the_resume(fleet, ur
             assert (fleet.result("r"), len(lines("connections"))) == ("tea", 2)
 
 
+FILE_USES = {
+    "reads": lambda folder: [each.read_bytes() for each in folder.iterdir()],
+    "writes": lambda folder: (folder / "note").write_text("tea"),
+    "makes a folder": lambda folder: (folder / "inner").mkdir(),
+    "opens a database": lambda folder: sqlite3.connect(folder / "app.db").close(),
+}
+
+
+@on_sqlite
+@pytest.mark.parametrize("how", FILE_USES)
+def test_no_file_changes_during_a_hold(fleet, url, tmp_path, how):
+    (folder := tmp_path / "own").mkdir()
+    (folder / "settings").touch()
+    paused(fleet, url, agent_that_asks_for("tea"), "r")
+    with working(url, agent_that_asks_for("tea", lambda: FILE_USES[how](folder))):
+        states(fleet, "kept" if how == "reads" else "skipped")
+        assert [each.name for each in folder.iterdir()] == ["settings"]
+        fleet.resume("h")
+        assert (fleet.result("r"), len([*folder.iterdir()])) == ("tea", 1 if how == "reads" else 2)
+
+
+@on_sqlite
+def test_a_kept_agent_that_is_let_go_cleans_up_no_files_which_may_be_another_workers_by_then(fleet, url, tmp_path):
+    scratch = tmp_path / "scratch"
+
+    @becalm.agent
+    async def tidy(run):
+        try:
+            await look("tea")
+            await becalm.receive("go")
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    paused(fleet, url, tidy, "r")
+    scratch.touch()
+    with working(url, tidy):
+        states(fleet, "kept")
+    assert scratch.exists()
+
+
 @on_sqlite
 def test_a_run_with_a_workspace_is_left_to_the_resume(fleet, url):
     @becalm.step
@@ -233,6 +277,41 @@ def test_a_run_with_a_workspace_is_left_to_the_resume(fleet, url):
 
 
 @on_sqlite
+def test_an_adapter_that_makes_the_workspace_gives_the_agent_no_error_to_act_on(fleet, url):
+    @becalm.agent
+    async def careful(run):
+        await look("tea")
+        try:
+            adapters.Workspace.of(adapters.frame_for("An adapter").ex)
+            how = "as planned"
+        except Exception:
+            how = "by the fallback"
+        await becalm.receive("go")
+        return how
+
+    paused(fleet, url, careful, "r")
+    with working(url, careful):
+        eventually(lambda: sql(fleet, "SELECT 1 FROM early_validations WHERE state <> 'begun'"))
+        fleet.resume("h")
+        assert fleet.result("r") == "as planned"
+
+
+@on_sqlite
+def test_an_adapter_still_finds_the_steps_that_a_kept_execution_has_replayed(fleet, url):
+    @becalm.agent
+    async def asking(run):
+        await look("tea")
+        await becalm.receive("go")
+        return adapters.was_recorded(adapters.spec_of(look), ("tea",))
+
+    paused(fleet, url, asking, "r")
+    with working(url, asking):
+        states(fleet, "kept")
+        fleet.resume("h")
+        assert fleet.result("r") is True
+
+
+@on_sqlite
 @pytest.mark.parametrize("bound", ["count", "memory"])
 def test_runs_beyond_the_bounds_are_validated_and_not_kept(fleet, url, monkeypatch, bound):
     monkeypatch.setattr(kept, "MAX_BYTES", 1 if bound == "memory" else kept.MAX_BYTES)
@@ -242,7 +321,7 @@ def test_runs_beyond_the_bounds_are_validated_and_not_kept(fleet, url, monkeypat
         assert fleet.resume("h", dry_run=True).forecast.validated == 3
         fleet.resume("h")
         assert [fleet.result(run) for run in "abc"] == ["tea"] * 3
-    assert [lines("executions").count(run) for run in "abc"] == [2, 3, 3]
+    assert [executions.count(run) for run in "abc"] == [2, 3, 3]
 
 
 def test_two_workers_keep_different_runs_and_each_claims_its_own(fleet, url, monkeypatch):
@@ -252,10 +331,10 @@ def test_two_workers_keep_different_runs_and_each_claims_its_own(fleet, url, mon
         states(fleet, "kept", "kept", "passed", "passed")
         with working(url, errand):
             states(fleet, *["kept"] * 4)
-            lifted_after = len(lines("executions"))
+            lifted_after = len(executions)
             fleet.resume("h")
             assert [fleet.result(run) for run in "abcd"] == ["tea"] * 4
-    assert len(lines("executions")) == lifted_after
+    assert len(executions) == lifted_after
 
 
 @on_sqlite

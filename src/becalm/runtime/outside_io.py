@@ -129,6 +129,8 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
     if event in _EVENTS:
         _check(_EVENTS[event])
     elif event in _FILE_EVENTS and (frame := _submitter.get() or current.get()) is not None and frame.call is None:
+        if frame.ex.early and _may_change_files(event, arguments) and not only_imports_or_logs(sys._getframe()):
+            frame.ex.reach_outside()
         paths = (
             os.fsdecode(each)
             for each in arguments[: _FILE_EVENTS[event]]
@@ -140,6 +142,12 @@ def _audit(event: str, arguments: tuple[object, ...]) -> None:
                 "uses the workspace's files outside any call. A replay would find other files there, and no "
                 "checkpoint would cover a change. Move it into a @becalm.step.",
             )
+
+
+def _may_change_files(event: str, arguments: tuple[Any, ...]) -> bool:
+    if event == "open":
+        return bool(arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT))
+    return event not in ("os.listdir", "os.scandir")
 
 
 def _checked(act: str, method: Callable[..., Any], *args: Any, **options: Any) -> Any:

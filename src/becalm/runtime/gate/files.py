@@ -310,7 +310,6 @@ def workspace_for(frame: Frame, name: str) -> Workspace:
     """Return the run's workspace, and make it if need be. Raises UsageError where no turn can be had."""
     if (effect := _effect_without_files(frame)) is not None:
         raise UsageError(f"{name} uses the files, but the effect {effect.spec.name} says workspace=False. Remove that.")
-    frame.ex.reach_outside()
     return Workspace.of(frame.ex)
 
 

@@ -48,7 +48,8 @@ def identify(replay: Replay, frame: Frame, arguments: Arguments) -> tuple[Call, 
 def was_recorded(spec: CallSpec, args: tuple[object, ...]) -> bool:
     """Whether the journal has this call, made by the code that asks."""
     frame = frame_for(spec.name)
-    return f"{_digest(frame, Arguments(spec, args, {}, frame.ex.paths))}-0" in frame.ex.history.records
+    id = f"{_digest(frame, Arguments(spec, args, {}, frame.ex.paths))}-0"
+    return id in frame.ex.history.records or id in frame.asked  # An early validation drops the records it has passed.
 
 
 def _digest(frame: Frame, arguments: Arguments) -> str:

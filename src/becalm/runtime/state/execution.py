@@ -187,7 +187,7 @@ class Execution:
         self.look_again()
 
     def reach_outside(self) -> None:
-        """Its code is about to connect, start a process or use files. During a hold it may not, and is cancelled."""
+        """Its code is about to connect, start a process or change files. While `early`, it is cancelled instead."""
         if self.early:
             self.void = True
             raise asyncio.CancelledError

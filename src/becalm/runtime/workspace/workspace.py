@@ -39,6 +39,7 @@ class Workspace(Part):
     """Making one gives the run a workspace. Nothing is on disk until the first restore."""
 
     def __init__(self, ex: Execution) -> None:
+        ex.reach_outside()
         super().__init__(ex)
         if ex.rehearsal is None:
             storing = Storing(ex)

@@ -1,7 +1,7 @@
 """What workers found when they validated paused runs without claiming them.
 
-A row is written before its journal is read, and a trigger deletes it when that journal is edited. So while it stands,
-what was read is what is stored.
+A row is written before its journal is read, and a trigger deletes it when that journal's rows are updated or deleted.
+Pruning and encrypting do so, and thereby leave no reason behind. Inserts have no trigger, since every step makes one.
 """
 
 from collections.abc import Collection, Sequence
