@@ -24,6 +24,7 @@ import becalm
 from becalm.errors import StoreError
 from becalm.model.status import STATUSES
 from becalm.store.migrations import FORMAT
+from becalm.store.runs.compression import expanded
 from becalm.store.workers import process
 
 HERE = Path(__file__).parent
@@ -67,7 +68,7 @@ def kept(request, tmp_path, monkeypatch):
 
 def kinds_of_entry(fleet):
     with fleet._store.read() as tx:
-        return {json.loads(body)["is"] for body in tx.column("SELECT body FROM journal")}
+        return {json.loads(expanded(body))["is"] for body in tx.column("SELECT body FROM journal")}
 
 
 def test_the_parked_runs_of_a_kept_store_finish_with_no_call_repeated(kept):
