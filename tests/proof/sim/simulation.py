@@ -119,7 +119,8 @@ class Simulation:
             if self.database.flaky_commits and not self._all_ended():
                 self.workers.fill()
                 self._look_after_things()
-                self._skip_to_next_timer()
+                if not self.database.mishaps[self.scheduler.process]:  # Moving the clock is not tried again.
+                    self._skip_to_next_timer()
                 self.world.wait_for_activity(5, 2)
         self._calm_down()
         if "ledger" in self.plan.features:
