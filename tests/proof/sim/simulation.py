@@ -101,7 +101,9 @@ class Simulation:
 
     def _direct(self):
         self._set_up()
-        self.database.flaky_commits = FLAKY_COMMITS if self._flaky else 0
+        if self._flaky:
+            self.database.flaky_commits = FLAKY_COMMITS
+            self.world.observe("disruption", what="fail_commits")
         self.world.wait_for_activity(self.rng.randint(1, 5), 0.1)  # Registering and claiming come first.
         for disruption in self.plan.disruptions:
             self._let_work_happen()
