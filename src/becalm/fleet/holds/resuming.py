@@ -165,11 +165,11 @@ def _make_room(
     unfinished = {run.id for run in runs.with_ids(tx, [hold.detail["run"] for hold in held]) if run.status not in FINAL}
     needing = [hold for hold in held if not hold.detail["run"] or hold.detail["run"] in unfinished]
     by_bucket = {budget.bucket(hold.detail["run"], tx.now): hold for hold in needing}
-    found = budgets.accounts(tx, list(by_bucket))
-    accounts = {bucket: found.get(bucket) or Account() for bucket in by_bucket}
-    for bucket, account in accounts.items():
+    accounts = budgets.accounts(tx, list(by_bucket))
+    for bucket, hold in by_bucket.items():
+        account = accounts[bucket]
         account.granted += granted
-        if rules.decide(budget, account, need := Amounts(*by_bucket[bucket].detail["need"])) == "trip":
+        if rules.decide(budget, account, need := Amounts(*hold.detail["need"])) == "trip":
             raise Refused(_no_room(named, budget, bucket.run, account, need))
     if granted and not dry_run:
         budgets.save_accounts(tx, accounts)

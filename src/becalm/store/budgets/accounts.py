@@ -107,8 +107,7 @@ class Accounts:
         if any(bucket.budget not in self._locked for bucket in buckets):
             self._tx.require_exclusive()
         missing = list({bucket for bucket in buckets if bucket not in self._known})
-        found = budgets.accounts(self._tx, missing)
-        self._known |= {bucket: found.get(bucket) or Account() for bucket in missing}
+        self._known |= budgets.accounts(self._tx, missing)
 
     def reserve(
         self, run: RunRow, id: str, name: str, covering: Sequence[Budget], estimate: Amounts

@@ -58,10 +58,8 @@ def accounts_in(answer: Iterable[Sequence[Any]]) -> dict[Bucket, Account]:
 
 
 def accounts(tx: Tx, buckets: Sequence[Bucket]) -> dict[Bucket, Account]:
-    """The accounts that exist among these."""
-    select = """SELECT a.budget, a.period, a.run, a.account FROM given CROSS JOIN accounts a
-                WHERE a.budget = given.budget AND a.period = given.period AND a.run = given.run"""
-    return {Bucket(*key): _account(text) for *key, text in tx.bulk(select, _BUCKET, buckets)}
+    """The account of each, which is empty if it has none yet."""
+    return accounts_in(tx.ask(ask_accounts(buckets)))
 
 
 def accounts_by_period(tx: Tx, budget: Budget, limit: int) -> dict[str, Account]:
