@@ -12,6 +12,7 @@ import tempfile
 import time
 
 from common import STORES, NewStore, marks, report, stores, worker_process
+from publishing import spread
 
 import becalm
 
@@ -92,10 +93,8 @@ def main() -> None:
 def tell(what: str, found: list[tuple[float, float]]) -> None:
     targets = {"quiet": TARGET_QUIET_S, "resumed": TARGET_RESUME_S}
     for (name, target), figures in zip(targets.items(), zip(*found, strict=True), strict=True):
-        figure, spread = statistics.median(figures), f"{min(figures) * 1000:.0f}-{max(figures) * 1000:.0f}"
-        report(
-            f"{what}, {name}", f"{figure * 1000:.0f} ms ({spread})", f"under {target * 1000:.0f} ms", figure < target
-        )
+        ms, met = spread([figure * 1000 for figure in figures], "{:.0f}"), statistics.median(figures) < target
+        report(f"{what}, {name}, ms", ms, f"under {target * 1000:.0f}", met)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import argparse
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from unittest.mock import patch
 import apsw
 import psycopg
 from common import STORES, NewStore, report, server_cpu_s, stores, work_until_idle
+from publishing import spread
 
 import becalm
 from becalm.store.keyring import VARIABLE, new_key
@@ -111,12 +112,8 @@ def compare(
     wall, cpu = (sorted(on[clock] / off[clock] for off, on in pairs) for clock in (0, 1))
     wanted, met = (f"{target:.0%} or more", statistics.median(wall) >= target) if target else ("", None)
     report(f"{what}: steps a second, without and with", f"{base:,.0f}, {other:,.0f}")
-    report(f"{what}: share kept", _spread(wall), wanted, met)
-    report(f"{what}: share kept, by CPU time", _spread(cpu))
-
-
-def _spread(shares: Sequence[float]) -> str:
-    return f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
+    report(f"{what}: share kept", spread(wall, "{:.0%}"), wanted, met)
+    report(f"{what}: share kept, by CPU time", spread(cpu, "{:.0%}"))
 
 
 def compare_with_bare(kind: str, new_store: NewStore, steps: int, times: int) -> None:
